@@ -1,0 +1,66 @@
+"""Scientific data to training-ready TFRecord batches, on Dask."""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from daskshard.errors import DaskshardError, DaskshardWarning, UsageError
+
+__version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from daskshard import cluster, filters, recipes, samplers, sources, steps, transforms
+    from daskshard.building import BuildResult, build
+    from daskshard.job import Batches, Job, Layout, Split
+    from daskshard.job_file import read_job
+    from daskshard.loading.loader import Loader, load
+    from daskshard.loading.verification import verify
+    from daskshard.preview import Plan, plan
+
+__all__ = [
+    "Batches",
+    "BuildResult",
+    "DaskshardError",
+    "DaskshardWarning",
+    "Job",
+    "Layout",
+    "Loader",
+    "Plan",
+    "Split",
+    "UsageError",
+    "build",
+    "cluster",
+    "filters",
+    "load",
+    "plan",
+    "read_job",
+    "recipes",
+    "samplers",
+    "sources",
+    "steps",
+    "transforms",
+    "verify",
+]
+
+# Names are imported on first use, so that a loader never pays for the engine.
+_HOMES = {
+    **dict.fromkeys(("BuildResult", "build"), "building"),
+    **dict.fromkeys(("Batches", "Job", "Layout", "Split"), "job"),
+    **dict.fromkeys(("Loader", "load"), "loading.loader"),
+    **dict.fromkeys(("Plan", "plan"), "preview"),
+    "read_job": "job_file",
+    "verify": "loading.verification",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(importlib.import_module(f"daskshard.{_HOMES[name]}"), name)
+    if name in __all__:
+        return importlib.import_module(f"daskshard.{name}")
+    raise AttributeError(f"module 'daskshard' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

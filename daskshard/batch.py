@@ -1,0 +1,169 @@
+"""Rows in memory: a batch maps each field's name to a column, rows first."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+Rows: TypeAlias = "slice | Array"
+
+
+def offsets_of(lengths: Array | Sequence[int]) -> Array:
+    """Where each of consecutive runs starts, and where the last one ends."""
+    offsets = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, out=offsets[1:])
+    return offsets
+
+
+def _select(offsets: Array, rows: Rows) -> tuple[Rows, Array]:
+    """The items that belong to some rows, and those rows' new offsets."""
+    if isinstance(rows, slice):
+        start, stop, _ = rows.indices(len(offsets) - 1)
+        return slice(offsets[start], offsets[stop]), offsets[start : stop + 1] - offsets[start]
+    starts, lengths = offsets[:-1][rows], np.diff(offsets)[rows]
+    chosen = offsets_of(lengths)
+    return np.repeat(starts - chosen[:-1], lengths) + np.arange(chosen[-1]), chosen
+
+
+@dataclass(frozen=True, eq=False)
+class Ragged:
+    """Rows of unequal length: row `i` is `values[offsets[i]:offsets[i + 1]]`."""
+
+    values: Array
+    offsets: Array
+
+    @classmethod
+    def from_dense(cls, rows: Array) -> Ragged:
+        count, length, *inner = rows.shape
+        offsets = np.arange(count + 1, dtype=np.int64) * length
+        return cls(rows.reshape(count * length, *inner), offsets)
+
+    @property
+    def lengths(self) -> Array:
+        return np.diff(self.offsets)
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    def __getitem__(self, rows: Rows) -> Ragged:
+        items, offsets = _select(self.offsets, rows)
+        return Ragged(self.values[items], offsets)
+
+
+@dataclass(frozen=True, eq=False)
+class Sparse:
+    """Rows of one `shape` that are mostly zero.
+
+    Row `i` holds `values[offsets[i]:offsets[i + 1]]` in the flat `cells` of the same range, in
+    any order, and zero elsewhere.
+    """
+
+    values: Array
+    cells: Array
+    offsets: Array
+    shape: tuple[int, ...]
+
+    @staticmethod
+    def cell_dtype(shape: Sequence[int]) -> np.dtype[Any]:
+        return np.dtype(np.uint16 if math.prod(shape) <= 2**16 else np.uint32)
+
+    @classmethod
+    def from_dense(cls, rows: Array) -> Sparse:
+        shape = rows.shape[1:]
+        size, flat = math.prod(shape), rows.reshape(-1)
+        places = np.flatnonzero(flat != 0)
+        offsets = np.searchsorted(places, np.arange(len(rows) + 1) * size).astype(np.int64)
+        return cls(flat[places], (places % size).astype(cls.cell_dtype(shape)), offsets, shape)
+
+    def places(self) -> Array:
+        """Each value's index in the flattened dense rows."""
+        starts = np.arange(len(self)) * math.prod(self.shape)
+        places = np.repeat(starts, np.diff(self.offsets))
+        places += self.cells
+        return places
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    def __getitem__(self, rows: Rows) -> Sparse:
+        items, offsets = _select(self.offsets, rows)
+        return Sparse(self.values[items], self.cells[items], offsets, self.shape)
+
+
+Column: TypeAlias = "Array | Ragged | Sparse"
+Batch: TypeAlias = "dict[str, Column]"
+
+
+def row_count(batch: Batch) -> int:
+    return len(next(iter(batch.values())))
+
+
+def take(batch: Batch, rows: Rows) -> Batch:
+    """Some rows of a batch, by a slice, a mask or their numbers."""
+    if isinstance(rows, np.ndarray) and rows.dtype == bool and rows.all():
+        return batch
+    return {name: column[rows] for name, column in batch.items()}
+
+
+def concat(columns: Sequence[Any]) -> Column:
+    """Join columns of one kind, row after row."""
+    first = columns[0]
+    if len(columns) == 1:
+        return first
+    if isinstance(first, np.ndarray):
+        return np.concatenate(columns)
+    values = np.concatenate([column.values for column in columns])
+    offsets = offsets_of(np.concatenate([np.diff(column.offsets) for column in columns]))
+    if isinstance(first, Ragged):
+        return Ragged(values, offsets)
+    cells = np.concatenate([column.cells for column in columns])
+    return Sparse(values, cells, offsets, first.shape)
+
+
+def values_of(column: Column) -> Array:
+    """The stored values: all of them, but for a sparse column's zeros."""
+    return column if isinstance(column, np.ndarray) else column.values
+
+
+def with_values(column: Column, values: Array) -> Column:
+    """The same rows around other stored values."""
+    return values if isinstance(column, np.ndarray) else replace(column, values=values)
+
+
+def with_zeros(column: Column) -> Array | Ragged:
+    """The column with all its values stored."""
+    if not isinstance(column, Sparse):
+        return column
+    rows = np.zeros((len(column), *column.shape), column.values.dtype)
+    rows.reshape(-1)[column.places()] = column.values
+    return rows
+
+
+def sum_by_row(column: Column, amounts: Array) -> Array:
+    """Add up, for each row, whole numbers or flags that are laid out like the stored values."""
+    per_item = amounts.sum(axis=tuple(range(1, amounts.ndim)), dtype=np.int64)
+    if isinstance(column, np.ndarray):
+        return np.asarray(per_item)
+    return np.diff(offsets_of(per_item)[column.offsets])
+
+
+def row_bytes(batch: Batch) -> Array:
+    """The size of each row's values, once its zeros are written out."""
+    sizes = np.zeros(row_count(batch), np.int64)
+    for column in batch.values():
+        values = values_of(column)
+        if values.dtype == object:
+            lengths = np.fromiter(map(len, values.flat), np.int64, values.size)
+            sizes += sum_by_row(column, lengths.reshape(values.shape) + 2)
+        elif isinstance(column, Sparse):
+            sizes += values.itemsize * math.prod(column.shape)
+        else:
+            items = column.lengths if isinstance(column, Ragged) else 1
+            sizes += items * values.itemsize * math.prod(values.shape[1:])
+    return sizes

@@ -1,0 +1,1 @@
+"""Row order and cuts, as arithmetic on integers. Nothing here grows with the number of rows."""
