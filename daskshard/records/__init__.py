@@ -1,0 +1,1 @@
+"""TFRecord files, `tf.train.Example` and serialized tensors, without TensorFlow."""
