@@ -1,0 +1,151 @@
+"""Filters choose rows, before any step. A dropped row is counted under the first that drops it."""
+
+from __future__ import annotations
+
+import operator
+from dataclasses import KW_ONLY
+from typing import Annotated, Any, Literal
+
+import numpy as np
+import pydantic
+
+from daskshard.batch import Array, Batch, row_count, sum_by_row, values_of
+from daskshard.declarations import Names, OneOrMore, declaration, tag
+from daskshard.errors import DaskshardError, UsageError, listing
+from daskshard.schema import field_of
+from daskshard.steps.base import column_named
+
+__all__ = ["Finite", "Where"]
+
+_Value = bool | int | float | str
+_TESTS: dict[str, tuple[str, Any]] = {
+    "above": (">", operator.gt),
+    "at_least": (">=", operator.ge),
+    "below": ("<", operator.lt),
+    "at_most": ("<=", operator.le),
+    "equals": ("==", operator.eq),
+}
+
+
+@declaration
+class Finite:
+    """Keep rows that have no NaN, infinite or missing value in these fields.
+
+    Examples
+    --------
+    >>> Finite("a").keep({"a": np.array([1.0, np.nan])})
+    array([ True, False])
+    """
+
+    fields: Annotated[Names, pydantic.Field(min_length=1)]
+    type: Literal["finite"] = tag("finite")
+
+    @property
+    def cause(self) -> str:
+        return f"not finite: {listing(self.fields)}"
+
+    def keep(self, batch: Batch) -> Array:
+        keep = np.ones(row_count(batch), bool)
+        for name in self.fields:
+            column = column_named(batch, name)
+            values = values_of(column)
+            if values.dtype.kind in "fc" and not (finite := np.isfinite(values)).all():
+                keep &= sum_by_row(column, ~finite) == 0
+            keep &= _present(batch, name)
+        return keep
+
+
+@declaration
+class Where:
+    """Keep rows whose single value in a field passes every given test. A missing one fails.
+
+    Parameters
+    ----------
+    field
+        A field with one number, boolean or text a row.
+    above, at_least, below, at_most, equals
+        Values to compare with.
+    one_of, none_of
+        Values that it must, or must not, be among.
+
+    Examples
+    --------
+    >>> Where("a", at_least=1, below=3).keep({"a": np.arange(4)})
+    array([False,  True,  True, False])
+    """
+
+    field: str
+    _: KW_ONLY
+    above: int | float | None = None
+    at_least: int | float | None = None
+    below: int | float | None = None
+    at_most: int | float | None = None
+    equals: _Value | None = None
+    one_of: Annotated[tuple[_Value, ...], OneOrMore] | None = None
+    none_of: Annotated[tuple[_Value, ...], OneOrMore] | None = None
+    type: Literal["where"] = tag("where")
+
+    def __post_init__(self) -> None:
+        if not self._given():
+            raise UsageError(f"Give a test for {self.field!r}, such as `below` or `equals`.")
+
+    def _given(self) -> dict[str, Any]:
+        tests = {name: getattr(self, name) for name in (*_TESTS, "one_of", "none_of")}
+        return {name: value for name, value in tests.items() if value is not None}
+
+    @property
+    def cause(self) -> str:
+        tests = (
+            f"{_TESTS[name][0]} {value}" if name in _TESTS else f"{name} {listing(value)}"
+            for name, value in self._given().items()
+        )
+        return f"not {self.field} {' and '.join(tests)}"
+
+    def keep(self, batch: Batch) -> Array:
+        column = column_named(batch, self.field)
+        if not isinstance(column, np.ndarray) or column.size != len(column):
+            raise DaskshardError(
+                f"A filter needs one value a row, and {self.field!r} is {field_of(column)}. "
+                "Filter on another field."
+            )
+        values = column.reshape(len(column))
+        keep = _present(batch, self.field) & (values == values)  # NaN fails
+        for name, value in self._given().items():
+            if name in _TESTS:
+                keep &= _TESTS[name][1](values, self._like(values, value))
+            else:
+                among = np.zeros(len(values), bool)
+                for choice in value:
+                    among |= values == self._like(values, choice)
+                keep &= among if name == "one_of" else ~among
+        return np.asarray(keep)
+
+    def _like(self, values: Array, value: Any) -> Any:
+        """A user's value as the field would hold it; job files give text for both."""
+        if values.dtype == object:
+            return np.array(str(value).encode(), object)
+        if not isinstance(value, str):
+            return value
+        try:
+            return _NUMBER.validate_python(value)
+        except ValueError:
+            raise DaskshardError(
+                f"{self.field!r} holds {values.dtype}, so it can't equal the text {value!r}. "
+                "Compare it with a number."
+            ) from None
+
+
+_NUMBER: pydantic.TypeAdapter[Any] = pydantic.TypeAdapter(
+    int | float | bool, config=pydantic.ConfigDict(defer_build=True)
+)
+
+
+def _present(batch: Batch, name: str) -> Array:
+    present = np.ones(row_count(batch), bool)
+    for mark in (batch.get(f"{name}_missing"), batch.get(f"{name}_item_missing")):
+        if mark is not None and values_of(mark).dtype == bool:
+            present &= sum_by_row(mark, values_of(mark)) == 0
+    return present
+
+
+AnyFilter = Annotated[Finite | Where, pydantic.Field(discriminator="type")]

@@ -1,0 +1,17 @@
+"""Where a job's rows come from."""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+import pydantic
+
+from daskshard.sources.hdf5 import HDF5
+from daskshard.sources.hdf5_groups import HDF5Groups
+from daskshard.sources.netcdf import NetCDF
+from daskshard.sources.parquet import Parquet, Tensor
+from daskshard.sources.path_fields import PathField
+
+__all__ = ["HDF5", "HDF5Groups", "NetCDF", "Parquet", "PathField", "Tensor"]
+
+AnySource = Annotated[Parquet | HDF5 | HDF5Groups | NetCDF, pydantic.Field(discriminator="type")]

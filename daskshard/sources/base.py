@@ -1,0 +1,133 @@
+"""What every source does: find its files, describe them, and read a piece."""
+
+from __future__ import annotations
+
+import dataclasses
+from abc import ABC, abstractmethod
+from dataclasses import KW_ONLY, dataclass
+from typing import Annotated, Any, ClassVar, Literal
+
+import pydantic
+
+from daskshard.batch import Batch
+from daskshard.declarations import Location, Names, OneOrMore, declaration
+from daskshard.schema import Schema
+from daskshard.sources.files import find_files
+from daskshard.sources.kinds import Kind
+from daskshard.sources.path_fields import PathField, fields_from_paths
+from daskshard.storage import File
+
+
+@dataclass(frozen=True)
+class Input:
+    """Files that give rows together; mostly one. `constants` are fields that its path gives."""
+
+    files: tuple[File, ...]
+    constants: dict[str, Any] = dataclasses.field(default_factory=dict)
+
+    def __str__(self) -> str:
+        return str(self.files[0])
+
+
+@dataclass(frozen=True)
+class Piece:
+    """Rows `start` up to `stop` of an input, which take about `nbytes` in memory.
+
+    `detail` is the source's own note of where they are. It travels with a task: keep it small.
+    """
+
+    input: Input
+    start: int
+    stop: int
+    nbytes: int
+    detail: Any = None
+
+    @property
+    def rows(self) -> int:
+        return self.stop - self.start
+
+
+@dataclass(frozen=True)
+class Description:
+    """What an input's headers say.
+
+    Attributes
+    ----------
+    pieces
+        All its rows, in order, in pieces of at least one row.
+    grains
+        Where rows differ in size: (rows, bytes) of short runs that cover them all, in order, and
+        don't depend on the size of pieces.
+    dropped
+        Rows that the source itself leaves out, by cause. No piece holds them.
+    matched
+        Which of the source's `expected()` entries this input holds.
+    """
+
+    schema: Schema
+    pieces: list[Piece]
+    grains: list[tuple[int, int]] = dataclasses.field(default_factory=list)
+    dropped: dict[str, int] = dataclasses.field(default_factory=dict)
+    warnings: list[str] = dataclasses.field(default_factory=list)
+    matched: frozenset[str] = frozenset()
+
+
+@declaration
+class Source(ABC):
+    """The options that all sources have.
+
+    Parameters
+    ----------
+    paths
+        Files, folders, globs or fsspec URLs. A list keeps its own order.
+    fields
+        The fields to read; by default, all.
+    pattern
+        A glob that picks files within each folder. By default, every data file at any depth.
+    order
+        How a folder's or a glob's files are sorted: ``natural`` puts ``part.2`` before
+        ``part.10``, and ``text`` after it.
+    path_fields
+        Fields that come from each file's path.
+    """
+
+    paths: Annotated[tuple[Location, ...], OneOrMore, pydantic.Field(min_length=1)]
+    fields: Names | None = None
+    _: KW_ONLY
+    pattern: str | None = None
+    order: Literal["natural", "text"] = "natural"
+    path_fields: dict[str, PathField] = dataclasses.field(default_factory=dict)
+
+    kinds: ClassVar[tuple[Kind, ...]]
+
+    def locate(self) -> tuple[list[Input], list[str]]:
+        """On the client: the inputs in order, and warnings about files that were passed over."""
+        found, notes = find_files(self.paths, self.kinds, self.pattern, self.order)
+        kept, more = fields_from_paths(found, self.path_fields, self.fields)
+        return [Input((file,), constants) for file, constants in kept], notes + more
+
+    @abstractmethod
+    def describe(self, input: Input, piece_bytes: int, exact: bool) -> Description:
+        """On a worker: an input's fields, but for its constants, and its pieces.
+
+        Where headers leave a type open, `exact` reads what it takes to settle it.
+        """
+
+    @abstractmethod
+    def read(self, piece: Piece, schema: Schema) -> Batch:
+        """On a worker: a piece's rows of the given fields, which were unified over all inputs.
+
+        The caller widens dtypes, makes rows ragged or sparse, and adds absent marks.
+        """
+
+    def wanted(self, input: Input) -> tuple[str, ...] | None:
+        """The fields that were asked for and must be in the files; None for all."""
+        return self.fields and tuple(name for name in self.fields if name not in input.constants)
+
+    def expected(self) -> dict[str, str]:
+        """Entries that some input should hold, each with the warning to give if none does."""
+        return {}
+
+    def dependencies(self) -> dict[str, str]:
+        """A digest of each file besides the inputs that decides the rows."""
+        return {}
