@@ -1,0 +1,69 @@
+"""The `daskshard` command."""
+
+from __future__ import annotations
+
+import importlib
+import sys
+import warnings
+from typing import Any
+
+import click
+
+from daskshard import __version__
+from daskshard.errors import DaskshardError, DaskshardWarning, UsageError, printable
+
+# Each command is the `command` of its module, which is imported only when it runs.
+COMMANDS = {
+    "demo": "Simulate Smart Pixels data, then build, verify and load it.",
+    "inspect": "Show the fields and rows of input files, or of a dataset.",
+    "init": "Print a recipe's job as a file to edit.",
+    "build": "Turn input files, or a job file, into a dataset.",
+    "verify": "Check every shard and record of a dataset.",
+    "report": "Write a page that shows a dataset.",
+}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> Any:
+        if cmd_name not in COMMANDS:
+            return None
+        return importlib.import_module(f"daskshard.cli.{cmd_name}").command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(COMMANDS.items()))
+
+    def invoke(self, ctx: click.Context) -> Any:
+        with warnings.catch_warnings():
+            warnings.simplefilter("always", DaskshardWarning)
+            warnings.showwarning = _show_warning
+            try:
+                return super().invoke(ctx)
+            except DaskshardError as error:
+                click.echo(printable(f"Error: {error}"), err=True)
+                sys.exit(2 if isinstance(error, UsageError) else 1)
+            except KeyboardInterrupt:
+                click.echo("Interrupted. The same command again goes on from here.", err=True)
+                sys.exit(130)
+
+
+def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    print(printable(f"Warning: {message}"), file=sys.stderr)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="daskshard")
+def cli() -> None:
+    """Turn parquet, HDF5 and NetCDF data into training-ready TFRecord batches, on Dask.
+
+    \b
+    Example:
+      daskshard build trips.parquet -o out --standardize fare
+    """
+
+
+def main() -> None:
+    cli(prog_name="daskshard")

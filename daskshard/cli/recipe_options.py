@@ -1,0 +1,155 @@
+"""A recipe's keyword arguments as flags, made from its signature and its docstring."""
+
+from __future__ import annotations
+
+import inspect
+import re
+import types
+import typing
+from collections.abc import Callable, Mapping, Sequence
+from itertools import pairwise
+from typing import Any, Literal
+
+import click
+from click.core import ParameterSource
+
+from daskshard import recipes
+from daskshard.errors import suggestion
+from daskshard.job import Job
+
+_CHOSEN = "daskshard.recipe"
+
+
+class RecipeCommand(click.Command):
+    """A command with `--recipe`, whose other flags depend on the recipe that it names."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        names = [word.removeprefix("--recipe=") for word in args if word.startswith("--recipe=")]
+        names += [word for flag, word in pairwise(args) if flag == "--recipe"]
+        name = names[-1] if names else "auto"
+        if name not in recipes.__all__:
+            raise click.UsageError(f"No recipe {name!r}. {suggestion(name, recipes.__all__)}", ctx)
+        ctx.meta[_CHOSEN] = name, _flags(getattr(recipes, name))
+        return super().parse_args(ctx, args)
+
+    def get_params(self, ctx: click.Context) -> list[click.Parameter]:
+        return [*super().get_params(ctx), *ctx.meta.get(_CHOSEN, ("", []))[1]]
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        name, flags = ctx.meta[_CHOSEN]
+        sections = {"Options": super().get_params(ctx), f"Options of the recipe {name}": flags}
+        for title, parameters in sections.items():
+            with formatter.section(title):
+                formatter.write_dl([r for p in parameters if (r := p.get_help_record(ctx))])
+
+
+recipe_option = click.option(
+    "--recipe",
+    type=click.Choice(recipes.__all__),
+    help="What kind of data this is. With --help, lists its options.  [default: auto]",
+)
+
+
+def given_options(options: dict[str, Any]) -> dict[str, Any]:
+    """The recipe options that the user typed."""
+    context = click.get_current_context()
+    return {
+        name: value
+        for name, value in options.items()
+        if context.get_parameter_source(name) is ParameterSource.COMMANDLINE
+    }
+
+
+def recipe_job(recipe: str | None, inputs: Sequence[str], options: dict[str, Any]) -> Job:
+    job: Job = getattr(recipes, recipe or "auto")(list(inputs), **given_options(options))
+    return job
+
+
+def _flags(recipe: Callable[..., Job]) -> list[click.Option]:
+    hints = typing.get_type_hints(recipe)
+    helps = dict(re.findall(r"^(\w+)\n((?: {4}.*\n)+)", f"{recipe.__doc__}\n", re.MULTILINE))
+    flags = []
+    for name, parameter in inspect.signature(recipe).parameters.items():
+        if parameter.kind is not parameter.KEYWORD_ONLY:
+            continue
+        flag, default = name.replace("_", "-"), parameter.default
+        text = " ".join(helps.get(name, "").replace("`", "").split())
+        if default is not None and default is not False and default != ():
+            text += f"  [default: {_spelt(default)}]"
+        if hints[name] is bool:
+            flags.append(click.Option([f"--{flag}/--no-{flag}"], help=text))
+        else:
+            flags.append(click.Option([f"--{flag}"], type=_flag_type(hints[name]), help=text))
+    return flags
+
+
+def _spelt(value: Any) -> str:
+    if isinstance(value, Mapping):
+        return ",".join(f"{key}={item}" for key, item in value.items())
+    return ",".join(map(str, value)) if isinstance(value, tuple) else str(value)
+
+
+def _flag_type(hint: Any) -> Any:
+    origin, arguments = typing.get_origin(hint), typing.get_args(hint)
+    if origin in (types.UnionType, typing.Union):
+        return _flag_type(arguments[0])
+    if origin is Literal:
+        return click.Choice(arguments)
+    if origin is tuple:
+        return _Parsed("HxW", _pair)
+    if origin is Mapping:
+        return _Parsed("NAME=VALUE,...", _mapping)
+    if origin is Sequence and arguments[0] is int:
+        return _Parsed("N,N,FIRST-LAST,...", _integers)
+    if origin is Sequence:
+        item = float if arguments[0] is float else str
+        return _Parsed("A,B,...", lambda text: [item(word) for word in _words(text)])
+    return hint
+
+
+class _Parsed(click.ParamType):  # type: ignore[type-arg]
+    def __init__(self, name: str, parse: Callable[[str], Any]) -> None:
+        self.name, self._parse = name, parse
+
+    def get_metavar(self, *_: Any, **__: Any) -> str:
+        return self.name
+
+    def convert(self, value: Any, param: Any, ctx: Any) -> Any:
+        try:
+            return self._parse(value)
+        except ValueError:
+            self.fail(f"expected {self.name}, not {value!r}.", param, ctx)
+
+
+def _words(text: str) -> list[str]:
+    """Split at commas; a name that holds one spells it `\\,`."""
+    words = (word.replace("\\,", ",").strip() for word in re.split(r"(?<!\\),", text))
+    return [word for word in words if word]
+
+
+def _pair(text: str) -> tuple[int, int]:
+    first, second = re.split("[xX×,]", text)  # noqa: RUF001
+    return int(first), int(second)
+
+
+def _integers(text: str) -> list[int]:
+    numbers: list[int] = []
+    for word in _words(text):
+        span = re.fullmatch(r"(\d{1,7})-(\d{1,7})", word)
+        if span and int(span[1]) > int(span[2]):
+            raise ValueError(word)
+        numbers += range(int(span[1]), int(span[2]) + 1) if span else [int(word)]
+    return numbers
+
+
+def _mapping(text: str) -> dict[str, float | str]:
+    pairs: dict[str, float | str] = {}
+    for word in _words(text):
+        name, value = (part.strip() for part in word.split("=", 1))
+        if name in pairs:
+            raise ValueError(name)
+        try:
+            pairs[name] = float(value)
+        except ValueError:
+            pairs[name] = value
+    return pairs

@@ -1,0 +1,8 @@
+"""Where a build runs."""
+
+from __future__ import annotations
+
+from daskshard.cluster.existing import Scheduler
+from daskshard.cluster.local import Local
+
+__all__ = ["Local", "Scheduler"]

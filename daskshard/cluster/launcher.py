@@ -1,0 +1,102 @@
+"""The process that starts a local cluster's workers, replaces lost ones, and ends with its client.
+
+It imports once and forks, so that any number of workers start in the time of one.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import gc
+import importlib
+import json
+import multiprocessing
+import os
+import shutil
+import signal
+import sys
+import threading
+import time
+from multiprocessing.connection import wait
+from typing import Any
+
+import psutil
+
+_MEMORY_SHARE = 0.95  # as Dask's nanny, which this stands in for
+_WATCH_SECONDS = 0.1
+_EARLY_SECONDS, _EARLY_DEATHS = 2.0, 10
+
+
+def main(scratch: str) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the client decides what Ctrl-C means
+    gc.disable()
+    importlib.import_module("daskshard.engine.stages")
+    gc.freeze()  # or else collections in the workers would copy all shared pages
+    gc.enable()
+    workers: dict[Any, float] = {}
+    try:
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+        if line := sys.stdin.readline():
+            _supervise(workers, json.loads(line), scratch)
+        shutil.rmtree(scratch, ignore_errors=True)  # the client is gone, and can't
+    finally:
+        for worker in workers:
+            worker.kill()
+        for worker in workers:
+            worker.join()
+        if sys.exc_info()[0] is SystemExit:
+            os._exit(0)
+
+
+def _supervise(workers: dict[Any, float], order: dict[str, Any], scratch: str) -> None:
+    context: Any = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
+    client, early_deaths = psutil.Process().parent(), 0
+    while client is not None and _is_alive(client):
+        while len(workers) < order["workers"]:
+            worker = context.Process(target=_work, args=(order, scratch))
+            worker.start()
+            workers[worker] = time.monotonic()
+        wait([worker.sentinel for worker in workers], _WATCH_SECONDS)
+        for worker in list(workers):
+            if worker.is_alive():
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    if (
+                        psutil.Process(worker.pid).memory_info().rss
+                        > _MEMORY_SHARE * order["memory"]
+                    ):
+                        print("A worker went over its memory limit.", flush=True)
+                        worker.kill()
+            else:
+                early = time.monotonic() - workers.pop(worker) < _EARLY_SECONDS
+                early_deaths = early_deaths + 1 if early else 0
+        if early_deaths > _EARLY_DEATHS * order["workers"]:
+            sys.exit()
+
+
+def _is_alive(process: psutil.Process) -> bool:
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+def _work(order: dict[str, Any], scratch: str) -> None:
+    from distributed import Worker
+
+    def end_with_launcher() -> None:
+        multiprocessing.parent_process().join()  # type: ignore[union-attr]
+        os._exit(1)
+
+    async def serve() -> None:
+        worker = await Worker(
+            order["scheduler"],
+            host="127.0.0.1",
+            dashboard_address="127.0.0.1:0",
+            nthreads=1,
+            memory_limit=order["memory"],
+            local_directory=scratch,
+        )
+        await worker.finished()
+
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    threading.Thread(target=end_with_launcher, daemon=True).start()
+    asyncio.run(serve())

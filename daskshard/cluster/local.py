@@ -1,0 +1,132 @@
+"""A cluster on this machine, on loopback only."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import logging
+import os
+import subprocess
+import sys
+import tempfile
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+
+from daskshard.cluster.connection import Connection
+from daskshard.declarations import Count, declaration
+from daskshard.errors import DaskshardError, UsageError
+from daskshard.progress import Progress
+
+LOOPBACK = "127.0.0.1"
+
+WORKER_ENVIRONMENT = {
+    # A worker is one core's worth of work.
+    **dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1"),
+    # Keep freed memory for the next task: fresh pages cost a third of a build's CPU time.
+    "MALLOC_TRIM_THRESHOLD_": str(128 * 2**20),
+    "MALLOC_MMAP_THRESHOLD_": str(32 * 2**20),
+    "MALLOC_ARENA_MAX": "1",
+    "DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED": "False",
+    # With one thread, nothing would end a pause.
+    "DASK_DISTRIBUTED__WORKER__MEMORY__PAUSE": "False",
+}
+
+
+def dashboard_on_loopback(address: str) -> str:
+    """An address with no host would be open to every machine."""
+    host, _, port = address.rpartition(":")
+    if not (port.isdigit() and int(port) < 2**16):
+        raise UsageError(f"The dashboard's address must be PORT or HOST:PORT, not {address!r}.")
+    return f"{host or LOOPBACK}:{port}"
+
+
+@declaration
+class Local:
+    """Worker processes on this machine.
+
+    Parameters
+    ----------
+    workers
+        By default, the cores that this process may use.
+    memory_limit
+        For each worker, such as ``"2GB"``. By default, an equal share of what this process may use.
+    dashboard_address
+        ``PORT`` or ``HOST:PORT``. If that port is taken, a free one is used.
+    """
+
+    workers: Count | None = None
+    memory_limit: str | None = None
+    dashboard_address: str = "8787"
+
+    @contextlib.contextmanager
+    def start(self, progress: Progress) -> Iterator[Connection]:
+        dashboard = dashboard_on_loopback(self.dashboard_address)
+        with contextlib.ExitStack() as stack:
+            scratch = stack.enter_context(
+                tempfile.TemporaryDirectory(prefix="daskshard-", ignore_cleanup_errors=True)
+            )
+            log = Path(scratch, "workers.log")
+            # First of all, so that the workers' imports run beside ours.
+            launcher = stack.enter_context(_launcher(scratch, log))
+
+            from dask.system import CPU_COUNT
+            from dask.utils import parse_bytes
+            from distributed import Client, LocalCluster
+            from distributed.system import MEMORY_LIMIT
+
+            workers = self.workers or CPU_COUNT
+            try:
+                memory = parse_bytes(self.memory_limit or MEMORY_LIMIT // workers)
+            except ValueError:
+                raise UsageError(f"{self.memory_limit!r} is no size, such as 2GB.") from None
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", "Port .* is already in use")
+                cluster = LocalCluster(
+                    n_workers=0,
+                    host=LOOPBACK,
+                    dashboard_address=dashboard,
+                    silence_logs=logging.CRITICAL,
+                    scheduler_kwargs={"local_directory": scratch},
+                )
+            stack.enter_context(cluster)
+            client = stack.enter_context(Client(cluster, set_as_default=False))
+            stack.callback(_stop, launcher)
+
+            def watch() -> None:
+                if launcher.poll() is not None:
+                    last = "\n".join(log.read_text(errors="replace").splitlines()[-5:])
+                    raise DaskshardError(f"The local workers stopped. Their last words:\n{last}")
+
+            order = {"scheduler": cluster.scheduler_address, "workers": workers, "memory": memory}
+            with contextlib.suppress(BrokenPipeError):  # `watch` says why
+                assert launcher.stdin is not None
+                launcher.stdin.write(json.dumps(order).encode() + b"\n")
+            yield Connection(client, watch)
+
+
+@contextlib.contextmanager
+def _launcher(scratch: str, log: Path) -> Iterator[subprocess.Popen[bytes]]:
+    """A new interpreter, so the user's script isn't run again, and needs no `__main__` guard."""
+    start = (
+        "import sys; sys.path[:] = sys.argv[2:];"
+        "from daskshard.cluster.launcher import main; main(sys.argv[1])"
+    )
+    with log.open("wb") as output:
+        launcher = subprocess.Popen(
+            [sys.executable, "-c", start, scratch, *map(os.path.abspath, sys.path)],
+            bufsize=0,
+            stdin=subprocess.PIPE,
+            stdout=output,
+            stderr=output,
+            env={**os.environ, **WORKER_ENVIRONMENT},
+        )
+    try:
+        yield launcher
+    finally:
+        _stop(launcher)
+
+
+def _stop(launcher: subprocess.Popen[bytes]) -> None:
+    launcher.terminate()
+    launcher.communicate()

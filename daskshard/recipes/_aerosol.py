@@ -1,0 +1,3 @@
+"""The place of the aerosol recipe, which isn't written yet."""
+
+aerosol = None

@@ -1,0 +1,3 @@
+"""The place of the brain2text recipe, which isn't written yet."""
+
+brain2text = None

@@ -1,0 +1,3 @@
+"""The place of the calorimeter recipe, which isn't written yet."""
+
+calorimeter = None

@@ -1,0 +1,3 @@
+"""The place of the radioml recipe, which isn't written yet."""
+
+radioml = None

@@ -1,0 +1,57 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=60,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def client():
+    """A real cluster inside this process, which spares each test the start of workers."""
+    from distributed import Client
+
+    with Client(
+        processes=False,
+        n_workers=2,
+        threads_per_worker=1,
+        host="127.0.0.1",
+        dashboard_address="127.0.0.1:0",
+        memory_limit=None,
+        set_as_default=False,
+        silence_logs=50,
+    ) as client:
+        yield client
+
+
+@pytest.fixture(scope="session")
+def build(client, tmp_path_factory):
+    """`build(job, out=None, **options)` runs a job on `client`, and gives its folder."""
+    import daskshard
+    from daskshard.cluster.existing import ActiveClient
+
+    def run(job, out=None, **options):
+        out = out or tmp_path_factory.mktemp("out")
+        daskshard.build(job, out, cluster=ActiveClient(client), quiet=True, **options)
+        return out
+
+    return run
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """CI installs all that tests need, so there a skip is a failure."""
+    report = yield
+    if report.skipped and os.environ.get("DASKSHARD_NO_SKIPS"):
+        report.outcome = "failed"
+    return report
