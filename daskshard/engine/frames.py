@@ -33,7 +33,7 @@ def _cells_name(name: str) -> str:
 
 
 def _is_number(field: Field) -> bool:
-    return not field.shape and (
+    return not (field.shape or field.sparse) and (
         field.numpy_dtype.kind in "iu" or field.dtype in ("float32", "float64")
     )
 

@@ -1,0 +1,62 @@
+"""`daskshard demo`."""
+
+from __future__ import annotations
+
+import shlex
+from pathlib import Path
+
+import click
+
+import daskshard
+from daskshard.errors import DaskshardError, printable
+from daskshard.sample_data import write_clusters
+from daskshard.storage import explained
+
+_FILES, _ROWS = 4, 1000
+_MARK = ".simulated"
+
+
+@click.command("demo")
+@click.argument("folder", metavar="[DIR]", default="demo", type=click.Path(file_okay=False))
+def command(folder: str) -> None:
+    """Simulate Smart Pixels data, then build, verify and load it.
+
+    The files go to DIR/input and DIR/dataset. DIR is `demo` by default.
+
+    \b
+    Example:
+      daskshard demo
+    """
+    source, dataset = Path(folder, "input"), Path(folder, "dataset")
+    with explained(str(source), "write"):
+        _simulate(source)
+
+    options = (
+        "--recipe smartpixels --time-slices 0,19 --log-compress --standardize --batch-size 500"
+    )
+    paths = shlex.join([str(source), "-o", str(dataset)])
+    click.echo(printable(f"\n$ daskshard build {paths} {options}"))
+    job = daskshard.recipes.smartpixels(
+        source, time_slices=[0, 19], log_compress=True, standardize=True, batch_size=500
+    )
+    daskshard.build(job, dataset)
+
+    daskshard.verify(dataset)
+    click.echo("\nVerified every shard and record.")
+    loader = daskshard.load(dataset)
+    fields = ", ".join(f"{name} {rows.dtype} {rows.shape}" for name, rows in loader[0].items())
+    click.echo(f"Loaded the first of {len(loader)} batches: {fields}")
+
+
+def _simulate(source: Path) -> None:
+    """Write the files, unless an earlier demo has. Nobody else's are replaced."""
+    mark = source / _MARK
+    if mark.exists() and mark.read_text():
+        return
+    if not mark.exists() and source.is_dir() and any(source.iterdir()):
+        raise DaskshardError(f"{source} holds files that aren't the demo's. Name another folder.")
+    click.echo(printable(f"Simulating {_FILES} files of pixel clusters in {source}"))
+    source.mkdir(parents=True, exist_ok=True)
+    mark.touch()
+    write_clusters(source, _FILES, _ROWS)
+    mark.write_text("Simulated by daskshard demo.\n")
