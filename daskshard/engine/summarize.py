@@ -149,8 +149,11 @@ def input_frame(route: Route, outline: Outline) -> Any:
 def reduction(frame: Any, chunk: Callable[..., Any], *args: Any) -> Any:
     """The merged summaries of all partitions, in a tree whose shape their number decides."""
     meta = pd.DataFrame({"summary": pd.Series(dtype=object)})
-    boxes = frame.map_partitions(_boxed, chunk, args, meta=meta, enforce_metadata=False)
-    return boxes.reduction(_merge_boxes, meta=meta, split_every=_FAN_IN, token="merge-statistics")
+    boxes = frame.map_partitions(
+        _boxed, chunk, args, meta=meta, enforce_metadata=False, token="summarize"
+    )
+    # Optimized here, so that a piece is read and summarized in one task, and never sent anywhere.
+    return boxes.reduction(_merge_boxes, meta=meta, split_every=_FAN_IN).optimize()
 
 
 def _reduce(connection: Connection, frame: Any, chunk: Callable[..., Any], *args: Any) -> Any:

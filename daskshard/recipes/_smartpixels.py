@@ -146,7 +146,7 @@ def _files(paths: Paths, count: int | None, from_end: bool) -> tuple[Parquet, In
     if any(name.startswith("part.") and name.endswith(".parquet") for name in names):
         source = replace(source, pattern="part.*.parquet")
     elif any(name.startswith(_PAIRS[0]) for name in names):
-        source = replace(source, pattern=f"{_PAIRS[0]}*", partner=_PAIRS)
+        source = replace(source, pattern="*", partner=_PAIRS)
     inputs = source.locate()[0]
     if count is not None:
         if count < 1:

@@ -61,7 +61,10 @@ class Parquet(Source):
 
     def locate(self) -> tuple[list[Input], list[str]]:
         inputs, notes = super().locate()
-        return (inputs if self.partner is None else _paired(inputs, *self.partner)), notes
+        if self.partner is None:
+            return inputs, notes
+        pairs, more = _paired(inputs, *self.partner)
+        return pairs, notes + more
 
     def describe(self, input: Input, piece_bytes: int, exact: bool) -> Description:
         with _opened(input) as files:
@@ -123,22 +126,25 @@ class Parquet(Source):
         return batch
 
 
-def _paired(inputs: list[Input], old: str, new: str) -> list[Input]:
-    paired, lone = [], {}
+def _paired(inputs: list[Input], old: str, new: str) -> tuple[list[Input], list[str]]:
+    paired, others = [], {}
     for input in inputs:
         folder, name = posixpath.split(input.files[0].path)
         if old not in name:
-            lone[input.files[0].path] = input
+            others[input.files[0].path] = input
             continue
         path = f"{folder}/{name.replace(old, new, 1)}"
         if (partner := File.find(path)) is None:
             raise DaskshardError(f"{input} has no partner {redact(path)}. Put that beside it.")
         paired.append(Input((*input.files, partner), input.constants))
-    for path in lone.keys() - {input.files[1].path for input in paired}:
-        raise DaskshardError(
-            f"{lone[path]} has no partner with {old!r} in its name. Add that, or leave it out."
-        )
-    return paired
+    for input in paired:
+        others.pop(input.files[1].path, None)
+    for path, input in others.items():
+        if new in posixpath.basename(path) or not paired:
+            raise DaskshardError(
+                f"{input} has no partner with {old!r} in its name. Add that, or leave it out."
+            )
+    return paired, [f"Skipped files of no pair: {listing(others.values(), 4)}."] * bool(others)
 
 
 @contextlib.contextmanager

@@ -1,0 +1,60 @@
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from daskshard.batch import Ragged, Sparse, offsets_of, take, with_zeros
+from daskshard.engine import frames
+from daskshard.engine.staging import DamagedStaging, stage, unstage
+from daskshard.schema import DTYPES, schema_of
+from daskshard.storage import Folder
+
+
+@st.composite
+def batches(draw):
+    rows, rng = draw(st.integers(1, 9)), np.random.default_rng(draw(st.integers(0, 99)))
+    batch = {}
+    for name in "abc":
+        dtype = draw(st.sampled_from(sorted(DTYPES)))
+        kind = draw(st.sampled_from(["dense", "ragged", "sparse"]))
+        shape = tuple(draw(st.lists(st.integers(1, 3), max_size=2)))
+        offsets = offsets_of(rng.integers(0, 3, rows))
+        numbers = rng.integers(0, 3, (offsets[-1] if kind == "ragged" else rows, *shape))
+        texts = np.array([b"", b"a\0", b"\xff"], object)
+        values = texts[numbers] if dtype == "bytes" else numbers.astype(dtype)
+        if kind == "ragged":
+            values = Ragged(values, offsets)
+        batch[name] = Sparse.from_dense(values) if kind == "sparse" and dtype != "bytes" else values
+    return batch
+
+
+def as_lists(batch):
+    columns = {name: with_zeros(column) for name, column in batch.items()}
+    return {
+        name: (c.values.tolist(), c.offsets.tolist()) if isinstance(c, Ragged) else c.tolist()
+        for name, c in columns.items()
+    }
+
+
+@given(batches(), st.integers(0, 9))
+def test_rows_survive_what_dask_does_to_a_frame(batch, cut):
+    frame = frames.to_frame(frames.to_table(batch), 100)
+    parts = [pickle.loads(pickle.dumps(frame.iloc[cut:])), frame.iloc[:cut]]
+    found = frames.to_batch(pd.concat(parts), schema_of(batch))
+    order = np.concatenate([part.index for part in parts]) - 100
+    assert schema_of(found) == schema_of(batch)
+    assert as_lists(found) == as_lists(take(batch, order))
+
+
+def test_damaged_staged_rows_are_never_read(tmp_path):
+    table, folder = frames.to_table({"a": np.arange(6.0)}), Folder(str(tmp_path))
+    stage(folder, 0, table, np.array([0, 0, 2, 2, 2, 2]), 3)
+    assert unstage(folder, [0], 2, table.schema, 4)["a"].to_pylist() == [2, 3, 4, 5]
+    whole = (tmp_path / "0").read_bytes()
+    for damaged in (whole[:-1] + b"\1", whole[:-8], bytes(len(whole)), b""):
+        (tmp_path / "0").write_bytes(damaged)
+        with pytest.raises(DamagedStaging):
+            unstage(folder, [0], 2, table.schema, 4)
