@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Literal
 
+from daskshard.errors import UsageError
 from daskshard.job import Batches, Job, Layout
 from daskshard.recipes._common import (
     Compression,
@@ -14,7 +15,8 @@ from daskshard.recipes._common import (
     split_of,
     with_common_options,
 )
-from daskshard.sources import Parquet
+from daskshard.sources import HDF5, AnySource, NetCDF, Parquet
+from daskshard.sources.files import find_kind
 from daskshard.steps import Standardize
 
 
@@ -23,6 +25,7 @@ def auto(
     paths: Paths,
     *,
     fields: Sequence[str] | None = None,
+    dimension: str | None = None,
     standardize: Sequence[str] = (),
     layout: Literal["batches", "rows"] = "batches",
     batch_size: int = 256,
@@ -41,6 +44,8 @@ def auto(
         Files, folders, globs or fsspec URLs.
     fields
         The columns, datasets or variables to take; by default, all.
+    dimension
+        A NetCDF input's row axis; by default time, or else the first axis.
     standardize
         Fields to bring to mean 0 and standard deviation 1, as float32.
     layout
@@ -53,7 +58,7 @@ def auto(
     """
     names = [standardize] if isinstance(standardize, str) else dict.fromkeys(standardize)
     return Job(
-        Parquet(paths, fields),
+        _source(paths, fields, dimension),
         steps=[Standardize(name) for name in names],
         split=split_of(split, contiguous),
         shuffle=shuffle,
@@ -62,3 +67,13 @@ def auto(
         layout=Layout(layout, compression=compression),
         statistics_from=statistics_from,
     )
+
+
+def _source(paths: Paths, fields: Sequence[str] | None, dimension: str | None) -> AnySource:
+    table = Parquet(paths, fields)
+    kind, file = find_kind(table.paths)
+    if kind == "NetCDF":
+        return NetCDF(paths, fields, dimension=dimension)
+    if dimension is not None:
+        raise UsageError(f"`dimension` is for NetCDF, and {file} is {kind}. Leave it out.")
+    return table if kind == "parquet" else HDF5(paths, fields)

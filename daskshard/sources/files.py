@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 import fnmatch
-import glob
 import os
 import posixpath
 import re
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 
 from daskshard.errors import DaskshardError, listing
 from daskshard.manifest import MANIFEST
-from daskshard.sources.kinds import Kind, kind_by_content, kind_by_ending, require_kind
+from daskshard.sources.kinds import KINDS, Kind, kind_by_content, kind_by_ending, require_kind
 from daskshard.storage import File, Folder, explained, filesystem, is_url, redact
 
+_OUTPUT = (".tfrecord", ".tfrecords", ".tfindex")
 # Files with these endings are plainly no input, so they aren't opened to find out.
-_NOT_DATA = (".tfrecord", ".tfrecords", ".tfindex", ".json", ".yaml", ".yml", ".md", ".py")
+_NOT_DATA = (*_OUTPUT, ".json", ".yaml", ".yml", ".md", ".py", ".ipynb", ".log", ".png", ".jpg")
+_MARKER = re.compile(r"_SUCCESS|_(common_)?metadata|_(started|committed)_\d+|\._.*|.*\.crc")
+_MAGIC = re.compile(r"[*?[]")
 
 
 class Found(NamedTuple):
@@ -37,9 +39,10 @@ def find_files(
     """The files of the given kinds, and warnings about the others."""
     found: dict[str, Found] = {}
     skipped: list[File] = []
+    hidden: list[File] = []
     twice = []
     root = posixpath.dirname(os.path.commonprefix(list(paths)))  # noqa: RUF071 (URLs too)
-    for path in paths:
+    for path in _without_markers(paths):
         candidates, named = _expand(path, root if len(paths) > 1 else None)
         candidates.sort(key=lambda c: natural_key(c.relative) if order == "natural" else c.relative)
         count = len(found) + len(twice)
@@ -48,63 +51,125 @@ def find_files(
             if not named and not _matches(file.path, path, pattern):
                 if kind_by_ending(file.path) in kinds:
                     skipped.append(file)
+            elif not named and _set_aside(file.path, pattern or path):
+                hidden.append(file)
             elif not named and not _is_data(file, kinds):
                 skipped.append(file)
-            elif file.path in found:
+            elif (real := file.path if is_url(path) else os.path.realpath(file.path)) in found:
                 twice.append(file)
             else:
-                found[file.path] = candidate
+                found[real] = candidate
         if len(found) + len(twice) == count:
             _refuse(path, candidates, kinds, pattern)
     wanted = " or ".join(kinds) + (f" named {pattern}" if pattern else "")
-    notes = [f"Skipped files that aren't {wanted}: {listing(skipped, 4)}."] * bool(skipped)
-    notes += [f"Files that were named twice are read once: {listing(twice, 4)}."] * bool(twice)
-    return list(found.values()), notes
+    notes = {
+        f"Skipped files that aren't {wanted}": skipped,
+        "Skipped files whose names start with _, which are read only if you name them": hidden,
+        "Files that were named or linked twice are read once": twice,
+    }
+    return list(found.values()), [f"{n}: {listing(f, 4)}." for n, f in notes.items() if f]
+
+
+def find_kind(paths: Sequence[str]) -> tuple[Kind, File]:
+    """The one kind of data at some paths, and a file of it. Opens a file for each ending."""
+    samples: dict[Kind, File] = {}
+    endings = set()
+    for path in _without_markers(paths):
+        # Sources look at each file later, so a long list of like files needn't be checked here.
+        if kind_by_ending(path) and _ending(path) in endings:
+            continue
+        candidates, named = _expand(path, None)
+        candidates.sort(key=lambda c: (kind_by_ending(c.relative) is None, natural_key(c.relative)))
+        for file, _ in candidates:
+            if samples and _ending(file.path) in endings:
+                continue
+            if named or not (file.path.lower().endswith(_NOT_DATA) or _set_aside(file.path, path)):
+                endings.add(_ending(file.path))
+                if kind := kind_by_content(file) or kind_by_ending(file.path):
+                    samples.setdefault(kind, file)
+        if not samples:
+            _refuse(path, candidates, KINDS, None)
+    (kind, file), *others = samples.items()
+    if others:
+        folder, name = posixpath.split(str(file))
+        glob = f"*{ending}" if (ending := posixpath.splitext(name)[1]) else f"{name[:4]}*"
+        raise DaskshardError(
+            f"The input holds {' and '.join(f'{k} ({f})' for k, f in samples.items())}, and a "
+            f"dataset is built from one kind. Name its files, as in '{folder}/{glob}'."
+        )
+    return kind, file
+
+
+def _ending(path: str) -> str:
+    return re.sub(r"\d{2,}", "", posixpath.splitext(path)[1].lower())
+
+
+def _without_markers(paths: Sequence[str]) -> Sequence[str]:
+    """A shell makes `data/*` a list that names the markers too."""
+    return [path for path in paths if not _MARKER.fullmatch(posixpath.basename(path))] or paths
 
 
 def _matches(file: str, path: str, pattern: str | None) -> bool:
     """Whether a folder's file fits the pattern. A glob's files are those that it names."""
     if pattern is None or not file.startswith(path + "/"):
         return True
-    parts, globs = file[len(path) + 1 :].split("/"), pattern.split("/")
+    return _fits(file[len(path) + 1 :].split("/"), pattern.split("/"))
+
+
+def _fits(parts: list[str], globs: list[str]) -> bool:
+    if not (parts and globs):
+        return not (parts or globs)
     if globs[0] == "**":
-        parts, globs = parts[-len(globs) + 1 :], globs[1:]
-    return len(parts) == len(globs) and all(map(fnmatch.fnmatchcase, parts, globs))
+        return len(globs) == 1 or any(_fits(parts[n:], globs[1:]) for n in range(len(parts)))
+    return fnmatch.fnmatchcase(parts[0], globs[0]) and _fits(parts[1:], globs[1:])
+
+
+def _set_aside(file: str, asked: str) -> bool:
+    """Whether a leading _ hides a file, as it does from Spark and Arrow."""
+    return posixpath.basename(file)[0] == "_" != posixpath.basename(asked)[:1]
 
 
 def _is_data(file: File, kinds: tuple[Kind, ...]) -> bool:
-    # A known ending is enough, so that a broken file is reported and not skipped.
-    kind = kind_by_ending(file.path)
-    if kind is None and not file.path.lower().endswith(_NOT_DATA):
-        kind = kind_by_content(file)
-    return kind in kinds
+    # The right ending is enough, so that a broken file is reported and not skipped.
+    if kind_by_ending(file.path) in kinds:
+        return True
+    return not file.path.lower().endswith(_NOT_DATA) and kind_by_content(file) in kinds
 
 
-def _refuse(path: str, seen: list[Found], kinds: tuple[Kind, ...], pattern: str | None) -> None:
+def _refuse(path: str, seen: list[Found], kinds: tuple[Kind, ...], pattern: str | None) -> NoReturn:
     if not seen:
         raise DaskshardError(f"No files found at {redact(path)}. Check the path.")
-    if len(seen) == 1 and pattern is None:
-        require_kind(seen[0].file, kinds)
+    advice = "Check the path."
+    if pattern is None:
+        try:
+            require_kind(max((c.file for c in seen), key=lambda file: file.size), kinds)
+        except DaskshardError as error:
+            if len(seen) == 1:
+                raise
+            advice = str(error)
     raise DaskshardError(
         f"No {' or '.join(kinds)} files{f' named {pattern}' if pattern else ''} found at "
-        f"{redact(path)}, only {listing((c.relative for c in seen), 4)}. Check the path."
+        f"{redact(path)}, only {listing((c.relative for c in seen), 4)}. {advice}"
     )
 
 
 def _expand(path: str, root: str | None) -> tuple[list[Found], bool]:
     """What a path gives, and whether it names one file. A name that exists is never a glob."""
     with explained(path, "read"):
+        base, named = path, False
         if _is_folder(path):
-            files, base = list(_below(path)), path
-        elif file := File.find(path):
-            return [Found(file, path[len(root or posixpath.dirname(path)) + 1 :])], True
-        elif magic := re.search(r"[*?[]", path):
+            files = list(_below(path))
+        elif file := File.find(path) if is_url(path) or not os.path.islink(path) else _target(path):
+            files, base, named = [file], posixpath.dirname(path), True
+        elif magic := _MAGIC.search(path):
             base = _literal_folder(path, magic.start())
-            matches = [m for m in _glob(base, path[len(base) :]) if not _ignored(m[len(base) :])]
-            files = [f for m in matches for f in (_below(m) if _is_folder(m) else [_existing(m)])]
+            globs = path[len(base) :].strip("/").split("/")
+            files = list(dict.fromkeys((_remote_glob if is_url(base) else _glob)(base, globs)))
         else:
             return [], False
-    return [Found(file, file.path[len(root or base) + 1 :]) for file in files], False
+    if root and (base + "/").startswith(root.rstrip("/") + "/"):
+        base = root
+    return [Found(file, file.path[len(base) :].lstrip("/")) for file in files], named
 
 
 def _literal_folder(path: str, first_magic: int) -> str:
@@ -115,11 +180,29 @@ def _literal_folder(path: str, first_magic: int) -> str:
     return base
 
 
-def _glob(base: str, rest: str) -> list[str]:
-    if not is_url(base):
-        return glob.glob(glob.escape(base) + rest, recursive=True)
+def _glob(folder: str, globs: list[str], parents: tuple[str, ...] = ()) -> Iterator[File]:
+    """Unlike Python's own, this reports unreadable folders, and ends in a loop of links."""
+    glob, *rest = globs
+    if not os.path.isdir(folder) or (real := os.path.realpath(folder)) in parents:
+        return
+    if glob == "**":
+        yield from _glob(folder, rest or ["*"])
+    for entry in _entries(folder, hidden=glob[0] in "._") if rest or glob != "**" else ():
+        if entry.name != glob and not fnmatch.fnmatchcase(entry.name, glob):
+            continue
+        if glob == "**":
+            yield from _glob(entry.path, globs, (*parents, real))
+        else:
+            yield from _glob(entry.path, rest) if rest else _files_at(entry, (real,))
+
+
+def _remote_glob(base: str, globs: list[str]) -> Iterator[File]:
     fs, inner = filesystem(base)
-    return [base + match[len(inner) :] for match in fs.glob(inner + rest)]
+    hidden = any(glob[:1] in "._" for glob in globs)
+    for match, info in fs.glob("/".join([inner, *globs]), detail=True).items():
+        if hidden or not _ignored(match[len(inner) :]):
+            path = base + match[len(inner) :]
+            yield from _below(path) if info["type"] == "directory" else [File.from_info(path, info)]
 
 
 def _is_folder(path: str) -> bool:
@@ -131,30 +214,45 @@ def _is_folder(path: str) -> bool:
 
 def _ignored(relative: str) -> bool:
     """Markers, checksums and hidden folders that tools leave beside the data."""
-    hidden = (
-        part[:1] == "." or (part[:1] == "_" and "=" not in part) for part in relative.split("/")
+    return any(
+        part.startswith(".")
+        or part == "lost+found"
+        or _MARKER.fullmatch(part)
+        or (part.startswith("_") and "=" not in part and not kind_by_ending(part))
+        for part in relative.split("/")
     )
-    return any(hidden) or relative.endswith(".crc")
 
 
-def _existing(path: str) -> File:
+def _target(path: str) -> File:
     if (file := File.find(path)) is None:
         raise DaskshardError(f"{redact(path)} is a broken link. Mend it, or remove it.")
     return file
 
 
+def _entries(folder: str, hidden: bool = False) -> list[os.DirEntry[str]]:
+    with explained(folder, "list"), os.scandir(folder) as entries:
+        return [entry for entry in entries if hidden or not _ignored(entry.name)]
+
+
+def _files_at(entry: os.DirEntry[str], parents: tuple[str, ...]) -> Iterator[File]:
+    if os.path.isdir(entry):
+        yield from _below(entry.path, parents)
+    # Opening a pipe would wait for ever. A broken link may have been data.
+    elif os.path.isfile(entry) or not (os.path.exists(entry) or entry.name.endswith(_NOT_DATA)):
+        yield _target(entry.path)
+
+
 def _below(folder: str, parents: tuple[str, ...] = ()) -> Iterator[File]:
     if is_url(folder):
-        yield from (file for name, file in Folder(folder).files().items() if not _ignored(name))
-        return
-    if (real := os.path.realpath(folder)) in parents:
-        return
-    entries = [entry for entry in os.scandir(folder) if not _ignored(entry.name)]
-    names = {entry.name for entry in entries}
-    if parents and MANIFEST in names and any(name.endswith(_NOT_DATA[:2]) for name in names):
-        return  # a dataset that was built from these files
-    for entry in entries:
-        if entry.is_dir():
-            yield from _below(entry.path, (*parents, real))
-        else:
-            yield _existing(entry.path)
+        files = {name: file for name, file in Folder(folder).files().items() if not _ignored(name)}
+        built = tuple(name[: -len(MANIFEST)] for name in files if name.endswith(f"/{MANIFEST}"))
+        for name, file in files.items():
+            if not (name.startswith(built) and name.endswith(_NOT_DATA)):
+                yield file
+    elif (real := os.path.realpath(folder)) not in parents:
+        entries = _entries(folder)
+        names = {entry.name for entry in entries}
+        if parents and MANIFEST in names and any(name.endswith(_OUTPUT) for name in names):
+            return  # a dataset that was built from these files
+        for entry in entries:
+            yield from _files_at(entry, (*parents, real))

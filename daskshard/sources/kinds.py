@@ -9,6 +9,7 @@ from daskshard.errors import DaskshardError
 from daskshard.storage import File, explained, open_file
 
 Kind = Literal["parquet", "HDF5", "NetCDF"]
+KINDS: tuple[Kind, ...] = ("parquet", "HDF5", "NetCDF")
 
 ENDINGS: dict[str, Kind] = {
     **dict.fromkeys((".parquet", ".pq", ".parq", ".pqt"), "parquet"),
@@ -20,6 +21,9 @@ _LFS = b"version https://git-lfs"
 _HEAD_BYTES = 4096
 _OTHERS = {
     b"\x0e\x03\x13\x01": "an HDF4 file. Convert it with `h4toh5`",
+    b"\xcd\xf3\x00\x01": "a NASA CDF file, which isn't NetCDF. Convert it with `cdf_to_netcdf`",
+    b"GRIB": "a GRIB file. Convert it with `grib_to_netcdf`",
+    b"MATLAB 7.3": "cut short. Copy it again",
     b"MATLAB": "a MATLAB file older than v7.3. Save it again with -v7.3",
     b"\x1f\x8b": "a gzip archive. Unpack it first",
     b"PK\x03\x04": "a zip archive. Unpack it first",
@@ -51,7 +55,7 @@ def kind_by_content(file: File) -> Kind | None:
 
 
 def _is_netcdf4(file: File) -> bool:
-    if kind := kind_by_ending(file.path):
+    if (kind := kind_by_ending(file.path)) in ("HDF5", "NetCDF"):
         return kind == "NetCDF"
     import h5py
 
@@ -81,6 +85,8 @@ def require_kind(file: File, kinds: tuple[Kind, ...]) -> Kind:
 def _what_else(head: bytes, expected: str) -> str:
     if len(head) < len(_HDF5):
         return f"{'cut short' if head else 'empty'}, where {expected} was expected. Copy it again"
+    if head.lstrip().lower().startswith((b"<!doctype html", b"<html")):
+        return f"a web page, not {expected}. Download it again, and check that no login is needed"
     for start, what in _OTHERS.items():
         if head.startswith(start):
             return what

@@ -11,6 +11,7 @@ from daskshard.sources.kinds import Kind
 
 @declaration
 class NetCDF(Source):
+    dimension: str | None = None
     type: Literal["netcdf"] = tag("netcdf")
 
     kinds: ClassVar[tuple[Kind, ...]] = ("NetCDF",)
