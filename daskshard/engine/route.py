@@ -10,31 +10,25 @@ from typing import Any, NamedTuple
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
 from daskshard.batch import Array, Batch, offsets_of, take
 from daskshard.engine import frames
-from daskshard.engine.staging import unstage
+from daskshard.engine.shuffle import KEY, Shuffle
+from daskshard.engine.staging import DamagedStaging, unstage
 from daskshard.filters import AnyFilter
 from daskshard.output.work import Work
 from daskshard.planner import Outline
-from daskshard.planning.permutation import permute
-from daskshard.schema import Schema, empty_batch
+from daskshard.schema import Field, Schema
 from daskshard.sources.base import Piece, Source
 from daskshard.splitting import LEFT_OUT
 from daskshard.survey import changed_input, portable, read_piece
 
-KEY = "\0key"
 LEFT_OUT_CAUSE = "in no split"
 
 
 @dataclass(frozen=True)
 class Route:
     """What every task of a build needs to know. It doesn't grow with the input.
-
-    A shuffle orders each split by a key: the place of a row's input number in one permutation.
-    That order doesn't depend on pieces or filters. A split's keys are cut into `buckets` ranges of
-    about a piece's size, which are staged in the first pass and sorted in the second.
 
     Attributes
     ----------
@@ -56,14 +50,13 @@ class Route:
     pieces: int
     rows: int
     split_rows: tuple[int, ...]
-    shuffle_seed: int | None
-    buckets: tuple[int, ...]
+    shuffle: Shuffle | None
 
     @classmethod
     def of(cls, outline: Outline, work: Work) -> Route:
         job, survey, counts = outline.job, outline.survey, outline.assignment.counts
-        nbytes = sum(piece.nbytes for piece in survey.pieces)
-        buckets = [min(n, n * nbytes // (survey.rows * job.piece_bytes) + 1) for n in counts]
+        size = sum(piece.nbytes for piece in survey.pieces) / job.piece_bytes
+        shuffle = Shuffle.of(job.seed, len(survey.pieces), survey.rows, counts, size)
         return cls(
             attempt=secrets.token_hex(8),
             work=work,
@@ -75,13 +68,12 @@ class Route:
             pieces=len(survey.pieces),
             rows=survey.rows,
             split_rows=tuple(counts),
-            shuffle_seed=job.seed if job.shuffle else None,
-            buckets=tuple(buckets) if job.shuffle else (1,) * len(counts),
+            shuffle=shuffle if job.shuffle else None,
         )
 
     @property
-    def shuffled(self) -> bool:
-        return self.shuffle_seed is not None
+    def staged_schema(self) -> Schema:
+        return {**self.early_schema, KEY: Field("int64")} if self.shuffle else self.early_schema
 
     def __dask_tokenize__(self) -> str:
         return self.attempt
@@ -98,55 +90,42 @@ class Route:
             kept = kept & passed
         return kept, {cause: count for cause, count in dropped.items() if count}
 
-    def keys(self, numbers: Array) -> Array:
-        """What orders the input rows of these numbers within their splits."""
-        return (
-            permute(numbers, self.rows, "shuffle", self.shuffle_seed) if self.shuffled else numbers
-        )
-
-    def sections(self, splits: Array, keys: Array) -> Array:
-        """The staged section of each row."""
-        widths = -(-self.rows // np.array(self.buckets))
-        return np.asarray(offsets_of(self.buckets)[splits] + keys // widths[splits])
-
-    def split_of(self, section: int) -> int:
-        return int(offsets_of(self.buckets).searchsorted(section, "right")) - 1
-
 
 class Block(NamedTuple):
-    """Consecutive rows of the output: one section, of one piece or, in a shuffle, of all."""
+    """Consecutive rows of the output: a split's part of one piece, or a shuffle's bucket."""
 
-    section: int
-    piece: int | None
+    split: int
+    number: int
     rows: int
 
 
 def output_frame(route: Route, outline: Outline, blocks: Sequence[Block]) -> Any:
     """The kept rows, split after split, in their final order and indexed by their place in it."""
     starts = offsets_of([block.rows for block in blocks]).tolist()
-    pieces = [None if route.staged else outline.survey.pieces[b.piece or 0] for b in blocks]
+    pieces = [None if route.staged else outline.survey.pieces[b.number] for b in blocks]
     return dd.from_map(
         _read_block,
         list(zip(blocks, pieces, starts, strict=False)),
         args=[route],
         meta=frames.empty_frame(route.early_schema),
         divisions=starts,
-        label="gather-shuffled-rows" if route.shuffled else "read-rows",
+        label="gather-shuffled-rows" if route.shuffle else "read-rows",
         enforce_metadata=False,
     )
 
 
 def _read_block(task: tuple[Block, Piece | None, int], route: Route) -> pd.DataFrame:
-    (section, number, rows), piece, start = task
+    (split, number, rows), piece, start = task
     if piece is not None:
         batch = read_piece(route.source, piece, route.schema)
         table = frames.to_table(take(batch, route.keep(batch, np.zeros(piece.rows, np.int8))[0]))
         if table.num_rows != rows:
             raise changed_input(piece.input)
         return frames.to_frame(table, start)
-    schema = frames.to_table(empty_batch(route.early_schema)).schema
-    if number is not None:
-        return frames.to_frame(unstage(route.work.staged, [number], section, schema, rows), start)
-    keyed = schema.append(pa.field(KEY, pa.int64()))
-    table = unstage(route.work.staged, range(route.pieces), section, keyed, rows)
-    return frames.to_frame(table.drop_columns(KEY).take(np.argsort(table[KEY].to_numpy())), start)
+    names, section = route.shuffle.places_of(number) if route.shuffle else ([str(number)], split)
+    table = unstage(route.work.staged, names, section, route.staged_schema)
+    if table.num_rows != rows:
+        raise DamagedStaging(route.work.staged)
+    if route.shuffle:
+        table = table.drop_columns(KEY).take(np.argsort(table[KEY].to_numpy()))
+    return frames.to_frame(table, start)

@@ -59,7 +59,7 @@ def run_stages(
 
         progress.begin("plan")
         splits = planner.plan_splits(outline, summary.runs)
-        other_files = _other_files(route, outline, summary, splits)
+        other_files = _other_files(outline, summary, splits)
         names = [shard.name for split in splits.values() for shard in split.shards]
         indexes = [index_name(name) for name in names if is_indexed(outline)]
         workspace.claim([*names, *indexes, *other_files, MANIFEST])
@@ -100,15 +100,14 @@ def _describe(inputs: Sequence[Input], describe: Callable[[Input], Description])
 
 
 def _other_files(
-    route: Route, outline: Outline, summary: Summary, splits: dict[str, PlannedSplit]
+    outline: Outline, summary: Summary, splits: dict[str, PlannedSplit]
 ) -> dict[str, bytes]:
     job, survey = outline.job, outline.survey
     if job.layout.metadata == "none":
         return {}
     rows = np.zeros((len(splits), len(survey.inputs)), np.int64)
-    for block in summary.blocks:
-        if block.piece is not None:
-            rows[route.split_of(block.section), survey.input_numbers[block.piece]] += block.rows
+    for block in () if job.shuffle else summary.blocks:
+        rows[block.split, survey.input_numbers[block.number]] += block.rows
     return dict(
         generator_format.describe(
             job, summary.steps, split, None if job.shuffle else offsets_of(own)

@@ -7,15 +7,16 @@ It starts with each section's offset, length and CRC32C, and a section is an Arr
 from __future__ import annotations
 
 from collections.abc import Iterable
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from daskshard.batch import Array
+from daskshard.batch import Array, Batch
+from daskshard.engine import frames
 from daskshard.errors import DaskshardError
 from daskshard.records.wire import crc32c
+from daskshard.schema import Schema, empty_batch
 from daskshard.storage import Folder
 
 _ENTRY_BYTES = 24
@@ -31,26 +32,31 @@ class DamagedStaging(DaskshardError):
         return f"Staged rows in {self.args[0]} were damaged. Run the same command again."
 
 
-def stage(folder: Folder, piece: int, table: Any, sections: Array, count: int) -> None:
-    """Write rows, which are in the order of their `sections`, numbers below `count`."""
-    edges = sections.searchsorted(np.arange(count + 1)).tolist()
+def tally(sections: Array) -> dict[int, int]:
+    """The rows in each section that has any."""
+    counts = np.bincount(sections)
+    return {section: int(counts[section]) for section in np.flatnonzero(counts).tolist()}
+
+
+def stage(folder: Folder, name: str, batch: Batch, sections: Array, count: int) -> None:
+    """Write each row to its section, a number below `count`."""
+    table, present = frames.to_table(batch), tally(sections)
+    if len(present) > 1:
+        table = table.take(np.argsort(sections, kind="stable"))
     entries, chunks = np.zeros((count, 3), "<i8"), []
-    place = entries.nbytes
-    for section, (start, stop) in enumerate(pairwise(edges)):
-        if stop > start:
-            chunk = memoryview(table.slice(start, stop - start).to_batches()[0].serialize()).cast(
-                "B"
-            )
-            entries[section] = place, len(chunk), crc32c(chunk)
-            chunks.append(chunk)
-            place += len(chunk)
-    folder.write(str(piece), [entries.tobytes(), *chunks], sync=False)
+    place, row = entries.nbytes, 0
+    for section, rows in present.items():
+        chunk = memoryview(table.slice(row, rows).to_batches()[0].serialize()).cast("B")
+        entries[section] = place, len(chunk), crc32c(chunk)
+        chunks.append(chunk)
+        place, row = place + len(chunk), row + rows
+    folder.write(name, [entries.tobytes(), *chunks], sync=False)
 
 
-def unstage(folder: Folder, pieces: Iterable[int], section: int, schema: Any, rows: int) -> Any:
-    """One section of each of the pieces, which has `rows` rows in all."""
-    batches = []
-    for name in map(str, pieces):
+def unstage(folder: Folder, names: Iterable[str], section: int, schema: Schema) -> Any:
+    """A table of one section of each of the files. The caller checks its number of rows."""
+    columns, batches = frames.to_table(empty_batch(schema)).schema, []
+    for name in names:
         try:
             entry = folder.read(name, section * _ENTRY_BYTES, _ENTRY_BYTES)
         except DaskshardError as error:
@@ -61,8 +67,5 @@ def unstage(folder: Folder, pieces: Iterable[int], section: int, schema: Any, ro
             content = folder.read(name, place, length)
             if crc32c(content) != crc:
                 raise DamagedStaging(folder)
-            batches.append(pa.ipc.read_record_batch(pa.py_buffer(content), schema))
-    table = pa.Table.from_batches(batches, schema)
-    if table.num_rows != rows:
-        raise DamagedStaging(folder)
-    return table
+            batches.append(pa.ipc.read_record_batch(pa.py_buffer(content), columns))
+    return pa.Table.from_batches(batches, columns)

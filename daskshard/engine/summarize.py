@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import functools
 from collections import Counter
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,8 +14,11 @@ from distributed import get_worker
 from daskshard.batch import Array, Batch, row_bytes, take
 from daskshard.cluster.connection import Connection
 from daskshard.engine import frames
-from daskshard.engine.route import KEY, LEFT_OUT_CAUSE, Block, Route, output_frame
-from daskshard.engine.staging import stage
+from daskshard.engine.regroup import regrouping
+from daskshard.engine.route import LEFT_OUT_CAUSE, Block, Route, output_frame
+from daskshard.engine.shuffle import KEY, Shuffle
+from daskshard.engine.staging import DamagedStaging, stage, tally
+from daskshard.engine.tree import compute, reduction
 from daskshard.errors import DaskshardError
 from daskshard.fitting import Steps, apply_steps, fit_steps, plain_count, summarize_steps, unfitted
 from daskshard.planner import Outline, Runs
@@ -30,7 +31,6 @@ from daskshard.statistics.profile import profile_fields
 from daskshard.survey import read_piece
 
 _SPLIT = "\0split"
-_FAN_IN = 8
 _SIZE_BINS = 2**14  # ranges of keys whose bytes are counted, to balance rows of unequal size
 
 
@@ -68,13 +68,15 @@ def summarize(
     elif (found := work.recall("summary")) is None:
         found = _first_pass(connection, route, outline, progress)
         work.remember("summary", found)
+        if route.shuffle and route.shuffle.band > 1:
+            for piece in range(route.pieces):
+                work.staged.remove(str(piece))
     else:
         progress.say("Keeping the statistics of the earlier attempt.")
 
     blocks = [Block(*place, rows) for place, rows in sorted(found["rows"].items())]
-    splits = [route.split_of(block.section) for block in blocks]
     counts = np.zeros(len(job.split_names), np.int64)
-    np.add.at(counts, splits, [block.rows for block in blocks])
+    np.add.at(counts, [block.split for block in blocks], [block.rows for block in blocks])
     dropped = dict(sorted(merge(found["dropped"], outline.survey.dropped).items()))
     for name in np.array(job.split_names)[counts == 0]:
         causes = "; ".join(f"{cause}: {count:,}" for cause, count in dropped.items())
@@ -87,13 +89,15 @@ def summarize(
     progress.distributions = {name: profile.distribution() for name, profile in before.items()}
 
     steps, statistics, notes = fit_steps(outline.steps, found["steps"])
-    training = [b for b, split in zip(blocks, splits, strict=True) if split == job.training_split]
+    training = [block for block in blocks if block.split == job.training_split]
     while any(map(unfitted, steps)):  # a step that needed another one fitted first
         name = f"summary-after-{len(statistics)}"
         if (more := work.recall(name)) is None:
             with frames.graph_options():
                 frame = output_frame(route, outline, training)
-                more = _reduce(connection, frame, _summarize_block, route, steps, outline.early)
+                more = compute(
+                    connection, reduction(frame, _summarize_block, route, steps, outline.early)
+                )
             work.remember(name, more)
         steps, measured, warned = fit_steps(steps, more)
         statistics, notes = statistics + measured, notes + warned
@@ -119,18 +123,43 @@ def _first_pass(
     connection: Connection, route: Route, outline: Outline, progress: Progress
 ) -> dict[str, Any]:
     progress.begin("summarize", route.pieces, "pieces")
-    task = _Pass(route, outline.steps, outline.job.training_split, outline.varying)
     with (
         connection.listening(route.attempt, lambda done: progress.advance("summarize", *done)),
         frames.graph_options(),
     ):
-        found: dict[str, Any] = _reduce(
-            connection, input_frame(route, outline), _summarize_piece, task
-        )
+        found = compute(connection, first_reduction(route, outline))
+    if route.shuffle:
+        found["rows"] = _bucket_rows(connection, route, route.shuffle, found["rows"], progress)
     return found
 
 
-def input_frame(route: Route, outline: Outline) -> Any:
+def first_reduction(route: Route, outline: Outline) -> Any:
+    task = _Pass(route, outline.steps, outline.job.training_split, outline.varying)
+    return reduction(_input_frame(route, outline), _summarize_piece, task)
+
+
+def _bucket_rows(
+    connection: Connection,
+    route: Route,
+    shuffle: Shuffle,
+    bands: dict[int, int],
+    progress: Progress,
+) -> dict[tuple[int, int], int]:
+    buckets = bands
+    if shuffle.band > 1:
+        progress.begin("regroup", len(shuffle.groups) * shuffle.bands, "pieces")
+        topic = f"{route.attempt}-regroup"
+        with (
+            connection.listening(topic, lambda done: progress.advance("regroup", *done)),
+            frames.graph_options(),
+        ):
+            buckets = compute(connection, regrouping(route, shuffle))
+        if sum(buckets.values()) != sum(bands.values()):
+            raise DamagedStaging(route.work.staged)
+    return {(shuffle.split_of(bucket), bucket): rows for bucket, rows in buckets.items()}
+
+
+def _input_frame(route: Route, outline: Outline) -> Any:
     """All input rows with their splits, a partition for each piece, indexed by row number."""
     survey, starts = outline.survey, outline.survey.starts.tolist()
     return dd.from_map(
@@ -141,34 +170,9 @@ def input_frame(route: Route, outline: Outline) -> Any:
         args=[route],
         meta=frames.empty_frame({**route.schema, _SPLIT: Field("int8")}),
         divisions=starts,
-        label="read-and-summarize",  # Dask fuses the two, under the reader's name
+        label="read",
         enforce_metadata=False,
     )
-
-
-def reduction(frame: Any, chunk: Callable[..., Any], *args: Any) -> Any:
-    """The merged summaries of all partitions, in a tree whose shape their number decides."""
-    meta = pd.DataFrame({"summary": pd.Series(dtype=object)})
-    boxes = frame.map_partitions(
-        _boxed, chunk, args, meta=meta, enforce_metadata=False, token="summarize"
-    )
-    # Optimized here, so that a piece is read and summarized in one task, and never sent anywhere.
-    return boxes.reduction(_merge_boxes, meta=meta, split_every=_FAN_IN).optimize()
-
-
-def _reduce(connection: Connection, frame: Any, chunk: Callable[..., Any], *args: Any) -> Any:
-    ((_, result),) = connection.results(reduction(frame, chunk, *args))
-    return result["summary"].iloc[0]
-
-
-def _boxed(frame: pd.DataFrame, summarize: Callable[..., Any], arguments: Any) -> pd.DataFrame:
-    return pd.DataFrame({"summary": [summarize(frame, *arguments)]})
-
-
-def _merge_boxes(boxes: pd.DataFrame) -> pd.DataFrame:
-    # Dask also calls this on an example of its own, to learn the result's type.
-    summaries = [summary for summary in boxes["summary"] if isinstance(summary, dict)]
-    return pd.DataFrame({"summary": [functools.reduce(merge, summaries, {})]})
 
 
 def _read_piece(task: tuple[int, Piece, int, Labels], route: Route) -> pd.DataFrame:
@@ -205,10 +209,10 @@ def _summarize_rows(
 ) -> dict[str, Any]:
     route = task.route
     kept, dropped = route.keep(batch, splits)
-    batch, splits, keys = take(batch, kept), splits[kept], route.keys(numbers[kept])
+    batch, splits, keys = take(batch, kept), splits[kept], numbers[kept]
     before = {
         split: profile_fields(take(batch, splits == split), route.split_rows[split], piece)
-        for split in np.unique(splits).tolist()
+        for split in tally(splits)
     }
     changed, plain = Counter[str](), plain_count(task.steps)
     try:
@@ -218,24 +222,31 @@ def _summarize_rows(
         summaries = summarize_steps(task.steps, training, plain)
     except DaskshardError as error:
         raise DaskshardError(f"{file}: {error}") from error
-    sections = route.sections(splits, keys)
-    present, counts = (part.tolist() for part in np.unique(sections, return_counts=True))
-    where = None if route.shuffled else piece
+    rows: dict[Any, int]
+    if shuffle := route.shuffle:
+        keys = shuffle.keys(splits, keys)
+        sections, count = shuffle.bucket_of(keys) // shuffle.band, shuffle.bands
+        rows = tally(sections)
+    else:
+        sections, count = splits, len(route.split_rows)
+        rows = {(split, piece): own for split, own in tally(splits).items()}
     found = {
-        "rows": {(section, where): n for section, n in zip(present, counts, strict=True)},
+        "rows": rows,
         "dropped": dropped,
         "changed": dict(changed) if route.staged else {},  # else the writers count them
         "steps": summaries,
         "before": before,
     }
     if task.weigh:
-        found["sizes"] = _sizes(route, splits, keys, row_bytes(batch))
+        found["sizes"] = _sizes(route, splits, keys % route.rows, row_bytes(batch))
     if route.staged:
-        table = frames.to_table({**batch, KEY: keys} if route.shuffled else batch)
-        if len(present) > 1:
-            order = np.argsort(sections, kind="stable")
-            table, sections = table.take(order), sections[order]
-        stage(route.work.staged, piece, table, sections, sum(route.buckets))
+        stage(
+            route.work.staged,
+            str(piece),
+            {**batch, KEY: keys} if shuffle else batch,
+            sections,
+            count,
+        )
         route.work.remember(f"staged/{piece}", found)
     return found
 

@@ -47,8 +47,8 @@ def test_a_dry_run_prints_the_plan_and_writes_nothing(pixels, tmp_path):
 
 
 def test_help_lists_the_named_recipes_options():
-    assert "--time-slices" in invoke_cli("build", "--recipe", "smartpixels", "--help").stdout
-    assert "--time-slices" not in invoke_cli("build", "--help").stdout
+    assert "--tail-tol" in invoke_cli("build", "--recipe", "smartpixels", "--help").stdout
+    assert "--tail-tol" not in invoke_cli("build", "--help").stdout
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,8 @@ import pyarrow.parquet as pq
 import pytest
 from scipy import stats
 
-from daskshard import Batches, DaskshardError, Job, Layout, Split
+from daskshard import Batches, DaskshardError, Job, Layout, Split, planner
+from daskshard.engine.shuffle import Shuffle
 from daskshard.filters import Where
 from daskshard.sources import Parquet, PathField
 from daskshard.steps import Standardize
@@ -60,6 +61,14 @@ def test_bytes_depend_on_the_seed_and_not_on_the_pieces(build, job):
     assert shard_bytes(build(replace(job, piece_bytes=10**9))) == first
     assert shard_bytes(build(replace(job, piece_bytes=3000))) == first
     assert shard_bytes(build(replace(job, seed=1))) != first
+
+
+def test_a_shuffle_through_bands_gives_the_same_bytes(build, job, monkeypatch):
+    job = replace(job, shuffle=True, split=HALVES, filters=[Where("row", above=900)])
+    direct = shard_bytes(build(job))
+    monkeypatch.setattr("daskshard.engine.shuffle.MOST_READS", 1)
+    assert Shuffle.of(0, 10, ROWS, [2400, 600], 12.0).band == 3
+    assert shard_bytes(build(replace(job, piece_bytes=20_000))) == direct
 
 
 def test_splits_are_exact_and_are_drawn_before_filters(build, job):
@@ -125,6 +134,21 @@ def test_ragged_rows_make_shards_of_about_one_size(build, tmp_path, monkeypatch,
     assert max(sizes) < 1.1 * min(sizes)
 
 
+def test_staged_rows_that_a_power_cut_emptied_are_made_again(build, job, tmp_path, monkeypatch):
+    job, plan_splits = replace(job, shuffle=True), planner.plan_splits
+
+    def after_a_power_cut(*arguments):
+        for path in tmp_path.glob(".build/*/staged/2"):
+            path.write_bytes(b"")
+        return plan_splits(*arguments)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(planner, "plan_splits", after_a_power_cut)
+        with pytest.raises(DaskshardError, match=r"were damaged\. Run the same command again"):
+            build(job, tmp_path)
+    assert shard_bytes(build(job, tmp_path)) == shard_bytes(build(job))
+
+
 def test_tasks_say_on_the_dashboard_what_they_do(build, client, job):
     from dask.utils import key_split
     from distributed import get_task_stream
@@ -134,7 +158,7 @@ def test_tasks_say_on_the_dashboard_what_they_do(build, client, job):
     names = " ".join({key_split(task["key"]) for task in stream.data})
     for name in (
         "survey-files",
-        "read-and-summarize",
+        "read-summarize",
         "reduction-tree",
         "gather-shuffled",
         "write",

@@ -1,0 +1,1 @@
+"""Benchmarks on simulated inputs. docs/benchmarks.md has their figures and methods."""
