@@ -1,16 +1,150 @@
-"""The declaration of the HDF5Groups source."""
+"""HDF5 files with one group for each row."""
 
 from __future__ import annotations
 
-from typing import ClassVar, Literal
+import dataclasses
+import fnmatch
+import hashlib
+import posixpath
+from dataclasses import KW_ONLY
+from typing import Any, ClassVar, Literal
 
-from daskshard.declarations import declaration, tag
-from daskshard.sources.base import Source
+from daskshard.batch import Batch
+from daskshard.declarations import Location, Names, declaration, tag
+from daskshard.errors import DaskshardError, UsageError
+from daskshard.schema import Schema
+from daskshard.sources.base import Description, Input, Piece, Source
+from daskshard.sources.hdf5_skips import LIST_LIMIT, read_skips
 from daskshard.sources.kinds import Kind
+from daskshard.storage import File, read_file, redact
+
+__all__ = ["HDF5Groups"]
+
+_MOST_ROWS = 4096  # in a piece, whose task carries their names
 
 
 @declaration
 class HDF5Groups(Source):
+    """HDF5 files in which each group is a row, with its datasets and attributes as fields.
+
+    A field is ragged where its first length differs between groups. Groups are taken in the
+    natural order of their names.
+
+    Parameters
+    ----------
+    paths, fields, pattern, order, path_fields
+        As for every source.
+    groups
+        A glob for the groups' names, after the path of the group that holds them, if any.
+    defaults
+        What stands for a dataset or an attribute that a group lacks: a number, a text, or ``[]``
+        for a row of length 0. Any other that is lacking is an error.
+    defaults_in
+        A glob for the names of the files in which those may be lacking.
+    skip
+        A JSON file that lists rows to leave out.
+    skip_by
+        What that file's nested keys are, and then the items of its lists. Each is an attribute,
+        or ``{folder}``, ``{file}`` or ``{group}`` for that one's name.
+
+    Examples
+    --------
+    >>> source = HDF5Groups("walks", ["path", "steps"], groups="walk_*", defaults={"steps": 0})
+    """
+
+    _: KW_ONLY
+    groups: str = "*"
+    defaults: dict[str, int | float | str | tuple[()]] = dataclasses.field(default_factory=dict)
+    defaults_in: str = "*"
+    skip: Location | None = None
+    skip_by: Names = ("{group}",)
     type: Literal["hdf5_groups"] = tag("hdf5_groups")
 
     kinds: ClassVar[tuple[Kind, ...]] = ("HDF5",)
+
+    def __post_init__(self) -> None:
+        if not self.skip_by:
+            raise UsageError("`skip_by` needs at least one name.")
+
+    def locate(self) -> tuple[list[Input], list[str]]:
+        self._skips()  # a faulty list is refused before workers start
+        return super().locate()
+
+    def describe(self, input: Input, piece_bytes: int, exact: bool) -> Description:
+        from daskshard.sources.hdf5_file import open_hdf5
+        from daskshard.sources.hdf5_rows import describe_rows, find_rows, identify
+
+        file, skips = input.files[0], self._skips()
+        with open_hdf5(file) as root:
+            parent, names, notes = find_rows(root, self.groups)
+            keys = {n: identify(file, parent, n, self.skip_by) for n in names} if skips else {}
+            kept = [name for name in names if keys.get(name) not in skips]
+            wanted = self.wanted(input) or None
+            schema, sizes, more = describe_rows(parent, kept, wanted, self._defaults(file))
+        return Description(
+            schema,
+            _pieces(input, kept, sizes, piece_bytes),
+            grains=_grains(sizes),
+            dropped={"listed to be skipped": len(names) - len(kept)} if kept != names else {},
+            warnings=[f"{file}: {note}" for note in notes + more],
+            matched=frozenset(repr(key) for key in keys.values() if key in skips),
+        )
+
+    def read(self, piece: Piece, schema: Schema) -> Batch:
+        from daskshard.sources.hdf5_arrays import group_at
+        from daskshard.sources.hdf5_file import open_hdf5
+        from daskshard.sources.hdf5_rows import read_groups
+
+        file = piece.input.files[0]
+        with open_hdf5(file) as root:
+            parent = group_at(root, posixpath.dirname(self.groups))
+            return read_groups(parent, piece.detail, schema, self._defaults(file))
+
+    def expected(self) -> dict[str, str]:
+        labels = [name.strip("{}") for name in self.skip_by]
+        return {
+            repr(key): f"{redact(str(self.skip))} lists a row that no input has: "
+            + ", ".join(f"{label} {part}" for label, part in zip(labels, key, strict=True))
+            + "."
+            for key in self._skips()
+        }
+
+    def dependencies(self) -> dict[str, str]:
+        if self.skip is None:
+            return {}
+        return {self.skip: hashlib.sha256(read_file(self.skip, LIST_LIMIT)).hexdigest()}
+
+    def _skips(self) -> dict[tuple[str, ...], None]:
+        return {} if self.skip is None else read_skips(self.skip, self.skip_by)
+
+    def _defaults(self, file: File) -> dict[str, Any]:
+        applies = fnmatch.fnmatchcase(posixpath.basename(file.path), self.defaults_in)
+        return self.defaults if applies else {}
+
+
+def _pieces(input: Input, names: list[str], sizes: list[int], limit: int) -> list[Piece]:
+    pieces, start, held = [], 0, 0
+    for stop, size in enumerate(sizes, 1):
+        held += size
+        if stop == len(sizes) or held + sizes[stop] > limit or stop - start == _MOST_ROWS:
+            pieces.append(Piece(input, start, stop, held, tuple(names[start:stop])))
+            start, held = stop, 0
+    return pieces
+
+
+def _grains(sizes: list[int]) -> list[tuple[int, int]]:
+    step = len(sizes) // 1024 + 1
+    runs = (sizes[start : start + step] for start in range(0, len(sizes), step))
+    return [(len(run), sum(run)) for run in runs]
+
+
+def has_row_groups(file: File) -> bool:
+    """Whether a file's root holds only groups, which are alike, and numbered or many."""
+    from daskshard.sources.hdf5_file import open_hdf5
+    from daskshard.sources.hdf5_rows import are_rows
+
+    try:
+        with open_hdf5(file) as root:
+            return are_rows(root)
+    except DaskshardError:
+        return False  # the source that reads it says what is wrong
