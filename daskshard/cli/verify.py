@@ -1,0 +1,22 @@
+"""`daskshard verify`."""
+
+from __future__ import annotations
+
+import click
+
+import daskshard
+
+
+@click.command("verify")
+@click.argument("dataset", metavar="OUT")
+def command(dataset: str) -> None:
+    """Check every shard and record of a dataset.
+
+    OUT is the dataset's folder or URL. If a file is missing or damaged, it is named, and the exit
+    status is 1.
+
+    \b
+    Example:
+      daskshard verify out
+    """
+    click.echo(daskshard.verify(dataset))

@@ -1,0 +1,1 @@
+"""Datasets back to batches. Nothing here imports Dask."""

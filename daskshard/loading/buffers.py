@@ -1,0 +1,62 @@
+"""Memory that is used again, since fresh pages cost several times more than a copy."""
+
+from __future__ import annotations
+
+import collections
+import math
+import weakref
+from typing import Any
+
+import numpy as np
+
+from daskshard.batch import Array
+
+ALIGNMENT = 64  # TensorFlow takes such an array without a copy
+_SMALL = 2**17  # below this, the allocator reuses memory by itself
+_KEPT = 8
+
+
+def address(array: Array) -> int:
+    return int(array.__array_interface__["data"][0])
+
+
+class Pool:
+    """Lends arrays, and takes their memory back once nothing refers to it."""
+
+    def __init__(self) -> None:
+        self._free = collections.deque[Array](maxlen=_KEPT)  # its methods are atomic
+
+    def take(self, size: int, skew: int = 0) -> Array:
+        """`size` bytes, of which the one at `skew` is aligned."""
+        needed = size + ALIGNMENT
+        if size < _SMALL:
+            lent = np.empty(needed, np.uint8)
+        else:
+            block = self._block(needed)
+            # NumPy makes a view refer to the array that owns the memory. The memoryview hides
+            # that one, so that all views keep `lent` alive.
+            lent = np.frombuffer(block.data, np.uint8)
+            weakref.finalize(lent, self._free.append, block).atexit = False
+        start = -(address(lent) + skew) % ALIGNMENT
+        return lent[start : start + size]
+
+    def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+        if dtype.hasobject:
+            return np.empty(shape, dtype)
+        return self.take(math.prod(shape) * dtype.itemsize).view(dtype).reshape(shape)
+
+    def copy(self, array: Array) -> Array:
+        copied = self.empty(array.shape, array.dtype)
+        copied[...] = array
+        return copied
+
+    def _block(self, size: int) -> Array:
+        for _ in range(len(self._free)):
+            try:
+                block = self._free.popleft()
+            except IndexError:
+                break
+            if size <= len(block) <= 2 * size:
+                return block
+            self._free.append(block)
+        return np.empty(size + size // 8, np.uint8)  # with room for a slightly larger batch

@@ -1,0 +1,210 @@
+"""Finding a dataset in a folder, and noticing when another takes its place."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import posixpath
+from dataclasses import dataclass
+from typing import Any
+
+from daskshard import generator_format
+from daskshard.errors import DaskshardError, UsageError, listing, suggestion
+from daskshard.generator_format import METADATA
+from daskshard.loading.shards import damaged, missing
+from daskshard.manifest import MANIFEST, SIZE_LIMIT, Manifest, Shard, StoredSplit
+from daskshard.planning.cuts import Cuts
+from daskshard.records import framing
+from daskshard.records.example import leading_shape
+from daskshard.records.format import RecordFormat
+from daskshard.records.protobuf import BadRecord
+from daskshard.records.wire import HEADER_BYTES
+from daskshard.schema import Field
+from daskshard.storage import File, Folder, PathLike, absolute, read_file
+
+_START_BYTES = 4096  # hold a record's header and its first tensor's shape, also as gzip
+
+
+class Seal:
+    """The file that describes a dataset. A build withdraws it before it moves any shard."""
+
+    def __init__(self, file: File, content: bytes) -> None:
+        self.file, self._digest = file, hashlib.sha256(content).digest()
+
+    def check(self) -> None:
+        """Raise unless all that was read so far belongs to the dataset that was opened."""
+        now = File.find(self.file.path)
+        if now == self.file:
+            return
+        if not now or hashlib.sha256(read_file(now.path, SIZE_LIMIT)).digest() != self._digest:
+            raise DaskshardError(
+                f"{self.file} has changed or gone since the dataset was opened: it is being "
+                "replaced or removed. Load it again once that has finished."
+            )
+        self.file = now
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    """What a reader needs of a manifest, or of the generator's metadata."""
+
+    folder: Folder
+    seal: Seal
+    format: RecordFormat
+    splits: dict[str, StoredSplit]
+    input_fields: dict[str, Field]
+    steps: tuple[dict[str, Any], ...]
+    group_by: str | None = None
+    other_files: tuple[str, ...] = ()
+
+    def split_named(self, name: str | None) -> str:
+        if name is None and len(self.splits) > 1:
+            raise UsageError(
+                f"{self.folder} has the splits {listing(self.splits)}. "
+                f"Name one, as in split={next(iter(self.splits))!r}."
+            )
+        if name is not None and name not in self.splits:
+            raise UsageError(
+                f"{self.folder} has no split {name!r}. {suggestion(str(name), self.splits)}"
+            )
+        return next(iter(self.splits)) if name is None else name
+
+    def check_sizes(self, split: str) -> None:
+        """Find a missing or cut shard now, and not hours into a training run."""
+        find = self.folder.find if self.folder.local else self.folder.files().get
+        for shard in self.splits[split].shards:
+            file = find(shard.name)
+            if file is None or file.size != shard.bytes:
+                self.seal.check()
+                where = self.folder / shard.name
+                if file is None:
+                    raise missing(where)
+                raise damaged(where, f"it has {file.size:,} bytes, not {shard.bytes:,}")
+
+
+def open_dataset(path: PathLike) -> Dataset:
+    folder = Folder(absolute(path))
+    if dataset := _from_manifest(folder) or _from_parent(folder) or _from_metadata(folder):
+        return dataset
+    if (folder / ".build").files():
+        raise DaskshardError(
+            f"{folder} holds an unfinished build. Wait for it, or run its command again."
+        )
+    raise DaskshardError(
+        f"{folder} is no dataset: it has no {MANIFEST}, nor a generator's {METADATA}. "
+        "Give the folder that a build wrote."
+    )
+
+
+def _from_manifest(folder: Folder, within: str | None = None) -> Dataset | None:
+    if (file := folder.find(MANIFEST)) is None:
+        return None
+    content = read_file(file.path, SIZE_LIMIT)
+    manifest = Manifest.from_json(content, str(file))
+
+    def wanted(name: str) -> bool:
+        return within in (None, posixpath.dirname(name))
+
+    splits = {
+        name: split
+        for name, split in manifest.splits.items()
+        if all(wanted(shard.name) for shard in split.shards)
+    }
+    for name, split in splits.items():
+        if not _adds_up(split, manifest):
+            raise damaged(file, f"the records of split {name!r} don't add up")
+    if not splits:
+        return None
+    return Dataset(
+        folder=folder,
+        seal=Seal(file, content),
+        format=manifest.records,
+        splits=splits,
+        input_fields=manifest.input_fields,
+        steps=manifest.steps,
+        group_by=manifest.group_by,
+        other_files=tuple(filter(wanted, manifest.other_files)),
+    )
+
+
+def _adds_up(split: StoredSplit, manifest: Manifest) -> bool:
+    row = record = 0
+    for shard in split.shards:
+        row, record = row + shard.rows, record + shard.records
+        runs = [rows for _, rows in shard.groups]
+        if (
+            row != (record if manifest.records.layout == "rows" else split.batches.start(record))
+            or shard.records * framing.FRAME_BYTES > shard.bytes
+            or shard.rows > shard.bytes * framing.DEFLATE_RATIO
+            or (shard.records > 1 and shard.index_crc32c is None)
+            or (manifest.group_by and (sum(runs) != shard.rows or min(runs) < 1))
+        ):
+            return False
+    return manifest.records.layout == "rows" or record == len(split.batches)
+
+
+def _from_parent(folder: Folder) -> Dataset | None:
+    """The split that has this folder to itself, in the dataset around it."""
+    parent, _, name = folder.url.rpartition("/")
+    if parent and not parent.endswith("/"):
+        # The folder above may be closed to us, or hold another program's manifest.
+        with contextlib.suppress(DaskshardError):
+            return _from_manifest(Folder(parent), within=name)
+    return None
+
+
+def _from_metadata(folder: Folder) -> Dataset | None:
+    if (file := folder.find(METADATA)) is None:
+        return None
+    seal = Seal(file, read_file(file.path, SIZE_LIMIT))
+    if (metadata := generator_format.read_metadata(folder)) is None:
+        return None
+    try:
+        shape = (None, *map(int, metadata["input_shape"]))
+        turned = tuple(shape[axis] for axis in metadata.get("transpose") or range(len(shape)))
+        if turned[0] is not None or None in turned[1:] or metadata["batch_size"] < 1:
+            raise ValueError(turned)
+    except (KeyError, IndexError, TypeError, ValueError, OverflowError):
+        raise damaged(file, "its input_shape, transpose or batch_size is not valid") from None
+    labels = Field("float32", (len(metadata["labels_list"]),))
+
+    shards, packed, problems = [], False, []
+    for name in generator_format.shard_names(metadata):
+        try:
+            shard, packed = _count_rows(folder, name)
+            shards += [shard] * bool(shard.rows)
+        except DaskshardError as error:
+            problems.append((name, error))
+    seal.check()
+    if problems:
+        others = listing(name for name, _ in problems[1:])
+        raise DaskshardError(f"{problems[0][1]}" + f" Also unreadable: {others}." * bool(others))
+    if not shards:
+        raise DaskshardError(f"{folder} holds no rows. Create its records again.")
+    batches = Cuts.of((1, shard.rows) for shard in shards)
+    fields = {"X": Field("float32", turned[1:]), "y": labels}
+    return Dataset(
+        folder=folder,
+        seal=seal,
+        format=RecordFormat(fields, compression="gzip" if packed else "none"),
+        splits={"train": StoredSplit(batches.rows, metadata["batch_size"], batches, tuple(shards))},
+        input_fields={"X": Field("float32", shape[1:]), "y": labels},
+        steps=tuple(generator_format.fitted_steps(metadata)),
+    )
+
+
+def _count_rows(folder: Folder, name: str) -> tuple[Shard, bool]:
+    """A file of one batch, and whether it is gzip. The metadata may count rows that it lacks."""
+    if (file := folder.find(name)) is None:
+        raise missing(folder / name)
+    start = folder.read(name, 0, _START_BYTES)
+    try:
+        if packed := framing.is_gzip(start):
+            start = next(framing.inflated(memoryview(start)))
+        length = framing.claimed_length(start, file.size * (framing.DEFLATE_RATIO if packed else 1))
+        shape = leading_shape(start[HEADER_BYTES : HEADER_BYTES + length])
+        if not shape or shape[0] > length:
+            raise BadRecord("its record holds no batch")
+    except BadRecord as error:
+        raise damaged(file, error) from None
+    return Shard(name, rows=shape[0], records=1, bytes=file.size), packed

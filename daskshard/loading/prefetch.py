@@ -1,0 +1,50 @@
+"""Batches made in the background, a few ahead of the one that is asked for."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+
+from daskshard.batch import Array
+
+Arrays = dict[str, Array]
+
+AHEAD = 3
+
+
+def thread_count(most: int) -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(most, max(2, cores or 1))
+
+
+class Prefetcher:
+    """Works ahead for as long as batches are asked for in order. Its threads end with it."""
+
+    def __init__(self, first: int = 0) -> None:
+        self._threads = ThreadPoolExecutor(thread_count(AHEAD), "daskshard-prefetch")
+        self._lock = threading.Lock()
+        self._coming: dict[tuple[int, int], Future[Arrays]] = {}
+        self._next = first
+
+    def get(self, make: Callable[[int, int], Arrays], index: int, epoch: int, stop: int) -> Arrays:
+        """`make(index, epoch)`. Batches up to `stop` may follow."""
+        with self._lock:
+            in_order = index in (0, self._next)
+            last = min(index + AHEAD, stop - 1) if in_order else index
+            wanted = [(number, epoch) for number in range(index, last + 1)]
+            for key in self._coming.keys() - wanted:
+                self._coming.pop(key).cancel()
+            # Once the main thread has ended, no work can be submitted; it is then done below.
+            with contextlib.suppress(RuntimeError):
+                for key in wanted * in_order:
+                    if key not in self._coming:
+                        self._coming[key] = self._threads.submit(make, *key)
+            future, self._next = self._coming.pop((index, epoch), None), index + 1
+        return make(index, epoch) if future is None else future.result()
+
+    def close(self) -> None:
+        self._threads.shutdown(wait=False, cancel_futures=True)
+        self._coming.clear()

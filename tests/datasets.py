@@ -1,0 +1,117 @@
+"""Small datasets, written straight from arrays, for tests of the reading side."""
+
+from pathlib import Path
+
+import numpy as np
+
+from daskshard.batch import Ragged, offsets_of, row_count, take
+from daskshard.manifest import FORMAT_VERSION, Manifest, Origin, Shard, StoredSplit
+from daskshard.planning.cuts import Cuts, fill
+from daskshard.records.format import RecordFormat, index_name
+from daskshard.records.wire import crc32c
+from daskshard.records.writer import ShardEncoder
+from daskshard.schema import DTYPES, schema_of
+
+FORMS = [(layout, packing) for layout in ("batches", "rows") for packing in ("none", "gzip")]
+
+
+def write_dataset(folder, columns, batch_size=4, shard_batches=2, group_by=None, **format):
+    """One split, with `shard_batches` batches in a shard. Gives the folder."""
+    folder = Path(folder)
+    folder.mkdir(exist_ok=True)
+    records = RecordFormat(schema_of(columns), **format)
+    batches, shards = fill(row_count(columns), batch_size), []
+    for number, (first, stop) in enumerate(fill(len(batches), shard_batches)):
+        rows = take(columns, slice(batches.start(first), batches.start(stop)))
+        cuts = batches.between(first, stop)
+        cuts = Cuts.of([(cuts.rows, 1)]) if records.layout == "rows" else cuts
+        encoder, name = ShardEncoder(rows, cuts, records), f"train-{number}.tfrecord"
+        content = b"".join(map(bytes, encoder))
+        (folder / name).write_bytes(content)
+        (folder / index_name(name)).write_bytes(encoder.index())
+        shard = Shard(
+            name=name,
+            rows=cuts.rows,
+            records=len(cuts),
+            bytes=len(content),
+            crc32c=crc32c(content),
+            tail=content[-16:].hex(),
+            index_crc32c=crc32c(encoder.index()),
+            groups=tuple((int(value), 1) for value in rows[group_by]) if group_by else (),
+        )
+        shards.append(shard)
+    manifest = Manifest(
+        format_version=FORMAT_VERSION,
+        written_by="tests",
+        origin=Origin({}, {}),
+        input_fields=records.fields,
+        records=records,
+        splits={"train": StoredSplit(batches.rows, batch_size, batches, tuple(shards))},
+        rows_read=batches.rows,
+        group_by=group_by,
+    )
+    (folder / "manifest.json").write_text(manifest.to_json())
+    return folder
+
+
+def numbered(rows, width=3):
+    """Columns whose values follow from `row`, so that a misplaced one shows."""
+    row = np.arange(rows)
+    return {
+        "row": row,
+        "x": (row[:, None] + np.arange(width) / width).astype(np.float32),
+        "steps": Ragged(np.repeat(row + 1, row % 4).astype(np.int16), offsets_of(row % 4)),
+    }
+
+
+def assert_rows_are_whole(batch):
+    """Every row of a batch of `numbered` columns has its own values."""
+    row, width = batch["row"], batch["x"].shape[1]
+    assert np.array_equal(batch["x"], (row[:, None] + np.arange(width) / width).astype(np.float32))
+    assert np.array_equal(batch["steps_length"], row % 4)
+    filled = np.arange((row % 4).max()) < (row % 4)[:, None]
+    assert np.array_equal(batch["steps"], filled * (row + 1)[:, None])
+
+
+def every_type(rows=7):
+    """Each dtype as a scalar, a tensor and a ragged field, with its extremes and empty rows."""
+    rng, columns = np.random.default_rng(0), {}
+    lengths = np.resize([2, 0, 0, 0, 70, 1, 3], rows)
+    for dtype in sorted(DTYPES):
+        columns[dtype] = _values(rng, dtype, (rows,))
+        columns[f"{dtype}/tensor"] = _values(rng, dtype, (rows, 2, 40))
+        columns[f"{dtype}/nothing"] = _values(rng, dtype, (rows, 0))
+        values = _values(rng, dtype, (lengths.sum(), 2))
+        columns[f"{dtype}/ragged é"] = Ragged(values, offsets_of(lengths))
+    return columns
+
+
+def _values(rng, dtype, shape):
+    size = int(np.prod(shape))
+    if dtype == "bytes":
+        values = np.fromiter((rng.bytes(n) for n in rng.choice([0, 1, 5, 200], size)), object)
+    elif dtype == "bool":
+        values = rng.random(size) < 0.5
+    elif "int" in dtype:
+        low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+        values = rng.integers(low, high, size, dtype, endpoint=True)
+        values[:3] = np.array([low, high, 0], dtype)[:size]
+    else:
+        values = rng.normal(size=size).astype(dtype) * (1 + 2j if "complex" in dtype else 1)
+        values[:4] = [np.nan, -np.inf, -0.0, np.finfo(dtype).max][:size]
+    return values.reshape(shape)
+
+
+def row_of(column, row):
+    if isinstance(column, Ragged):
+        return column.values[column.offsets[row] : column.offsets[row + 1]]
+    return column[row : row + 1].reshape(column.shape[1:])
+
+
+def assert_same(found, expected):
+    """Equal in type, shape and bits."""
+    assert (found.dtype, found.shape) == (expected.dtype, expected.shape)
+    if expected.dtype == object:
+        assert found.tolist() == expected.tolist()
+    else:
+        assert found.tobytes() == expected.tobytes()
