@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import math
 import os
+import posixpath
 from typing import Annotated, Any, TypeVar
 
 import numpy as np
@@ -13,7 +15,7 @@ from pydantic import BeforeValidator, ValidationInfo
 from typing_extensions import dataclass_transform
 
 from daskshard.errors import UsageError
-from daskshard.storage import absolute
+from daskshard.storage import absolute, is_url
 
 T = TypeVar("T")
 
@@ -26,7 +28,13 @@ CONFIG = pydantic.ConfigDict(
 def _located(path: object, info: ValidationInfo) -> object:
     if not isinstance(path, (str, os.PathLike)):
         return path
-    return absolute(path, (info.context or {}).get("folder", ""))
+    folder, text = (info.context or {}).get("folder", ""), os.fspath(path)
+    if not text or "\0" in text:
+        raise ValueError(f"{text!r} is no path.")
+    if is_url(folder) and not (is_url(text) or text.startswith(("/", "~"))):
+        scheme, _, rest = folder.rpartition("://")
+        return f"{scheme}://{posixpath.normpath(posixpath.join(rest, text))}"
+    return absolute(text, folder)
 
 
 def _several(value: object) -> object:
@@ -52,6 +60,31 @@ def explain(error: pydantic.ValidationError) -> str:
     return f"{place}: {problem['msg']}{found}."
 
 
+def _plain(value: Any) -> Any:
+    """NumPy's arrays and numbers as Python's."""
+    if isinstance(value, (np.ndarray, np.generic)):
+        return value.tolist()
+    if isinstance(value, dict):
+        return {_plain(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, (tuple, list)):
+        return (tuple if isinstance(value, tuple) else list)(map(_plain, value))
+    return value
+
+
+def _misread(given: Any, taken: Any) -> str | None:
+    """What pydantic's lax mode let through that can't have been meant."""
+    if isinstance(given, (set, frozenset)):
+        return "a set has no order. Give a list."
+    if isinstance(given, dict) and isinstance(taken, dict):
+        given, taken = list(given.values()), tuple(taken.values())
+    if isinstance(taken, tuple):
+        items = given if isinstance(given, (tuple, list)) else [given]
+        return next(filter(None, map(_misread, items, taken)), None)
+    if isinstance(given, bool) and type(taken) in (int, float):
+        return f"expected a number, not {given}."
+    return None
+
+
 @dataclass_transform(frozen_default=True, field_specifiers=(dataclasses.field,))
 def declaration(cls: type[T]) -> type[T]:
     """Make a frozen dataclass that checks its arguments, and raises `UsageError`."""
@@ -64,14 +97,14 @@ def declaration(cls: type[T]) -> type[T]:
         named = dict(zip(positional, args, strict=False))
         if len(args) > len(positional) or named.keys() & kwargs.keys():
             raise TypeError(f"{cls.__name__}() takes {', '.join(positional)}, each once")
-        plain = {
-            name: value.tolist() if isinstance(value, (np.ndarray, np.generic)) else value
-            for name, value in (named | kwargs).items()
-        }
+        plain = {name: _plain(value) for name, value in (named | kwargs).items()}
         try:
             check(self, **plain)
         except pydantic.ValidationError as error:
             raise UsageError(f"{cls.__name__}: {explain(error)}") from None
+        for name, value in plain.items():
+            if fault := _misread(value, getattr(self, name)):
+                raise UsageError(f"{cls.__name__}: {name}: {fault}")
 
     made.__init__ = __init__
     result: type[T] = made
@@ -83,14 +116,35 @@ def tag(name: str) -> Any:
     return dataclasses.field(default=name, kw_only=True, repr=False)
 
 
+def default_of(field: dataclasses.Field[Any]) -> Any:
+    """A slot's default, or `dataclasses.MISSING`."""
+    factory = field.default_factory
+    return field.default if factory is dataclasses.MISSING else factory()
+
+
+def _same(one: Any, other: Any) -> bool:
+    """Stricter than ``==``, to which 0 is False, -0.0 is 0.0, and a dict has no order."""
+    if one != other:
+        return False
+    if dataclasses.is_dataclass(one):
+        return all(
+            _same(getattr(one, f.name), getattr(other, f.name)) for f in dataclasses.fields(one)
+        )
+    if isinstance(one, dict):
+        return _same(tuple(one.items()), tuple(other.items()))
+    if isinstance(one, (tuple, list)):
+        return all(map(_same, one, other))
+    if isinstance(one, float) and math.copysign(1, one) != math.copysign(1, other):
+        return False
+    return isinstance(one, bool) == isinstance(other, bool)
+
+
 def as_data(value: Any) -> Any:
     """A declaration as plain JSON data. Defaults are left out, so new options change nothing."""
     if dataclasses.is_dataclass(value):
         data = {"type": getattr(value, "type")} if hasattr(value, "type") else {}  # noqa: B009
         for field in dataclasses.fields(value):
-            factory = field.default_factory
-            default = field.default if factory is dataclasses.MISSING else factory()
-            if (item := getattr(value, field.name)) != default:
+            if not _same(item := getattr(value, field.name), default_of(field)):
                 data[field.name] = as_data(item)
         return data
     if isinstance(value, dict):

@@ -1,0 +1,1 @@
+"""What `daskshard inspect` shows."""
