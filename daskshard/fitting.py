@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any, TypeAlias, TypeGuard
 
@@ -11,7 +11,7 @@ from daskshard.batch import Batch
 from daskshard.declarations import as_data
 from daskshard.errors import DaskshardError
 from daskshard.schema import Schema, empty_batch, schema_of
-from daskshard.steps.base import Changed, FieldStep, FittedStep, Step, column_named, missing_rows
+from daskshard.steps.base import ITEM_MARK, MARKS, ROW_MARK, Changed, FittedStep, Step
 
 Steps: TypeAlias = "tuple[Step, ...]"
 
@@ -34,30 +34,30 @@ def apply_steps(steps: Steps, batch: Batch, changed: Changed) -> Batch:
 def summarize_steps(steps: Steps, batch: Batch, first: int = 0) -> dict[int, Any]:
     """Summaries, by step number, for each unfitted step whose input is already known.
 
-    `batch` has been through the steps before `first`. A step that follows an unfitted one on the
-    same field has to wait for another pass.
+    `batch` has been through the steps before `first`. A step whose input comes from an unfitted
+    one has to wait for another pass.
     """
     summaries = {}
     waiting: set[str] = set()
     last = max((number for number, step in enumerate(steps) if unfitted(step)), default=-1)
     for number in range(first, last + 1):
         step = steps[number]
-        if not isinstance(step, FieldStep):
-            if waiting:
-                break
-            batch = step.apply(batch, Counter())
-        elif step.field in waiting:
-            continue
+        if step.reads is None and waiting:
+            break
+        fields = _owners((*(step.reads or ()), *(step.writes or ())))
+        if fields & waiting:
+            waiting |= fields
         elif unfitted(step):
-            summaries[number] = _summary(step, batch)
-            waiting.add(step.field)
+            summaries[number] = step.summarize(batch)
+            waiting |= fields
         else:
             batch = step.apply(batch, Counter())
     return summaries
 
 
-def _summary(step: FittedStep, batch: Batch) -> Any:
-    return step.summarize(column_named(batch, step.field), missing_rows(batch, step.field))
+def _owners(names: Iterable[str]) -> set[str]:
+    """The fields, with each mark counted as the field that it marks, since steps move both."""
+    return {name.removesuffix(ITEM_MARK).removesuffix(ROW_MARK) for name in names}
 
 
 def fit_steps(
@@ -80,15 +80,30 @@ def schema_after(steps: Steps, schema: Schema) -> Schema:
     batch = empty_batch(schema)
     for step in steps:
         if unfitted(step):
-            step = step.fit(_summary(step, batch)).step
+            step = step.fit(step.summarize(batch)).step
         batch = step.apply(batch, Counter())
+        schema = _with_meanings(step, schema, schema_of(batch))
     if not batch:
         raise DaskshardError("No field is left to write. Name at least one.")
-    after = schema_of(batch)
-    scaled = {step.field for step in steps if isinstance(step, FieldStep)}
-    for name in after.keys() & schema.keys() - scaled:
-        if after[name] == replace(schema[name], unit=None, marks=None):
-            after[name] = schema[name]
+    return dict(schema)
+
+
+def _with_meanings(step: Step, before: Schema, after: Schema) -> Schema:
+    """Carry over a step what arrays don't tell: units, and which fields are marks."""
+    for name in after.keys() & before.keys() - set(step.writes or ()):
+        old, new = before[name], after[name]
+        marks = old.marks if old.marks in after else None
+        after[name] = replace(new, unit=old.unit if old.dtype == new.dtype else None, marks=marks)
+    for name in after.keys() & set(step.writes or ()) if step.reads else ():
+        sources = getattr(step, "fields", step.reads and step.reads[:1])
+        units = {before[source].unit for source in sources}
+        if step.keeps_units and len(units) == 1 and after[name].numpy_dtype.kind in "iu":
+            after[name] = replace(after[name], unit=units.pop())
+        for end in MARKS:
+            if name + end in after and any(
+                before[s + end].marks for s in sources if s + end in before
+            ):
+                after[name + end] = replace(after[name + end], marks=name)
     return after
 
 
@@ -100,18 +115,26 @@ def adopt_steps(steps: Steps, theirs: Steps, where: str) -> Steps:
             continue
         rank = len(_like(step, steps[:number]))
         matches = _like(step, theirs)
-        if rank >= len(matches):
+        if rank >= len(matches) or unfitted(match := theirs[matches[rank]]):
             raise DaskshardError(
                 f"{where} has no statistics for {step.type} of {step.field!r}. "
                 "Take them from a dataset that was built with the same options."
             )
-        ours, other = _history(step, steps[:number]), _history(step, theirs[: matches[rank]])
+        for option in step.must_match:
+            if (asked := getattr(step, option)) != (found := getattr(match, option)):
+                raise DaskshardError(
+                    f"{where} fitted {step.type} of {step.field!r} with {option} {as_data(found)}, "
+                    f"and this job asks for {as_data(asked)}. Build both with the same options."
+                )
+        ours = _history(step.field, adopted[:number])
+        other = _history(step.field, theirs[: matches[rank]])
         if ours != other:
+            there, here = _differing(other, ours)
             raise DaskshardError(
-                f"{where} measured {step.field!r} after {_names(other)}, and this job would use "
-                f"that after {_names(ours)}. Build both with the same options."
+                f"{where} measured {step.field!r} after {there}, and this job would use "
+                f"that after {here}. Build both with the same options."
             )
-        adopted[number] = step.adopt(theirs[matches[rank]])
+        adopted[number] = step.adopt(match)
     return tuple(adopted)
 
 
@@ -123,14 +146,32 @@ def _like(step: FittedStep, steps: Sequence[Step]) -> list[int]:
     ]
 
 
-def _history(step: FittedStep, before: Sequence[Step]) -> list[dict[str, Any]]:
-    """The earlier steps on the same field, but for fitted values."""
+def lineage(field: str, steps: Sequence[Step]) -> list[Step]:
+    """The steps that the values of a field went through, or that made it, in order."""
+    found: list[Step] = []
+    needed: set[str] | None = _owners([field])
+    for step in reversed(steps):
+        if step.writes is None or (
+            step.writes and (needed is None or needed & _owners(step.writes))
+        ):
+            found.append(step)
+            needed = None if needed is None or step.reads is None else needed | _owners(step.reads)
+    return found[::-1]
+
+
+def _history(field: str, steps: Sequence[Step]) -> list[dict[str, Any]]:
+    """A field's lineage as data, but for options that decide no value in the training rows."""
     return [
-        {"type": other.type} if isinstance(other, FittedStep) else as_data(other)
-        for other in before
-        if isinstance(other, FieldStep) and other.field == step.field
+        {key: value for key, value in as_data(step).items() if key not in ("folder", "unknown")}
+        for step in lineage(field, steps)
     ]
 
 
-def _names(history: list[dict[str, Any]]) -> str:
-    return ", ".join(step["type"] for step in history) or "no other step"
+def _differing(*histories: list[dict[str, Any]]) -> list[str]:
+    """Two histories in words that tell them apart."""
+    names = [", ".join(step["type"] for step in steps) or "no other step" for steps in histories]
+    if names[0] != names[1]:
+        return names
+    pair = next((one, other) for one, other in zip(*histories, strict=True) if one != other)
+    key = next(key for key in pair[0] | pair[1] if pair[0].get(key) != pair[1].get(key))
+    return [f"{step['type']} with {key} {step.get(key, 'unset')!s:.80}" for step in pair]

@@ -10,23 +10,72 @@ import pydantic
 from daskshard.declarations import explain
 from daskshard.errors import DaskshardError
 from daskshard.steps.base import Step
-from daskshard.steps.fields import Drop
-from daskshard.steps.scaling import ScaleByPercentile, ScaleNonzero, Standardize
-from daskshard.steps.shapes import Transpose
-from daskshard.steps.values import Cast, LogCompress
+from daskshard.steps.fields import Copy, Drop, Rename, Stack
+from daskshard.steps.nonzero import ScaleNonzero
+from daskshard.steps.repairs import Clip, FillMissing
+from daskshard.steps.rows import ArgMax, AxisLength, Gradient, Reduce, ScaleRows
+from daskshard.steps.scaling import (
+    ScaleByMaximum,
+    ScaleByPercentile,
+    ScaleMinMax,
+    ScaleRobust,
+    Standardize,
+)
+from daskshard.steps.shapes import Reshape, Select, Transpose, Trim
+from daskshard.steps.values import Cast, Log10, LogCompress
 
 __all__ = [
+    "ArgMax",
+    "AxisLength",
     "Cast",
+    "Clip",
+    "Copy",
     "Drop",
+    "FillMissing",
+    "Gradient",
+    "Log10",
     "LogCompress",
+    "Reduce",
+    "Rename",
+    "Reshape",
+    "ScaleByMaximum",
     "ScaleByPercentile",
+    "ScaleMinMax",
     "ScaleNonzero",
+    "ScaleRobust",
+    "ScaleRows",
+    "Select",
+    "Stack",
     "Standardize",
     "Transpose",
+    "Trim",
 ]
 
 AnyStep = Annotated[
-    Cast | Drop | LogCompress | ScaleByPercentile | ScaleNonzero | Standardize | Transpose,
+    ArgMax
+    | AxisLength
+    | Cast
+    | Clip
+    | Copy
+    | Drop
+    | FillMissing
+    | Gradient
+    | Log10
+    | LogCompress
+    | Reduce
+    | Rename
+    | Reshape
+    | ScaleByMaximum
+    | ScaleByPercentile
+    | ScaleMinMax
+    | ScaleNonzero
+    | ScaleRobust
+    | ScaleRows
+    | Select
+    | Stack
+    | Standardize
+    | Transpose
+    | Trim,
     pydantic.Field(discriminator="type"),
 ]
 

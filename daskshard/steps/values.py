@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import math
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
+import pydantic
 
-from daskshard.batch import Column, with_values
+from daskshard.batch import Array, Batch, Column, with_values
 from daskshard.declarations import declaration, tag
 from daskshard.errors import DaskshardError
-from daskshard.steps.base import Changed, FieldStep
+from daskshard.steps.base import Changed, ValueStep, column_named
 
 Dtype = Literal[
     "bool",
@@ -28,34 +29,71 @@ Dtype = Literal[
 ]
 
 
+_NUMBER: pydantic.TypeAdapter[Any] = pydantic.TypeAdapter(
+    int | float | bool, config=pydantic.ConfigDict(defer_build=True)
+)
+
+
+def number_from(name: str, value: Any) -> Any:
+    """A user's value for a field of numbers. Job files give text where text could be meant."""
+    try:
+        return _NUMBER.validate_python(value) if isinstance(value, str) else value
+    except ValueError:
+        raise DaskshardError(
+            f"{name!r} holds numbers, so it can't take the text {value!r}. Give a number."
+        ) from None
+
+
+def cast(name: str, values: Array, dtype: str) -> Array:
+    """The values of a field in another dtype, which may round them if it is a float."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        result = values.astype(dtype, copy=False)
+        if np.can_cast(values.dtype, result.dtype):
+            return result
+        if result.dtype.kind != "f":
+            wrong = (result.astype(values.dtype) != values) | ((result < 0) != (values < 0))
+        elif (wrong := np.isinf(result)).any():
+            wrong &= np.isfinite(values)
+    if wrong.any():
+        raise DaskshardError(
+            f"{name!r} holds {values[wrong][0]}, which {dtype} can't hold. "
+            "Choose a wider dtype, or filter out such rows."
+        )
+    return result
+
+
 @declaration
-class Cast(FieldStep):
-    """Change a field's dtype. Floats may round; any other change of a value is an error."""
+class Cast(ValueStep):
+    """Change a field's dtype. Floats may round; any other change of a value is an error.
+
+    Examples
+    --------
+    >>> Cast("a", "uint8").apply({"a": np.array([1.0, 255.0])}, {})
+    {'a': array([  1, 255], dtype=uint8)}
+    """
 
     dtype: Dtype
     type: Literal["cast"] = tag("cast")
+    keeps_units = True
+
+    def apply(self, batch: Batch, changed: Changed) -> Batch:
+        if self.dtype.startswith("float"):
+            return super().apply(batch, changed)
+        return {**batch, self.field: self.transform(column_named(batch, self.field), changed)}
 
     def transform(self, column: Column, changed: Changed) -> Column:
-        values = self.numbers(column)
-        with np.errstate(over="ignore", invalid="ignore"):
-            cast = values.astype(self.dtype, copy=False)
-            if np.can_cast(values.dtype, cast.dtype):
-                return with_values(column, cast)
-            if cast.dtype.kind != "f":
-                wrong = (cast.astype(values.dtype) != values) | ((cast < 0) != (values < 0))
-            elif (wrong := np.isinf(cast)).any():
-                wrong &= np.isfinite(values)
-        if wrong.any():
-            raise DaskshardError(
-                f"{self.field!r} holds {values[wrong][0]}, which {self.dtype} can't hold. "
-                "Choose a wider dtype, or filter out such rows."
-            )
-        return with_values(column, cast)
+        return with_values(column, cast(self.field, self.numbers(column), self.dtype))
 
 
 @declaration
-class LogCompress(FieldStep):
-    """``sign(x) * log2(1 + |x|)``, in float64. Zeros stay."""
+class LogCompress(ValueStep):
+    """``sign(x) * log2(1 + |x|)``, in float64. Zeros stay.
+
+    Examples
+    --------
+    >>> LogCompress("a").apply({"a": np.array([-3, 0, 1])}, {})
+    {'a': array([-2.,  0.,  1.])}
+    """
 
     type: Literal["log_compress"] = tag("log_compress")
 
@@ -65,3 +103,32 @@ class LogCompress(FieldStep):
         np.log1p(result, out=result)
         result /= math.log(2)
         return with_values(column, np.copysign(result, values, out=result))
+
+    def undo(self, values: Array) -> Array:
+        return np.asarray(np.copysign(np.expm1(np.abs(values) * math.log(2)), values))
+
+
+@declaration
+class Log10(ValueStep):
+    """The base-10 logarithm of the non-zero values, in float64. A negative one is an error.
+
+    Examples
+    --------
+    >>> Log10("a").apply({"a": np.array([0, 100])}, {})
+    {'a': array([0., 2.])}
+    """
+
+    type: Literal["log10"] = tag("log10")
+
+    def transform(self, column: Column, changed: Changed) -> Column:
+        values = self.numbers(column).astype(np.float64, order="C")
+        if (negative := values < 0).any():
+            raise DaskshardError(
+                f"{self.field!r} holds {values[negative][0]}, which has no logarithm. "
+                "Use log_compress, which keeps signs."
+            )
+        values[values == 0] = 1
+        return with_values(column, np.log10(values, out=values))
+
+    def undo(self, values: Array) -> Array:
+        return np.where(values == 0, 0.0, 10.0**values)
