@@ -12,6 +12,7 @@ from typing import Annotated, Any, TypeVar
 import numpy as np
 import pydantic
 from pydantic import BeforeValidator, ValidationInfo
+from pydantic_core import ArgsKwargs
 from typing_extensions import dataclass_transform
 
 from daskshard.errors import UsageError
@@ -19,10 +20,13 @@ from daskshard.storage import absolute, is_url
 
 T = TypeVar("T")
 
-# Deferred, so that workers and loaders, which check nothing, don't pay for validators.
-CONFIG = pydantic.ConfigDict(
-    extra="forbid", defer_build=True, coerce_numbers_to_str=True, use_attribute_docstrings=False
-)
+CONFIG = pydantic.ConfigDict(extra="forbid", coerce_numbers_to_str=True)
+
+
+@functools.cache
+def checker(cls: Any) -> pydantic.TypeAdapter[Any]:
+    """Made on first use, so that workers and loaders, which check nothing, don't pay for it."""
+    return pydantic.TypeAdapter(cls)
 
 
 def _located(path: object, info: ValidationInfo) -> object:
@@ -88,18 +92,18 @@ def _misread(given: Any, taken: Any) -> str | None:
 @dataclass_transform(frozen_default=True, field_specifiers=(dataclasses.field,))
 def declaration(cls: type[T]) -> type[T]:
     """Make a frozen dataclass that checks its arguments, and raises `UsageError`."""
-    made: Any = pydantic.dataclasses.dataclass(frozen=True, config=CONFIG)(cls)
-    check = made.__init__
+    made: Any = dataclasses.dataclass(frozen=True)(cls)
+    made.__pydantic_config__ = CONFIG
     positional = [field.name for field in dataclasses.fields(made) if not field.kw_only]
 
-    @functools.wraps(check)
+    @functools.wraps(made.__init__)
     def __init__(self: Any, *args: Any, **kwargs: Any) -> None:
         named = dict(zip(positional, args, strict=False))
         if len(args) > len(positional) or named.keys() & kwargs.keys():
             raise TypeError(f"{cls.__name__}() takes {', '.join(positional)}, each once")
         plain = {name: _plain(value) for name, value in (named | kwargs).items()}
         try:
-            check(self, **plain)
+            checker(made).validator.validate_python(ArgsKwargs((), plain), self_instance=self)
         except pydantic.ValidationError as error:
             raise UsageError(f"{cls.__name__}: {explain(error)}") from None
         for name, value in plain.items():

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-import pydantic
 from pydantic.json_schema import GenerateJsonSchema
 
-from daskshard.declarations import OneOrMore
+from daskshard.declarations import OneOrMore, checker
 from daskshard.job import Job
 from daskshard.job_file.slots import meanings_of, summary_of
 
@@ -37,5 +36,5 @@ class _AsJobFilesAreRead(GenerateJsonSchema):
 
 
 def job_schema() -> dict[str, Any]:
-    schema = pydantic.TypeAdapter(Job).json_schema(schema_generator=_AsJobFilesAreRead)
+    schema = checker(Job).json_schema(schema_generator=_AsJobFilesAreRead)
     return {"$schema": GenerateJsonSchema.schema_dialect, **schema}

@@ -11,6 +11,7 @@ from typing import Any, Literal
 
 import pydantic
 
+from daskshard.declarations import checker
 from daskshard.errors import DaskshardError, listing, suggestion, warn
 from daskshard.job import Job
 from daskshard.job_file.slots import choices_of, classes_of, slots_of
@@ -124,7 +125,7 @@ class _Reader:
         if missing := [name for name, slot in slots.items() if slot.required and name not in data]:
             raise self.fault(node, key, f"give {listing(map(repr, missing))} a value.")
         try:
-            return pydantic.TypeAdapter(cls).validate_python(data, context={"folder": self.folder})
+            return checker(cls).validate_python(data, context={"folder": self.folder})
         except pydantic.ValidationError as error:
             raise self.invalid(node, key, error.errors()[0]) from None
 
