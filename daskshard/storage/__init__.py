@@ -3,68 +3,34 @@
 from __future__ import annotations
 
 import contextlib
-import errno
 import os
-import re
 import shutil
 import uuid
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Any, BinaryIO, TypeAlias
+from datetime import datetime
+from typing import Any, BinaryIO, cast
 
 from daskshard.errors import DaskshardError
+from daskshard.storage import remote
+from daskshard.storage.failures import explained as explained
+from daskshard.storage.failures import unless_absent
+from daskshard.storage.remote import TEMPORARY_ENDING as TEMPORARY_ENDING
+from daskshard.storage.remote import Buffer as Buffer
+from daskshard.storage.remote import filesystem as filesystem
+from daskshard.storage.remote import retried as retried
+from daskshard.storage.urls import PathLike as PathLike
+from daskshard.storage.urls import absolute as absolute
+from daskshard.storage.urls import is_url as is_url
+from daskshard.storage.urls import redact as redact
 
-Buffer: TypeAlias = "bytes | bytearray | memoryview"
-PathLike: TypeAlias = "str | os.PathLike[str]"
-TEMPORARY_ENDING = ".partial"
-
-
-def is_url(path: str) -> bool:
-    return bool(re.match(r"[A-Za-z][\w+.:-]+://", path))
-
-
-def absolute(path: PathLike, base: str = "") -> str:
-    """A location that means the same in every working folder."""
-    text = os.fspath(path).removeprefix("file://")
-    if is_url(text):
-        return text.rstrip("/")
-    return os.path.abspath(os.path.join(base, os.path.expanduser(text)))
-
-
-def redact(text: str) -> str:
-    """Take passwords and signed queries out of the URLs in a text."""
-    text = re.sub(r"(?<=://)[^/\s@]*@", "", text)
-    return re.sub(r"(https?://[^\s?'\"]*)\?[^\s'\"]*", r"\1", text)
-
-
-def filesystem(url: str) -> tuple[Any, str]:
-    """The fsspec filesystem of a URL, and the path within it."""
-    import fsspec
-
-    try:
-        # Listings must be fresh: other processes write while we look.
-        fs, path = fsspec.url_to_fs(url, use_listings_cache=False)
-    except (ImportError, ValueError) as error:
-        raise DaskshardError(redact(f"{url}: {error}")) from error
-    return fs, path
-
-
-@contextlib.contextmanager
-def explained(path: str, doing: str) -> Iterator[None]:
-    """Turn the system's error about a file into ours."""
-    try:
-        yield
-    except OSError as error:
-        fixes = {
-            errno.ENOSPC: "Free some space, then run the same command again.",
-            errno.EDQUOT: "Free some of your quota, then run the same command again.",
-            errno.EACCES: "Check its permissions.",
-            errno.EROFS: "Choose a place that can be written.",
-        }
-        fix = fixes.get(error.errno or 0, "Check the path, and that you can reach it.")
-        cause = error.strerror or str(error) or type(error).__name__
-        raise DaskshardError(redact(f"Can't {doing} {path}: {cause}. {fix}")) from error
+_VERSION_KEYS = (
+    *("ETag", "etag", "mtime", "LastModified", "Last-Modified", "last_modified"),
+    *("updated", "modify", "created"),
+)
+_REMOVERS = 8
 
 
 @dataclass(frozen=True)
@@ -77,31 +43,29 @@ class File:
 
     @classmethod
     def find(cls, path: str) -> File | None:
-        with explained(path, "read"), contextlib.suppress(FileNotFoundError, NotADirectoryError):
+        with explained(path, "read"), unless_absent():
             if is_url(path):
-                fs, inner = filesystem(path)
-                return cls.from_info(path, fs.info(inner))
+                return cls.from_info(path, remote.info_of(path))
             status = os.stat(path)
             return cls(path, status.st_size, str(status.st_mtime_ns))
         return None
 
     @classmethod
     def from_info(cls, path: str, info: dict[str, Any]) -> File:
-        keys = ("ETag", "etag", "mtime", "LastModified", "last_modified", "updated", "created")
-        version = next((info[key] for key in keys if info.get(key)), "")
+        version = next((info[key] for key in _VERSION_KEYS if info.get(key)), "")
+        version = version.timestamp() if isinstance(version, datetime) else version
         return cls(path, int(info.get("size") or 0), str(version))
 
     def __str__(self) -> str:
         return redact(self.path)
 
+    def __repr__(self) -> str:  # Dask logs a failed task's arguments
+        return f"File({str(self)!r}, {self.size}, {self.version!r})"
+
 
 def open_file(path: str) -> BinaryIO:
     """Open a local or remote file for reading at any place."""
-    if not is_url(path):
-        return open(path, "rb")
-    fs, inner = filesystem(path)
-    file: BinaryIO = fs.open(inner, "rb")
-    return file
+    return cast(BinaryIO, remote.RemoteFile(path)) if is_url(path) else open(path, "rb")
 
 
 def read_file(path: str, limit: int) -> bytes:
@@ -129,11 +93,16 @@ class Folder:
     def __str__(self) -> str:
         return redact(self.url)
 
+    def __repr__(self) -> str:
+        return f"Folder({str(self)!r})"
+
     def __truediv__(self, name: str) -> Folder:
         return Folder(self.path(name))
 
     def path(self, name: str) -> str:
-        return f"{self.url}/{name}" if name else self.url
+        # A query that signs a whole folder stays at the end.
+        url, mark, query = self.url.partition("?") if self.url[:4] == "http" else (self.url, "", "")
+        return f"{url}/{name}{mark}{query}" if name else self.url
 
     def find(self, name: str) -> File | None:
         return File.find(self.path(name))
@@ -145,9 +114,8 @@ class Folder:
                 paths = (f"{top}/{name}" for top, _, names in os.walk(self.url) for name in names)
                 found = filter(None, map(File.find, paths))
                 return {file.path[len(self.url) + 1 :]: file for file in found}
-            fs, root = filesystem(self.url)
-            infos = {path[len(root) + 1 :]: i for path, i in fs.find(root, detail=True).items()}
-            return {name: File.from_info(self.path(name), i) for name, i in infos.items() if name}
+            infos = remote.retried(self.url, remote.list_below)
+            return {name: File.from_info(self.path(name), info) for name, info in infos.items()}
 
     def read(self, name: str, start: int = 0, length: int | None = None) -> bytes:
         """A file's bytes from `start`; fewer than `length` if the file ends sooner."""
@@ -157,8 +125,7 @@ class Folder:
                 with open(path, "rb") as file:
                     file.seek(start)
                     return file.read(length)
-            fs, inner = filesystem(path)
-            return bytes(fs.cat_file(inner, start, None if length is None else start + length))
+            return remote.read_range(path, start, length)
 
     def write(
         self,
@@ -175,7 +142,7 @@ class Folder:
         path = self.path(name)
         with explained(path, "write"):
             if not self.local:
-                _upload(path, chunks)
+                remote.upload(path, chunks)
                 return
             temporary = f"{path}.{uuid.uuid4().hex[:12]}{TEMPORARY_ENDING}"
             try:
@@ -197,18 +164,15 @@ class Folder:
             if self.local:
                 os.replace(self.path(name), target.path(name))
             else:
-                fs, inner = filesystem(self.path(name))
-                fs.cp_file(inner, filesystem(target.path(name))[1])
-                fs.rm_file(inner)
+                remote.move(self.path(name), target.path(name))
 
     def remove(self, name: str) -> None:
         path = self.path(name)
-        with explained(path, "remove"), contextlib.suppress(FileNotFoundError):
+        with explained(path, "remove"), unless_absent():
             if self.local:
                 os.remove(path)
             else:
-                fs, inner = filesystem(path)
-                fs.rm_file(inner)
+                remote.retried(path, lambda fs, inner: fs.rm_file(inner))
 
     def create(self) -> None:
         if self.local:
@@ -228,17 +192,12 @@ class Folder:
     def remove_all(self) -> None:
         if self.local:
             shutil.rmtree(self.url, ignore_errors=True)
-        elif names := list(self.files()):
-            fs, root = filesystem(self.url)
-            with explained(self.url, "remove"):
-                fs.rm([f"{root}/{name}" for name in names])
+            return
+        # One by one: fsspec's `rm` would take brackets in a name for a glob.
+        with ThreadPoolExecutor(_REMOVERS) as pool:
+            list(pool.map(self.remove, self.files()))
 
     def remove_if_empty(self) -> None:
         if self.local:
             with contextlib.suppress(OSError):
                 os.rmdir(self.url)
-
-
-def _upload(url: str, chunks: Iterable[Buffer]) -> None:
-    fs, inner = filesystem(url)
-    fs.pipe_file(inner, b"".join(bytes(chunk) for chunk in chunks))
