@@ -11,7 +11,7 @@ PathLike: TypeAlias = "str | os.PathLike[str]"
 
 _SECRETS = re.compile(
     # A user and a password, which may hold "/" or "@". Digits alone there are a port.
-    r"(?<=://)[^/\s:@\[]*:(?!\d*/)[^\s@]*@(?:[^/\s]*@)?"
+    r"(?<=://)[^/\s:@\[]*:(?!\d*/|:)(?:(?!://)[^\s@])*@(?:[^/\s]*@)?"
     # A token alone. In Azure's URLs, that place names the container.
     r"|(?<=://)(?<!abfs://)(?<!abfss://)[^/\s?]*@"
 )
