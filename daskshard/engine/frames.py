@@ -9,10 +9,13 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Iterator
+import secrets
+from collections import UserList
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import dask
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -26,6 +29,38 @@ def graph_options() -> Iterator[None]:
     """Keep Dask from turning our columns into strings, and from joining our partitions."""
     with dask.config.set({"dataframe.convert-string": False, "optimization.tune.active": False}):
         yield
+
+
+class _Tasks(UserList[Any]):
+    """A list with a name, which spares Dask the hashing of all its items."""
+
+    def __init__(self, items: Sequence[Any]) -> None:
+        super().__init__(items)
+        self.name = secrets.token_hex(16)
+
+    def __dask_tokenize__(self) -> str:
+        return self.name
+
+
+def from_tasks(
+    read: Callable[[Any, Any], pd.DataFrame],
+    tasks: Sequence[Any],
+    shared: Any,
+    schema: Schema,
+    *,
+    label: str,
+    divisions: list[int] | None = None,
+) -> Any:
+    """A Dask dataframe with the partition `read(task, shared)` for each task."""
+    return dd.from_map(
+        read,
+        _Tasks(tasks),
+        args=[shared],
+        meta=to_frame(to_table(empty_batch(schema))),
+        divisions=divisions,
+        label=label,
+        enforce_metadata=False,
+    )
 
 
 def _cells_name(name: str) -> str:
@@ -108,7 +143,3 @@ def to_frame(table: Any, start: int = 0) -> pd.DataFrame:
 def to_batch(frame: pd.DataFrame, schema: Schema) -> Batch:
     table = pa.table({name: column.array.__arrow_array__() for name, column in frame.items()})
     return from_table(table, schema)
-
-
-def empty_frame(schema: Schema) -> pd.DataFrame:
-    return to_frame(to_table(empty_batch(schema)))

@@ -5,7 +5,6 @@ from __future__ import annotations
 from itertools import product
 from typing import Any
 
-import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 from distributed import get_worker
@@ -19,13 +18,12 @@ from daskshard.engine.tree import reduction
 
 def regrouping(route: Route, shuffle: Shuffle) -> Any:
     """A reduction that regroups the staged rows, and counts those of each bucket."""
-    frame = dd.from_map(
+    frame = frames.from_tasks(
         _read_band,
         list(product(shuffle.groups, range(shuffle.bands))),
-        args=[route],
-        meta=frames.empty_frame(route.staged_schema),
+        route,
+        route.staged_schema,
         label="regroup",
-        enforce_metadata=False,
     )
     return reduction(frame, _stage_buckets, route, shuffle)
 

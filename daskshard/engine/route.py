@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 
@@ -103,14 +102,13 @@ def output_frame(route: Route, outline: Outline, blocks: Sequence[Block]) -> Any
     """The kept rows, split after split, in their final order and indexed by their place in it."""
     starts = offsets_of([block.rows for block in blocks]).tolist()
     pieces = [None if route.staged else outline.survey.pieces[b.number] for b in blocks]
-    return dd.from_map(
+    return frames.from_tasks(
         _read_block,
         list(zip(blocks, pieces, starts, strict=False)),
-        args=[route],
-        meta=frames.empty_frame(route.early_schema),
+        route,
+        route.early_schema,
         divisions=starts,
         label="gather-shuffled-rows" if route.shuffle else "read-rows",
-        enforce_metadata=False,
     )
 
 

@@ -6,7 +6,6 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
-import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 from distributed import get_worker
@@ -162,16 +161,15 @@ def _bucket_rows(
 def _input_frame(route: Route, outline: Outline) -> Any:
     """All input rows with their splits, a partition for each piece, indexed by row number."""
     survey, starts = outline.survey, outline.survey.starts.tolist()
-    return dd.from_map(
+    return frames.from_tasks(
         _read_piece,
         list(
             zip(range(route.pieces), survey.pieces, starts, outline.assignment.labels, strict=False)
         ),
-        args=[route],
-        meta=frames.empty_frame({**route.schema, _SPLIT: Field("int8")}),
+        route,
+        {**route.schema, _SPLIT: Field("int8")},
         divisions=starts,
         label="read",
-        enforce_metadata=False,
     )
 
 
