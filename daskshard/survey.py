@@ -97,9 +97,9 @@ def impose(survey: Survey, theirs: Schema, where: str) -> Survey:
                 "this dataset must match. Build both as splits of one job."
             )
     for name, other in theirs.items():
-        field = schema.get(name, other if other.marks in schema else None)
-        if field is None:
+        if name not in schema and other.marks not in schema:
             continue
+        field = schema.get(name, other)
         if all(d.schema.get(name, field).vacant for d in survey.descriptions if d.pieces):
             field = dataclasses.replace(field, vacant=True)
         wide = widen(field, other)
@@ -109,8 +109,8 @@ def impose(survey: Survey, theirs: Schema, where: str) -> Survey:
                 "must match. Build both with the same options, or as splits of one job."
             )
         schema[name] = wide
-    order = [name for name in theirs if name in schema]
-    return dataclasses.replace(survey, schema=dict.fromkeys(order) | schema)
+    in_their_order = {name: schema[name] for name in theirs if name in schema}
+    return dataclasses.replace(survey, schema=in_their_order | schema)
 
 
 def read_piece(source: Source, piece: Piece, schema: Schema) -> Batch:

@@ -73,7 +73,7 @@ def summarize(
     else:
         progress.say("Keeping the statistics of the earlier attempt.")
 
-    blocks = [Block(*place, rows) for place, rows in sorted(found["rows"].items())]
+    blocks = [Block(split, n, rows) for (split, n), rows in sorted(found["rows"].items())]
     counts = np.zeros(len(job.split_names), np.int64)
     np.add.at(counts, [block.split for block in blocks], [block.rows for block in blocks])
     dropped = dict(sorted(merge(found["dropped"], outline.survey.dropped).items()))
@@ -228,7 +228,7 @@ def _summarize_rows(
     else:
         sections, count = splits, len(route.split_rows)
         rows = {(split, piece): own for split, own in tally(splits).items()}
-    found = {
+    found: dict[str, Any] = {
         "rows": rows,
         "dropped": dropped,
         "changed": dict(changed) if route.staged else {},  # else the writers count them

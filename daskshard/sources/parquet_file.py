@@ -84,7 +84,7 @@ class ParquetFile:
         field = plain_type(self.types[column])
         if field is None:
             return None
-        counts = [
+        counts: list[Any] = [
             chunk.statistics.null_count if chunk.statistics is not None else None
             for chunk in self._chunks(column)
         ]
