@@ -1,17 +1,175 @@
-"""The declaration of the NetCDF source."""
+"""Rows along one axis of NetCDF files."""
 
 from __future__ import annotations
 
-from typing import ClassVar, Literal
+import dataclasses
+import fnmatch
+import functools
+import re
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Any, ClassVar, Literal
 
-from daskshard.declarations import declaration, tag
-from daskshard.sources.base import Source
+from daskshard.batch import Batch
+from daskshard.declarations import Count, declaration, tag
+from daskshard.errors import DaskshardError, UsageError, listing, suggestion
+from daskshard.schema import Schema
+from daskshard.sources.base import Description, Input, Piece, Source
 from daskshard.sources.kinds import Kind
+from daskshard.sources.netcdf_align import Grid
+from daskshard.sources.netcdf_header import Header, read_header
+from daskshard.sources.netcdf_pieces import describe_series, read_steps, unit_notes
+from daskshard.sources.netcdf_series import Series, find_series, in_time_order, joined, no_variable
+from daskshard.storage import File
+
+__all__ = ["NetCDF"]
+
+_SAMPLES = 16
+_sample = functools.lru_cache(2 * _SAMPLES)(read_header)
+
+
+@dataclass(frozen=True)
+class _Alike(Input):
+    """A file that gives rows of its own, on the grid of `model`."""
+
+    model: File | None = None
 
 
 @declaration
 class NetCDF(Source):
+    """NetCDF 3 and 4 files, with a field for each variable along the row axis.
+
+    Files of the same variables follow one another. Files of different variables are joined by
+    their coordinates. Packed and missing values are decoded, and times become int64.
+
+    Parameters
+    ----------
+    paths, fields, pattern, order, path_fields
+        As for every source.
+    dimension
+        The row axis; by default time, or else the first axis.
+    window
+        Make a row of this many steps, in the order of time, also across files. Every field gains
+        a first axis of this length. Steps left over at the end are dropped and reported.
+    variables
+        In the place of `fields`: each field's ``FILE:VARIABLE``, where FILE is a name or a glob
+        among the paths' files. Other files aren't read.
+    coordinate
+        The name of a field for the row axis's coordinate, whatever the files call it. Where they
+        have none, it numbers the steps.
+
+    Examples
+    --------
+    >>> source = NetCDF("runs", variables={"a": "a_*.nc:level", "b": "b_*.nc:level"}, window=8)
+    """
+
+    _: KW_ONLY
     dimension: str | None = None
+    window: Count | None = None
+    variables: dict[str, str] = dataclasses.field(default_factory=dict)
+    coordinate: str | None = None
     type: Literal["netcdf"] = tag("netcdf")
 
     kinds: ClassVar[tuple[Kind, ...]] = ("NetCDF",)
+
+    def __post_init__(self) -> None:
+        if self.variables and self.fields:
+            raise UsageError("Give either `fields` or `variables`.")
+        if self.coordinate in self.variables:
+            raise UsageError(f"{self.coordinate!r} names both the coordinate and a variable.")
+        for text in self.variables.values():
+            if not all(text.rpartition(":")):
+                raise UsageError(f"Write FILE:VARIABLE, such as run.nc:level, not {text!r}.")
+
+    def locate(self) -> tuple[list[Input], list[str]]:
+        inputs, notes = super().locate()
+        if self.variables:
+            files = [input.files[0] for input in inputs]
+            used = {file for text in self.variables.values() for file in _holders(text, files)}
+            inputs = [input for input in inputs if input.files[0] in used]
+        if len(inputs) == 1:
+            return inputs, notes
+        if not (self.window or self.variables or self._unlike(inputs)):
+            # Files that owe each other nothing are surveyed side by side.
+            return [_Alike(i.files, i.constants, inputs[0].files[0]) for i in inputs], notes
+        groups: dict[Any, list[File]] = {}
+        for input in inputs:
+            groups.setdefault(tuple(input.constants.items()), []).extend(input.files)
+        return [Input(tuple(files), dict(key)) for key, files in groups.items()], notes
+
+    def _unlike(self, inputs: list[Input]) -> bool:
+        """Whether the files hold different variables, by a sample of each form of name."""
+        forms = {re.sub(r"\d{4,}", "", input.files[0].path): input for input in inputs}
+        groups = (list(forms.values()), inputs)
+        samples = (i for group in groups for i in group[:: -(-len(group) // _SAMPLES)])
+        headers = (_sample(i.files[0], self.dimension, self.wanted(i)) for i in samples)
+        return len({header.data for header in headers}) > 1
+
+    def describe(self, input: Input, piece_bytes: int, exact: bool) -> Description:
+        model = input.model if isinstance(input, _Alike) else None
+        several = len(input.files) > 1 or len(self.variables) > 1
+        keyed = several or bool(self.window or self.coordinate)
+        read = functools.partial(read_header, exact=exact, key=keyed, grid=several or bool(model))
+        wanted = self.wanted(input)
+        if self.variables:
+            series, notes = [], []
+            for field, text in self.variables.items():
+                name = text.rpartition(":")[2]
+                own = [read(f, self.dimension, [name]) for f in _holders(text, input.files)]
+                self._require_rows(own, [name])
+                series.append(Series(own, {field: name.lstrip("/")}))
+        else:
+            headers = [read(file, self.dimension, wanted) for file in input.files]
+            self._require_rows(headers, wanted)
+            series, notes = find_series(headers, wanted)
+
+        empty = [header.file for one in series for header in one.headers if not header.steps]
+        filled = [replace(one, headers=[h for h in one.headers if h.steps]) for one in series]
+        if not any(one.headers for one in filled):
+            return Description({}, [])
+        if not all(one.headers for one in filled):
+            raise DaskshardError(f"There are no steps in {listing(empty, 3)}. Leave that out.")
+        notes += [f"Skipped files with no rows: {listing(empty, 4)}."] * bool(empty)
+        first, *others = filled
+        first, gaps = in_time_order(first) if self.window else (first, [])
+        series, unchecked = joined(first, others) if others else ([first], [])
+
+        grid = Grid(strict=bool(self.window or others), rename=bool(self.variables))
+        if model:
+            like = _sample(model, self.dimension, wanted, grid=True)
+            for name in like.types:
+                grid.arrange(like, name)
+            notes += unit_notes([like, *first.headers], first.names)
+        found = describe_series(input, series, grid, self.window, self.coordinate, piece_bytes)
+        return replace(found, warnings=notes + gaps + unchecked + found.warnings)
+
+    def _require_rows(self, headers: Sequence[Header], wanted: Sequence[str] | None) -> None:
+        if any(header.types for header in headers):
+            return
+        axes = dict.fromkeys(a for h in headers for v in h.known.values() for a in v.dimensions)
+        files = listing((header.file for header in headers), 3)
+        if self.dimension is not None and self.dimension not in axes:
+            raise DaskshardError(
+                f"There is no dimension {self.dimension!r} in {files}. "
+                f"{suggestion(self.dimension, axes)}"
+            )
+        if wanted:
+            raise no_variable(wanted[0], headers, self.dimension)
+        raise DaskshardError(f"No variable in {files} has an axis to take rows from. Leave it out.")
+
+    def read(self, piece: Piece, schema: Schema) -> Batch:
+        return read_steps(piece, schema, self.window, self.coordinate)
+
+
+def _holders(text: str, files: Sequence[File]) -> list[File]:
+    """The files whose path ends as the FILE of a `FILE:VARIABLE` says."""
+    glob = text.rpartition(":")[0].removeprefix("./").lstrip("/")
+    depth = glob.count("/") + 1
+    tails = {file: "/".join(str(file).split("/")[-depth:]) for file in files}
+    found = [file for file, tail in tails.items() if tail == glob]
+    if found := found or [f for f, tail in tails.items() if fnmatch.fnmatchcase(tail, glob)]:
+        return found
+    raise DaskshardError(
+        f"No file of the input ({listing(files, 2)}) is named {glob!r}, as {text!r} needs. "
+        f"{suggestion(glob, tails.values())}"
+    )

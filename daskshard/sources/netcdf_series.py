@@ -1,0 +1,227 @@
+"""Series of steps that run through several files, and how they are joined into rows."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import pairwise
+
+import numpy as np
+
+from daskshard.batch import Array, offsets_of
+from daskshard.errors import DaskshardError, listing, suggestion
+from daskshard.sources.netcdf_align import Disagreement, in_one_unit, order_of
+from daskshard.sources.netcdf_header import Coordinate, Header
+from daskshard.sources.netcdf_times import show
+
+# Each part of a chunk decompresses all of it, so only a chunk of this many pieces is divided.
+_CHUNK_PIECES = 8
+
+
+@dataclass(frozen=True, eq=False)
+class Series:
+    """Files that hold the same variables, one after another.
+
+    Attributes
+    ----------
+    names
+        Each field's variable.
+    order
+        Which of its steps, counted through the files, each step of the rows is; None if the same.
+    """
+
+    headers: Sequence[Header]
+    names: dict[str, str]
+    order: Array | None = None
+
+    def __str__(self) -> str:
+        return listing((header.file for header in self.headers), 1)
+
+    @cached_property
+    def starts(self) -> Array:
+        return offsets_of([header.steps for header in self.headers])
+
+    @property
+    def steps(self) -> int:
+        return int(self.starts[-1])
+
+    def header_at(self, step: int) -> Header:
+        return self.headers[int(self.starts.searchsorted(step, "right")) - 1]
+
+    def key(self) -> Coordinate | None:
+        """Where each step is, in the order of the rows; None unless every file says."""
+        keys = [h.coordinates[h.key] for h in self.headers if h.key in h.coordinates]
+        if len(keys) < len(self.headers):
+            return None
+        keys = in_one_unit(keys)
+        for header, key in zip(self.headers, keys, strict=True):
+            if key.unit != keys[0].unit:
+                raise DaskshardError(
+                    f"{key.name!r} is in {keys[0].unit} in {self.headers[0].file}, but in "
+                    f"{key.unit} in {header.file}. Save them with one calendar and unit."
+                )
+        values = np.concatenate([key.values for key in keys])
+        values = values if self.order is None else values[self.order]
+        return replace(keys[0], values=values, rounding=max(key.rounding for key in keys))
+
+    def locate(self, start: int, stop: int) -> tuple[dict[int, range | Array], Array | None]:
+        """Some steps by file, and the order that turns those, end to end, into these."""
+        if self.order is None:
+            first, last = self.starts.searchsorted([start, stop - 1], "right") - 1
+            bounds = {n: self.starts[n : n + 2].tolist() for n in range(first, last + 1)}
+            return {n: range(max(start, a) - a, min(stop, b) - a) for n, (a, b) in bounds.items()}, None
+        steps, order = np.unique(self.order[start:stop], return_inverse=True)
+        files = self.starts.searchsorted(steps, "right") - 1
+        found: dict[int, range | Array] = {}
+        for number in np.unique(files).tolist():
+            own = steps[files == number] - self.starts[number]
+            found[number] = range(own[0], own[-1] + 1) if np.ptp(own) < len(own) else own
+        return found, None if (np.diff(order) > 0).all() else order
+
+    def cuts(self, size: int, window: int) -> list[int]:
+        """Where pieces of about `size` rows start, and the last ends: at files and chunks."""
+        edges = {0, self.steps}
+        for header, start in zip(self.headers, self.starts.tolist(), strict=False):
+            chunks = [1]
+            for variable in map(header.known.__getitem__, self.names.values()):
+                if variable.chunks and (len(variable.shape) > 1 or len(self.names) == 1):
+                    chunks.append(variable.chunks[variable.dimensions.index(str(header.axis))])
+            steps, chunk = size * window, min(max(chunks), header.steps)
+            block = both if (both := math.lcm(chunk, window)) <= 2 * steps else chunk
+            stride = min(block * max(1, steps // block), _CHUNK_PIECES * steps)
+            if self.order is not None:
+                start = int(np.flatnonzero((self.order >= start) & (self.order < start + header.steps))[0])
+            edges.update(range(start, start + header.steps, stride))
+        return sorted({min(edge, self.steps) // window for edge in edges})
+
+
+def find_series(headers: Sequence[Header], wanted: Sequence[str] | None) -> tuple[list[Series], list[str]]:
+    """Group files by the variables that they hold. A field comes from the first that has it."""
+    timed, data = any(h.timed for h in headers), any(h.data for h in headers)
+    groups: dict[frozenset[str], list[Header]] = {}
+    others = []
+    for header in headers:
+        if header.types and header.timed >= timed and bool(header.data) >= data:
+            groups.setdefault(header.data, []).append(header)
+        else:
+            others.append(header)
+    first = next(iter(groups.values()), headers)[0]
+    notes = [note for group in groups.values() for note in group[0].notes()] if not wanted else []
+    if others:
+        what = f"none of {listing(map(repr, wanted))}" if wanted else "no variable"
+        files = listing((header.file for header in others), 4)
+        notes.append(f"Skipped files with {what} along {first.axis!r}: {files}.")
+
+    taken: dict[str, Header] = {}
+    found = []
+    for group in groups.values():
+        header = group[0]
+        if header.axis != first.axis and not timed:
+            raise DaskshardError(
+                f"The rows of {first.file} run along {first.axis!r}, and those of {header.file} "
+                f"along {header.axis!r}. Name a dimension that both have, or leave one out."
+            )
+        if shared := sorted(header.data & taken.keys()):
+            notes.append(
+                f"Files of different variables also share {listing(map(repr, shared))}, for which "
+                f"{taken[shared[0]].file} and its like are read."
+            )
+        names = {name: name for h in group for name in h.types if name not in taken}
+        taken |= dict.fromkeys(names, header)
+        found.append(Series(group, names))
+    for name in wanted or ():
+        if not any(n in taken for header in headers for n in header.named(name)):
+            raise no_variable(name, headers, first.axis)
+    return found, notes
+
+
+def no_variable(name: str, headers: Sequence[Header], axis: str | None) -> DaskshardError:
+    """Why a variable that was asked for gives no field."""
+    for header in headers:
+        for variable in map(header.known.__getitem__, header.named(name)):
+            if variable.coding is None:
+                return DaskshardError(
+                    f"{header.file}: no tensor holds the type of {name!r}. Leave it out."
+                )
+            return DaskshardError(
+                f"{header.file}: {name!r} has the dimensions ({listing(variable.dimensions)}), and "
+                f"so no rows{f' along {axis!r}' * bool(axis)}. Leave it out, or name a dimension."
+            )
+    known = dict.fromkeys(name for header in headers for name in header.known)
+    return DaskshardError(
+        f"There is no variable {name!r} in {listing((h.file for h in headers), 3)}. "
+        f"{suggestion(name, known)}"
+    )
+
+
+def in_time_order(series: Series) -> tuple[Series, list[str]]:
+    """The steps as a window needs them: each time once, and in order."""
+    key = series.key()
+    if key is None or key.unit is None:
+        return series, []
+    order = np.argsort(key.values, kind="stable")
+    times = key.values[order]
+    gaps = np.diff(times)
+    if (twice := np.flatnonzero(gaps == 0)).size:
+        files = dict.fromkeys(series.header_at(step).file for step in order[twice[0] :][:2])
+        raise DaskshardError(
+            f"The time {show(times[twice[0]], key.unit)} comes twice, in "
+            f"{' and '.join(map(str, files))}, and a window needs each once. Leave out the "
+            "overlap, or put separate runs in folders like run=1."
+        )
+    notes = []
+    # Months differ by a tenth; a missing step doubles the gap.
+    if gaps.size and (long := np.flatnonzero(gaps > 1.5 * np.sort(gaps)[(len(gaps) - 1) // 2])).size:
+        before, after = (show(time, key.unit) for time in times[long[0] :][:2])
+        notes.append(
+            f"{key.name!r} has gaps ({long.size:,}), first from {before} to {after} in "
+            f"{series.header_at(order[long[0] + 1]).file}. Windows count steps, and run across them."
+        )
+    return (series if (np.diff(order) > 0).all() else replace(series, order=order)), notes
+
+
+def joined(first: Series, others: Sequence[Series]) -> tuple[list[Series], list[str]]:
+    """All series, with their steps in the order of the first one's."""
+    aligned, notes, ours = [first], [], first.key()
+    for series in others:
+        theirs = series.key()
+        try:
+            if ours and theirs:
+                series = replace(series, order=order_of(ours, theirs))
+            elif series.steps != first.steps:
+                raise Disagreement(f"{{0}} has {first.steps:,} steps, and {{1}} {series.steps:,}")
+            else:
+                notes.append(
+                    f"{series if ours else first} has no coordinate along its rows, so variables "
+                    "are joined by position, unchecked."
+                )
+        except Disagreement as problem:
+            raise _unjoined(first, series, problem) from None
+        aligned.append(series)
+    return aligned, notes
+
+
+def _unjoined(first: Series, other: Series, problem: Disagreement) -> DaskshardError:
+    one, two = first.headers[0], other.headers[0]
+    if one.data & two.data and (odd := sorted(one.data ^ two.data)):
+        has, lacks = (one, two) if odd[0] in one.data else (two, one)
+        return DaskshardError(
+            f"{lacks.file} has no variable {odd[0]!r}, but {has.file} has. "
+            "Name the fields that all files share, or leave one of the files out."
+        )
+    labels = [f"{listing(map(repr, sorted(s.headers[0].data)), 2)} in {s}" for s in (first, other)]
+    return DaskshardError(
+        f"The {'time ' * one.timed}axes {one.axis!r} disagree: {problem.between(*labels)}. "
+        "Cut the files to the steps that they share, or leave one out."
+    )
+
+
+def runs(steps: range | Array) -> Iterator[slice]:
+    """Rising steps as ranges."""
+    if isinstance(steps, range):
+        yield slice(steps.start, steps.stop)
+        return
+    for start, stop in pairwise([0, *np.flatnonzero(np.diff(steps) > 1) + 1, len(steps)]):
+        yield slice(int(steps[start]), int(steps[stop - 1]) + 1)

@@ -1,0 +1,153 @@
+"""From stored numbers to physical values, as the CF conventions describe them.
+
+This gives what xarray's decoding gives, but where that rounds: it takes float32 whenever
+`scale_factor` is one, and float64 for every 64-bit integer that has a fill value.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from daskshard.batch import Array
+from daskshard.schema import DTYPES, TEXT, Field, conform
+from daskshard.sources.netcdf_times import Clock, clock_of, is_time
+
+_UNWRITTEN = 9.969209968386869e36  # what the library leaves in floats that were never written
+_NOT_A_TIME = -(2**63)
+
+
+@dataclass(frozen=True)
+class Coding:
+    """How a variable's values are stored.
+
+    Attributes
+    ----------
+    stored
+        The type that the stored bits are read as.
+    field
+        The type of one decoded value.
+    fills
+        The stored values that mean "missing".
+    """
+
+    stored: np.dtype[Any]
+    field: Field
+    fills: tuple[Any, ...] = ()
+    scale: float = 1
+    offset: float = 0
+    clock: Clock | None = None
+
+    @property
+    def wide(self) -> bool:
+        """Whether these are integers with gaps, which may be too large for floats."""
+        whole = self.stored.kind in "iu" and self.stored.itemsize == 8
+        return whole and self.field.dtype == "float64" and (self.scale, self.offset) == (1, 0)
+
+    def missing(self, raw: Array) -> Array:
+        raw = raw.astype(self.stored, copy=False)
+        found = ~np.isfinite(raw) if self.clock else np.zeros(raw.shape, bool)
+        for fill in self.fills:
+            found |= raw == fill
+        return found
+
+    def decode(self, name: str, raw: Array, field: Field) -> Array:
+        """The values in the type of `field`. Missing ones are NaN, or else 0."""
+        if self.field.dtype == TEXT:
+            texts = [text.encode() if isinstance(text, str) else bytes(text) for text in raw.flat]
+            return np.array(texts, object).reshape(raw.shape)
+        values = raw.astype(self.stored, copy=False)
+        missing = self.missing(values) if self.fills or self.clock else np.False_
+        if gaps := missing.any():
+            values = np.where(missing, self.stored.type(0), values)
+        if (self.scale, self.offset) != (1, 0):
+            own = np.dtype(np.float64 if self.clock else self.field.dtype).type
+            values = values.astype(own) * own(self.scale) + own(self.offset)
+        if self.clock:
+            values = self.clock.ticks(values, field.unit)
+        exact: Any = conform(name, values, replace(field, shape=values.shape[1:]))
+        if gaps:
+            exact[missing] = np.nan if exact.dtype.kind in "fc" else 0
+        return np.asarray(exact)
+
+
+def coding_of(dtype: np.dtype[Any], attributes: dict[str, Any]) -> Coding | None:
+    """None for a type that no field holds."""
+    if dtype.kind in "SU" or {str, bytes} & {*map(_plain, (dtype.metadata or {}).values())}:
+        return Coding(dtype, Field(TEXT))
+    if dtype.name not in DTYPES:
+        return None
+    stored = np.dtype(dtype.name)
+    if stored.kind in "bc" or str(attributes.get("dtype")) == "bool":
+        return Coding(stored, Field(stored.name if stored.kind == "c" else "bool"))
+    sign = {"true": "u", "false": "i"}.get(str(attributes.get("_Unsigned")).lower())
+    if sign and stored.kind in "iu":
+        stored = np.dtype(f"{sign}{stored.itemsize}")
+
+    clock = clock_of(attributes)
+    declared = [n for key in ("_FillValue", "missing_value") for n in _numbers(attributes, key)]
+    implied: list[Any] = [_NOT_A_TIME] if clock and stored == np.int64 else []
+    if stored.name in ("float32", "float64") and "_FillValue" not in attributes:
+        implied.append(_UNWRITTEN)
+    fills = (_as_stored(number, stored, bool(sign)) for number in declared + implied)
+    scales, offsets = (_numbers(attributes, key)[:1] for key in ("scale_factor", "add_offset"))
+    scale, offset = float(*scales or [1]), float(*offsets or [0])
+
+    if clock:
+        field = Field("int64", unit=clock.unit)
+    else:
+        packing = scales + offsets
+        floats = _float_type(stored, packing, scale, offset) if declared or packing else stored.name
+        field = Field(floats, unit=_vague_unit(attributes))
+    known = tuple(dict.fromkeys(fill for fill in fills if fill is not None))
+    return Coding(stored, field, known, scale, offset, clock)
+
+
+def _plain(value: Any) -> Any:
+    return value if isinstance(value, type) else None
+
+
+def _vague_unit(attributes: dict[str, Any]) -> str | None:
+    """Times that can't be decoded keep their unit, so that unlike ones aren't mixed."""
+    return str(attributes["units"]) if is_time(attributes) else None
+
+
+def _numbers(attributes: dict[str, Any], key: str) -> list[Any]:
+    numbers = []
+    for value in np.ravel(attributes.get(key, [])):
+        if isinstance(value, (str, bytes)):  # as some writers leave them: "-1.e+34f"
+            text = value if isinstance(value, str) else value.decode(errors="replace")
+            with contextlib.suppress(ValueError):
+                numbers.append(float(text.rstrip("fFdDsSlL")))
+        elif isinstance(value, (np.integer, np.floating)):
+            numbers.append(value)
+    return numbers
+
+
+def _as_stored(number: Any, stored: np.dtype[Any], either_sign: bool) -> Any:
+    """A fill value in the stored type, or None if no stored value needs replacing for it."""
+    if math.isnan(number):
+        return None
+    if stored.kind == "f":
+        with np.errstate(over="ignore"):
+            return stored.type(number)
+    if not float(number).is_integer():
+        return None
+    whole, limits, span = int(number), np.iinfo(stored), 256**stored.itemsize
+    if either_sign and -span // 2 <= whole < span:
+        whole = (whole - limits.min) % span + limits.min
+    return stored.type(whole) if limits.min <= whole <= limits.max else None
+
+
+def _float_type(stored: np.dtype[Any], packing: list[Any], scale: float, offset: float) -> str:
+    """float32 where the file asks for no more, and that keeps all stored values apart."""
+    if any(not isinstance(number, np.float32) for number in packing):
+        return "float64"
+    if stored.kind == "f":
+        return np.promote_types(stored, np.float32).name
+    largest = abs(offset) + abs(scale) * 256**stored.itemsize
+    return "float32" if largest <= abs(scale) * 2**21 else "float64"
