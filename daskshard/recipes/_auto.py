@@ -15,8 +15,9 @@ from daskshard.recipes._common import (
     split_of,
     with_common_options,
 )
-from daskshard.sources import HDF5, AnySource, NetCDF, Parquet
+from daskshard.sources import HDF5, AnySource, HDF5Groups, NetCDF, Parquet
 from daskshard.sources.files import find_kind
+from daskshard.sources.hdf5_groups import has_row_groups
 from daskshard.steps import Standardize
 
 
@@ -76,4 +77,8 @@ def _source(paths: Paths, fields: Sequence[str] | None, dimension: str | None) -
         return NetCDF(paths, fields, dimension=dimension)
     if dimension is not None:
         raise UsageError(f"`dimension` is for NetCDF, and {file} is {kind}. Leave it out.")
-    return table if kind == "parquet" else HDF5(paths, fields)
+    if kind == "parquet":
+        return table
+    # A field like `run_1/x` asks for one group's array, and not for a row from each group.
+    by_group = not any("/" in name for name in table.fields or ()) and has_row_groups(file)
+    return HDF5Groups(paths, fields) if by_group else HDF5(paths, fields)

@@ -12,7 +12,7 @@ from typing import NamedTuple, NoReturn
 from daskshard.errors import DaskshardError, listing
 from daskshard.manifest import MANIFEST
 from daskshard.sources.kinds import KINDS, Kind, kind_by_content, kind_by_ending, require_kind
-from daskshard.storage import File, Folder, explained, filesystem, is_url, redact
+from daskshard.storage import File, Folder, explained, is_url, redact, retried
 
 _OUTPUT = (".tfrecord", ".tfrecords", ".tfindex")
 # Files with these endings are plainly no input, so they aren't opened to find out.
@@ -41,7 +41,7 @@ def find_files(
     skipped: list[File] = []
     hidden: list[File] = []
     twice = []
-    root = posixpath.dirname(os.path.commonprefix(list(paths)))  # noqa: RUF071 (URLs too)
+    root = posixpath.dirname(os.path.commonprefix([*map(redact, paths)]))  # noqa: RUF071
     for path in _without_markers(paths):
         candidates, named = _expand(path, root if len(paths) > 1 else None)
         candidates.sort(key=lambda c: natural_key(c.relative) if order == "natural" else c.relative)
@@ -101,7 +101,7 @@ def find_kind(paths: Sequence[str]) -> tuple[Kind, File]:
 
 
 def _ending(path: str) -> str:
-    return re.sub(r"\d{2,}", "", posixpath.splitext(path)[1].lower())
+    return re.sub(r"\d{2,}", "", posixpath.splitext(redact(path))[1].lower())
 
 
 def _without_markers(paths: Sequence[str]) -> Sequence[str]:
@@ -160,16 +160,17 @@ def _expand(path: str, root: str | None) -> tuple[list[Found], bool]:
         if _is_folder(path):
             files = list(_below(path))
         elif file := File.find(path) if is_url(path) or not os.path.islink(path) else _target(path):
-            files, base, named = [file], posixpath.dirname(path), True
-        elif magic := _MAGIC.search(path):
+            files, base, named = [file], posixpath.dirname(redact(path)), True
+        elif magic := _MAGIC.search(path.partition("?")[0] if path.startswith("http") else path):
             base = _literal_folder(path, magic.start())
             globs = path[len(base) :].strip("/").split("/")
             files = list(dict.fromkeys((_remote_glob if is_url(base) else _glob)(base, globs)))
         else:
             return [], False
+    base = redact(base)
     if root and (base + "/").startswith(root.rstrip("/") + "/"):
         base = root
-    return [Found(file, file.path[len(base) :].lstrip("/")) for file in files], named
+    return [Found(file, str(file)[len(base) :].lstrip("/")) for file in files], named
 
 
 def _literal_folder(path: str, first_magic: int) -> str:
@@ -197,9 +198,11 @@ def _glob(folder: str, globs: list[str], parents: tuple[str, ...] = ()) -> Itera
 
 
 def _remote_glob(base: str, globs: list[str]) -> Iterator[File]:
-    fs, inner = filesystem(base)
+    inner, matches = retried(
+        base, lambda fs, inner: (inner, fs.glob("/".join([inner, *globs]), detail=True))
+    )
     hidden = any(glob[:1] in "._" for glob in globs)
-    for match, info in fs.glob("/".join([inner, *globs]), detail=True).items():
+    for match, info in matches.items():
         if hidden or not _ignored(match[len(inner) :]):
             path = base + match[len(inner) :]
             yield from _below(path) if info["type"] == "directory" else [File.from_info(path, info)]
@@ -208,8 +211,7 @@ def _remote_glob(base: str, globs: list[str]) -> Iterator[File]:
 def _is_folder(path: str) -> bool:
     if not is_url(path):
         return os.path.isdir(path)
-    fs, inner = filesystem(path)
-    return not path.startswith("http") and bool(fs.isdir(inner))
+    return not path.startswith("http") and retried(path, lambda fs, inner: bool(fs.isdir(inner)))
 
 
 def _ignored(relative: str) -> bool:

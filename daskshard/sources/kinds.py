@@ -6,7 +6,7 @@ import posixpath
 from typing import Literal
 
 from daskshard.errors import DaskshardError
-from daskshard.storage import File, explained, open_file
+from daskshard.storage import File, explained, open_file, redact
 
 Kind = Literal["parquet", "HDF5", "NetCDF"]
 KINDS: tuple[Kind, ...] = ("parquet", "HDF5", "NetCDF")
@@ -32,7 +32,7 @@ _OTHERS = {
 
 
 def kind_by_ending(path: str) -> Kind | None:
-    return ENDINGS.get(posixpath.splitext(path)[1].lower())
+    return ENDINGS.get(posixpath.splitext(redact(path))[1].lower())
 
 
 def kind_by_content(file: File) -> Kind | None:

@@ -132,7 +132,9 @@ def _hdf5_variables(
             if prefix:
                 array.dims = [dimensions.get(dimension, dimension) for dimension in array.dims]
             stored = group.variables[name]._h5ds
-            array.encoding = {"chunks": stored.id.get_create_plist().get_nfilters() and stored.chunks}
+            array.encoding = {
+                "chunks": stored.id.get_create_plist().get_nfilters() and stored.chunks
+            }
             yield prefix + name, array
     for name in group.groups:
         if only is None or any(path.startswith(f"{prefix}{name}/") for path in only):
@@ -167,7 +169,9 @@ def variables_of(arrays: dict[str, Any]) -> dict[str, Variable]:
     return found
 
 
-def _members(whole: Variable, dtype: np.dtype[Any], attributes: dict[str, Any]) -> Iterator[Variable]:
+def _members(
+    whole: Variable, dtype: np.dtype[Any], attributes: dict[str, Any]
+) -> Iterator[Variable]:
     for name in dtype.names or ():
         base, shape = dtype[name].base, dtype[name].shape
         characters = base == "S1" and bool(shape)

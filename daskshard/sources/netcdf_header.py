@@ -127,7 +127,11 @@ def read_header(
             frozenset(v.name for v in data if axis in v.dimensions),
             place,
             {v.name: str(arrays[v.path].attrs.get("units", "")) for v in data},
-            {v.name: _coordinate(v, arrays) for v in usable if v.coding and v.shape and not v.ragged},
+            {
+                v.name: _coordinate(v, arrays)
+                for v in usable
+                if v.coding and v.shape and not v.ragged
+            },
         )
 
 
@@ -139,27 +143,25 @@ def _named(name: str, known: dict[str, Variable]) -> list[str]:
 
 def _time_axes(arrays: dict[str, Any], known: dict[str, Variable]) -> dict[str, str | None]:
     """Each axis that is time, with the variable that holds its times, if there is one."""
-    axes: dict[str, str | None] = {}
-    for variable in known.values():
-        for name in variable.dimensions:
-            attributes = arrays[name].attrs if name in arrays else {}
-            words = posixpath.basename(name), attributes.get("axis"), attributes.get("standard_name")
-            if {str(word).lower() for word in words} & {"time"} or str(words[1]) == "T":
-                axes[name] = None
-    timed = [v for v in known.values() if len(v.shape) == 1 and v.coding and v.coding.field.unit]
-    # The best come last: an axis's own coordinate, and before it any other that is called time.
-    for variable in sorted(timed[::-1], key=lambda v: (v.dimensions == (v.name,), _says_time(v, arrays))):
-        (axis,) = variable.dimensions
-        # Each station's opening date doesn't make stations a time axis, where there is a real one.
-        if not variable.ragged and (axis == variable.name or axis in axes or axis not in known):
-            axes[axis] = variable.name
-    real = {a: key for a, key in axes.items() if key in (None, a) or _says_time(known[key], arrays)}
-    return real or axes
 
+    def says_time(name: str) -> bool:
+        attributes = arrays[name].attrs if name in arrays else {}
+        words = posixpath.basename(name), attributes.get("standard_name")
+        return "time" in (str(word).lower() for word in words) or str(attributes.get("axis")) == "T"
 
-def _says_time(variable: Variable, arrays: dict[str, Any]) -> bool:
-    words = posixpath.basename(variable.name), arrays[variable.path].attrs.get("standard_name")
-    return "time" in (str(word).lower() for word in words)
+    axes = {axis: None for v in known.values() for axis in v.dimensions if says_time(axis)}
+    times = [
+        (name, v.dimensions[0])
+        for name, v in known.items()
+        if len(v.shape) == 1 and v.coding and v.coding.field.unit and not v.ragged
+    ]
+    # Other dates, such as each station's first day, don't make their axis time.
+    ranks = (
+        {axis: name for name, axis in reversed(times) if axis in axes},
+        {axis: name for name, axis in reversed(times) if says_time(name)},
+        {axis: name for name, axis in times if name == axis},
+    )
+    return {**axes, **ranks[0], **ranks[1], **ranks[2]}
 
 
 def _row_axis(
@@ -187,7 +189,9 @@ def _coordinate(variable: Variable, arrays: dict[str, Any]) -> Coordinate:
         digest = hashlib.sha256(values.tobytes()).digest()
         values = _GRIDS.setdefault((digest, values.dtype, values.shape), values)
     attributes = arrays[variable.path].attrs
-    labels = {(k, str(attributes[k])) for k in ("axis", "standard_name", "units") if k in attributes}
+    labels = {
+        (k, str(attributes[k])) for k in ("axis", "standard_name", "units") if k in attributes
+    }
     return Coordinate(
         variable.name, variable.dimensions, values, coding.field.unit, rounding, frozenset(labels)
     )

@@ -49,8 +49,13 @@ def describe_series(
     schema: Schema = {}
     readings, notes = [], []
     for one in series:
-        own = [_readings(h, one.names, grid, coordinate if one is series[0] else None) for h in one.headers]
-        found = [(str(h.file), _schema(h, r, window)) for h, r in zip(one.headers, own, strict=True)]
+        own = [
+            _readings(h, one.names, grid, coordinate if one is series[0] else None)
+            for h in one.headers
+        ]
+        found = [
+            (str(h.file), _schema(h, r, window)) for h, r in zip(one.headers, own, strict=True)
+        ]
         schema |= unify(found)
         readings.append(own)
         notes += unit_notes(one.headers, one.names)

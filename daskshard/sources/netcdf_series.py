@@ -71,7 +71,9 @@ class Series:
         if self.order is None:
             first, last = self.starts.searchsorted([start, stop - 1], "right") - 1
             bounds = {n: self.starts[n : n + 2].tolist() for n in range(first, last + 1)}
-            return {n: range(max(start, a) - a, min(stop, b) - a) for n, (a, b) in bounds.items()}, None
+            return {
+                n: range(max(start, a) - a, min(stop, b) - a) for n, (a, b) in bounds.items()
+            }, None
         steps, order = np.unique(self.order[start:stop], return_inverse=True)
         files = self.starts.searchsorted(steps, "right") - 1
         found: dict[int, range | Array] = {}
@@ -92,12 +94,16 @@ class Series:
             block = both if (both := math.lcm(chunk, window)) <= 2 * steps else chunk
             stride = min(block * max(1, steps // block), _CHUNK_PIECES * steps)
             if self.order is not None:
-                start = int(np.flatnonzero((self.order >= start) & (self.order < start + header.steps))[0])
+                start = int(
+                    np.flatnonzero((self.order >= start) & (self.order < start + header.steps))[0]
+                )
             edges.update(range(start, start + header.steps, stride))
         return sorted({min(edge, self.steps) // window for edge in edges})
 
 
-def find_series(headers: Sequence[Header], wanted: Sequence[str] | None) -> tuple[list[Series], list[str]]:
+def find_series(
+    headers: Sequence[Header], wanted: Sequence[str] | None
+) -> tuple[list[Series], list[str]]:
     """Group files by the variables that they hold. A field comes from the first that has it."""
     timed, data = any(h.timed for h in headers), any(h.data for h in headers)
     groups: dict[frozenset[str], list[Header]] = {}
@@ -173,11 +179,14 @@ def in_time_order(series: Series) -> tuple[Series, list[str]]:
         )
     notes = []
     # Months differ by a tenth; a missing step doubles the gap.
-    if gaps.size and (long := np.flatnonzero(gaps > 1.5 * np.sort(gaps)[(len(gaps) - 1) // 2])).size:
+    if (
+        gaps.size
+        and (long := np.flatnonzero(gaps > 1.5 * np.sort(gaps)[(len(gaps) - 1) // 2])).size
+    ):
         before, after = (show(time, key.unit) for time in times[long[0] :][:2])
         notes.append(
             f"{key.name!r} has gaps ({long.size:,}), first from {before} to {after} in "
-            f"{series.header_at(order[long[0] + 1]).file}. Windows count steps, and run across them."
+            f"{series.header_at(order[long[0] + 1]).file}. Windows run across them."
         )
     return (series if (np.diff(order) > 0).all() else replace(series, order=order)), notes
 

@@ -59,7 +59,7 @@ def fields_from_paths(
     kept = {item.file: fields for item, fields in zip(found, constants, strict=True)}
     notes = []
     for name, field in declared.items():
-        tags = {file: field.tag(file.path) for file in kept}
+        tags = {file: field.tag(str(file)) for file in kept}
         ordered = sorted(set(filter(None, tags.values())), key=natural_key)
         numbers = field.values or {tag: number for number, tag in enumerate(ordered)}
         expected = listing(field.values) if field.values else field.match
