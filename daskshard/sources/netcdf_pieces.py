@@ -149,7 +149,7 @@ def read_steps(piece: Piece, schema: Schema, window: int | None, coordinate: str
     batch: Batch = {}
     for stretch in piece.detail:
         parts = [_read_part(*part, schema) for part in stretch.parts]
-        for name in parts[0]:
+        for name in list(parts[0]):
             column = concat([part.pop(name) for part in parts])
             batch[name] = column if stretch.order is None else column[stretch.order]
     if coordinate in schema and coordinate not in batch:

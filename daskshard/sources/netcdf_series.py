@@ -129,6 +129,9 @@ def find_series(
                 f"The rows of {first.file} run along {first.axis!r}, and those of {header.file} "
                 f"along {header.axis!r}. Name a dimension that both have, or leave one out."
             )
+        for other in groups.values():
+            if header.data < other[0].data:
+                raise _lacking(header, other[0])
         if shared := sorted(header.data & taken.keys()):
             notes.append(
                 f"Files of different variables also share {listing(map(repr, shared))}, for which "
@@ -212,15 +215,18 @@ def joined(first: Series, others: Sequence[Series]) -> tuple[list[Series], list[
     return aligned, notes
 
 
+def _lacking(lacks: Header, has: Header) -> DaskshardError:
+    return DaskshardError(
+        f"{lacks.file} has no variable {min(has.data - lacks.data)!r}, but {has.file} has. "
+        "Name the fields that all files share, or leave one of the files out."
+    )
+
+
 def _unjoined(first: Series, other: Series, problem: Disagreement) -> DaskshardError:
     one, two = first.headers[0], other.headers[0]
-    if one.data & two.data and (odd := sorted(one.data ^ two.data)):
-        has, lacks = (one, two) if odd[0] in one.data else (two, one)
-        return DaskshardError(
-            f"{lacks.file} has no variable {odd[0]!r}, but {has.file} has. "
-            "Name the fields that all files share, or leave one of the files out."
-        )
-    labels = [f"{listing(map(repr, sorted(s.headers[0].data)), 2)} in {s}" for s in (first, other)]
+    if one.data & two.data and one.data != two.data:
+        return _lacking(two, one)
+    labels = [f"{s} ({listing(sorted(s.headers[0].data), 2)})" for s in (first, other)]
     return DaskshardError(
         f"The {'time ' * one.timed}axes {one.axis!r} disagree: {problem.between(*labels)}. "
         "Cut the files to the steps that they share, or leave one out."
