@@ -7,8 +7,9 @@ from typing import Any
 
 import click
 
-from daskshard.cluster import Local, Scheduler
+from daskshard.cluster import BatchSystem, Local, Scheduler
 from daskshard.cluster.connection import Cluster
+from daskshard.cluster.dialects import DIALECTS
 
 _OPTIONS = [
     click.option(
@@ -19,11 +20,26 @@ _OPTIONS = [
     click.option("--memory-limit", metavar="SIZE", help="Each local worker's memory, as in 2GB."),
     click.option("--scheduler", metavar="ADDRESS-OR-FILE", help="Use a running Dask cluster."),
     click.option(
+        "--cluster", type=click.Choice(list(DIALECTS)), help="Run workers as batch jobs."
+    ),
+    click.option("--jobs", type=click.IntRange(min=1), help="How many jobs --cluster keeps."),
+    click.option(
+        "--cluster-config",
+        type=click.Path(exists=True, dir_okay=False),
+        help="dask-jobqueue's YAML settings.  [default: those in Dask's configuration]",
+    ),
+    click.option(
         "--dashboard-address",
         metavar="[HOST:]PORT",
         help="Where the dashboard listens.  [default: 127.0.0.1:8787]",
     ),
 ]
+_GOES_WITH = {
+    None: ("workers", "memory_limit", "dashboard_address"),
+    "scheduler": ("scheduler",),
+    "cluster": ("cluster", "jobs", "cluster_config", "dashboard_address"),
+}
+_NAMES = dict.fromkeys(name for names in _GOES_WITH.values() for name in names)
 
 
 def cluster_options(command: Callable[..., None]) -> Callable[..., None]:
@@ -34,12 +50,17 @@ def cluster_options(command: Callable[..., None]) -> Callable[..., None]:
 
 def pop_cluster(options: dict[str, Any]) -> Cluster:
     """Take the flags of `cluster_options` out of a command's options."""
-    local = {name: options.pop(name) for name in ("workers", "memory_limit", "dashboard_address")}
-    given = {name: value for name, value in local.items() if value is not None}
-    if (scheduler := options.pop("scheduler")) is None:
+    given = {name: value for name in _NAMES if (value := options.pop(name)) is not None}
+    choice = next((name for name in ("scheduler", "cluster") if name in given), None)
+    if other := next((name for name in given if name not in _GOES_WITH[choice]), None):
+        problem = f"doesn't go with --{choice}" if choice else "needs --cluster"
+        raise click.UsageError(f"--{other.replace('_', '-')} {problem}.")
+    if choice == "scheduler":
+        return Scheduler(given["scheduler"])
+    if choice is None:
         return Local(**given)
-    if given:
-        raise click.UsageError(
-            f"--scheduler doesn't go with --{next(iter(given)).replace('_', '-')}."
-        )
-    return Scheduler(scheduler)
+    if "jobs" not in given:
+        raise click.UsageError("--cluster needs --jobs N, the number of jobs to submit.")
+    return BatchSystem(
+        given["cluster"], given["jobs"], given.get("cluster_config"), given.get("dashboard_address")
+    )

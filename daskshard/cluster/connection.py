@@ -6,7 +6,7 @@ import contextlib
 import queue
 import secrets
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Coroutine, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from daskshard.progress import Progress
 
 _POLL_SECONDS = 0.5
+_MORE_MEMORY = "Give each more (--dry-run says how much), then run the same command again."
 
 
 class Cluster(Protocol):
@@ -25,10 +26,38 @@ class Cluster(Protocol):
 
 @dataclass(frozen=True)
 class Connection:
-    """A Dask client. `watch` is called during waits, and raises if no result can come."""
+    """A Dask client, and what is known of its cluster.
+
+    Attributes
+    ----------
+    watch
+        Called during waits. It raises if no result can come.
+    describe
+        Says where workers are to come from, while there are none.
+    dashboard
+        The host and port of the dashboard, if this process serves it.
+    local
+        Whether the workers share this process's code and files for certain.
+    """
 
     client: Any
     watch: Callable[[], None] = lambda: None
+    describe: Callable[[], str] = lambda: "the cluster has none"
+    dashboard: tuple[str, int] | None = None
+    local: bool = False
+
+    def wait(self, call: Coroutine[Any, Any, Any]) -> Any:
+        """The result of an asynchronous call of the client, which by itself might never return."""
+        import asyncio
+        from concurrent.futures import wait
+
+        task = asyncio.run_coroutine_threadsafe(call, self.client.loop.asyncio_loop)
+        try:
+            while not wait([task], _POLL_SECONDS).done:
+                self.watch()
+            return task.result()
+        finally:
+            task.cancel()
 
     def wait_for_a_worker(self) -> None:
         while not self.client.nthreads():
@@ -56,6 +85,7 @@ class Connection:
         return self._finished(sorted(futures, key=lambda future: future.key[1]))
 
     def _finished(self, futures: list[Any]) -> Iterator[tuple[int, Any]]:
+        from dask.utils import key_split
         from distributed import KilledWorker
 
         done: queue.SimpleQueue[Any] = queue.SimpleQueue()
@@ -70,17 +100,20 @@ class Connection:
                     self.watch()
                     continue
                 ready += [done.get() for _ in range(done.qsize())]
-                for future, result in zip(ready, self.client.gather(ready), strict=True):
+                results = self.wait(self.client.gather(ready, asynchronous=True))
+                for future, result in zip(ready, results, strict=True):
                     yield waiting.pop(future.key)[0], result
                     future.release()  # so that it isn't computed again if its worker is lost
         except KilledWorker as error:
             raise DaskshardError(
-                f"Several workers died in the task {error.task}, most likely for want of memory. "
-                "Give each more (--dry-run says how much), then run the same command again."
+                f"Several workers died in the task {key_split(error.task)}, most likely for want "
+                f"of memory. {_MORE_MEMORY}"
             ) from error
+        except MemoryError as error:
+            raise DaskshardError(f"A worker ran out of memory. {_MORE_MEMORY}") from error
         finally:
             with contextlib.suppress(OSError, RuntimeError):
-                if waiting:
+                if waiting and self.client.status == "running":
                     self.client.cancel([future for _, future in waiting.values()])
 
     @contextlib.contextmanager
@@ -91,4 +124,5 @@ class Connection:
             yield
         finally:
             with contextlib.suppress(OSError, RuntimeError):
-                self.client.unsubscribe_topic(topic)
+                if self.client.status == "running":
+                    self.client.unsubscribe_topic(topic)

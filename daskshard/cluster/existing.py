@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import json
+import logging
 import os
 import sys
 from collections.abc import Iterator
@@ -12,32 +14,57 @@ from typing import Any
 from daskshard.cluster.connection import Connection
 from daskshard.errors import DaskshardError
 from daskshard.progress import Progress
+from daskshard.storage import read_file
+
+_FILE_LIMIT = 16 * 2**20
 
 
 @dataclass(frozen=True)
 class Scheduler:
-    """A running Dask scheduler, by its address or its scheduler file."""
+    """A running Dask scheduler. It is left running.
+
+    Parameters
+    ----------
+    address
+        Its address, or its scheduler file. TLS keys come from Dask's configuration.
+
+    Examples
+    --------
+    >>> Scheduler("tcp://127.0.0.1:8786").address
+    'tcp://127.0.0.1:8786'
+    """
 
     address: str | os.PathLike[str]
 
     @contextlib.contextmanager
     def start(self, progress: Progress) -> Iterator[Connection]:
         from distributed import Client
+        from distributed.utils import silence_logging_cmgr
 
-        address = os.fspath(self.address)
-        is_file = os.path.isfile(address)
-        if not is_file and ":" not in address:
-            raise DaskshardError(f"{address} is neither a scheduler file nor HOST:PORT. Check it.")
-        try:
-            client = Client(
-                **{"scheduler_file" if is_file else "address": address}, set_as_default=False
-            )
-        except (OSError, ValueError) as error:
-            raise DaskshardError(
-                f"Can't reach a Dask scheduler at {address}: {error}. Check that it runs."
-            ) from error
-        with client:
-            yield Connection(client)
+        address = _address_in(os.fspath(self.address))
+        with silence_logging_cmgr(logging.CRITICAL):  # a lost scheduler gets our own error
+            try:
+                client = Client(address, set_as_default=False)
+            except (OSError, ValueError, TypeError, RuntimeError) as error:
+                raise DaskshardError(
+                    f"Can't reach a Dask scheduler at {address}: {error}. Check that it runs, and "
+                    "that Dask's configuration has any TLS keys that it needs."
+                ) from error
+            with client:
+                yield Connection(client)
+
+
+def _address_in(given: str) -> str:
+    if not os.path.isfile(given):
+        if ":" not in given:
+            raise DaskshardError(f"{given} is neither a scheduler file nor HOST:PORT. Check it.")
+        return given
+    try:
+        return str(json.loads(read_file(given, _FILE_LIMIT))["address"])
+    except (ValueError, KeyError, TypeError):
+        raise DaskshardError(
+            f"{given} names no scheduler. Give the file that `dask scheduler --scheduler-file` wrote."
+        ) from None
 
 
 @dataclass(frozen=True)
@@ -48,7 +75,13 @@ class ActiveClient:
     def find(cls) -> ActiveClient | None:
         if "distributed" in sys.modules:
             with contextlib.suppress(ValueError):
-                return cls(sys.modules["distributed"].default_client())
+                client = sys.modules["distributed"].default_client()
+                if client.asynchronous:
+                    raise DaskshardError(
+                        "The active Dask client is asynchronous, and `build` would block its loop. "
+                        "Make one without `asynchronous=True`, or name a `cluster`."
+                    )
+                return cls(client)
         return None
 
     @contextlib.contextmanager

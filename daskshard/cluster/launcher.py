@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import fcntl
 import gc
 import importlib
 import json
@@ -18,16 +19,19 @@ import sys
 import threading
 import time
 from multiprocessing.connection import wait
+from pathlib import Path
 from typing import Any
 
 import psutil
+
+from daskshard.cluster.local import LOG, SCRATCH_PREFIX
 
 _MEMORY_SHARE = 0.95  # as Dask's nanny, which this stands in for
 _WATCH_SECONDS = 0.1
 _EARLY_SECONDS, _EARLY_DEATHS = 2.0, 10
 
 
-def main(scratch: str) -> None:
+def main(scratch: str, client: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the client decides what Ctrl-C means
     gc.disable()
     importlib.import_module("daskshard.engine.stages")
@@ -37,8 +41,7 @@ def main(scratch: str) -> None:
     try:
         signal.signal(signal.SIGTERM, lambda *_: sys.exit())
         if line := sys.stdin.readline():
-            _supervise(workers, json.loads(line), scratch)
-        shutil.rmtree(scratch, ignore_errors=True)  # the client is gone, and can't
+            _supervise(workers, json.loads(line), scratch, client)
     finally:
         for worker in workers:
             worker.kill()
@@ -46,16 +49,20 @@ def main(scratch: str) -> None:
             worker.join()
         if sys.exc_info()[0] is SystemExit:
             os._exit(0)
+    shutil.rmtree(scratch, ignore_errors=True)  # the client is gone, and can't
 
 
-def _supervise(workers: dict[Any, float], order: dict[str, Any], scratch: str) -> None:
+def _supervise(workers: dict[Any, float], order: dict[str, Any], scratch: str, client: int) -> None:
     context: Any = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
-    client, early_deaths = psutil.Process().parent(), 0
-    while client is not None and _is_alive(client):
+    early_deaths, swept = 0, False
+    while os.getppid() == client:
         while len(workers) < order["workers"]:
             worker = context.Process(target=_work, args=(order, scratch))
             worker.start()
             workers[worker] = time.monotonic()
+        if not swept:  # now that the workers are on their way
+            _remove_abandoned(Path(scratch).parent)
+            swept = True
         wait([worker.sentinel for worker in workers], _WATCH_SECONDS)
         for worker in list(workers):
             if worker.is_alive():
@@ -73,10 +80,14 @@ def _supervise(workers: dict[Any, float], order: dict[str, Any], scratch: str) -
             sys.exit()
 
 
-def _is_alive(process: psutil.Process) -> bool:
-    with contextlib.suppress(psutil.NoSuchProcess):
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    return False
+def _remove_abandoned(temporary: Path) -> None:
+    """Remove the scratch folders of builds that were killed along with their launchers."""
+    for folder in temporary.glob(f"{SCRATCH_PREFIX}*"):
+        with contextlib.suppress(OSError):
+            if folder.lstat().st_uid == os.getuid():
+                with (folder / LOG).open("r+b") as log:
+                    fcntl.flock(log, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    shutil.rmtree(folder)
 
 
 def _work(order: dict[str, Any], scratch: str) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import fcntl
 import json
 import logging
 import os
@@ -12,6 +13,7 @@ import tempfile
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from daskshard.cluster.connection import Connection
 from daskshard.declarations import Count, declaration
@@ -19,6 +21,7 @@ from daskshard.errors import DaskshardError, UsageError
 from daskshard.progress import Progress
 
 LOOPBACK = "127.0.0.1"
+SCRATCH_PREFIX, LOG = "daskshard-workers-", "workers.log"
 
 WORKER_ENVIRONMENT = {
     # A worker is one core's worth of work.
@@ -41,6 +44,25 @@ def dashboard_on_loopback(address: str) -> str:
     return f"{host or LOOPBACK}:{port}"
 
 
+@contextlib.contextmanager
+def taking_any_port() -> Iterator[None]:
+    """Dask moves a dashboard whose port is taken. We print the address, so it needs no warning."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Port .* is already in use")
+        yield
+
+
+def start_failure(error: BaseException, suspects: str) -> DaskshardError:
+    while error.__cause__ is not None:
+        error = error.__cause__
+    return DaskshardError(f"Can't start the scheduler: {error}. Check {suspects}.")
+
+
+def dashboard_socket(cluster: Any) -> tuple[str, int]:
+    server = cluster.scheduler.http_server
+    return server.address, server.port
+
+
 @declaration
 class Local:
     """Worker processes on this machine.
@@ -53,6 +75,11 @@ class Local:
         For each worker, such as ``"2GB"``. By default, an equal share of what this process may use.
     dashboard_address
         ``PORT`` or ``HOST:PORT``. If that port is taken, a free one is used.
+
+    Examples
+    --------
+    >>> Local(workers=4, memory_limit="2GB").workers
+    4
     """
 
     workers: Count | None = None
@@ -64,9 +91,9 @@ class Local:
         dashboard = dashboard_on_loopback(self.dashboard_address)
         with contextlib.ExitStack() as stack:
             scratch = stack.enter_context(
-                tempfile.TemporaryDirectory(prefix="daskshard-", ignore_cleanup_errors=True)
+                tempfile.TemporaryDirectory(prefix=SCRATCH_PREFIX, ignore_cleanup_errors=True)
             )
-            log = Path(scratch, "workers.log")
+            log = Path(scratch, LOG)
             # First of all, so that the workers' imports run beside ours.
             launcher = stack.enter_context(_launcher(scratch, log))
 
@@ -80,15 +107,17 @@ class Local:
                 memory = parse_bytes(self.memory_limit or MEMORY_LIMIT // workers)
             except ValueError:
                 raise UsageError(f"{self.memory_limit!r} is no size, such as 2GB.") from None
-            with warnings.catch_warnings():
-                warnings.filterwarnings("ignore", "Port .* is already in use")
-                cluster = LocalCluster(
-                    n_workers=0,
-                    host=LOOPBACK,
-                    dashboard_address=dashboard,
-                    silence_logs=logging.CRITICAL,
-                    scheduler_kwargs={"local_directory": scratch},
-                )
+            try:
+                with taking_any_port():
+                    cluster = LocalCluster(
+                        n_workers=0,
+                        host=LOOPBACK,
+                        dashboard_address=dashboard,
+                        silence_logs=logging.CRITICAL,
+                        scheduler_kwargs={"local_directory": scratch},
+                    )
+            except RuntimeError as error:
+                raise start_failure(error, f"the dashboard's address, {dashboard}") from error
             stack.enter_context(cluster)
             client = stack.enter_context(Client(cluster, set_as_default=False))
             stack.callback(_stop, launcher)
@@ -102,19 +131,24 @@ class Local:
             with contextlib.suppress(BrokenPipeError):  # `watch` says why
                 assert launcher.stdin is not None
                 launcher.stdin.write(json.dumps(order).encode() + b"\n")
-            yield Connection(client, watch)
+            yield Connection(client, watch, dashboard=dashboard_socket(cluster), local=True)
 
 
 @contextlib.contextmanager
 def _launcher(scratch: str, log: Path) -> Iterator[subprocess.Popen[bytes]]:
     """A new interpreter, so the user's script isn't run again, and needs no `__main__` guard."""
     start = (
-        "import sys; sys.path[:] = sys.argv[2:];"
-        "from daskshard.cluster.launcher import main; main(sys.argv[1])"
+        "import sys; sys.path[:] = sys.argv[3:];"
+        "from daskshard.cluster.launcher import main; main(sys.argv[1], int(sys.argv[2]))"
     )
-    with log.open("wb") as output:
+    arguments = [scratch, str(os.getpid()), *map(os.path.abspath, sys.path)]
+    with log.with_suffix(".new").open("wb") as output:
+        # The workers inherit this lock, so a log without one marks the folder of a killed build.
+        with contextlib.suppress(OSError):
+            fcntl.flock(output, fcntl.LOCK_EX)
+        os.rename(output.name, log)
         launcher = subprocess.Popen(
-            [sys.executable, "-c", start, scratch, *map(os.path.abspath, sys.path)],
+            [sys.executable, "-c", start, *arguments],
             bufsize=0,
             stdin=subprocess.PIPE,
             stdout=output,

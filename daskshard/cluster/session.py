@@ -3,12 +3,22 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import importlib
-from collections.abc import Iterator, Sequence
+import os
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 from daskshard.cluster.connection import Cluster, Connection
+from daskshard.errors import DaskshardError, UsageError, warn
 from daskshard.progress import Progress
-from daskshard.storage import File, Folder
+from daskshard.storage import File, Folder, is_url
+
+_COUNT_SECONDS, _REMIND_SECONDS = 2.0, 60.0
+_AGAIN = "The same command again goes on from here."
 
 
 @contextlib.contextmanager
@@ -19,8 +29,108 @@ def session(
     work: Folder,
     performance_report: str | None,
 ) -> Iterator[Connection]:
-    with cluster.start(progress) as connection:
-        progress.say(f"Dashboard: {connection.client.dashboard_link}")
+    if performance_report is not None:
+        _check_report_path(performance_report)
+    with _unwinding_on_signals(), cluster.start(progress) as started, _explained(started.client):
+        # Only now, so that a local cluster's workers start before Dask is imported here.
+        from daskshard.cluster.agreement import check_scheduler, check_workers
+        from daskshard.cluster.dashboard import publishing
+        from daskshard.cluster.links import dashboard_lines
+
+        connection = dataclasses.replace(started, watch=_watcher(started, progress))
         importlib.import_module("dask.dataframe")  # while the workers start
-        connection.wait_for_a_worker()
-        yield connection
+        with contextlib.ExitStack() as stack:
+            if not connection.local:
+                check_scheduler(connection)
+            page = stack.enter_context(publishing(connection.client, progress))
+            for line in dashboard_lines(connection, page):
+                progress.say(line)
+            connection.wait_for_a_worker()
+            if not connection.local:
+                check_workers(connection, inputs, work)
+            if performance_report is not None:
+                stack.enter_context(_reporting(connection.client, performance_report))
+            yield connection
+
+
+@contextlib.contextmanager
+def _unwinding_on_signals() -> Iterator[None]:
+    """Clean up after SIGTERM or a closed terminal as after Ctrl-C, unless the program sees to it."""
+
+    def leave(number: int, frame: object) -> None:
+        raise SystemExit(128 + number)
+
+    main = threading.current_thread() is threading.main_thread()
+    ours = [n for n in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(n) == signal.SIG_DFL]
+    try:
+        for number in ours * main:
+            signal.signal(number, leave)
+        yield
+    finally:
+        for number in ours * main:
+            signal.signal(number, signal.SIG_DFL)
+
+
+def _lost_scheduler() -> DaskshardError:
+    return DaskshardError(f"The connection to the Dask scheduler was lost. {_AGAIN}")
+
+
+@contextlib.contextmanager
+def _explained(client: Any) -> Iterator[None]:
+    from concurrent.futures import CancelledError
+
+    from distributed.comm import CommClosedError
+
+    try:
+        yield
+    except DaskshardError:
+        raise
+    except Exception as error:
+        if client.status != "running" or isinstance(error, CommClosedError):
+            raise _lost_scheduler() from error
+        if isinstance(error, CancelledError):
+            raise DaskshardError(
+                f"The build's tasks were cancelled on the cluster, as by a restart. {_AGAIN}"
+            ) from error
+        raise
+
+
+def _watcher(connection: Connection, progress: Progress) -> Callable[[], None]:
+    """Adds to a cluster's own watch: is the scheduler there, and has it any workers?"""
+    count_at, remind_at = time.monotonic() + _COUNT_SECONDS, 0.0
+
+    def watch() -> None:
+        nonlocal count_at, remind_at
+        connection.watch()
+        if connection.client.status != "running":
+            raise _lost_scheduler()
+        if not connection.local and (now := time.monotonic()) > count_at:
+            count_at = now + _COUNT_SECONDS
+            if not connection.client.nthreads() and now > remind_at:
+                remind_at = now + _REMIND_SECONDS
+                progress.say(f"Waiting for workers ({connection.describe()}).")
+
+    return watch
+
+
+def _check_report_path(path: str) -> None:
+    folder = os.path.dirname(os.path.abspath(path))
+    if not is_url(path) and (os.path.isdir(path) or not os.path.isdir(folder)):
+        raise UsageError(
+            f"Can't save the performance report as {path}. Name a file in a folder that exists."
+        )
+
+
+@contextlib.contextmanager
+def _reporting(client: Any, path: str) -> Iterator[None]:
+    from distributed import performance_report
+
+    report = performance_report(path, mode="inline")  # so that it opens with no network
+    with client.as_current():
+        report.__enter__()
+    yield
+    try:
+        with client.as_current():
+            report.__exit__(None, None, None)
+    except (OSError, ImportError) as error:  # the dataset is committed by now
+        warn(f"Can't save the performance report as {path}: {error}.")

@@ -20,7 +20,7 @@ from typing import Any
 import psutil
 
 from daskshard.errors import DaskshardError
-from daskshard.storage import Folder
+from daskshard.storage import TEMPORARY_ENDING, Folder
 
 RENEW_SECONDS = 5.0
 EXPIRE_SECONDS = 30.0
@@ -74,19 +74,27 @@ class Lease:
                 self._write()
 
     def _acquire(self) -> None:
-        for attempt in range(_ATTEMPTS):
+        for attempt in range(1, _ATTEMPTS):
+            # Both of two rivals may step back, and one may tidy away what the other is writing.
+            with contextlib.suppress(DaskshardError):
+                return self._try_to_acquire()
             time.sleep(attempt * secrets.randbelow(100) / 1000)
-            self._folder.create()
-            self._write()
-            names = [name for name in self._folder.files() if name.endswith(".json")]
-            others = [self._live_holder(name) for name in names if name != self._name]
-            if (other := next(filter(None, others), None)) is None:
-                return
-            self._folder.remove(self._name)
-        raise DaskshardError(
-            f"Another build is writing to {self._output}: process {other['pid']} on "
-            f"{other['machine'].split()[0]}. Wait for it, or choose another folder."
-        )
+        self._try_to_acquire()
+
+    def _try_to_acquire(self) -> None:
+        self._folder.create()
+        self._write()
+        names = self._folder.files().keys() - {self._name}
+        for name in names:
+            if name.endswith(".json") and (other := self._live_holder(name)):
+                self._folder.remove(self._name)
+                raise DaskshardError(
+                    f"Another build is writing to {self._output}: process {other['pid']} on "
+                    f"{other['machine'].split()[0]}. Wait for it, or choose another folder."
+                )
+        for name in names:
+            if name.endswith(TEMPORARY_ENDING):
+                self._folder.remove(name)
 
     def _live_holder(self, name: str) -> dict[str, Any] | None:
         """The holder of a lease. A void lease is removed."""

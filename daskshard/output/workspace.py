@@ -11,8 +11,10 @@ import contextlib
 import json
 import os
 import posixpath
+import re
 import secrets
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
+from pathlib import PurePosixPath
 from typing import Any
 
 from daskshard import __version__, generator_format
@@ -27,6 +29,8 @@ from daskshard.storage import TEMPORARY_ENDING, Folder
 
 BUILD = ".build"
 _STATE, _COMMIT = "state.json", "commit.json"
+_WORK = r"work-[0-9a-f]{12}"
+_OURS = re.compile(rf"{_WORK}/|{_STATE}|{_COMMIT}")  # other programs have a .build too
 
 
 def refuse_holding_input(folder: Folder, origin: Origin) -> None:
@@ -127,7 +131,7 @@ class Workspace:
         self._discard()
         # An object store has no cheap rename, so shards go to their place if it is free.
         direct = not self.folder.local and not self._owned()
-        self._state = {"work": secrets.token_hex(6), "direct": direct, "claimed": []}
+        self._state = {"work": f"work-{secrets.token_hex(6)}", "direct": direct, "claimed": []}
         self._write(_STATE, self._state | {"origin": as_data(self.origin), "version": __version__})
         self._state = self._read(_STATE)
         self.work.staged.create()
@@ -136,17 +140,9 @@ class Workspace:
         """Make room for the new dataset's files, unless that would replace someone else's."""
         if len(set(names)) < len(names):
             raise DaskshardError("Two shards would get one name. Change the layout's names.")
-        ours = {*self._owned(), *self._state["claimed"]}
-        present = self.folder.files().keys() - ours
+        others = self._others_beside(names)
         parents = {posixpath.dirname(name) for name in names}
-        unknown = sorted(present & {*names, *parents})
-        unknown += sorted({posixpath.dirname(name) for name in present}.intersection(names))
-        if unknown:
-            raise DaskshardError(
-                f"{self.folder} holds files that the dataset would replace, and that no manifest "
-                f"lists: {listing(unknown, 4)}. Move them away, or choose another folder."
-            )
-        strays = [n for n in present if ".tfrec" in n and posixpath.dirname(n) in parents]
+        strays = sorted(n for n in others if ".tfrec" in n and posixpath.dirname(n) in parents)
         if strays:
             warn(f"{self.folder} keeps records that aren't this dataset's: {listing(strays, 4)}.")
         if self._state["direct"]:
@@ -154,6 +150,22 @@ class Workspace:
             self._write(_STATE, self._state)
         for parent in parents:
             (self.work.shards / parent).create()
+
+    def _others_beside(self, names: list[str]) -> set[str]:
+        """The files that no dataset lists. None may stand in the way of `names`."""
+        ours = {*self._owned(), *self._state["claimed"]}
+        others = self.folder.files().keys() - ours
+        folders = {str(parent) for name in names for parent in PurePosixPath(name).parents}
+        unknown = others & {*names, *folders}
+        if self.folder.local:  # a listing leaves out folders, and doesn't follow links to them
+            paths = {name: self.folder.path(name) for name in names}
+            unknown |= {n for n, path in paths.items() if n not in ours and os.path.lexists(path)}
+        if unknown:
+            raise DaskshardError(
+                f"{self.folder} holds files that the dataset would replace, and that no manifest "
+                f"lists: {listing(sorted(unknown), 4)}. Move them away, or choose another folder."
+            )
+        return others
 
     def commit(self, manifest: Manifest, other_files: dict[str, bytes]) -> None:
         self._lease.check()
@@ -169,7 +181,9 @@ class Workspace:
                 )
         for parent in {posixpath.dirname(name) for name in manifest.files()}:
             (waiting / parent).sync()
-        self._write(_COMMIT, {"old": self._owned(), "new": [*manifest.files(), MANIFEST]})
+        new = [*manifest.files(), MANIFEST]
+        self._others_beside(new)  # again: hours may have passed
+        self._write(_COMMIT, {"old": self._owned(), "new": new})
         self._finish_commit()
 
     def _finish_commit(self) -> None:
@@ -219,22 +233,22 @@ class Workspace:
             self._discard()
 
     def _remove_temporaries(self) -> None:
-        self._remove(n for n in self._hidden.files() if n.endswith(TEMPORARY_ENDING))
-
-    def _remove(self, names: Iterable[str]) -> None:
-        for name in names:
-            if not name.startswith("leases/"):
+        for name in self._hidden.files():
+            if _OURS.match(name) and name.endswith(TEMPORARY_ENDING):
                 self._hidden.remove(name)
 
     def _discard(self) -> None:
         """Remove all work. The records of it go last, so that this too can be cut short."""
         for name in filter(is_inside, self._state.get("claimed", ())):
             self.folder.remove(name)
-        if self._state:
-            self.work.folder.remove_all()
-        self._remove(
-            sorted(self._hidden.files(), key=lambda name: (name == _COMMIT, name == _STATE))
-        )
+        # A task that outlived its build may have kept that build's folder from going.
+        names = os.listdir(self._hidden.url) if self.folder.local else self._hidden.files()
+        for work in {name.split("/")[0] for name in names}:
+            if re.fullmatch(_WORK, work):
+                (self._hidden / work).remove_all()
+        self._remove_temporaries()
+        self._hidden.remove(_STATE)
+        self._hidden.remove(_COMMIT)
         self._state = {}
 
     def _read(self, name: str) -> Any:
@@ -242,7 +256,7 @@ class Workspace:
             return None
         try:
             data = json.loads(self._hidden.read(name))
-            if name == _STATE and not data["work"].isalnum():
+            if name == _STATE and not re.fullmatch(_WORK, data["work"]):
                 raise ValueError(data["work"])
         except (ValueError, KeyError, TypeError, AttributeError):
             raise DaskshardError(

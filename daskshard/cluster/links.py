@@ -1,0 +1,45 @@
+"""How a user's browser gets to the dashboard."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import socket
+
+import dask
+import psutil
+from distributed.utils import format_dashboard_link
+
+from daskshard.cluster.connection import Connection
+
+_DASK_LINK = "{scheme}://{host}:{port}/status"
+_REMOTE_SESSION = ("SSH_CONNECTION", "SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "_CONDOR_JOB_AD")
+
+
+def dashboard_lines(connection: Connection, page: str | None) -> list[str]:
+    """The address of `page`, or else of Dask's status page, and any tunnel that it takes."""
+    tunnel = []
+    try:
+        if connection.dashboard is None:
+            link = connection.client.dashboard_link
+        else:
+            link, tunnel = _own_link(*connection.dashboard, remote=not connection.local)
+    except KeyError:  # no dashboard, or a link in Dask's configuration with an unset variable
+        return []
+    if link and page and link.endswith("/status"):
+        link = f"{link.removesuffix('/status')}/{page.rsplit('/', 1)[-1]}"
+    return [f"Dashboard: {link}", *tunnel] if link else []
+
+
+def _own_link(host: str, port: int, remote: bool) -> tuple[str, list[str]]:
+    machine = socket.gethostname()
+    link: str = format_dashboard_link(machine if host in ("0.0.0.0", "::") else host, port)
+    if dask.config.get("distributed.dashboard.link") != _DASK_LINK:  # the site knows the way
+        return link, []
+    if prefix := os.environ.get("JUPYTERHUB_SERVICE_PREFIX"):
+        base = os.environ.get("JUPYTERHUB_PUBLIC_URL") or prefix
+        return f"{base.rstrip('/')}/proxy/{port}/status", []
+    if host.startswith("127.") and (remote or any(map(os.environ.get, _REMOTE_SESSION))):
+        login = shlex.quote(f"{psutil.Process().username()}@{machine}")
+        return link, [f"  from your own machine: ssh -N -L {port}:{host}:{port} {login}"]
+    return link, []
