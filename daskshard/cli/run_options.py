@@ -19,9 +19,7 @@ _OPTIONS = [
     ),
     click.option("--memory-limit", metavar="SIZE", help="Each local worker's memory, as in 2GB."),
     click.option("--scheduler", metavar="ADDRESS-OR-FILE", help="Use a running Dask cluster."),
-    click.option(
-        "--cluster", type=click.Choice(list(DIALECTS)), help="Run workers as batch jobs."
-    ),
+    click.option("--cluster", type=click.Choice(list(DIALECTS)), help="Run workers as batch jobs."),
     click.option("--jobs", type=click.IntRange(min=1), help="How many jobs --cluster keeps."),
     click.option(
         "--cluster-config",

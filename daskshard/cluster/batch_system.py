@@ -11,7 +11,12 @@ from pathlib import Path
 from typing import Any, Literal
 
 from daskshard.cluster.connection import Connection
-from daskshard.cluster.local import dashboard_on_loopback, dashboard_socket, start_failure, taking_any_port
+from daskshard.cluster.local import (
+    dashboard_on_loopback,
+    dashboard_socket,
+    start_failure,
+    taking_any_port,
+)
 from daskshard.declarations import Count, Location, declaration
 from daskshard.errors import UsageError
 from daskshard.progress import Progress

@@ -63,7 +63,7 @@ def _address_in(given: str) -> str:
         return str(json.loads(read_file(given, _FILE_LIMIT))["address"])
     except (ValueError, KeyError, TypeError):
         raise DaskshardError(
-            f"{given} names no scheduler. Give the file that `dask scheduler --scheduler-file` wrote."
+            f"{given} is no scheduler file. Give the one that `dask scheduler` wrote."
         ) from None
 
 

@@ -62,7 +62,9 @@ class JobPool:
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
-        self._task = asyncio.run_coroutine_threadsafe(self._run(), self._scheduler.loop.asyncio_loop)
+        self._task = asyncio.run_coroutine_threadsafe(
+            self._run(), self._scheduler.loop.asyncio_loop
+        )
         try:
             yield
         finally:

@@ -55,7 +55,7 @@ def session(
 
 @contextlib.contextmanager
 def _unwinding_on_signals() -> Iterator[None]:
-    """Clean up after SIGTERM or a closed terminal as after Ctrl-C, unless the program sees to it."""
+    """Clean up after SIGTERM or a closed terminal as after Ctrl-C, unless they are handled."""
 
     def leave(number: int, frame: object) -> None:
         raise SystemExit(128 + number)
