@@ -22,7 +22,7 @@ class Defaults:
 
 def test_every_wrong_call_is_a_usage_error():
     for _ in range(3):
-        with pytest.raises(UsageError, match="Batches: size: .* not 0"):
+        with pytest.raises(UsageError, match=r"Batches: size: .* not 0"):
             Batches(0)
         with pytest.raises(UsageError, match="sum to 1"):
             Split({"train": 0.5})

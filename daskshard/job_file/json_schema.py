@@ -37,4 +37,8 @@ class _AsJobFilesAreRead(GenerateJsonSchema):
 
 def job_schema() -> dict[str, Any]:
     schema = checker(Job).json_schema(schema_generator=_AsJobFilesAreRead)
+    for name, slot in schema["properties"].items():
+        if name not in schema["required"]:  # all that is under such a key may be commented out
+            meaning = {"description": slot.pop("description")} if "description" in slot else {}
+            schema["properties"][name] = {**meaning, "anyOf": [slot, {"type": "null"}]}
     return {"$schema": GenerateJsonSchema.schema_dialect, **schema}

@@ -1,0 +1,86 @@
+import json
+import subprocess
+import sys
+
+import h5py
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from tests.datasets import numbered, write_dataset
+from tests.support import environment, invoke_cli
+
+
+def lines(*words):
+    result = invoke_cli("inspect", *words)
+    assert result.exit_code == 0, result.output
+    return [" ".join(line.split()) for line in result.stdout.split("\n")]
+
+
+def data(*words):
+    return json.loads(invoke_cli("inspect", *words, "--json").stdout)
+
+
+def test_numbered_columns_take_one_line(tmp_path):
+    table = pd.DataFrame(np.zeros((3, 1200), "float32")).rename(columns=str)
+    table = table.astype({"1199": "int8"}).assign(**{"a\n\x1b[2J": "text"})
+    for name in ("a.parquet", "b.parquet"):
+        table.to_parquet(tmp_path / name)
+    title, *fields = lines(tmp_path)
+    assert title.startswith("2 parquet files")
+    assert title.endswith("6 rows, 1,201 fields")
+    assert fields == ["0 to 1198 float32, 1,199 fields", "1199 int8", r"a\n\x1b[2J bytes", ""]
+    assert list(data(tmp_path)["fields"]) == list(table.columns)
+
+
+def test_hdf5_arrays_of_different_lengths_are_shown_as_choices(tmp_path):
+    with h5py.File(path := tmp_path / "a.h5", "w") as file:
+        file["x"], file["it's, y"] = np.zeros((5, 2, 3), "f4"), np.zeros(5, "u1")
+        file["grid"] = np.zeros(4)
+    assert {"x float32 (2, 3)", "--fields grid", "grid float64"} <= set(lines(path))
+    choices = [(choice["rows"], sorted(choice["fields"])) for choice in data(path)["choices"]]
+    assert choices == [(5, ["it's, y", "x"]), (4, ["grid"])]
+
+
+def test_netcdf_rows_run_along_time(tmp_path):
+    xr.Dataset({"t": (("x", "time"), np.zeros((3, 7), "f4"))}).to_netcdf(tmp_path / "a.nc")
+    found = data(tmp_path)
+    assert (found["kind"], found["rows"]) == ("netcdf", 7)
+    assert found["fields"]["t"] == {"dtype": "float32", "shape": [3], "unit": None}
+
+
+def test_a_dataset_shows_its_splits_and_fields(tmp_path):
+    folder = write_dataset(tmp_path / "set", numbered(10), compression="gzip")
+    shown = lines(folder)
+    assert {"x float32 (3)", "steps int16 (ragged)"} <= set(shown)
+    assert any(line.startswith("train 10 rows, 3 batches of 4, 2 shards") for line in shown)
+    found = data(folder / "manifest.json")
+    assert found["fields"]["steps"]["shape"] == [None]
+    assert found["splits"]["train"]["bytes"] == sum(
+        path.stat().st_size for path in folder.glob("*.tfrecord")
+    )
+
+
+def test_another_programs_manifest_hides_no_input(tmp_path):
+    (tmp_path / "manifest.json").write_text("{}")
+    assert "manifest.json is damaged" in invoke_cli("inspect", tmp_path).stderr
+    pd.DataFrame({"a": [1]}).to_parquet(tmp_path / "a.parquet")
+    assert data(tmp_path)["rows"] == 1
+
+
+def test_a_missing_path_is_an_error(tmp_path):
+    result = invoke_cli("inspect", tmp_path / "none")
+    assert (result.exit_code, "No files found" in result.stderr) == (1, True)
+
+
+def test_inspect_and_init_import_neither_dask_nor_tensorflow(tmp_path):
+    pd.DataFrame({"a": [1]}).to_parquet(tmp_path / "a.parquet")
+    write_dataset(tmp_path / "set", numbered(3))
+    script = """
+import sys
+from daskshard.cli import cli
+for words in (["inspect", "a.parquet"], ["inspect", "set"], ["init", "a.parquet"]):
+    cli(words, standalone_mode=False)
+assert not {"dask", "distributed", "tensorflow"} & sys.modules.keys()
+"""
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=environment(), check=True)
