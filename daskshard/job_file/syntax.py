@@ -18,6 +18,7 @@ VALUE_LIMIT = 200_000
 SIZE_LIMIT = 8 * 2**20
 
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_TOO_DEEP = f"the file nests past the limit of {DEPTH_LIMIT} levels."
 _TEXT_TAGS = ("!", "tag:yaml.org,2002:str")
 
 
@@ -74,6 +75,8 @@ def _bad_syntax(error: Any, text: str, where: str, key: str) -> DaskshardError:
     fix = "Check the indentation, and put texts with any of :#*,[]{} in quotes."
     if re.match(r"[ -]*\t", lines[min(number, len(lines) - 1)]):
         return fault(where, number + 1, key, "the line is indented with a tab. Use spaces.")
+    if "nesting" in error.problem:  # libyaml looks ahead, and may meet its own limit first
+        return fault(where, number + 1, key, _TOO_DEEP)
     if "escape" in error.problem or "hex" in error.problem:
         fix = "Put a text with backslashes in single quotes."
     elif start and re.search("flow|quoted|simple key", error.context):
@@ -99,7 +102,7 @@ class _Tree:
         self.characters += characters
         self.deepest = max(self.deepest, depth)
         if depth > DEPTH_LIMIT:
-            raise self.fault(line, f"the file nests past the limit of {DEPTH_LIMIT} levels.")
+            raise self.fault(line, _TOO_DEEP)
         if self.values > VALUE_LIMIT or self.characters > SIZE_LIMIT:
             raise self.fault(
                 line,

@@ -23,7 +23,7 @@ def data(*words):
 
 def test_numbered_columns_take_one_line(tmp_path):
     table = pd.DataFrame(np.zeros((3, 1200), "float32")).rename(columns=str)
-    table = table.astype({"1199": "int8"}).assign(**{"a\n\x1b[2J": "text"})
+    table = table.astype({"1199": "int8"}).copy().assign(**{"a\n\x1b[2J": "text"})
     for name in ("a.parquet", "b.parquet"):
         table.to_parquet(tmp_path / name)
     title, *fields = lines(tmp_path)
