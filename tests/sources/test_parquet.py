@@ -177,7 +177,7 @@ def test_lists_of_one_length_and_tensor_types_are_tensors(convert):
         "nested": cube.tolist(),
         "fixed": pa.array([[1, 2], [3, 4]], pa.list_(pa.int8(), 2)),
         "tensor": pa.FixedShapeTensorArray.from_numpy_ndarray(cube),
-        "permuted": pa.FixedShapeTensorArray.from_numpy_ndarray(cube.transpose(0, 2, 3, 1)),
+        "permuted": pa.FixedShapeTensorArray.from_numpy_ndarray(cube.swapaxes(2, 3)),
         "words": [["a", "b"], ["", "c"]],
     }
     expected = {
@@ -185,7 +185,7 @@ def test_lists_of_one_length_and_tensor_types_are_tensors(convert):
         "nested": cube,
         "fixed": np.int8([[1, 2], [3, 4]]),
         "tensor": cube,
-        "permuted": table["permuted"].to_numpy_ndarray(),
+        "permuted": cube.swapaxes(2, 3),
         "words": texts([b"a", b"b"], [b"", b"c"]),
     }
     assert_same(convert(table), expected)
