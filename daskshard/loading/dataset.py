@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
+import os
 import posixpath
 from dataclasses import dataclass
 from typing import Any
@@ -11,7 +12,7 @@ from typing import Any
 from daskshard import generator_format
 from daskshard.errors import DaskshardError, UsageError, listing, suggestion
 from daskshard.generator_format import METADATA
-from daskshard.loading.shards import damaged, missing
+from daskshard.loading.shards import damaged, each_request, missing
 from daskshard.manifest import MANIFEST, SIZE_LIMIT, Manifest, Shard, StoredSplit
 from daskshard.planning.cuts import Cuts
 from daskshard.records import framing
@@ -71,9 +72,9 @@ class Dataset:
 
     def check_sizes(self, split: str) -> None:
         """Find a missing or cut shard now, and not hours into a training run."""
-        find = self.folder.find if self.folder.local else self.folder.files().get
-        for shard in self.splits[split].shards:
-            file = find(shard.name)
+        shards = self.splits[split].shards
+        files = each_request(self.folder, self.folder.find, [shard.name for shard in shards])
+        for shard, file in zip(shards, files, strict=True):
             if file is None or file.size != shard.bytes:
                 self.seal.check()
                 where = self.folder / shard.name
@@ -86,6 +87,8 @@ def open_dataset(path: PathLike) -> Dataset:
     folder = Folder(absolute(path))
     if dataset := _from_manifest(folder) or _from_parent(folder) or _from_metadata(folder):
         return dataset
+    if folder.local and not os.path.exists(folder.url):
+        raise DaskshardError(f"There is no folder {folder}. Give the one that a build wrote.")
     if (folder / ".build").files():
         raise DaskshardError(
             f"{folder} holds an unfinished build. Wait for it, or run its command again."
@@ -162,35 +165,46 @@ def _from_metadata(folder: Folder) -> Dataset | None:
     try:
         shape = (None, *map(int, metadata["input_shape"]))
         turned = tuple(shape[axis] for axis in metadata.get("transpose") or range(len(shape)))
-        if turned[0] is not None or None in turned[1:] or metadata["batch_size"] < 1:
+        if turned[0] is not None or None in turned[1:] or min(shape[1:], default=0) < 1:
             raise ValueError(turned)
     except (KeyError, IndexError, TypeError, ValueError, OverflowError):
-        raise damaged(file, "its input_shape, transpose or batch_size is not valid") from None
+        raise damaged(file, "its input_shape or transpose is not valid") from None
     labels = Field("float32", (len(metadata["labels_list"]),))
 
-    shards, packed, problems = [], False, []
-    for name in generator_format.shard_names(metadata):
-        try:
-            shard, packed = _count_rows(folder, name)
-            shards += [shard] * bool(shard.rows)
-        except DaskshardError as error:
-            problems.append((name, error))
-    seal.check()
-    if problems:
-        others = listing(name for name, _ in problems[1:])
-        raise DaskshardError(f"{problems[0][1]}" + f" Also unreadable: {others}." * bool(others))
-    if not shards:
-        raise DaskshardError(f"{folder} holds no rows. Create its records again.")
+    shards, packed = _batch_files(folder, generator_format.shard_names(metadata), seal)
     batches = Cuts.of((1, shard.rows) for shard in shards)
+    batch_size = max(metadata["batch_size"], batches.largest)
     fields = {"X": Field("float32", turned[1:]), "y": labels}
     return Dataset(
         folder=folder,
         seal=seal,
         format=RecordFormat(fields, compression="gzip" if packed else "none"),
-        splits={"train": StoredSplit(batches.rows, metadata["batch_size"], batches, tuple(shards))},
+        splits={"train": StoredSplit(batches.rows, batch_size, batches, shards)},
         input_fields={"X": Field("float32", shape[1:]), "y": labels},
         steps=tuple(generator_format.fitted_steps(metadata)),
     )
+
+
+def _batch_files(folder: Folder, names: list[str], seal: Seal) -> tuple[tuple[Shard, ...], bool]:
+    """The generator's files that hold rows, and whether they are gzip."""
+    problems = {}
+
+    def count(name: str) -> tuple[Shard, bool] | None:
+        try:
+            return _count_rows(folder, name)
+        except DaskshardError as error:
+            problems[name] = error
+            return None
+
+    counted = [found for found in each_request(folder, count, names) if found and found[0].rows]
+    seal.check()
+    if problems:
+        first, *others = (name for name in names if name in problems)
+        more = f" Also unreadable: {listing(others)}." * bool(others)
+        raise DaskshardError(f"{problems[first]}{more}")
+    if not counted:
+        raise DaskshardError(f"{folder} holds no rows. Create its records again.")
+    return tuple(shard for shard, _ in counted), counted[0][1]
 
 
 def _count_rows(folder: Folder, name: str) -> tuple[Shard, bool]:

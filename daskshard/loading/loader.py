@@ -174,9 +174,10 @@ class Loader:
             if field.ragged and dataset.format.lengths.get(name, name):
                 lengths[name] = dataset.format.length_name(name)
                 self.fields[lengths[name]] = Field("int32")
-        for transform in transforms:
-            _takes_rng(transform)  # refuses what is no transform, before it is bound
-        bound = [t.bind(dict(lengths)) if hasattr(t, "bind") else t for t in transforms]
+        bound = [
+            t.bind(dict(lengths)) if hasattr(t, "bind") and not isinstance(t, type) else t
+            for t in transforms
+        ]
         self._transforms = [(transform, _takes_rng(transform)) for transform in bound]
         self._epoch = 0
         self._local: _Local | None = None

@@ -18,14 +18,14 @@ from daskshard.planning.permutation import permute
 
 # What a random stream is for. Each purpose has streams of its own.
 ROWS, BATCHES, DRAWS, TRANSFORMS = range(4)
-_LISTED = 2**22  # the longest permutation that is held in memory
+_LISTED = 2**20  # the longest permutation that is held in memory
 
 
 def generator(seed: int, *key: int) -> np.random.Generator:
     return np.random.Generator(np.random.SFC64(np.random.SeedSequence(seed, spawn_key=key)))
 
 
-@functools.lru_cache(maxsize=8)
+@functools.lru_cache(maxsize=4)
 def _permutation(size: int, seed: int, *key: int) -> Array:
     return generator(seed, *key).permutation(size)
 
@@ -183,7 +183,7 @@ class WithinGroups:
         if request.shuffle:
             place = _shuffled(place, place + 1, len(self._batches), request.seed, BATCHES, epoch)[0]
         number, start, stop = self._batches[place].tolist()
-        group = self._groups[number]
+        group: Group = self._groups[number]
         if not request.shuffle:
             return group.rows(np.arange(start, stop))
         return group.rows(_shuffled(start, stop, len(group), request.seed, ROWS, epoch, number))

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import threading
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from itertools import pairwise
 
@@ -15,14 +14,20 @@ from daskshard.batch import Array, Ragged, offsets_of
 from daskshard.errors import DaskshardError
 from daskshard.loading.buffers import ALIGNMENT, Pool, address
 from daskshard.loading.dataset import Dataset
-from daskshard.loading.shards import Columns, ShardFile, largest_frame, rows_of, unpack
+from daskshard.loading.shards import (
+    Columns,
+    ShardFile,
+    each_request,
+    largest_frame,
+    rows_of,
+    unpack,
+)
 from daskshard.planning.cuts import Cuts
 from daskshard.records.decode_batches import decode_batch
 from daskshard.records.protobuf import BadRecord
 from daskshard.records.wire import FOOTER_BYTES, HEADER_BYTES
 
 _KEPT_RECORDS = 3
-_REQUESTS = 8  # at a time, for each batch that comes from an object store
 
 
 def edges(cuts: Cuts) -> Array:
@@ -108,13 +113,10 @@ class Reader:
                 for start, stop, first in runs:
                     read_into(int(file.offsets[first]), view[places[start] : places[stop]])
 
-        if self._files[0].folder.local:
-            for shard, runs in wanted.items():
-                fetch(shard, runs)
-        else:
-            with ThreadPoolExecutor(_REQUESTS) as threads:
-                requests = [(shard, [run]) for shard, runs in wanted.items() for run in runs]
-                list(threads.map(lambda request: fetch(*request), requests))
+        folder, requests = self._files[0].folder, list(wanted.items())
+        if not folder.local:
+            requests = [(shard, [run]) for shard, runs in requests for run in runs]
+        each_request(folder, lambda request: fetch(*request), requests)
         try:
             return rows_of(stored, offsets, self._format, self._pool)
         except BadRecord:

@@ -5,8 +5,10 @@ from __future__ import annotations
 import contextlib
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
+from typing import TypeVar
 
 import numpy as np
 
@@ -21,11 +23,14 @@ from daskshard.records.protobuf import BadRecord
 from daskshard.records.wire import FOOTER_BYTES, HEADER_BYTES, crc32c
 from daskshard.storage import Folder, explained
 
+T = TypeVar("T")
+R = TypeVar("R")
 Columns = dict[str, Array | Ragged]
 ReadInto = Callable[[int, memoryview], None]
 
 _CHUNK_BYTES = 2 * 2**20  # still in the cache for its checksum, yet few turns at the GIL
 _INDEX_LINE_BYTES = 40
+_REQUESTS = 16
 _FIX = "Restore it, or build the dataset again."
 
 
@@ -35,6 +40,14 @@ def damaged(where: object, cause: object) -> DaskshardError:
 
 def missing(where: object) -> DaskshardError:
     return DaskshardError(f"{where} is missing. {_FIX}")
+
+
+def each_request(folder: Folder, request: Callable[[T], R], items: Iterable[T]) -> list[R]:
+    """`request` of each item; several at a time where each waits for a server."""
+    if folder.local:
+        return list(map(request, items))
+    with ThreadPoolExecutor(_REQUESTS) as threads:
+        return list(threads.map(request, items))
 
 
 def largest_frame(format: RecordFormat, rows: int) -> int:

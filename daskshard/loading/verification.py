@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import pairwise
@@ -68,15 +69,16 @@ def verify(path: PathLike) -> Verified:
     Verified 2 shards, 40 records, 10,000 rows, 81.2 MB.
     """
     dataset, pool = open_dataset(path), Pool()
-    work = []
+    shards, batches = list[Shard](), list[Cuts]()
     for split in dataset.splits.values():
         first = 0
         for shard in split.shards:
-            work.append((shard, split.batches.between(first, first + shard.records)))
+            shards.append(shard)
+            batches.append(split.batches.between(first, first + shard.records))
             first += shard.records
     with ThreadPoolExecutor(thread_count(4)) as threads:
-        found = threads.map(lambda item: _shard_problem(dataset, *item, pool), work)
-        problems = {shard.name: problem for (shard, _), problem in zip(work, found, strict=True)}
+        found = threads.map(functools.partial(_shard_problem, dataset, pool), shards, batches)
+        problems = {shard.name: problem for shard, problem in zip(shards, found, strict=True)}
     problems |= {name: _file_problem(dataset, name) for name in dataset.other_files}
     dataset.seal.check()
     if failed := [name for name, problem in problems.items() if problem]:
@@ -84,7 +86,6 @@ def verify(path: PathLike) -> Verified:
         if failed[_SHOWN:]:
             lines.append(f"Also missing or damaged: {listing(failed[_SHOWN:], 100)}.")
         raise DaskshardError("\n".join(lines))
-    shards = [shard for shard, _ in work]
     return Verified(
         shards=len(shards),
         records=sum(shard.records for shard in shards),
@@ -107,7 +108,7 @@ def _file_problem(dataset: Dataset, name: str) -> str | None:
     return None
 
 
-def _shard_problem(dataset: Dataset, shard: Shard, batches: Cuts, pool: Pool) -> str | None:
+def _shard_problem(dataset: Dataset, pool: Pool, shard: Shard, batches: Cuts) -> str | None:
     file = ShardFile(dataset.folder, shard)
     try:
         if dataset.folder.find(shard.name) is None:

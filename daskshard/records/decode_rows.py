@@ -70,7 +70,7 @@ class _Walk:
         total = int(sizes.sum())
         if total < _LONG_RUN * len(sizes):
             starts = self.skip(sizes)[0] - (sizes.cumsum() - sizes)
-            return self.data[np.repeat(starts, sizes) + np.arange(total)]
+            return np.asarray(self.data.take(np.repeat(starts, sizes) + np.arange(total)))
         runs, at = self.slices(sizes), 0
         joined = self.allocate(total)
         view = joined.data

@@ -1,0 +1,171 @@
+import gc
+import multiprocessing
+import pickle
+import random
+import threading
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+
+import fsspec
+import numpy as np
+import pytest
+
+import daskshard
+from daskshard.loading import prefetch
+from daskshard.loading.buffers import address
+from tests.datasets import FORMS, assert_rows_are_whole, numbered, write_dataset
+
+
+def rows_of(batches):
+    return [batch["row"].tolist() for batch in batches]
+
+
+@pytest.fixture(params=["batches", "rows"])
+def large(request, tmp_path):
+    """Batches of 400 kB, which are lent from the pool."""
+    return write_dataset(tmp_path, numbered(120, 25_000), layout=request.param)
+
+
+@pytest.mark.parametrize("options", [{}, {"shuffle": True}, {"batch_size": 3}])
+def test_arrays_that_are_kept_never_change(large, options):
+    loader = daskshard.load(large, **options)
+    kept = [(batch["row"][1], batch["x"][1:].T[::2][0, :1]) for batch in loader]
+    for batch in loader:
+        batch["x"][...] = -1
+    assert all(view == row for row, view in kept)
+    for batch in loader:
+        assert_rows_are_whole(batch)
+
+
+def test_memory_is_used_again_and_aligned_for_tensorflow(large):
+    loader = daskshard.load(large)
+    tracemalloc.start()
+    try:
+        labels = [batch["row"] for batch in loader]
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak < len(labels) * 400_000 / 2
+    places = [address(loader.batch(index, 0)["x"]) for index in range(30)]
+    assert len(set(places)) <= 8
+    assert not any(place % 64 for place in places)
+
+
+@pytest.mark.parametrize("take", [lambda loader: loader[0], lambda loader: next(loader.held)])
+def test_prefetch_works_a_bounded_way_ahead_and_ends_with_the_loader(tmp_path, take):
+    made, threads = threading.Semaphore(0), set()
+
+    def note(batch):
+        threads.add(threading.current_thread())
+        made.release()
+        return batch
+
+    loader = daskshard.load(write_dataset(tmp_path, numbered(80)), transforms=note)
+    loader.held = iter(loader)
+    take(loader)
+    assert all(made.acquire(timeout=60) for _ in range(1 + prefetch.AHEAD))
+    del loader
+    for thread in threads:
+        for _ in range(600):
+            if thread.is_alive():
+                gc.collect()
+                thread.join(0.1)
+        assert not thread.is_alive()
+    assert not made.acquire(blocking=False)
+
+
+def test_threads_can_share_a_loader(large):
+    loader = daskshard.load(large, batch_size=3, shuffle=True)
+    with ThreadPoolExecutor(4) as threads:
+        batches = list(threads.map(loader.__getitem__, range(len(loader))))
+    assert rows_of(batches) == rows_of(loader)
+    for batch in batches:
+        assert_rows_are_whole(batch)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_loader_in_use_can_be_pickled_and_forked(large):
+    loader = daskshard.load(large, batch_size=3, shuffle=True)
+    loader.set_epoch(4)
+    expected, started = rows_of(loader), iter(loader)
+    next(started), loader[0]
+    assert rows_of(pickle.loads(pickle.dumps(loader))) == expected
+
+    context = multiprocessing.get_context("fork")
+    ours, theirs = context.Pipe()
+    child = context.Process(
+        target=lambda: theirs.send([rows_of(started), rows_of(loader[i] for i in range(1, 40))]),
+        daemon=True,
+    )
+    child.start()
+    assert ours.poll(60)
+    assert ours.recv() == [expected[1:]] * 2
+    child.join()
+    assert rows_of(started) == expected[1:]
+
+
+def test_loading_changes_no_file_and_no_global_random_state(tmp_path):
+    def state():
+        files = {p: (p.stat().st_mtime_ns, p.read_bytes()) for p in tmp_path.iterdir()}
+        return files, tmp_path.stat().st_mtime_ns, pickle.dumps(np.random.get_state())
+
+    write_dataset(tmp_path, numbered(30))
+    before, python_before = state(), random.getstate()
+    noise = [lambda batch, rng: batch | {"x": rng.normal(batch["x"])}]
+    list(daskshard.load(tmp_path, shuffle=True, transforms=noise))
+    daskshard.verify(tmp_path)
+    assert (state(), random.getstate()) == (before, python_before)
+
+
+def test_transforms_run_in_order_each_with_randomness_of_its_own(tmp_path):
+    class Bound:
+        def bind(self, lengths):
+            return lambda batch, rng: batch | {"lengths": lengths, "first": rng.random()}
+
+    def scale(batch, factor=2):
+        batch["first"] *= factor
+        return batch
+
+    def draw(batch, rng=None):
+        return batch | {"second": rng.random() * 2}
+
+    write_dataset(tmp_path, numbered(16))
+    options = {"transforms": [Bound(), scale, draw], "world_size": 2}
+    batches = [
+        daskshard.load(tmp_path, seed=seed, rank=rank, **options).batch(index, epoch)
+        for seed, rank, index, epoch in np.ndindex(2, 2, 2, 2)
+    ]
+    assert batches[0]["lengths"] == {"steps": "steps_length"}
+    assert len({batch[name] for batch in batches for name in ("first", "second")}) == 32
+    assert 1 < max(batch["first"] for batch in batches) < 2
+    assert daskshard.load(tmp_path, **options)[0]["first"] == batches[0]["first"]
+
+
+def test_a_transforms_fault_reaches_the_caller(tmp_path):
+    write_dataset(tmp_path, numbered(16))
+    with pytest.raises(KeyError, match="absent"):
+        list(daskshard.load(tmp_path, transforms=[lambda batch: batch["absent"]]))
+    with pytest.raises(daskshard.UsageError, match="must return the batch"):
+        daskshard.load(tmp_path, transforms=[lambda batch: None])[0]
+
+
+@pytest.mark.parametrize(("layout", "compression"), FORMS)
+def test_a_dataset_at_a_url_loads_and_verifies(tmp_path, layout, compression):
+    write_dataset(tmp_path, numbered(30), layout=layout, compression=compression)
+    store, url = fsspec.filesystem("memory"), f"memory://{tmp_path.name}/set"
+    store.pipe({f"{url}/{path.name}": path.read_bytes() for path in tmp_path.iterdir()})
+    batches = list(daskshard.load(url, batch_size=7, shuffle=True))
+    assert rows_of(batches) == rows_of(daskshard.load(tmp_path, batch_size=7, shuffle=True))
+    assert_rows_are_whole(batches[0])
+    assert daskshard.verify(url) == daskshard.verify(tmp_path)
+    store.rm(f"{url}/train-1.tfrecord")
+    for check in (daskshard.load, daskshard.verify):
+        with pytest.raises(daskshard.DaskshardError, match=r"train-1\.tfrecord is missing"):
+            check(url)
+
+
+def test_names_stay_text_where_a_loader_is_shown(tmp_path):
+    loader = daskshard.load(write_dataset(tmp_path, {"<b>\x1b[31m": np.zeros((9, 2))}))
+    assert "9 rows, 3 batches of up to 4" in repr(loader)
+    assert r"<b>\x1b[31m: float64 (2)" in repr(loader)
+    assert "&lt;b&gt;" in loader._repr_html_()
