@@ -38,7 +38,7 @@ class HDF5Groups(Source):
         A glob for the groups' names, after the path of the group that holds them, if any.
     defaults
         What stands for a dataset or an attribute that a group lacks: a number, a text, or ``[]``
-        for a row of length 0. Any other that is lacking is an error.
+        for a row of length 0, which makes the field ragged. Any other that is lacking is an error.
     defaults_in
         A glob for the names of the files in which those may be lacking.
     skip
@@ -81,6 +81,9 @@ class HDF5Groups(Source):
             kept = [name for name in names if keys.get(name) not in skips]
             wanted = self.wanted(input) or None
             schema, sizes, more = describe_rows(parent, kept, wanted, self._defaults(file))
+        for name, field in schema.items():
+            if self.defaults.get(name) == () and field.shape:
+                schema[name] = dataclasses.replace(field, shape=(None, *field.shape[1:]))
         return Description(
             schema,
             _pieces(input, kept, sizes, piece_bytes),

@@ -35,7 +35,7 @@ def describe_arrays(input: Input, selection: Selection, limit: int, exact: bool)
             f"{input}: parts of {listing(unwritten)} were never written, and hold the fill value."
         )
     grains = _grains(found, rows)
-    stored = {name: leaf for name, leaf in datasets.values()}
+    stored = dict(datasets.values())
     held = sum(map(_stored_bytes, stored.values())) + max(size // count for count, size in grains)
     held -= sum(leaf.field.item_bytes for leaf in found.values() if _is_read_in_place(leaf))
     held += _TEXT_OVERHEAD * sum(

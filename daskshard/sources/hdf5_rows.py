@@ -208,9 +208,6 @@ def describe_rows(
     notes = [f"left out {listing(left_out)}."] * bool(left_out)
     if unwritten:
         notes.append(f"parts of {listing(unwritten)} were never written, and hold the fill value.")
-    for name, value in defaults.items():
-        if name in schema and value == () and schema[name].shape:
-            schema[name] = replace(schema[name], shape=(None, *schema[name].shape[1:]))
     return schema, sizes, notes
 
 
