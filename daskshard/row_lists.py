@@ -31,6 +31,7 @@ _COMMENT = re.compile(
 )  # but Excel's errors
 _DECIMAL_COMMA = re.compile(rb"\d,(0|00|0{4,}|\d+[eE][+-]\d+)\"?[ \t;]*$")
 _THOUSANDS = re.compile(rb'"[1-9]\d{0,2}(,\d{3}){1,5}"')
+_NO_BREAK_THOUSANDS = re.compile(rb"(?<=\d)(\xc2?\xa0|\xe2\x80\xaf)(?=\d{3}\b)")
 _UNNAMED_INDEX = re.compile(rb'(""|Unnamed: 0)?[,;\t|][^,;\t|]+([,;\t|][,;\t| ]*)?')
 
 
@@ -72,9 +73,6 @@ def _read(path: str, room: int) -> _List:
     if content.startswith(b"\x93NUMPY"):
         return _from_array(content, where, room)
     content = plain_lines(content, where)
-    if not content.isascii():
-        for space in ("\N{NO-BREAK SPACE}", "\N{ZERO WIDTH SPACE}", "\ufeff"):
-            content = content.replace(space.encode(), b" ")
     return _from_text(content, where, room)
 
 
@@ -154,29 +152,37 @@ def _from_text(content: bytes, where: str, room: int) -> _List:
     sample = [line for line in head[:-1] or head if _words(line)]
     decimal_comma = len(sample) > 1 and all(_DECIMAL_COMMA.search(line) for line in sample)
     found = _scan(content, start, where, room, decimal_comma)
-    lines = np.asarray(found.lines)
-    shared = lines[1:] == lines[:-1]
-    if not shared.any():
-        return replace(found, opens_with_zero=not headings and _words(head[0]) == [b"0"])
+    header = headings[-1] if headings else b""
+    if not found.numbers.size:
+        return found
+    if not _UNNAMED_INDEX.fullmatch(header) and any(map(_NUMBER.fullmatch, _words(header))):
+        warn(f"{where}: took {header[:60].decode(errors='replace')!r} for a title, not for a row.")
     if head[0].lstrip().startswith(b"[") and content.count(b"[", start) == 1:
         return found  # a list as JSON or NumPy prints it, wrapped anywhere
+    found = _without_index(found, header, head[0])
+    return replace(found, opens_with_zero=not headings and _words(head[0]) == [b"0"])
 
-    header = headings[-1] if headings else b""
+
+def _without_index(found: _List, header: bytes, first_line: bytes) -> _List:
+    """The numbers of one column, of one row, or of the column beside an index."""
+    lines = np.asarray(found.lines)
+    shared = lines[1:] == lines[:-1]
+    indexed = _UNNAMED_INDEX.fullmatch(header) and re.match(rb' *"?\d', first_line)
+    if not (indexed or shared.any()):
+        return found
     names = [cell for cell in re.split(rb"[,;\t|]", header) if _words(cell)]
     if len(lines) % 2 == 0 and shared[::2].all() and not shared[1::2].any():
-        rs_table = len(names) == 1 and re.match(rb'"\d+"\s+\d', head[0])
-        if _UNNAMED_INDEX.fullmatch(header) or rs_table:
+        if indexed or (len(names) == 1 and re.match(rb'"\d+"\s+\d', first_line)):  # R's table
             return found[1::2]
         first = found.numbers[::2]
         if len(names) < 2 and len(first) > 1 and first[0] in (0, 1) and (np.diff(first) == 1).all():
-            warn(f"{where}: took the second column, since the first only counts the lines.")
+            warn(f"{found.where}: took the second column, since the first only counts the lines.")
             return found[1::2]
-    if shared.all() and len(names) != len(lines) and not _UNNAMED_INDEX.fullmatch(header):
+    if shared.all() and not (indexed or len(names) == len(lines) or _grouped(first_line)):
         return found
-    index = int(shared.argmax())
-    if _UNNAMED_INDEX.fullmatch(header):  # then the fault is the first line that is no pair
-        misfits = np.append(shared != (np.arange(len(shared)) % 2 == 0), True)
-        index = int(misfits.argmax())
+    # Beside an index, the fault is the first line that is no pair.
+    faults = np.append(shared != (np.arange(len(shared)) % 2 == 0), True) if indexed else shared
+    index = int(faults.argmax())
     count = int((lines == lines[index]).sum())
     raise DaskshardError(
         f"{found.place(index)} has {count:,} number{'s' * (count > 1)}, so it isn't clear which "
@@ -184,8 +190,25 @@ def _from_text(content: bytes, where: str, room: int) -> _List:
     )
 
 
+def _grouped(row: bytes) -> bool:
+    """Whether a row's numbers seem to have separators inside them, as in `17;1 200`."""
+    gaps = re.findall(rb"(?<=\d)([ \t,;|']+)(?=(\d+))", _THOUSANDS.sub(b"0", row))
+    inside = {gap for gap, _ in gaps} & {b",", b" ", b"'"}
+    inside -= {gap for gap, digits in gaps if len(digits) != 3 and digits.strip(b"0")}
+    return bool(inside) and any(gap.strip(b" ") for gap, _ in gaps if gap not in inside)
+
+
 def _words(line: bytes) -> list[bytes]:
-    return _COMMENT.sub(b"", line).translate(_TO_SPACES).split()
+    return _cleaned(line).translate(_TO_SPACES).split()
+
+
+def _cleaned(text: bytes) -> bytes:
+    """Without comments, and without the spaces that can't be told from plain ones or seen."""
+    if not text.isascii():
+        text = _NO_BREAK_THOUSANDS.sub(b"", text)
+        for space in ("\N{NO-BREAK SPACE}", "\N{ZERO WIDTH SPACE}", "\ufeff"):
+            text = text.replace(space.encode(), b" ")
+    return _COMMENT.sub(b"", text) if b"#" in text else text
 
 
 def _headings(content: bytes) -> tuple[list[bytes], int]:
@@ -195,7 +218,7 @@ def _headings(content: bytes) -> tuple[list[bytes], int]:
     for number, line in enumerate(lines[:-1] if len(content) > _HEAD_BYTES else lines):
         if words := _words(line.replace(b"Unnamed: 0", b"Unnamed")):
             # pandas heads an unnamed column with 0.
-            indexed = words == [b"0"] and _UNNAMED_INDEX.fullmatch(line)
+            indexed = len(words) == 1 and _UNNAMED_INDEX.fullmatch(line)
             below = next(filter(None, map(_words, lines[number + 1 :])), []) if indexed else []
             if len(headings) == _MOST_HEADINGS or not (len(below) == 2 or _is_heading(words)):
                 break
@@ -207,11 +230,8 @@ def _headings(content: bytes) -> tuple[list[bytes], int]:
 def _is_heading(words: list[bytes]) -> bool:
     """Whether a line is mostly words. A mistyped or missing number is no heading."""
     numbers = [bool(_NUMBER.fullmatch(word)) for word in words]
-    names = sum(
-        bool(re.match(rb"[^\d]*?[A-Za-z]|[\xc0-\xff](?!.*\d)|[-=_*]{3,}$", word))
-        and not _NO_VALUE.fullmatch(word)
-        for word in words
-    )
+    texts = (word.decode(errors="replace") for word in words if not _NO_VALUE.fullmatch(word))
+    names = sum(bool(re.match(r"\W*([^\W\d]|\ufffd)|[-=*]{3,}$", text)) for text in texts)
     return names > 0 and names >= sum(numbers) + numbers[0]
 
 
@@ -222,8 +242,7 @@ def _scan(content: bytes, start: int, where: str, room: int, decimal_comma: bool
     while start < len(content):
         block = _block(content, start, f"{where}, line {line}")
         start += len(block)
-        if b"#" in block:
-            block = _COMMENT.sub(b"", block)
+        block = _cleaned(block)
         if decimal_comma:
             block = re.sub(rb"(?m),(?=(0|00|0{4,}|\d+[eE][+-]\d+)\"?[ \t;]*$)", b".", block)
         elif b'"' in block:

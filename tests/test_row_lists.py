@@ -45,7 +45,9 @@ FORMS = {
     "header": "index\n" + lines(),
     "header above a row": "rows\n17,3,1200,0,42,\n",
     "title and header": "Training rows, 2024\n\nrow\n" + lines(),
-    "title that starts with a year": "2024 training rows\n" + lines(),
+    "title that starts with a year": "2024 training rows\nrow\n" + lines(),
+    "row typed unevenly": "17, 3,1200 , 0,42",
+    "no-break spaces for thousands": "17;3;1\xa0200;0;42",
     "header in a Windows code page": ("Übung\n" + lines()).encode("cp1252"),
     "header in another script": "行\n" + lines(),
     "Excel's separator line": "sep=;\n" + lines("{};"),
@@ -87,6 +89,11 @@ def test_an_index_column_without_a_header_is_left_out_with_a_warning(read):
         assert read(pd.Series(ROWS).to_csv(header=False)) == ROWS
 
 
+def test_a_title_that_may_be_a_row_is_named(read):
+    with pytest.warns(DaskshardWarning, match="'about 17' for a title"):
+        assert read("about 17\n3\n") == [3]
+
+
 def test_one_row_beside_its_index_is_one_row(read):
     assert read(pd.Series([7]).to_csv()) == [7]
 
@@ -121,6 +128,11 @@ def test_a_first_zero_is_a_header_where_row_zero_comes_again(read):
         ("1\n#N/A\n", "line 2: '#N/A'"),
         ("1,2,x,4\n5\n", "line 1: 'x'"),
         ("[0 1 ... 8 9]", r"line 1: '\.\.\.'"),
+        ("17;1 200;3", "line 1 has 4 numbers"),
+        ("17\t1,200", "line 1 has 3 numbers"),
+        ("17,0;3,0", "line 1 has 4 numbers"),
+        ("\uff11\uff17\n3\n", "line 1: '..' is no row"),
+        (",row\n0,\n1,\n", "line 2 has 1 number,"),
         ("5\n1,200\n", "line 2 has 2 numbers"),
         ("row,label\n0,5\n1,6\n", "line 2 has 2 numbers"),
         ("row,label\n0,5\n", "line 2 has 2 numbers"),

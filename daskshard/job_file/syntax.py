@@ -38,8 +38,8 @@ def fault(where: str, line: int, key: str, message: str) -> DaskshardError:
 
 def parse(content: bytes, where: str) -> Node:
     text = _decoded(plain_lines(content, where), where)
-    # Text that is pasted from a web page is often indented with no-break spaces.
-    text = re.sub(r"(?m)^[ \xa0]+", lambda indent: " " * len(indent[0]), text)
+    # Text that is pasted from a web page often has no-break spaces.
+    text = re.sub(r"(?m)(^[ -]*|[:,] *)\xa0[ \xa0]*", lambda gap: gap[0].replace("\xa0", " "), text)
     if odd := yaml.reader.Reader.NON_PRINTABLE.search(text):
         line = text.count("\n", 0, odd.start()) + 1
         raise fault(where, line, "", f"remove the control character {odd[0]!r}.")

@@ -54,8 +54,8 @@ def test_a_windows_code_page_is_read_with_a_warning(read):
         assert read(TEXT.encode("cp1252")) == read(TEXT)
 
 
-def test_no_break_spaces_indent(read):
-    assert read(TEXT.replace("  ", "\xa0 ")) == read(TEXT)
+def test_no_break_spaces_are_spaces(read):
+    assert read(TEXT.replace("  ", "\xa0 ").replace(": ", ":\xa0")) == read(TEXT)
 
 
 @pytest.mark.parametrize(
