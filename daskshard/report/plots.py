@@ -149,16 +149,18 @@ def image(values: Array) -> Any:
     """Two axes of float32, with the first row on top."""
     rows, columns = values.shape
     plot = _figure(150, x_range=(0, columns), y_range=(rows, 0))
-    plot.image([values], x=0, y=0, dw=columns, dh=rows, palette="Viridis256")
+    if 0.3 < columns / rows < 1.8:  # square pixels, where they fit
+        plot.sizing_mode, plot.width = "fixed", round(plot.height * columns / rows)
+    plot.image([np.ascontiguousarray(values)], x=0, y=0, dw=columns, dh=rows, palette="Viridis256")
     plot.axis.visible = plot.grid.visible = False
     plot.min_border = plot.min_border_right = 2
     plot.add_tools(HoverTool(tooltips="@image"))
     return plot
 
 
-def traces(places: Array, channels: Array) -> Any:
+def traces(channels: Array) -> Any:
     """A line for each column of `channels`."""
-    plot = _figure(150)
+    plot, places = _figure(150), np.arange(len(channels), dtype=np.int32)
     plot.xaxis.ticker.min_interval = 1
     for channel, color in zip(channels.T, COLORS, strict=False):
         plot.line(places, channel, color=color)

@@ -1,0 +1,46 @@
+"""`daskshard report`."""
+
+from __future__ import annotations
+
+import os
+
+import click
+
+from daskshard.errors import UsageError, printable
+from daskshard.storage import Folder, absolute
+
+_SHOWN = 20
+
+
+@click.command("report")
+@click.argument("dataset", metavar="OUT")
+@click.option(
+    "-o", "--output", metavar="FILE", default="report.html", show_default=True, help="The page."
+)
+def command(dataset: str, output: str) -> None:
+    """Write a page that shows a dataset, and print its findings.
+
+    OUT is the dataset's folder or URL. The page is one HTML file that needs no network.
+
+    \b
+    Example:
+      daskshard report out -o out.html
+    """
+    from daskshard.report.contents import read_contents
+    from daskshard.report.findings import findings_of
+    from daskshard.report.page import render
+
+    parent, _, name = absolute(output).rpartition("/")
+    folder = Folder(parent)
+    contents = read_contents(dataset)
+    if (file := folder.find(name)) is not None:
+        special = folder.local and not os.path.isfile(file.path)
+        if special or (file.size and not name.lower().endswith((".html", ".htm"))):
+            raise UsageError(f"{file} exists, and is no HTML page. Give -o a name.html.")
+    findings = findings_of(contents)
+    page = render(contents, findings)
+    if parent:
+        folder.create()
+    folder.write(name, [page.encode()], sync=False)
+    lines = [f"Wrote {folder / name}", *(f"  {finding}" for finding in findings[:_SHOWN])]
+    click.echo(printable("\n".join(lines)))
