@@ -67,7 +67,7 @@ def survey_inputs(
     source: Source, inputs: list[Input], piece_bytes: int, *, exact: bool, map: Mapper = map
 ) -> Survey:
     describe = partial(portable(source).describe, piece_bytes=piece_bytes, exact=exact)
-    descriptions: list[Description] = list(map(describe, inputs))
+    descriptions = [_stored_first(found, source) for found in map(describe, inputs)]
     filled = [(i, d) for i, d in zip(inputs, descriptions, strict=True) if d.pieces]
     dropped = sum((Counter(description.dropped) for description in descriptions), Counter[str]())
     if not filled:
@@ -85,6 +85,17 @@ def survey_inputs(
     matched = frozenset[str]().union(*(description.matched for description in descriptions))
     notes += [note for entry, note in source.expected().items() if entry not in matched]
     return Survey(inputs, descriptions, schema, dict(dropped), notes)
+
+
+def _stored_first(description: Description, source: Source) -> Description:
+    """A `key=value` folder yields to a column of its name, which knows its own type."""
+    stored = description.schema.keys() - source.path_fields.keys()
+    pieces = list(description.pieces)
+    for number, piece in enumerate(pieces):
+        if stored & piece.input.constants.keys():
+            constants = {n: v for n, v in piece.input.constants.items() if n not in stored}
+            pieces[number] = dataclasses.replace(piece, input=Input(piece.input.files, constants))
+    return dataclasses.replace(description, pieces=pieces)
 
 
 def impose(survey: Survey, theirs: Schema, where: str) -> Survey:
