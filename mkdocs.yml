@@ -1,0 +1,55 @@
+site_name: daskshard
+theme:
+  name: readthedocs
+  highlightjs: false
+nav:
+  - index.md
+  - Recipes:
+      - recipes/auto.md
+      - recipes/smartpixels.md
+      - recipes/calorimeter.md
+      - recipes/radioml.md
+      - recipes/brain2text.md
+      - recipes/aerosol.md
+      - moving.md
+  - Your own data:
+      - jobs.md
+      - steps.md
+      - splits.md
+      - inputs/files.md
+      - inputs/parquet.md
+      - inputs/hdf5.md
+      - inputs/netcdf.md
+  - Using a dataset:
+      - loading.md
+      - training.md
+      - report.md
+  - Running builds:
+      - clusters.md
+      - storage.md
+  - Look-up:
+      - format.md
+      - guarantees.md
+      - limits.md
+      - benchmarks.md
+      - architecture.md
+      - reference.md
+validation:
+  omitted_files: warn
+  unrecognized_links: warn
+  anchors: warn
+markdown_extensions:
+  - attr_list
+  - mkdocs-click
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            docstring_style: numpy
+            docstring_options:
+              warnings: false
+            show_root_heading: true
+            show_source: false
+            show_bases: false
