@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import html
-import inspect
 import operator
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
 from daskshard.batch import Array
 from daskshard.errors import UsageError, printable, warn
 from daskshard.loading import orders
+from daskshard.loading.calls import Call, Transform
 from daskshard.loading.dataset import Dataset, open_dataset
 from daskshard.loading.prefetch import Arrays, Prefetcher
 from daskshard.loading.reading import Reader
@@ -21,8 +21,6 @@ from daskshard.schema import Field
 from daskshard.storage import PathLike
 
 __all__ = ["Loader", "load"]
-
-Transform = Callable[..., Mapping[str, Any]]
 
 
 def load(
@@ -109,21 +107,6 @@ def _whole(name: str, value: Any, least: int, most: int | None = None) -> int:
     return operator.index(value)
 
 
-def _takes_rng(transform: Transform) -> bool:
-    """Whether it has a second argument for us to fill: a required one, or one named `rng`."""
-    if not callable(transform) or isinstance(transform, type):
-        raise UsageError(f"A transform must be a function of a batch, not {transform!r}.")
-    try:
-        parameters = list(inspect.signature(transform).parameters.values())
-    except ValueError:  # some built-in functions don't tell
-        return False
-    return any(
-        p.kind == p.VAR_POSITIONAL
-        or (p.kind <= p.POSITIONAL_OR_KEYWORD and (p.default is p.empty or p.name == "rng"))
-        for p in parameters[1:2]
-    )
-
-
 @dataclass(frozen=True)
 class _Local:
     """Threads, locks and buffers, which neither a fork nor a pickle can take along."""
@@ -174,11 +157,7 @@ class Loader:
             if field.ragged and dataset.format.lengths.get(name, name):
                 lengths[name] = dataset.format.length_name(name)
                 self.fields[lengths[name]] = Field("int32")
-        bound = [
-            t.bind(dict(lengths)) if hasattr(t, "bind") and not isinstance(t, type) else t
-            for t in transforms
-        ]
-        self._transforms = [(transform, _takes_rng(transform)) for transform in bound]
+        self._transforms = [Call.of(transform, lengths) for transform in transforms]
         self._epoch = 0
         self._local: _Local | None = None
 
@@ -220,16 +199,9 @@ class Loader:
         """One batch of any epoch, made now, in this thread."""
         index, epoch, request = self._index(index), _whole("epoch", epoch, 0), self._request
         batch = self._here().reader.read(self._order.rows(index, epoch))
-        for position, (transform, takes_rng) in enumerate(self._transforms):
+        for position, transform in enumerate(self._transforms):
             key = orders.TRANSFORMS, epoch, index, request.rank, position
-            rng = [orders.generator(request.seed, *key)] if takes_rng else []
-            result = transform(batch, *rng)
-            if not isinstance(result, Mapping):
-                raise UsageError(
-                    f"The transform {transform!r} gave {type(result).__name__}. "
-                    "It must return the batch, as a dict of arrays."
-                )
-            batch = dict(result)
+            batch = transform(batch, orders.generator(request.seed, *key))
         return batch
 
     def restore(self, name: str, values: Any) -> Array:

@@ -7,10 +7,11 @@ import threading
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import pairwise
+from typing import cast
 
 import numpy as np
 
-from daskshard.batch import Array, Ragged, offsets_of
+from daskshard.batch import Array, Ragged, concat, offsets_of
 from daskshard.errors import DaskshardError
 from daskshard.loading.buffers import ALIGNMENT, Pool, address
 from daskshard.loading.dataset import Dataset
@@ -148,8 +149,7 @@ class Reader:
                     columns[name] = self._pool.empty((len(rows), *column.shape[1:]), column.dtype)
                 _copy_rows(column, local, np.asarray(columns[name]), places)
         for name, parts in ragged.items():
-            lengths = np.concatenate([part.lengths for part in parts])
-            joined = Ragged(np.concatenate([part.values for part in parts]), offsets_of(lengths))
+            joined = cast(Ragged, concat(parts))
             columns[name] = joined[np.argsort(order)] if (np.diff(order) < 0).any() else joined
         return {name: columns[name] for name in fields}
 

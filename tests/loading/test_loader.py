@@ -1,3 +1,4 @@
+import functools
 import gc
 import multiprocessing
 import pickle
@@ -139,6 +140,21 @@ def test_transforms_run_in_order_each_with_randomness_of_its_own(tmp_path):
     assert len({batch[name] for batch in batches for name in ("first", "second")}) == 32
     assert 1 < max(batch["first"] for batch in batches) < 2
     assert daskshard.load(tmp_path, **options)[0]["first"] == batches[0]["first"]
+
+
+@pytest.mark.parametrize(
+    "transform",
+    [
+        lambda batch, generator: {"rng": generator},
+        lambda batch, *, rng: {"rng": rng},
+        lambda batch, scale=2, rng=None: {"rng": rng},
+        lambda *arguments: {"rng": arguments[-1]},
+        functools.partial(lambda batch, scale, rng: {"rng": rng}, scale=2),
+    ],
+)
+def test_a_function_gets_its_generator_however_it_asks(tmp_path, transform):
+    loader = daskshard.load(write_dataset(tmp_path, numbered(4)), transforms=[transform])
+    assert isinstance(loader[0]["rng"], np.random.Generator)
 
 
 def test_a_transforms_fault_reaches_the_caller(tmp_path):
