@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Literal
 
 from daskshard.errors import UsageError, suggestion, warn
@@ -61,10 +61,8 @@ def calorimeter(
     >>> job = calorimeter("showers", normalize="global", features=["edep"])  # doctest: +SKIP
     """
     features = list(dict.fromkeys([features] if isinstance(features, str) else features))
-    for name, known in ((normalize, NORMALIZATIONS), *((name, FEATURES) for name in features)):
-        if name not in known:
-            kind = "feature" if known is FEATURES else "normalization"
-            raise UsageError(f"There is no {kind} {name!r}. {suggestion(str(name), known)}")
+    _check("normalization", [normalize], NORMALIZATIONS)
+    _check("feature", features, FEATURES)
     if nominal == altered:
         raise UsageError(f"`nominal` and `altered` are both {nominal!r}. Give two tags.")
     source = HDF5(
@@ -84,9 +82,9 @@ def calorimeter(
             Reshape("energy", (1,)),
             Reshape("label", (1,)),
             *([scaling("layers")] if scaling else []),
-            *(Cast(name, "float32") for name in ("layers", "energy", "label")),
             *(Reduce("layers", FEATURES[name], into=name) for name in features),
             *([Stack(features, "features"), Cast("features", "float32")] if features else []),
+            *(Cast(name, "float32") for name in ("layers", "energy", "label")),
         ],
         split=split_of(split, contiguous),
         shuffle=shuffle,
@@ -95,3 +93,9 @@ def calorimeter(
         layout=Layout(compression=compression),
         statistics_from=statistics_from,
     )
+
+
+def _check(kind: str, names: Sequence[str], known: Collection[str]) -> None:
+    for name in names:
+        if name not in known:
+            raise UsageError(f"There is no {kind} {name!r}. {suggestion(str(name), known)}")

@@ -22,7 +22,7 @@ MOST_DEPTH = 64
 _ALL = slice(0, 2**62)
 _MOST_HOPS = 16  # as in HDF5
 # h5py gives the library's failures as any of these.
-_FAILURES = (OSError, KeyError, RuntimeError, ValueError, TypeError)
+_FAILURES = (OSError, LookupError, RuntimeError, ValueError, TypeError)
 
 
 @contextlib.contextmanager
@@ -147,7 +147,7 @@ def walk(top: Any, whole: Callable[[Any], bool]) -> Iterator[tuple[str, Any]]:
 
     Groups that are `whole` come as they are, unopened.
     """
-    stack = [("", top, (top,), iter(names_in(top)))]
+    stack = [("", top, [top], iter(names_in(top)))]
     for _ in range(MOST_MEMBERS):
         while stack and (name := next(stack[-1][3], None)) is None:
             stack.pop()
@@ -161,7 +161,7 @@ def walk(top: Any, whole: Callable[[Any], bool]) -> Iterator[tuple[str, Any]]:
                 if len(stack) == MOST_DEPTH:
                     break
                 if item not in parents:
-                    stack.append((f"{path}/", item, (*parents, item), iter(names_in(item))))
+                    stack.append((f"{path}/", item, [*parents, item], iter(names_in(item))))
                 continue
         if not isinstance(item, h5py.Datatype):
             yield path, item

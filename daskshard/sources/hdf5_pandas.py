@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import h5py
 import numpy as np
-from h5py import h5t
+from h5py import h5s, h5t
 
 from daskshard.batch import Array
 from daskshard.errors import DaskshardError
 from daskshard.schema import TEXT, Field, field_of
 from daskshard.sources.hdf5_file import read_rows
 from daskshard.sources.hdf5_literals import Opaque, literal
-from daskshard.sources.hdf5_values import Keys, Leaf, Unfit, is_no_time, members, plain
+from daskshard.sources.hdf5_values import Leaf, Unfit, is_no_time, members, plain
 
 Columns = list[tuple[str, Leaf | Unfit]]
 
@@ -25,6 +25,32 @@ _PICKLED = Unfit(
     fatal=True,
 )
 _EPOCH_ORDINAL = 719_163
+
+
+class _Table(h5py.Dataset):  # type: ignore[misc]
+    """A table's rows, read as they are stored: h5py has no dtype for the type that dates get."""
+
+    @cached_property
+    def dtype(self) -> np.dtype[Any]:
+        row, names, formats, offsets = self.id.get_type(), [], [], []
+        for number in range(row.get_nmembers()):
+            member = row.get_member_type(number)
+            names.append(row.get_member_name(number).decode())
+            formats.append(
+                f"<i{member.get_size()}" if member.get_class() == h5t.TIME else member.dtype
+            )
+            offsets.append(row.get_member_offset(number))
+        layout: Any = {"names": names, "formats": formats, "offsets": offsets}
+        dtype: np.dtype[Any] = np.dtype(layout | {"itemsize": row.get_size()})
+        return dtype
+
+    def __getitem__(self, rows: slice) -> Array:
+        if self.dtype.hasobject:
+            return np.asarray(super().__getitem__(rows))
+        values, space = np.zeros(rows.stop - rows.start, self.dtype), self.id.get_space()
+        space.select_hyperslab((rows.start,), values.shape)
+        self.id.read(h5s.create_simple(values.shape), space, values, self.id.get_type())
+        return values
 
 
 def is_frame(item: Any) -> bool:
@@ -40,7 +66,7 @@ def frame_leaves(group: Any) -> dict[str, Leaf | Unfit]:
         columns = _fixed_index(group, "axis1") + _fixed_columns(group)
     elif kind == "series":
         name = _name(group, _attribute(group, "name"), "values")
-        columns = [*_fixed_index(group, "index"), (name, _block(group, group["values"], ()))]
+        columns = [*_fixed_index(group, "index"), (name, _block(group, group["values"]))]
     else:
         raise DaskshardError(f"{group.name!r} is a pandas {kind}. Save it as a frame.")
     found = dict(columns)
@@ -49,8 +75,8 @@ def frame_leaves(group: Any) -> dict[str, Leaf | Unfit]:
         twice = next(name for name in found if names.count(name) > 1)
         raise DaskshardError(f"{group.name!r} has two columns named {twice!r}. Rename one.")
     # An empty frame is stored as arrays of one value, with the true shape beside them.
-    hollow = any(isinstance(c, Leaf) and "shape" in c.dataset.attrs for c in found.values())
-    return {} if hollow else found
+    datasets = {leaf.dataset for leaf in found.values() if isinstance(leaf, Leaf)}
+    return {} if any("shape" in dataset.attrs for dataset in datasets) else found
 
 
 def _attribute(item: Any, name: str, default: Any = None) -> Any:
@@ -89,7 +115,7 @@ def _typed(group: Any, leaf: Leaf, kind: Any, absent: Any = None) -> Leaf:
         return replace(leaf, field=Field("bool"), decode=lambda flags: flags != 0)
     if leaf.field.dtype != TEXT:
         return leaf
-    encoding = _attribute(group, "encoding") or "UTF-8"
+    encoding = str(_attribute(group, "encoding") or "UTF-8")
     if encoding.upper().replace("-", "") not in ("UTF8", "ASCII"):
         leaf = replace(leaf, decode=lambda texts: np.char.decode(texts, encoding))
     if not absent:
@@ -114,8 +140,8 @@ def _coded(codes: Leaf, categories: Leaf | Unfit | None) -> Leaf | Unfit:
     return replace(codes, field=field, decode=values.take, missing=absent.take)
 
 
-def _stored(dataset: Any, keys: Keys = ()) -> Leaf | Unfit:
-    dtype = dataset.dtype[keys[0]] if keys and isinstance(keys[0], str) else dataset.dtype
+def _stored(dataset: Any, *keys: str) -> Leaf | Unfit:
+    dtype = dataset.dtype[keys[0]] if keys else dataset.dtype
     _, field = next(members(dtype.base))
     if dtype.hasobject:
         return _PICKLED
@@ -123,13 +149,13 @@ def _stored(dataset: Any, keys: Keys = ()) -> Leaf | Unfit:
 
 
 def _table(group: Any) -> Columns:
-    table, info = group["table"], _attribute(group, "info", {})
+    table, info = _Table(group["table"].id, readonly=True), _attribute(group, "info", {})
     found: dict[str, Leaf | Unfit] = {}
     for block in _attribute(group, "values_cols"):
-        labels = _attribute(table, f"{block}_kind")
-        for place, label in enumerate(labels):
-            keys = (block, place) if table.dtype[block].shape else (block,)
-            found[_name(group, label, "values")] = _table_column(group, keys)
+        leaf = _table_block(group, table, block)
+        for place, label in enumerate(_attribute(table, f"{block}_kind")):
+            own = _column(leaf, place) if table.dtype[block].shape else leaf
+            found[_name(group, label, "values")] = own
     order = [_name(group, label, "values") for label in _attribute(group, "non_index_axes")[0][1]]
     levels = _attribute(group, "levels")
     levels = levels if isinstance(levels, list) else []
@@ -138,12 +164,15 @@ def _table(group: Any) -> Columns:
     label = info.get("index", {}).get("index_name") if isinstance(info, dict) else None
     if label is None or levels:
         return columns
-    return [(_name(group, label), _table_column(group, ("index",))), *columns]
+    return [(_name(group, label), _table_block(group, table, "index")), *columns]
 
 
-def _table_column(group: Any, keys: Keys) -> Leaf | Unfit:
-    table, block = group["table"], keys[0]
-    if isinstance(leaf := _stored(table, keys), Unfit):
+def _column(block: Leaf | Unfit, place: int) -> Leaf | Unfit:
+    return replace(block, keys=(*block.keys, place)) if isinstance(block, Leaf) else block
+
+
+def _table_block(group: Any, table: Any, block: str) -> Leaf | Unfit:
+    if isinstance(leaf := _stored(table, block), Unfit):
         return leaf
     if _attribute(table, f"{block}_meta") == "category":
         series = group.get(f"meta/{block}/meta")
@@ -160,8 +189,8 @@ def _table_column(group: Any, keys: Keys) -> Leaf | Unfit:
     return _typed(group, leaf, _attribute(table, f"{block}_dtype"), absent)
 
 
-def _block(group: Any, dataset: Any, keys: Keys) -> Leaf | Unfit:
-    if isinstance(leaf := _stored(dataset, keys), Unfit):
+def _block(group: Any, dataset: Any) -> Leaf | Unfit:
+    if isinstance(leaf := _stored(dataset), Unfit):
         return leaf
     flags = dataset.id.get_type().get_class() == h5t.BITFIELD
     leaf = replace(leaf, flipped=dataset.ndim == 2 and not _attribute(dataset, "transposed"))
@@ -172,8 +201,9 @@ def _fixed_columns(group: Any) -> Columns:
     columns: Columns = []
     for number in range(_attribute(group, "nblocks")):
         dataset = group[f"block{number}_values"]
+        leaf = _block(group, dataset)
         for place, name in enumerate(_labels(group, f"block{number}_items")):
-            columns.append((name, _block(group, dataset, (place,) * (dataset.ndim == 2))))
+            columns.append((name, _column(leaf, place) if dataset.ndim == 2 else leaf))
     order = {name: place for place, name in enumerate(_labels(group, "axis0"))}
     return sorted(columns, key=lambda column: order.get(column[0], len(order)))
 

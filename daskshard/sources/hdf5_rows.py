@@ -166,7 +166,7 @@ def _default_field(value: Any) -> Field:
         return Field("int64", (None,), vacant=True)
     if isinstance(value, str):
         return Field(TEXT)
-    return Field("int64", vacant=True) if isinstance(value, int) else Field("float64")
+    return Field("int64" if isinstance(value, int) else "float64", vacant=True)
 
 
 def describe_rows(
@@ -259,9 +259,7 @@ def _read_field(
             elif _is_direct(member, field):
                 found[row] = member
             else:
-                values = plain(pick(member.values(), member.fields()[name][0]))
-                exact = replace(field, shape=values.shape)
-                found[row] = np.asarray(conform(name, values[np.newaxis], exact))[0, ...]
+                found[row] = _converted(member, name, field)
     lengths = [item.shape[0] if field.ragged and item.shape else 1 for item in found.values()]
     offsets = offsets_of(lengths)
     column = np.empty((offsets[-1], *field.item_shape), field.numpy_dtype)
@@ -282,6 +280,14 @@ def _is_direct(member: _Member, field: Field) -> bool:
     if member.dtype != field.numpy_dtype or member.dtype.kind not in "iuf" or field.unit:
         return False
     return member.dataset is None or reads_in_place(member.name, member.dataset)
+
+
+def _converted(member: _Member, name: str, field: Field) -> Array:
+    values = pick(member.values(), member.fields()[name][0])
+    if values.dtype.kind in "mM":
+        values = values.astype(str(field.unit))
+    row = conform(name, plain(values)[np.newaxis], replace(field, shape=values.shape))
+    return np.asarray(row)[0, ...]
 
 
 def _default(name: str, value: Any, field: Field) -> Array:
