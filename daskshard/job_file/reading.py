@@ -68,7 +68,8 @@ class _Reader:
         choices = choices_of(hint)
         free = Any in choices or pydantic.JsonValue in choices
         generic = {typing.get_origin(choice): typing.get_args(choice) for choice in choices}
-        items = generic.get(tuple) or generic.get(list)
+        # The types of a list's items; the last stands for all that follow.
+        items = [item for item in generic.get(tuple, ()) if item not in (..., ())] or [Any]
         if isinstance(node.value, dict):
             if classes := classes_of(hint):
                 return self.declaration(node, node.value, classes, key)
@@ -76,10 +77,9 @@ class _Reader:
                 inner = Any if free else generic[dict][1]
                 return {n: self.value(v, inner, f"{key}.{n:.80}") for n, v in node.value.items()}
         elif isinstance(node.value, list):
-            if free or items:
-                hints = [Any] if free else [item for item in items or () if item is not ...]
+            if tuple in generic or free:
                 return [
-                    self.value(item, hints[min(index, len(hints) - 1)], f"{key}[{index}]")
+                    self.value(item, items[min(index, len(items) - 1)], f"{key}[{index}]")
                     for index, item in enumerate(node.value)
                 ]
         elif node.plain and node.value in _NOTHING and (free or type(None) in choices):
@@ -91,7 +91,7 @@ class _Reader:
         elif Literal in generic or any(kind in choices for kind in _WORDS):
             if (scalar := _scalar(node.value, node.plain, choices)) is not None:
                 return scalar
-        elif items and not classes_of(items[0]):
+        elif tuple in generic and not classes_of(items[0]):
             return self.value(node, items[0], key)  # some slots take one in the place of a list
         found = {dict: "a mapping", list: "a list"}.get(type(node.value), f"{node.value!r:.80}")
         raise self.fault(node, key, f"expected {_expected(hint)}, not {found}.")
@@ -195,8 +195,9 @@ def _expected(hint: Any) -> str:
         origin = typing.get_origin(choice)
         if origin is Literal:
             words.append(f"one of {listing(typing.get_args(choice), 20)}")
-        elif origin in (tuple, list):
+        elif origin is tuple:
             words.append("a list")
         elif choice is not type(None):
             words.append(_WORDS.get(choice, "lines of `key: value`"))
+    words = [word for word in words if word != _WORDS[int] or _WORDS[float] not in words]
     return " or ".join(dict.fromkeys(words))

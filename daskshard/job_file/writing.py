@@ -29,6 +29,10 @@ _EXAMPLES: dict[str, Any] = {
     "Source.path_fields": {"run": {"match": "run([0-9]+)"}},
     "Parquet.tensors": {"image": {"columns": [[0, 783]], "shape": [28, 28]}},
     "Parquet.partner": ["images", "labels"],
+    "NetCDF.dimension": "time",
+    "NetCDF.window": 8,
+    "NetCDF.variables": {"NAME": "FILE:VARIABLE"},
+    "HDF5Groups.skip": "skip.json",
     "Split.fractions": {"train": 0.8, "val": 0.2},
     "Split.rows": {"train": "train.csv", "test": "test.csv"},
     "Split.files": {"test": "*_test.*"},
@@ -36,6 +40,11 @@ _EXAMPLES: dict[str, Any] = {
     "Job.statistics_from": "OTHER_DATASET",
     "Transpose.axes": [0, 2, 1],
     "Cast.dtype": "float32",
+    "Reshape.shape": [28, -1],
+    "Select.indices": [0, 2],
+    "FillMissing.value": 0,
+    "Stack.fields": ["A", "B"],
+    "Function.function": "MODULE:FUNCTION",
     "Where.above": 0,
 }
 _PLACEHOLDERS = {str: "NAME", int: 1, float: 1.0, bool: True}
