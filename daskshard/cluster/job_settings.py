@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import importlib
+import signal
 from collections.abc import Iterator
 from typing import Any
 
@@ -21,7 +22,7 @@ _EXAMPLE = {"cores": 4, "memory": "16GB", "disk": "4GB"}
 @contextlib.contextmanager
 def configured(kind: str, file: str | None) -> Iterator[tuple[dict[str, Any], dict[str, Any]]]:
     """A batch system's settings, and the file's other sections, which hold within the block."""
-    importlib.import_module("dask_jobqueue")  # adds its defaults
+    _import_jobqueue()
     usual = _dashed(dask.config.get(f"jobqueue.{kind}"))
     own, rest = _read(kind, file) if file else ({}, {})
     known = _dashed(next(d["jobqueue"][kind] for d in dask.config.defaults if "jobqueue" in d))
@@ -36,6 +37,16 @@ def configured(kind: str, file: str | None) -> Iterator[tuple[dict[str, Any], di
     merged = dask.config.merge({name: dask.config.get(name, {}) for name in rest}, rest)
     with dask.config.set(merged):
         yield settings, rest
+
+
+def _import_jobqueue() -> None:
+    """Its import makes Ctrl-C exit with status 0, and for that reason fails in a thread."""
+    set_handler = signal.signal
+    signal.signal = lambda *_: None  # type: ignore[assignment]
+    try:
+        importlib.import_module("dask_jobqueue")
+    finally:
+        signal.signal = set_handler
 
 
 def _dashed(settings: dict[Any, Any]) -> dict[str, Any]:

@@ -18,7 +18,7 @@ _REMOTE_SESSION = ("SSH_CONNECTION", "SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "
 
 def dashboard_lines(connection: Connection, page: str | None) -> list[str]:
     """The address of `page`, or else of Dask's status page, and any tunnel that it takes."""
-    tunnel = []
+    tunnel: list[str] = []
     try:
         if connection.dashboard is None:
             link = connection.client.dashboard_link

@@ -16,6 +16,7 @@ _OURS = {
     ("daskshard.statistics.moments", "Moments"),
     ("daskshard.statistics.profile", "Profile"),
     ("daskshard.statistics.sketch", "Sketch"),
+    ("daskshard.steps.vocabulary", "LabelCounts"),
 }
 
 

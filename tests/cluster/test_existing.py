@@ -1,0 +1,199 @@
+import contextlib
+import dataclasses
+import json
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import threading
+import types
+
+import dask
+import pytest
+from distributed import Client, LocalCluster
+
+import daskshard
+from daskshard.cluster import Scheduler, agreement
+from daskshard.cluster.connection import Connection
+from daskshard.cluster.existing import ActiveClient
+from daskshard.cluster.links import dashboard_lines
+from daskshard.storage import File, Folder
+from tests.cluster.builds import MID_WRITE, Build, contents, job_of, until
+from tests.support import ROOT
+
+LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+
+
+@pytest.fixture
+def cluster():
+    """A scheduler on a real port, with no workers yet."""
+    with LocalCluster(
+        n_workers=0,
+        threads_per_worker=1,
+        processes=False,
+        protocol="tcp://",
+        memory_limit=None,
+        silence_logs=50,
+        **LOOPBACK,
+    ) as cluster:
+        yield cluster
+
+
+def test_a_scheduler_is_named_by_address_or_file(cluster, tmp_path, input, undisturbed):
+    cluster.scale(1)
+    with Client(cluster, set_as_default=False) as client:
+        client.write_scheduler_file(tmp_path / "file.json")
+    for number, address in enumerate([cluster.scheduler_address, tmp_path / "file.json"]):
+        daskshard.build(job_of(input), tmp_path / str(number), cluster=Scheduler(address))
+        assert contents(tmp_path / str(number)) == undisturbed
+
+
+def test_the_active_client_is_used_and_its_workers_are_awaited(
+    cluster, tmp_path, input, undisturbed, monkeypatch
+):
+    said = []
+
+    def hear(text):
+        said.append(text)
+        if text.startswith("Waiting for workers"):
+            cluster.scale(1)
+
+    monkeypatch.setattr("daskshard.terminal._say", hear)
+    with Client(cluster) as client:
+        daskshard.build(job_of(input), tmp_path)
+        assert client.status == "running"
+    assert "Waiting for workers (the cluster has none)." in said
+    assert contents(tmp_path) == undisturbed
+
+
+def test_a_missing_scheduler_is_a_short_error(tmp_path, input):
+    (tmp_path / "other.json").write_text(json.dumps([1]))
+    with socket.socket() as closed, dask.config.set({"distributed.comm.timeouts.connect": "0.2s"}):
+        closed.bind(("127.0.0.1", 0))
+        for address, words in [
+            (f"127.0.0.1:{closed.getsockname()[1]}", "Can't reach a Dask scheduler"),
+            (tmp_path / "absent.json", "neither a scheduler file nor HOST:PORT"),
+            (tmp_path / "other.json", "is no scheduler file"),
+        ]:
+            with pytest.raises(daskshard.DaskshardError, match=words):
+                daskshard.build(job_of(input), tmp_path / "out", cluster=Scheduler(address))
+    assert not (tmp_path / "out").exists()
+
+
+@contextlib.contextmanager
+def shards_held(monkeypatch):
+    """Stops the workers of this process at a shard; gives the event of their getting there."""
+    reached, over, replace = threading.Event(), threading.Event(), os.replace
+
+    def held(source, target):
+        if "train-00004" in str(target):
+            reached.set()
+            over.wait()
+        replace(source, target)
+
+    monkeypatch.setattr(os, "replace", held)
+    try:
+        yield reached
+    finally:
+        over.set()
+
+
+def test_a_lost_scheduler_is_a_short_error(tmp_path, input, build, undisturbed):
+    file, out = tmp_path / "scheduler.json", tmp_path / "out"
+    serve = f"""
+import threading, distributed
+with distributed.Client(n_workers=1, processes=False, protocol="tcp://", **{LOOPBACK}) as client:
+    client.write_scheduler_file("new.json")
+    __import__("os").rename("new.json", "scheduler.json")
+    threading.Event().wait()
+"""
+    gate = {"GATE": str(tmp_path), "GATE_AT": MID_WRITE, "TMPDIR": str(tmp_path)}
+    gate["PYTHONPATH"] = f"{ROOT}/tests/cluster/gate{os.pathsep}{ROOT}"
+    server = subprocess.Popen([sys.executable, "-c", serve], cwd=tmp_path, env=os.environ | gate)
+    try:
+        until(file.exists)
+        with Build(tmp_path / "client", input, out, "--scheduler", file) as lost:
+            lost.until((tmp_path / "reached").is_symlink)
+            server.kill()
+            assert lost.end() == 1
+    finally:
+        server.kill()
+        server.wait()
+    assert lost.said.splitlines()[-1].startswith("Error: The connection to the Dask scheduler was")
+    assert contents(build(job_of(input), out)) == undisturbed
+
+
+def test_cancelled_tasks_are_a_short_error(cluster, tmp_path, input, monkeypatch):
+    cluster.scale(1)
+    with Client(cluster, set_as_default=False) as client, shards_held(monkeypatch) as reached:
+
+        def cancel():
+            reached.wait()
+            client.sync(_restart, cluster.scheduler)
+
+        threading.Thread(target=cancel, daemon=True).start()
+        with pytest.raises(daskshard.DaskshardError, match="tasks were cancelled"):
+            daskshard.build(job_of(input), tmp_path, cluster=ActiveClient(client))
+
+
+async def _restart(scheduler):
+    """What clients hear when somebody restarts the cluster."""
+    scheduler.report({"op": "restart"})
+
+
+@pytest.mark.parametrize("problem", ["can't run daskshard", "has daskshard 0.0.1"])
+def test_workers_must_have_the_same_daskshard(problem, cluster, tmp_path, input):
+    package = tmp_path / "daskshard"
+    if "can't" in problem:
+        package.mkdir()
+        (package / "__init__.py").write_text("raise ModuleNotFoundError('No module daskshard')")
+    else:
+        shutil.copytree(ROOT / "daskshard", package)
+        with (package / "__init__.py").open("a") as file:
+            file.write("__version__ = '0.0.1'\n")
+    command = [sys.executable, "-m", "distributed.cli.dask_worker", cluster.scheduler_address]
+    command += ["--no-nanny", "--no-dashboard", "--local-directory", tmp_path]
+    command += [f"--{name.replace('_', '-')}={value}" for name, value in LOOPBACK.items()]
+    with subprocess.Popen(command, cwd=tmp_path) as worker:
+        try:
+            with pytest.raises(daskshard.DaskshardError, match=f"The worker .* {problem}"):
+                daskshard.build(
+                    job_of(input), tmp_path / "out", cluster=Scheduler(cluster.scheduler_address)
+                )
+        finally:
+            worker.kill()
+    assert not (tmp_path / "out").exists()
+
+
+def test_workers_must_see_the_same_files(client, tmp_path, input, monkeypatch):
+    connection, work = Connection(client), Folder(str(tmp_path))
+    file = File.find(str(input / "part-0.parquet"))
+    agreement.check_workers(connection, [file], work)
+    assert not any(tmp_path.iterdir())
+
+    for unseen, words in [
+        (dataclasses.replace(file, path="/elsewhere/a.parquet"), "doesn't see /elsewhere/a"),
+        (dataclasses.replace(file, size=1), "sees another state of the input"),
+    ]:
+        with pytest.raises(daskshard.DaskshardError, match=words):
+            agreement.check_workers(connection, [file] * 20 + [unseen], work)
+    monkeypatch.setattr(Folder, "write", lambda *_, **__: None)  # as if to a disk of our own
+    with pytest.raises(daskshard.DaskshardError, match="doesn't see the output"):
+        agreement.check_workers(connection, [file], work)
+
+
+@pytest.mark.parametrize(
+    ("template", "link"),
+    [
+        ("{scheme}://{host}:{port}/status", "/user/ada/proxy/8790/daskshard"),
+        ("{JUPYTERHUB_SERVICE_PREFIX}via/{port}/status", "/user/ada/via/8790/daskshard"),
+        ("{NO_SUCH_VARIABLE}/status", None),
+    ],
+)
+def test_the_link_goes_through_jupyterhub(template, link, monkeypatch):
+    monkeypatch.setenv("JUPYTERHUB_SERVICE_PREFIX", "/user/ada/")
+    monkeypatch.delenv("JUPYTERHUB_PUBLIC_URL", raising=False)
+    connection = Connection(types.SimpleNamespace(), dashboard=("127.0.0.1", 8790))
+    with dask.config.set({"distributed.dashboard.link": template}):
+        assert dashboard_lines(connection, "/daskshard") == [f"Dashboard: {link}"] * bool(link)
