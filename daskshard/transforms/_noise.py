@@ -1,0 +1,176 @@
+"""Random changes to values."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from daskshard.batch import Array
+from daskshard.transforms._base import Generator, ValueTransform, blocks, unpadded
+
+
+def _add_noise(block: Array, std: float, rng: Generator) -> None:
+    """Add Gaussian noise to a flat array."""
+    if block.dtype != np.float32:
+        block += rng.normal(0, std, len(block))
+        return
+    # The Box-Muller transform runs in NumPy's SIMD loops, which its own sampler can't. Rounded to
+    # float32, 32 random bits keep their precision near 0, so the tails reach 6.7 deviations.
+    pairs = (len(block) + 1) // 2
+    bits = rng.integers(0, 2**64, pairs, np.uint64).view(np.uint32)
+    radius, angle = bits.astype(np.float32).reshape(2, pairs)
+    radius += np.float32(0.5)
+    radius *= np.float32(2.0**-32)
+    np.log(radius, out=radius)
+    radius *= np.float32(-2)
+    np.sqrt(radius, out=radius)
+    radius *= np.float32(std)
+    angle *= np.float32(math.tau * 2.0**-32)
+    wave = bits.view(np.float32)[:pairs]
+    for function, half in (np.cos, block[:pairs]), (np.sin, block[pairs:]):
+        function(angle, out=wave)
+        wave *= radius
+        half += wave[: len(half)]
+
+
+def _noise(shape: tuple[int, ...], dtype: np.dtype[Any], std: float, rng: Generator) -> Array:
+    noise = np.zeros(shape, dtype)
+    for block in blocks(noise):
+        _add_noise(block, std, rng)
+    return noise
+
+
+@dataclass(frozen=True)
+class _Noise(ValueTransform):
+    std: float
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._check("std", 0)
+
+
+@dataclass(frozen=True)
+class GaussianNoise(_Noise):
+    """Add white noise: an independent Gaussian number for every value.
+
+    Parameters
+    ----------
+    field
+        The field to change.
+    std, mean
+        The noise's standard deviation and mean.
+
+    Examples
+    --------
+    >>> noisy = GaussianNoise("x", 80)({"x": np.zeros(100_000)}, np.random.default_rng(0))
+    >>> round(float(noisy["x"].std()))
+    80
+    """
+
+    mean: float = 0.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._check("mean")
+
+    def _change(self, values: Array, lengths: Array | None, rng: Generator) -> None:
+        for block in blocks(values, lengths):
+            _add_noise(block, self.std, rng)
+            if self.mean:
+                block += self.mean
+
+
+@dataclass(frozen=True)
+class RandomGain(_Noise):
+    """Mix each row's channels by a matrix of its own: the identity plus Gaussian noise.
+
+    Parameters
+    ----------
+    field
+        Series of shape (rows, time, ..., channels), or (rows, time) for one channel.
+    std
+        The standard deviation of each of the matrix's entries.
+
+    Examples
+    --------
+    >>> x = RandomGain("x", 0.1)({"x": np.ones((1, 2, 3))})["x"]
+    >>> np.allclose(x[0, 0], x[0, 1])
+    True
+    """
+
+    _needs_time = True
+
+    def _change(self, values: Array, lengths: Array | None, rng: Generator) -> None:
+        channels = values.shape[-1] if values.ndim > 2 else 1
+        if lengths is None and values[0].size < channels**2:
+            lengths = np.full(len(values), values.shape[1])  # one large matrix at a time
+        for part in unpadded(values, lengths):
+            series = part.reshape(len(part), -1, channels)
+            series += series @ _noise((len(part), channels, channels), part.dtype, self.std, rng)
+
+
+@dataclass(frozen=True)
+class RandomOffset(_Noise):
+    """Add one Gaussian number to each channel of each row, the same at every time step.
+
+    Parameters
+    ----------
+    field
+        Series of shape (rows, time, ...).
+    std
+        The offsets' standard deviation.
+
+    Examples
+    --------
+    >>> x = RandomOffset("x", 0.2)({"x": np.zeros((1, 2, 3))})["x"]
+    >>> np.array_equal(x[0, 0], x[0, 1])
+    True
+    """
+
+    _needs_time = True
+
+    def _change(self, values: Array, lengths: Array | None, rng: Generator) -> None:
+        for part in unpadded(values, lengths):
+            part += _noise((len(part), 1, *part.shape[2:]), part.dtype, self.std, rng)
+
+
+@dataclass(frozen=True)
+class RandomWalk(_Noise):
+    """Add a drift: the running sum of Gaussian steps.
+
+    Parameters
+    ----------
+    field
+        Series of shape (rows, time, ...).
+    std
+        The standard deviation of one step.
+    axis
+        The batch's axis to walk along; 1 is time.
+
+    Examples
+    --------
+    >>> x = RandomWalk("x", 1)({"x": np.zeros((5000, 100))}, np.random.default_rng(0))["x"]
+    >>> round(float(x[:, -1].std()))
+    10
+    """
+
+    axis: int = 1
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._check("axis", whole=True)
+
+    def _change(self, values: Array, lengths: Array | None, rng: Generator) -> None:
+        if not -values.ndim <= self.axis < values.ndim:
+            raise self._error(f"finds no axis {self.axis} in {self.field!r}, {values.shape}.")
+        if self.axis % values.ndim:
+            for part in unpadded(values, lengths):
+                steps = _noise(part.shape, part.dtype, self.std, rng)
+                part += np.cumsum(steps, self.axis, out=steps)
+        else:
+            walk = _noise(values.shape, values.dtype, self.std, rng).cumsum(0)
+            for part, drift in zip(unpadded(values, lengths), unpadded(walk, lengths), strict=True):
+                part += drift
