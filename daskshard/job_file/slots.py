@@ -53,7 +53,7 @@ def summary_of(cls: Any) -> str:
 
 def meanings_of(cls: Any) -> dict[str, str]:
     """Each slot's entry under Parameters, in the class's docstring or else in a base's."""
-    meanings = {}
+    meanings: dict[str, str] = {}
     for owner in reversed(cls.__mro__):
         section = inspect.cleandoc(owner.__doc__ or "").partition("Parameters\n----------\n")[2]
         for names, text in re.findall(r"(?m)^(\w+(?:, \w+)*)\n((?: {4}.*\n)+)", f"{section}\n"):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import re
 import textwrap
 import typing
@@ -132,7 +131,7 @@ def _placeholder(hint: Any) -> Any:
         return [_placeholder(argument) for argument in arguments if argument is not ...]
     if origin is dict:
         return {"NAME": _placeholder(arguments[1])}
-    if dataclasses.is_dataclass(choice):
+    if classes_of(choice):
         return {n: _example(choice, n) for n, slot in slots_of(choice).items() if slot.required}
     return _PLACEHOLDERS.get(choice, 1)
 

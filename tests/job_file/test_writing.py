@@ -64,7 +64,7 @@ def test_a_written_job_reads_back_whatever_its_names_and_values(names, values):
 def test_each_commented_example_works_once_uncommented(source, schema):
     job = Job(source("/data"), split=Split({"train": 1}))
     lines = job_text(job).split("\n")
-    examples = [n for n, line in enumerate(lines) if re.match(r"(  )?# (- \{|[a-z_]+: )", line)]
+    examples = [n for n, line in enumerate(lines) if re.match(r"(  )?# [a-z_]+: ", line)]
     if source is not Parquet:  # the rest is the same
         examples = [number for number in examples if number < lines.index("filters:")]
     assert len(examples) > 4
@@ -76,11 +76,12 @@ def test_each_commented_example_works_once_uncommented(source, schema):
         schema.validate(yaml.load("\n".join(changed), yaml.CSafeLoader))
 
 
-def test_every_filter_and_step_is_offered():
-    text = job_text(Job(Parquet("/data")))
-    for module in (filters, steps):
-        for name in module.__all__:
-            assert f"# - {{type: {getattr(module, name).type}," in text
+def test_every_filter_and_step_has_an_example_that_works(schema):
+    text = job_text(Job(Parquet("/data"))).replace("# - {", "- {")
+    schema.validate(yaml.safe_load(text))
+    job = read(text)
+    assert sorted(type(step).__name__ for step in job.steps) == sorted(steps.__all__)
+    assert sorted(type(filter).__name__ for filter in job.filters) == sorted(filters.__all__)
 
 
 def test_the_schema_takes_the_short_forms_and_finds_mistakes(schema):
