@@ -5,19 +5,25 @@ from __future__ import annotations
 import posixpath
 import re
 import shlex
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from daskshard.errors import DaskshardError, size_text, warn
+from daskshard import recipes
+from daskshard.errors import DaskshardError, listing, size_text, warn
 from daskshard.generator_format import METADATA
 from daskshard.inspection.fields import field_lines, one_line
 from daskshard.inspection.tensorflow_code import tensorflow_code
+from daskshard.job import Job
 from daskshard.loading.dataset import Dataset, open_dataset
 from daskshard.manifest import MANIFEST
 from daskshard.schema import Schema
+from daskshard.sources.base import Description, Input
 from daskshard.storage import Folder, absolute
+from daskshard.survey import survey_inputs
 
+_MOST_GROUPS = 12
 _CHOICE = re.compile(r"(?m)^  --fields (.+)  # [\d,]+ rows$")
 
 
@@ -72,13 +78,33 @@ def _names(word: str) -> list[str]:
 
 
 def _of_fields(paths: Sequence[str], fields: list[str] | None) -> Findings:
-    from daskshard import recipes
-    from daskshard.survey import survey_inputs
-
     job = recipes.auto(paths, fields=fields)
     inputs, notes = job.source.locate()
-    survey = survey_inputs(job.source, inputs, job.piece_bytes, exact=False)
-    for note in notes + survey.warnings:
+    for note in notes:
+        warn(note)
+    described = [(input, job.source.describe(input, job.piece_bytes, False)) for input in inputs]
+    try:
+        return _of_files(job, described)
+    except DaskshardError as error:
+        # Files that make no dataset together are shown apart, so that the cause can be seen.
+        groups = defaultdict(list)
+        for input, description in described:
+            if description.pieces:
+                groups[frozenset(description.schema.items())].append((input, description))
+        if not 1 < len(groups) <= _MOST_GROUPS:
+            raise
+        warn(str(error))
+    parts = [_of_files(job, group) for group in groups.values()]
+    blocks = (f"{one_line(listing(part.data['files'], 1))}\n{part.text}" for part in parts)
+    return Findings("\n\n".join(blocks), {"kind": "choices", "choices": [p.data for p in parts]})
+
+
+def _of_files(job: Job, described: list[tuple[Input, Description]]) -> Findings:
+    inputs, descriptions = map(list, zip(*described, strict=True))
+    survey = survey_inputs(
+        job.source, inputs, job.piece_bytes, exact=False, map=lambda *_: descriptions
+    )
+    for note in survey.warnings:
         warn(note)
     files = dict.fromkeys(file for input in inputs for file in input.files)
     size = sum(file.size for file in files)

@@ -52,7 +52,7 @@ _SECTIONS = {
     "filters": "Which rows to keep. Filters see the source's fields.",
     "steps": "How to change the rows, in order. Statistics come from the training rows.",
 }
-_NOT_TEXT = re.compile(r"(?i)y|n|yes|no|on|off|true|false|null|[_.]*(inf|nan)?")
+_NOT_TEXT = re.compile(r"(?i)yes|no|on|off|true|false|null|[_.]*(inf|nan)?")
 
 
 def job_text(job: Job, notes: Sequence[str] = ()) -> str:
@@ -63,8 +63,9 @@ def job_text(job: Job, notes: Sequence[str] = ()) -> str:
         value, given = getattr(job, name), data.get(name)
         if isinstance(value, tuple):
             lines = [_comment(_SECTIONS[name]), f"{name}:"]
+            unexplained = {type(item): summary_of(type(item)) for item in value}
             for item, item_data in zip(value, given or (), strict=True):
-                lines += _annotated(_entry(None, item_data), summary_of(type(item)), "  ")
+                lines += _annotated(_entry(None, item_data), unexplained.pop(type(item), ""), "  ")
             lines += ["", f"  # More {name} to choose from:"] * bool(value)
             lines += _catalogue(typing.get_args(slot.hint)[0])
         elif classes := classes_of(slot.hint):

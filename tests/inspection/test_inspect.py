@@ -42,6 +42,14 @@ def test_hdf5_arrays_of_different_lengths_are_shown_as_choices(tmp_path):
     assert choices == [(5, ["it's, y", "x"]), (4, ["grid"])]
 
 
+def test_files_with_different_fields_are_shown_apart(tmp_path):
+    for name, column in (("1", "a"), ("2", "b"), ("3", "a")):
+        pd.DataFrame({column: [1]}).to_parquet(tmp_path / f"{name}.parquet")
+    assert "has no field" in invoke_cli("inspect", tmp_path).stderr
+    choices = [(len(part["files"]), list(part["fields"])) for part in data(tmp_path)["choices"]]
+    assert choices == [(2, ["a"]), (1, ["b"])]
+
+
 def test_netcdf_rows_run_along_time(tmp_path):
     xr.Dataset({"t": (("x", "time"), np.zeros((3, 7), "f4"))}).to_netcdf(tmp_path / "a.nc")
     found = data(tmp_path)
