@@ -57,3 +57,13 @@ def pytest_runtest_makereport():
     if report.skipped and os.environ.get("DASKSHARD_NO_SKIPS"):
         report.outcome = "failed"
     return report
+
+
+def pytest_addoption(parser):
+    parser.addoption("--slow", action="store_true", help="also run the tests that are marked slow")
+
+
+def pytest_collection_modifyitems(config, items):
+    for item in items:
+        if item.get_closest_marker("slow") and not config.getoption("--slow"):
+            item.add_marker(pytest.mark.skip(reason="slow: make test ARGS=--slow runs it"))

@@ -27,7 +27,9 @@ for number, (language, code) in enumerate({blocks!r}, 1):
 @pytest.fixture(scope="module")
 def demo_input(tmp_path_factory):
     folder = tmp_path_factory.mktemp("demo")
-    subprocess.run([sys.executable, "-m", "daskshard", "demo", folder], check=True, env=environment())
+    subprocess.run(
+        [sys.executable, "-m", "daskshard", "demo", folder], check=True, env=environment()
+    )
     return folder / "input"
 
 
