@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import posixpath
 from typing import Literal
 
@@ -55,17 +56,21 @@ def kind_by_content(file: File) -> Kind | None:
 
 
 def _is_netcdf4(file: File) -> bool:
-    if (kind := kind_by_ending(file.path)) in ("HDF5", "NetCDF"):
-        return kind == "NetCDF"
+    """NetCDF 4 is HDF5 with some marks, which old writers left on the variables only."""
+    if (ending := kind_by_ending(file.path)) == "NetCDF":
+        return True
     import h5py
 
     try:
         with open_file(file.path) as stream, h5py.File(stream, "r") as content:
             marks = ("_NCProperties", "_Netcdf4Dimid", "_nc3_strict")
-            items = [content, *filter(None, map(content.get, content))]
-            return any(mark in item.attrs for item in items for mark in marks)
-    except OSError:
-        return False  # the HDF5 source says what is wrong with it
+            items = [content, *map(content.get, itertools.islice(content, 16))]
+            return any(mark in getattr(item, "attrs", ()) for item in items for mark in marks)
+    except (OSError, KeyError, RuntimeError) as error:
+        if ending == "HDF5":
+            return False  # the HDF5 source says what is wrong with it
+        problem = "cut short" if "truncated file" in str(error) else "damaged"
+        raise DaskshardError(f"{file} is {problem}: {error}. Copy or write it again.") from error
 
 
 def require_kind(file: File, kinds: tuple[Kind, ...]) -> Kind:

@@ -47,7 +47,8 @@ class NetCDF(Source):
     paths, fields, pattern, order, path_fields
         As for every source.
     dimension
-        The row axis; by default time, or else the first axis.
+        The row axis; by default time, or else the first axis. If it names a single value, such
+        as a snapshot's time, each file is one step.
     window
         Make a row of this many steps, in the order of time, also across files. Every field gains
         a first axis of this length. Steps left over at the end are dropped and reported.

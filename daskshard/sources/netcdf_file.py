@@ -32,6 +32,8 @@ class Variable:
         None if no field can hold the values.
     chunks
         The shape of the blocks that are decompressed whole, if any.
+    whole
+        Whether the first axis is one that the file lacks, of one step.
     """
 
     path: str
@@ -42,14 +44,25 @@ class Variable:
     characters: bool = False
     ragged: bool = False
     chunks: tuple[int, ...] = ()
+    whole: bool = False
 
     @property
     def name(self) -> str:
         return ".".join((self.path, *self.member))
 
+    def as_step(self, axis: str) -> Variable:
+        shape, coding = (1, *self.shape), None if self.ragged else self.coding
+        dimensions = (axis, *self.dimensions)
+        return replace(
+            self, dimensions=dimensions, shape=shape, coding=coding, chunks=(), whole=True
+        )
+
     def raw(self, arrays: dict[str, Any], axis: int = 0, steps: slice = slice(None)) -> Array:
         """The stored values of a range along one axis, with that axis first."""
-        values = np.asarray(arrays[self.path][(*[slice(None)] * axis, steps)].data)
+        if self.whole:
+            values = np.asarray(arrays[self.path].data)[None]
+        else:
+            values = np.asarray(arrays[self.path][(*[slice(None)] * axis, steps)].data)
         for member in self.member:
             values = values[member]
         if self.characters:

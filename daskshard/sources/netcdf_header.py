@@ -93,11 +93,16 @@ def read_header(
     """With `key` and `grid`, also read the coordinates along the row axis and across it."""
     with open_netcdf(file) as arrays:
         known = variables_of(arrays)
-        names = [n for name in wanted for n in _named(name, known)] if wanted else list(known)
-        chosen = [known[name] for name in names if known[name].coding]
         links = ("coordinates", "bounds", "climatology")
         auxiliary = {name for path in arrays for name in related(arrays, path, *links)}
-        data = [v for v in chosen if v.path not in auxiliary and v.dimensions != (v.name,)]
+        auxiliary |= {name for name, v in known.items() if v.dimensions == (name,)}
+        if dimension in known and not known[dimension].shape:  # the whole file is one step
+            stepped = (name for name in known if name == dimension or name not in auxiliary)
+            known |= {name: known[name].as_step(dimension) for name in stepped}
+            auxiliary.add(dimension)
+        names = [n for name in wanted for n in _named(name, known)] if wanted else list(known)
+        chosen = [known[name] for name in names if known[name].coding]
+        data = [v for v in chosen if v.path not in auxiliary]
         times = _time_axes(arrays, known)
         axis = _row_axis(dimension, [v for v in data if v.shape] or chosen, times)
         if not (along := [v for v in chosen if axis in v.dimensions]):

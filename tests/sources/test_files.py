@@ -103,7 +103,7 @@ def test_data_with_a_leading_underscore_is_reported_and_read_if_named(tmp_path):
         *((name, lambda p: table(p, 7), Parquet) for name in ("a.pq", "a.parq", "a", "a.h5")),
         *((name, arrays, HDF5) for name in ("a.H5", "a.hdf", "a", "a.parquet")),
         ("a.mat", lambda path: arrays(path, userblock_size=512), HDF5),
-        *((name, grid, NetCDF) for name in ("a.nc4", "a.cdf", "a")),
+        *((name, grid, NetCDF) for name in ("a.nc4", "a.cdf", "a", "a.h5")),
         *((name, lambda p: grid(p, "NETCDF3_CLASSIC"), NetCDF) for name in ("a.cdf", "a.hdf")),
     ],
 )

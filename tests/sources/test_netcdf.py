@@ -381,6 +381,31 @@ def test_times_beside_a_bare_counter_order_the_files(tmp_path):
     same(rows(NetCDF(tmp_path, window=2))["v"], [[0, 1]])
 
 
+@pytest.mark.parametrize("format", [CLASSIC[0], "NETCDF4"])
+def test_snapshots_are_steps_along_their_single_time(tmp_path, format):
+    for name, hour in (("a", 1.0), ("b", 0.0)):
+        variables = {"t": ("", hour, HOURS), "v": ("y x", cube([hour])[0]), "y": ("y", [1.0, 2])}
+        write(tmp_path / f"{name}.nc", variables, format)
+    same(rows(NetCDF(tmp_path, dimension="t"))["v"], cube([1, 0]))
+    same(rows(NetCDF(tmp_path, dimension="t", window=2))["v"], cube([0, 1])[None])
+
+
+def test_a_variable_may_have_one_axis_twice(tmp_path):
+    values = np.arange(8.0).reshape(2, 2, 2)
+    path = write(tmp_path / "a.nc", {"v": ("time x x", values)})
+    same(rows(NetCDF(path))["v"], values)
+
+
+def test_a_variable_that_was_not_written_to_the_end_is_missing_there(tmp_path):
+    path = run(tmp_path / "a.nc", range(3), unlimited="time")
+    with netCDF4.Dataset(path, "a") as file:
+        file.createVariable("late", "f4", "time")[0] = 1
+        file.createVariable("count", "i2", "time", fill_value=-1)[:2] = [4, 5]
+    found = rows(NetCDF(path), piece_bytes=1)
+    same(found["late"], np.float32([1, np.nan, np.nan]))
+    same(found["count"], np.float32([4, 5, np.nan]))
+
+
 def test_files_of_different_variables_are_joined_unasked(tmp_path):
     run(tmp_path / "u10.nc", range(3), "u10")
     run(tmp_path / "u100.nc", [2, 1, 0], "u100", y=(20, 10), shift=0.5)
@@ -414,7 +439,10 @@ def test_axes_of_other_names_order_units_and_precision_are_aligned(tmp_path):
 @pytest.mark.parametrize(
     ("other", "message"),
     [
-        ({"hours": [1, 2, 3]}, r"time axes 'time' disagree: .*a\.nc.* has 2001-01-01, which .*b\.nc"),
+        (
+            {"hours": [1, 2, 3]},
+            r"time axes 'time' disagree: .*a\.nc.* has 2001-01-01, which .*b\.nc",
+        ),
         ({"hours": [0, 1, 2, 3]}, r"b\.nc.* has 2001-01-01T03:00, which .*a\.nc.* lacks"),
         ({"hours": [0, 1, 2, 2]}, "a value twice"),
         ({"time": HOURS | {"calendar": "360_day"}}, r"datetime64.*a\.nc.*360_day.*b\.nc"),
