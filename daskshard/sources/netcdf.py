@@ -112,8 +112,9 @@ class NetCDF(Source):
         keyed = several or bool(self.window or self.coordinate)
         read = functools.partial(read_header, exact=exact, key=keyed, grid=several or bool(model))
         wanted = self.wanted(input)
+        notes: list[str] = []
         if self.variables:
-            series, notes = [], []
+            series = []
             for field, text in self.variables.items():
                 name = text.rpartition(":")[2]
                 own = [read(f, self.dimension, [name]) for f in _holders(text, input.files)]

@@ -7,7 +7,7 @@ import pytest
 import xarray as xr
 
 import daskshard
-from daskshard import DaskshardError, DaskshardWarning, recipes
+from daskshard import DaskshardError, DaskshardWarning, recipes, transforms
 from tests.support import manifest_of, shard_bytes, shard_paths
 
 IMAGES = ("spex_day", "ctl_lat_grad", "ctl_lon_grad", "ctl_day")
@@ -105,6 +105,16 @@ def test_a_window_and_contiguous_splits_keep_time_in_order(tmp_path, build):
     times = [daskshard.load(out, split)[0]["time"].view("M8[us]") for split in ("train", "test")]
     assert list(map(len, times)) == [14, 6]
     np.testing.assert_array_equal(np.concatenate(times), model.time[::4])
+
+
+def test_the_adapter_gives_three_channels_and_the_target(tmp_path, build):
+    model, seen = simulate()
+    out = build(recipes.aerosol(save(tmp_path, model, seen), split={"train": 1}))
+    loader = daskshard.load(out, transforms=[transforms.Concatenate(IMAGES[:3], "inputs")])
+    ((inputs, target),) = loader.to_tensorflow(x="inputs", y="ctl_day")
+    day = expected_day(model, seen, 2)
+    np.testing.assert_allclose(inputs[2], np.dstack([day[n] for n in IMAGES[:3]]), atol=1e-6)
+    np.testing.assert_allclose(target[2], day["ctl_day"], atol=1e-6)
 
 
 @pytest.mark.parametrize(

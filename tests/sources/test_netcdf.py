@@ -319,6 +319,7 @@ def test_characters_make_texts(tmp_path, format):
     ids=["gzip", "zstd", "blosc"],
 )
 def test_pieces_hold_whole_compressed_chunks(tmp_path, storage):
+    hdf5plugin.register(force=True)  # netCDF4 brings filters that h5py can't write with
     values = np.arange(1000, dtype=">f8").reshape(50, 20)
     with h5netcdf.File(tmp_path / "a.nc", "w") as file:
         file.dimensions = {"time": 50, "x": 20}
