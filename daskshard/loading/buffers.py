@@ -13,7 +13,7 @@ from daskshard.batch import Array
 
 ALIGNMENT = 64  # TensorFlow takes such an array without a copy
 _SMALL = 2**17  # below this, the allocator reuses memory by itself
-_KEPT = 8
+_LARGE = 2**22
 
 
 def address(array: Array) -> int:
@@ -24,7 +24,9 @@ class Pool:
     """Lends arrays, and takes their memory back once nothing refers to it."""
 
     def __init__(self) -> None:
-        self._free = collections.deque[Array](maxlen=_KEPT)  # its methods are atomic
+        # Apart, so that many medium blocks can't push a large one out. Deques need no lock.
+        self._medium = collections.deque[Array](maxlen=32)
+        self._large = collections.deque[Array](maxlen=8)
 
     def take(self, size: int, skew: int = 0) -> Array:
         """`size` bytes, of which the one at `skew` is aligned."""
@@ -32,11 +34,12 @@ class Pool:
         if size < _SMALL:
             lent = np.empty(needed, np.uint8)
         else:
-            block = self._block(needed)
+            free = self._medium if size < _LARGE else self._large
+            block = _block(free, needed)
             # NumPy makes a view refer to the array that owns the memory. The memoryview hides
             # that one, so that all views keep `lent` alive.
             lent = np.frombuffer(block.data, np.uint8)
-            weakref.finalize(lent, self._free.append, block).atexit = False
+            weakref.finalize(lent, free.append, block).atexit = False
         start = -(address(lent) + skew) % ALIGNMENT
         return lent[start : start + size]
 
@@ -50,13 +53,14 @@ class Pool:
         copied[...] = array
         return copied
 
-    def _block(self, size: int) -> Array:
-        for _ in range(len(self._free)):
-            try:
-                block = self._free.popleft()
-            except IndexError:
-                break
-            if size <= len(block) <= 2 * size:
-                return block
-            self._free.append(block)
-        return np.empty(size + size // 8, np.uint8)  # with room for a slightly larger batch
+
+def _block(free: collections.deque[Array], size: int) -> Array:
+    for _ in range(len(free)):
+        try:
+            block = free.popleft()
+        except IndexError:
+            break
+        if size <= len(block) <= 2 * size:
+            return block
+        free.append(block)
+    return np.empty(size + size // 8, np.uint8)  # with room for a slightly larger batch
