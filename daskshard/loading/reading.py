@@ -93,31 +93,22 @@ class Reader:
 
     def _from_rows(self, rows: Array) -> Columns:
         shards = self._first_records.searchsorted(rows, "right") - 1
-        # Each run of neighbouring records in one shard is one read.
-        wanted: dict[int, list[tuple[int, int, int]]] = {}
-        local, owners = (rows - self._first_records[shards]).tolist(), shards.tolist()
-        for start, stop in _runs(rows - np.arange(len(rows)) + shards):
-            wanted.setdefault(owners[start], []).append((start, stop, local[start]))
-        sizes = np.empty(len(rows), np.int64)
-        for shard, runs in wanted.items():
-            index = self._files[shard].offsets
-            for start, stop, first in runs:
-                end = first + stop - start
-                sizes[start:stop] = index[first + 1 : end + 1] - index[first:end]
-        offsets = offsets_of(sizes)
+        owners, local = shards.tolist(), (rows - self._first_records[shards]).tolist()
+        indexes = {shard: self._files[shard].offsets.data for shard in set(owners)}
+        starts = [indexes[shard][record] for shard, record in zip(owners, local, strict=True)]
+        stops = [indexes[shard][record + 1] for shard, record in zip(owners, local, strict=True)]
+        offsets = offsets_of(np.subtract(stops, starts))
         stored = self._pool.take(int(offsets[-1]))
-        view, places = stored.data, offsets.tolist()
+        view, places, folder = stored.data, offsets.tolist(), self._files[0].folder
 
-        def fetch(shard: int, runs: list[tuple[int, int, int]]) -> None:
-            file = self._files[shard]
-            with file.blamed(), file.opened() as read_into:
-                for start, stop, first in runs:
-                    read_into(int(file.offsets[first]), view[places[start] : places[stop]])
-
-        folder, requests = self._files[0].folder, list(wanted.items())
-        if not folder.local:
-            requests = [(shard, [run]) for shard, runs in requests for run in runs]
-        each_request(folder, lambda request: fetch(*request), requests)
+        # Each run of neighbouring records in one shard is one read. A local shard is opened once
+        # for all of its reads; remote reads go side by side.
+        reads: dict[tuple[int, int], list[tuple[int, memoryview]]] = {}
+        local_disk = folder.local
+        for first, stop in _runs(rows - np.arange(len(rows)) + shards):
+            key = owners[first], 0 if local_disk else first
+            reads.setdefault(key, []).append((starts[first], view[places[first] : places[stop]]))
+        each_request(folder, lambda key: self._files[key[0]].read(reads[key]), reads)
         try:
             return rows_of(stored, offsets, self._format, self._pool)
         except BadRecord:
@@ -170,8 +161,8 @@ class Reader:
         with file.blamed():
             if self._format.compression == "gzip":
                 start, stop = file.offsets[number : number + 2].tolist()
-                with file.opened() as read_into:
-                    read_into(start, member := self._pool.take(stop - start).data)
+                member = self._pool.take(stop - start).data
+                file.read([(start, member)])
                 frame = unpack(member, largest_frame(self._format, rows), self._pool, self._skew)
             else:
                 frame = file.read_record(number, self._pool, self._skew)

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import functools
+import io
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -65,7 +67,8 @@ class ShardFile:
     """A shard. It keeps its index, and no open file."""
 
     def __init__(self, folder: Folder, shard: Shard) -> None:
-        self.folder, self.shard = folder, shard
+        self.folder, self.shard, self._path = folder, shard, folder.path(shard.name)
+        self._local = folder.local
         self._offsets: Array | None = None
         self._recognized: object = None
 
@@ -109,31 +112,31 @@ class ShardFile:
                 return offsets
         raise damaged(file, f"it doesn't list the records of {shard.name}")
 
-    @contextlib.contextmanager
-    def opened(self) -> Iterator[ReadInto]:
-        """A function that fills a buffer from a place in the shard."""
-        name, path = self.shard.name, self.folder.path(self.shard.name)
-        if not self.folder.local:
-            if self._recognized is None:
-                if (found := self.folder.find(name)) is None:
-                    raise missing(self.folder / name)
-                self._recognize(found, found.size, self._fetch)
-            yield self._fetch
-            return
-        with explained(path, "read"), open(path, "rb", buffering=0) as file:
+    def read(self, requests: Iterable[tuple[int, memoryview]]) -> None:
+        """Fill each buffer from its place in the shard, before the next is asked for."""
+        try:
+            (self._read_local if self._local else self._read_remote)(requests)
+        except (OSError, BadRecord):
+            # Entered only now, since a shuffled epoch comes here once for each row.
+            with self.blamed(), explained(self._path, "read"):
+                raise
 
-            def read_into(offset: int, buffer: memoryview) -> None:
-                file.seek(offset)
-                while (count := file.readinto(buffer)) < len(buffer):
-                    if not count:
-                        raise BadRecord("it is cut short")
-                    buffer = buffer[count:]
-
+    def _read_local(self, requests: Iterable[tuple[int, memoryview]]) -> None:
+        with io.FileIO(self._path) as file:
             status = os.fstat(file.fileno())
             state = status.st_ino, status.st_size, status.st_mtime_ns
             if state != self._recognized:
-                self._recognize(state, status.st_size, read_into)
-            yield read_into
+                self._recognize(state, status.st_size, functools.partial(_fill, file))
+            for offset, buffer in requests:
+                _fill(file, offset, buffer)
+
+    def _read_remote(self, requests: Iterable[tuple[int, memoryview]]) -> None:
+        if self._recognized is None:
+            if (found := self.folder.find(self.shard.name)) is None:
+                raise missing(self.folder / self.shard.name)
+            self._recognize(found, found.size, self._fetch)
+        for offset, buffer in requests:
+            self._fetch(offset, buffer)
 
     def _fetch(self, offset: int, buffer: memoryview) -> None:
         content = self.folder.read(self.shard.name, offset, len(buffer))
@@ -155,18 +158,28 @@ class ShardFile:
     def read_record(self, number: int, pool: Pool, skew: int) -> Array:
         """One record's checked frame, from a shard without compression."""
         start, stop = self.offsets[number : number + 2].tolist()
-        with self.opened() as read_into:
-            size = stop - start
-            if size > RECORD_LIMIT + framing.FRAME_BYTES:
-                raise BadRecord("a record is past the limit of 2 GiB")
-            frame = pool.take(size, skew)
-            view, crc, step = frame.data, 0, _CHUNK_BYTES if self.folder.local else size
+        if (size := stop - start) > RECORD_LIMIT + framing.FRAME_BYTES:
+            raise BadRecord("a record is past the limit of 2 GiB")
+        frame = pool.take(size, skew)
+        view, crc, step = frame.data, 0, _CHUNK_BYTES if self._local else size
+
+        def chunks() -> Iterator[tuple[int, memoryview]]:
+            nonlocal crc
             for at in range(0, size, step):
-                read_into(start + at, view[at : at + step])
-                data = view[max(at, HEADER_BYTES) : min(at + step, size - FOOTER_BYTES)]
-                crc = crc32c(data, crc)
+                yield start + at, view[at : at + step]
+                crc = crc32c(view[max(at, HEADER_BYTES) : min(at + step, size - FOOTER_BYTES)], crc)
+
+        self.read(chunks())
         framing.unframe(view, crc)
         return frame
+
+
+def _fill(file: io.FileIO, offset: int, buffer: memoryview) -> None:
+    file.seek(offset)
+    while (count := file.readinto(buffer) or 0) < len(buffer):
+        if not count:
+            raise BadRecord("it is cut short")
+        buffer = buffer[count:]
 
 
 def unpack(member: memoryview, most: int, pool: Pool, skew: int = 0) -> Array:

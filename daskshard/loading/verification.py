@@ -122,18 +122,18 @@ def _shard_problem(dataset: Dataset, pool: Pool, shard: Shard, batches: Cuts) ->
 
 def _check_shard(file: ShardFile, format: RecordFormat, batches: Cuts, pool: Pool) -> None:
     crc, sizes = 0, (stop - start for start, stop in batches)
-    with file.opened() as read_into:
-        firsts = np.flatnonzero(np.diff(file.offsets[:-1] // _BLOCK_BYTES, prepend=-1))
-        for first, stop in pairwise([*firsts.tolist(), file.shard.records]):
-            offsets = file.offsets[first : stop + 1] - file.offsets[first]
-            block = pool.take(int(offsets[-1]))
-            read_into(int(file.offsets[first]), block.data)
-            crc = crc32c(block.data, crc)
-            if format.layout == "rows":
-                rows_of(block, offsets, format, pool)
-                continue
-            for start, end in pairwise(offsets.tolist()):
-                _check_batch(block[start:end], format, next(sizes), pool)
+    file.read([])  # checks its size, before the manifest's word for it takes any memory
+    firsts = np.flatnonzero(np.diff(file.offsets[:-1] // _BLOCK_BYTES, prepend=-1))
+    for first, stop in pairwise([*firsts.tolist(), file.shard.records]):
+        offsets = file.offsets[first : stop + 1] - file.offsets[first]
+        block = pool.take(int(offsets[-1]))
+        file.read([(int(file.offsets[first]), block.data)])
+        crc = crc32c(block.data, crc)
+        if format.layout == "rows":
+            rows_of(block, offsets, format, pool)
+            continue
+        for start, end in pairwise(offsets.tolist()):
+            _check_batch(block[start:end], format, next(sizes), pool)
     if file.shard.crc32c not in (None, crc):
         raise BadRecord("its checksum is not the one in the manifest")
 

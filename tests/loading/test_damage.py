@@ -147,3 +147,16 @@ def test_a_folder_that_is_no_dataset_is_explained(tmp_path):
     (tmp_path / ".build" / "state.json").write_text("{}")
     with pytest.raises(DaskshardError, match="unfinished build"):
         daskshard.verify(tmp_path)
+
+
+@pytest.mark.parametrize("chunk", [5, 13, 64])
+def test_a_record_that_is_read_in_chunks_is_checked_in_every_one(tmp_path, monkeypatch, chunk):
+    monkeypatch.setattr("daskshard.loading.shards._CHUNK_BYTES", chunk)
+    shard = write_dataset(tmp_path, {"x": np.arange(16)}, 8) / "train-0.tfrecord"
+    loader = daskshard.load(tmp_path)
+    assert loader.batch(0, 0)["x"].tolist() == list(range(8))
+    for place in range(shard.stat().st_size // 2):
+        flip(shard, place)
+        with pytest.raises(DaskshardError, match="checksum"):
+            loader.batch(0, 0)
+        flip(shard, place)
