@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -16,8 +15,7 @@ Transform = Callable[..., Mapping[str, Any]]
 _Passing = Literal["second", "named", "not at all"]
 
 
-@dataclass(frozen=True)
-class Call:
+class Call(NamedTuple):
     transform: Transform
     rng: _Passing
 

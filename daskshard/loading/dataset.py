@@ -163,9 +163,10 @@ def _from_metadata(folder: Folder) -> Dataset | None:
     if (metadata := generator_format.read_metadata(folder)) is None:
         return None
     try:
-        shape = (None, *map(int, metadata["input_shape"]))
+        lengths = tuple(map(int, metadata["input_shape"]))
+        shape = (None, *lengths)
         turned = tuple(shape[axis] for axis in metadata.get("transpose") or range(len(shape)))
-        if turned[0] is not None or None in turned[1:] or min(shape[1:], default=0) < 1:
+        if turned[0] is not None or None in turned[1:] or min(lengths, default=0) < 1:
             raise ValueError(turned)
     except (KeyError, IndexError, TypeError, ValueError, OverflowError):
         raise damaged(file, "its input_shape or transpose is not valid") from None

@@ -62,9 +62,20 @@ def load(
 
     Examples
     --------
-    >>> loader = load("out", "train", shuffle=True, seed=1)  # doctest: +SKIP
-    >>> loader[0]["X"].shape  # doctest: +SKIP
-    (5000, 2, 16, 16)
+    >>> import tempfile, daskshard, pandas
+    >>> folder = tempfile.mkdtemp()
+    >>> pandas.DataFrame({"fare": range(10)}).to_parquet(f"{folder}/trips.parquet")
+    >>> job = daskshard.recipes.auto(f"{folder}/trips.parquet", batch_size=4)
+    >>> _ = daskshard.build(job, f"{folder}/out", quiet=True)
+    >>> loader = load(f"{folder}/out")
+    >>> len(loader), loader[0]["fare"].tolist()
+    (3, [0, 1, 2, 3])
+    >>> loader = load(f"{folder}/out", batch_size=5, shuffle=True)
+    >>> for epoch in range(2):
+    ...     loader.set_epoch(epoch)
+    ...     print(sum(batch["fare"].sum() for batch in loader))
+    45
+    45
     """
     world_size = _whole("world_size", world_size, 1)
     rank, seed = _whole("rank", rank, 0, world_size - 1), _whole("seed", seed, 0)
@@ -131,13 +142,9 @@ class Loader:
     batch_size
         The most rows in a batch.
 
-    Examples
+    See Also
     --------
-    >>> loader = load("out", shuffle=True)  # doctest: +SKIP
-    >>> for epoch in range(10):  # doctest: +SKIP
-    ...     loader.set_epoch(epoch)
-    ...     for batch in loader:
-    ...         train(batch["X"], batch["y"])
+    load : Has an example.
     """
 
     def __init__(

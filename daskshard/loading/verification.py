@@ -65,8 +65,13 @@ def verify(path: PathLike) -> Verified:
 
     Examples
     --------
-    >>> print(verify("out"))  # doctest: +SKIP
-    Verified 2 shards, 40 records, 10,000 rows, 81.2 MB.
+    >>> import tempfile, daskshard, pandas
+    >>> folder = tempfile.mkdtemp()
+    >>> pandas.DataFrame({"fare": range(10)}).to_parquet(f"{folder}/trips.parquet")
+    >>> job = daskshard.recipes.auto(f"{folder}/trips.parquet", batch_size=4)
+    >>> _ = daskshard.build(job, f"{folder}/out", quiet=True)
+    >>> verify(f"{folder}/out").records
+    3
     """
     dataset, pool = open_dataset(path), Pool()
     shards, batches = list[Shard](), list[Cuts]()
