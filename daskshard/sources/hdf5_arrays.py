@@ -73,9 +73,16 @@ def _matlab_class(item: Any) -> str:
     return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
 
 
+def _is_internal(item: Any) -> bool:
+    """Whether a group is MATLAB's store of cells, or PyTables' index of a table."""
+    if not isinstance(item, h5py.Group):
+        return False
+    index = "/_i_" in item.name and "CLASS" in item.attrs
+    return index or item.name in ("/#refs#", "/#subsystem#")
+
+
 def _is_whole(group: Any) -> bool:
-    internal = group.name in ("/#refs#", "/#subsystem#")
-    return internal or is_frame(group) or _matlab_class(group) not in ("", "struct")
+    return _is_internal(group) or is_frame(group) or _matlab_class(group) not in ("", "struct")
 
 
 def _matlab_leaves(name: str, item: Any, flipped: bool) -> dict[str, Leaf | Unfit]:
@@ -111,7 +118,7 @@ def _holders(group: Any, wanted: Sequence[str] | None) -> dict[Holder, Any]:
     if not wanted or not all(isinstance(item, h5py.Dataset) for item in items.values()):
         if is_frame(group):
             return {Holder("", ""): group}
-        items = {path: item for path, item in walk(group, _is_whole) if path[:1] != "#"}
+        items = {path: item for path, item in walk(group, _is_whole) if not _is_internal(item)}
     alone = len(items) == 1
     return {Holder(path, "" if alone else f"{path}/"): item for path, item in items.items()}
 
@@ -190,7 +197,7 @@ def _by_length(found: dict[str, Leaf]) -> dict[int, list[str]]:
 def _choices(lengths: dict[int, list[str]], selection: Selection) -> str:
     lines = ["its datasets differ in length. Choose those that belong together:"]
     for rows in sorted(lengths, reverse=True)[:_MOST_CHOICES]:
-        names = _shortest(lengths[rows], selection)
+        names = [name.replace(",", "\\,") for name in _shortest(lengths[rows], selection)]
         lines.append(f"  --fields {shlex.quote(','.join(names))}  # {rows:,} rows")
     if len(lengths) > _MOST_CHOICES:
         lines.append(f"  and {len(lengths) - _MOST_CHOICES:,} shorter ones.")

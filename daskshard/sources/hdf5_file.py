@@ -206,8 +206,10 @@ def _beside(name: str, dataset: Any, other: str) -> str:
     """Where another file is that a dataset names, in the order in which HDF5 looks."""
     if dataset.file.driver == "fileobj":
         raise _remote(name, other)
-    folder = os.path.dirname(dataset.file.filename)
-    places = (os.path.join(folder, other), os.path.join(folder, os.path.basename(other)), other)
+    own = dataset.file.filename
+    folders = (os.path.dirname(own), "", os.path.dirname(os.path.realpath(own)))
+    tail = os.path.basename(other) if os.path.isabs(other) else other
+    places = [os.path.join(folder, part) for part in (other, tail) for folder in folders]
     return next(filter(os.path.exists, places), places[0])
 
 
@@ -240,8 +242,16 @@ def _check_virtual(name: str, dataset: Any, rows: slice | None, depth: int) -> b
             source = None
         if not isinstance(source, h5py.Dataset) or (source.size or 0) < needed:
             raise _absent(name, f"{inner!r} of {other}")
+        if needed and not _is_within(plist.get_virtual_srcspace(index), source.shape):
+            raise _absent(name, f"{inner!r} of {other}")
         written &= check_storage(name, source, rows and _ALL, depth + 1)
     return written and mapped >= dataset.size
+
+
+def _is_within(space: Any, shape: tuple[int, ...]) -> bool:
+    if space.get_select_type() != h5s.SEL_HYPERSLABS:
+        return True
+    return all(last < n for last, n in zip(space.get_select_bounds()[1], shape, strict=False))
 
 
 def _is_unlimited(space: Any) -> bool:

@@ -148,6 +148,19 @@ def test_a_virtual_dataset_is_never_filled_where_its_source_is_missing(path, los
         source.read(survey.pieces[0], survey.schema)
 
 
+def test_a_virtual_dataset_may_take_part_of_its_source_and_be_reached_by_a_symlink(path):
+    layout = h5py.VirtualLayout((10, 6, 8), "f4")
+    layout[:] = h5py.VirtualSource("part.h5", "x", VALUES.shape)[30:]
+    with h5py.File(path, "w") as file:
+        file.create_virtual_dataset("x", layout)
+    write(path.with_name("part.h5"), x=VALUES)
+    (link := path.parent / "elsewhere" / "link.h5").parent.mkdir()
+    link.symlink_to(path)
+    np.testing.assert_array_equal(rows_of(HDF5(link), 1000)["x"], VALUES[30:])
+    write(path.with_name("part.h5"), x=VALUES[:35])
+    assert "part.h5, which is missing, unreadable or cut short" in refusal(HDF5(link))
+
+
 @pytest.mark.parametrize("form", ["virtual", "chunked", "contiguous"])
 def test_values_that_were_never_written_bring_a_warning(path, form):
     if form == "virtual":

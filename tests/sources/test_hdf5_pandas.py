@@ -12,7 +12,7 @@ from daskshard.sources import HDF5
 from daskshard.sources.hdf5_literals import Opaque, literal
 from tests.sources.hdf5_support import as_lists, rows_of, surveyed
 
-pytest.importorskip("tables", reason="needs PyTables, to write the files")
+tables = pytest.importorskip("tables", reason="needs PyTables, to write the files")
 pytestmark = pytest.mark.filterwarnings("ignore")
 both_formats = pytest.mark.parametrize("format", ["fixed", "table"])
 
@@ -110,6 +110,12 @@ def test_frames_that_share_a_file_have_their_keys_in_their_names(saved, format):
         rows_of(source)
     assert as_lists(rows_of(HDF5(source.paths, "sets/test"))) == {"sets/test/x": [3]}
     assert as_lists(rows_of(HDF5(source.paths, group="sets/test"))) == {"x": [3]}
+
+
+def test_the_index_that_pytables_keeps_of_a_table_is_no_field(tmp_path):
+    with tables.open_file(tmp_path / "a.h5", "w") as file:
+        file.create_table("/", "t", np.array([(3,), (1,)], [("x", "i4")])).cols.x.create_index()
+    assert as_lists(rows_of(HDF5(tmp_path))) == {"t.x": [3, 1]}
 
 
 def test_an_empty_frame_has_no_rows(saved):
