@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from dataclasses import KW_ONLY
 from typing import Annotated, Any, Literal
@@ -13,7 +14,8 @@ from daskshard.batch import Array, Batch, row_count, sum_by_row, values_of
 from daskshard.declarations import Names, OneOrMore, declaration, tag
 from daskshard.errors import DaskshardError, UsageError, listing
 from daskshard.schema import field_of
-from daskshard.steps.base import column_named
+from daskshard.steps.base import column_named, marks_of
+from daskshard.steps.values import number_from
 
 __all__ = ["Finite", "Where"]
 
@@ -103,48 +105,43 @@ class Where:
 
     def keep(self, batch: Batch) -> Array:
         column = column_named(batch, self.field)
-        if not isinstance(column, np.ndarray) or column.size != len(column):
+        if not isinstance(column, np.ndarray) or math.prod(column.shape[1:]) != 1:
             raise DaskshardError(
                 f"A filter needs one value a row, and {self.field!r} is {field_of(column)}. "
                 "Filter on another field."
             )
         values = column.reshape(len(column))
+        if values.dtype.kind in "Oc" and self._given().keys() & _TESTS.keys() - {"equals"}:
+            kind = "text" if values.dtype == object else "complex"
+            raise UsageError(
+                f"{self.field!r} is {kind}, which has no order. Use equals, one_of or none_of."
+            )
         keep = _present(batch, self.field) & (values == values)  # NaN fails
         for name, value in self._given().items():
             if name in _TESTS:
-                keep &= _TESTS[name][1](values, self._like(values, value))
+                keep &= self._compare(_TESTS[name][1], values, value)
             else:
                 among = np.zeros(len(values), bool)
                 for choice in value:
-                    among |= values == self._like(values, choice)
+                    among |= self._compare(operator.eq, values, choice)
                 keep &= among if name == "one_of" else ~among
         return np.asarray(keep)
 
-    def _like(self, values: Array, value: Any) -> Any:
-        """A user's value as the field would hold it; job files give text for both."""
+    def _compare(self, test: Any, values: Array, value: Any) -> Any:
+        """Test against a user's value as the field would hold it; job files give text for both."""
         if values.dtype == object:
-            return np.array(str(value).encode(), object)
-        if not isinstance(value, str):
-            return value
-        try:
-            return _NUMBER.validate_python(value)
-        except ValueError:
-            raise DaskshardError(
-                f"{self.field!r} holds {values.dtype}, so it can't equal the text {value!r}. "
-                "Compare it with a number."
-            ) from None
-
-
-_NUMBER: pydantic.TypeAdapter[Any] = pydantic.TypeAdapter(
-    int | float | bool, config=pydantic.ConfigDict(defer_build=True)
-)
+            return test(values, np.array(str(value).encode(), object))
+        number = number_from(self.field, value)
+        if values.dtype.kind in "iu" and abs(number) >= 2**53:
+            return test(values.astype(object), number)  # NumPy would compare them as floats
+        with np.errstate(over="ignore"):
+            return test(values, number)
 
 
 def _present(batch: Batch, name: str) -> Array:
     present = np.ones(row_count(batch), bool)
-    for mark in (batch.get(f"{name}_missing"), batch.get(f"{name}_item_missing")):
-        if mark is not None and values_of(mark).dtype == bool:
-            present &= sum_by_row(mark, values_of(mark)) == 0
+    for mark in marks_of(batch, name).values():
+        present &= sum_by_row(mark, values_of(mark)) == 0
     return present
 
 

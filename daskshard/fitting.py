@@ -11,7 +11,7 @@ from daskshard.batch import Batch
 from daskshard.declarations import as_data
 from daskshard.errors import DaskshardError
 from daskshard.schema import Schema, empty_batch, schema_of
-from daskshard.steps.base import ITEM_MARK, MARKS, ROW_MARK, Changed, FittedStep, Step
+from daskshard.steps.base import ITEM_MARK, MARKS, ROW_MARK, Changed, FieldStep, FittedStep, Step
 
 Steps: TypeAlias = "tuple[Step, ...]"
 
@@ -64,7 +64,7 @@ def fit_steps(
     steps: Steps, summaries: dict[int, Any]
 ) -> tuple[Steps, list[dict[str, Any]], list[str]]:
     """The steps with the summarized ones fitted, what those measured, and their warnings."""
-    fitted, statistics, notes = list(steps), [], []
+    fitted, statistics, notes = list(steps), [], list[str]()
     for number, summary in sorted(summaries.items()):
         step = steps[number]
         assert isinstance(step, FittedStep)
@@ -94,8 +94,8 @@ def _with_meanings(step: Step, before: Schema, after: Schema) -> Schema:
         old, new = before[name], after[name]
         marks = old.marks if old.marks in after else None
         after[name] = replace(new, unit=old.unit if old.dtype == new.dtype else None, marks=marks)
-    for name in after.keys() & set(step.writes or ()) if step.reads else ():
-        sources = getattr(step, "fields", step.reads and step.reads[:1])
+    sources = (step.field,) if isinstance(step, FieldStep) else step.reads or ()
+    for name in after.keys() & set(step.writes or ()) if sources else ():
         units = {before[source].unit for source in sources}
         if step.keeps_units and len(units) == 1 and after[name].numpy_dtype.kind in "iu":
             after[name] = replace(after[name], unit=units.pop())

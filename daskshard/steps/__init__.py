@@ -11,6 +11,7 @@ from daskshard.declarations import explain
 from daskshard.errors import DaskshardError
 from daskshard.steps.base import Step
 from daskshard.steps.fields import Copy, Drop, Rename, Stack
+from daskshard.steps.function import Function
 from daskshard.steps.nonzero import ScaleNonzero
 from daskshard.steps.repairs import Clip, FillMissing
 from daskshard.steps.rows import ArgMax, AxisLength, Gradient, Reduce, ScaleRows
@@ -23,6 +24,7 @@ from daskshard.steps.scaling import (
 )
 from daskshard.steps.shapes import Reshape, Select, Transpose, Trim
 from daskshard.steps.values import Cast, Log10, LogCompress
+from daskshard.steps.vocabulary import Vocabulary
 
 __all__ = [
     "ArgMax",
@@ -32,6 +34,7 @@ __all__ = [
     "Copy",
     "Drop",
     "FillMissing",
+    "Function",
     "Gradient",
     "Log10",
     "LogCompress",
@@ -49,7 +52,14 @@ __all__ = [
     "Standardize",
     "Transpose",
     "Trim",
+    "Vocabulary",
 ]
+
+
+def _as_step(step: Any) -> Any:
+    """A job takes a plain function for a step. A class is a step whose call was forgotten."""
+    return Function(step) if callable(step) and not isinstance(step, type) else step
+
 
 AnyStep = Annotated[
     ArgMax
@@ -59,6 +69,7 @@ AnyStep = Annotated[
     | Copy
     | Drop
     | FillMissing
+    | Function
     | Gradient
     | Log10
     | LogCompress
@@ -75,8 +86,10 @@ AnyStep = Annotated[
     | Stack
     | Standardize
     | Transpose
-    | Trim,
+    | Trim
+    | Vocabulary,
     pydantic.Field(discriminator="type"),
+    pydantic.BeforeValidator(_as_step),
 ]
 
 

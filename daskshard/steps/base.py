@@ -179,6 +179,16 @@ def with_field(batch: Batch, name: str, column: Column, marks: Batch | None = No
     return {**batch, **new}
 
 
+def with_filled(batch: Batch, name: str, column: Column) -> Batch:
+    """The batch with a field whose values are all present now, so that it needs no marks.
+
+    A ragged field's missing rows have no values, and stay marked.
+    """
+    endings = marks_of(batch, name).keys() - ({ROW_MARK} if isinstance(column, Ragged) else set())
+    gone = {name + ending for ending in endings}
+    return {other: old for other, old in batch.items() if other not in gone} | {name: column}
+
+
 def missing_values(batch: Batch, name: str) -> Array | None:
     """Where marks say that integers, booleans or text are fillers; None if there is no mark.
 

@@ -160,8 +160,8 @@ class Stack(Step):
             found = [marks_of(batch, name).get(ROW_MARK) for name in self.fields]
             if rows := [values_of(mark) for mark in found if mark is not None]:
                 marks[ROW_MARK] = np.logical_or.reduce(rows)
-        column = with_values(columns[0], stacked)
-        return with_field(without(batch, *self.fields), self.into, column, marks)
+        rest = without(batch, *self.fields)
+        return with_field(rest, self.into, with_values(columns[0], stacked), marks)
 
     def _channels(self, values: Array) -> Array:
         return values if self.concatenate and values.ndim > 1 else values[..., None]
@@ -175,8 +175,7 @@ class Stack(Step):
                 f"{self.fields[0]!r} is {field_of(first)} and {name!r} is {field_of(own)}, so they "
                 "can't be stacked. Reshape them, or set `concatenate` if only the last axes differ."
             )
-        ragged = isinstance(first, Ragged) and isinstance(own, Ragged)
-        if ragged and not np.array_equal(first.lengths, own.lengths):  # type: ignore[union-attr]
+        if isinstance(first, Ragged) and isinstance(own, Ragged) and (first.lengths != own.lengths).any():
             raise DaskshardError(
                 f"{self.fields[0]!r} and {name!r} differ in length within a row, so they can't be "
                 "stacked. Keep them apart."

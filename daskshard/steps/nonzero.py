@@ -106,6 +106,8 @@ class ScaleNonzero(ValueStep, FittedStep):
         return super().apply(batch, changed)
 
     def transform(self, column: Column, changed: Changed) -> Column:
+        assert self.mean is not None
+        assert self.std is not None
         values = self.numbers(column)
         flat, result = values.reshape(-1), np.empty(values.size)
         factors = np.array([self.negative, self.positive])

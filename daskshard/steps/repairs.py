@@ -7,20 +7,19 @@ from typing import Any, Literal
 
 import numpy as np
 
-from daskshard.batch import Array, Batch, Column, Ragged, Sparse, values_of, with_values, with_zeros
+from daskshard.batch import Array, Batch, Column, Sparse, values_of, with_values, with_zeros
 from daskshard.declarations import declaration, tag
 from daskshard.errors import UsageError
 from daskshard.statistics import Moments, Sketch
 from daskshard.steps.base import (
-    ROW_MARK,
     Changed,
     Fit,
     FittedStep,
     ValueStep,
     column_named,
     count,
-    marks_of,
     missing_values,
+    with_filled,
 )
 from daskshard.steps.channels import (
     Percentiles,
@@ -181,9 +180,7 @@ class FillMissing(FittedStep):
         if missing.any():
             count(changed, f"missing values of {self.field} filled", missing)
             column = with_values(column, np.where(missing, filler, values))
-        kept = {ROW_MARK} if isinstance(column, Ragged) else set()
-        gone = {self.field + ending for ending in marks_of(batch, self.field).keys() - kept}
-        return {name: old for name, old in batch.items() if name not in gone} | {self.field: column}
+        return with_filled(batch, self.field, column)
 
     def _filler(self, column: Column) -> Array:
         if values_of(column).dtype == object:

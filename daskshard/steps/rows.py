@@ -132,7 +132,7 @@ class ArgMax(Derivation):
                 "Fill them, or filter out such rows."
             )
         least = values.min(initial=0, where=present)
-        greatest = present & (values == values.max(axis, None, True, least, present))
+        greatest = present & (values == values.max(axis, keepdims=True, initial=least, where=present))
         ties = greatest.sum(axis) > 1
         count(changed, f"ties for the greatest of {self.field} given to the first", ties)
         return self.store(batch, with_values(column, greatest.argmax(axis).astype(np.int64)))

@@ -1,0 +1,260 @@
+"""A user's own step."""
+
+from __future__ import annotations
+
+import dataclasses
+import pickle
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import KW_ONLY
+from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeAlias
+
+import numpy as np
+import pydantic
+
+from daskshard.batch import (
+    Array,
+    Batch,
+    Column,
+    Ragged,
+    Sparse,
+    offsets_of,
+    row_count,
+    values_of,
+    with_zeros,
+)
+from daskshard.declarations import Location, declaration, tag
+from daskshard.errors import DaskshardError, UsageError
+from daskshard.schema import DTYPES, TEXT, Field, Schema, empty_batch, field_of, schema_of
+from daskshard.steps.base import Changed, Step
+
+if TYPE_CHECKING:
+    from daskshard.steps.user_code import Packed
+
+    _Reference: TypeAlias = str | Callable[..., Any]
+else:
+    _Reference = Annotated[
+        str, pydantic.WrapValidator(lambda value, check: value if callable(value) else check(value))
+    ]
+
+_TRIAL_ROWS, _TRIAL_LENGTH = 3, 64
+_TYPE = re.compile(r"\s*(\w+)\s*(?:\(\s*((?:ragged|\d+)(?:\s*,\s*\d+)*)\s*,?\s*\))?\s*")
+
+
+def _beside_job_file(folder: str | None, info: pydantic.ValidationInfo) -> str | None:
+    return folder or (info.context or {}).get("folder") or None
+
+
+class _Raised(DaskshardError):
+    """The function itself raised an exception."""
+
+
+@declaration
+class Function(Step):
+    """A function of your own, from a dict of arrays with the rows first to another.
+
+    It must give one row for each, from that row alone. Text is an object array of bytes, and a
+    ragged field is a list with an array for each row. It may change the arrays that it gets.
+
+    Parameters
+    ----------
+    function
+        ``module:function``, or in Python any callable. The module may lie beside the job file.
+    options
+        Keyword arguments for it.
+    makes
+        The types of the fields that it adds or changes, such as ``float32 (3, 4)``, ``bytes`` or
+        ``int32 (ragged)``. All other fields then stay as they are. Without this, types are found
+        by calling it on a few made-up rows.
+    folder
+        Where to look for the module first: by default, the job file's or the working folder.
+
+    Examples
+    --------
+    >>> step = Function(lambda batch: {**batch, "square": batch["a"] ** 2})
+    >>> step.apply({"a": np.array([2, 3])}, {})
+    {'a': array([2, 3]), 'square': array([4, 9])}
+    """
+
+    function: _Reference
+    _: KW_ONLY
+    options: dict[str, pydantic.JsonValue] = dataclasses.field(default_factory=dict)
+    makes: dict[str, str] = dataclasses.field(default_factory=dict)
+    folder: Annotated[
+        Location | None,
+        pydantic.AfterValidator(_beside_job_file),
+        pydantic.Field(validate_default=True),
+    ] = None
+    type: Literal["function"] = tag("function")
+
+    def __post_init__(self) -> None:
+        if callable(self.function):
+            from daskshard.steps.user_code import name_of
+
+            # The field stays JSON data; what can't be lives beside the fields.
+            vars(self).update(_callable=self.function, function=name_of(self.function))
+        elif not re.fullmatch(r"\w[^:/\\]*:[^:]+", self.function):
+            raise UsageError(f"Name a function as module:function, unlike {self.function!r}.")
+        for text in self.makes.values():
+            _parse_type(text)
+
+    @property
+    def reads(self) -> None:
+        return None
+
+    @property
+    def writes(self) -> tuple[str, ...] | None:
+        return tuple(self.makes) or None
+
+    def dependencies(self) -> dict[str, str]:
+        # A build starts here, so it runs the code as it is now, and as the digest describes it.
+        for name in ("_packed", "_loaded", "_tried"):
+            vars(self).pop(name, None)
+        return {str(self.function): self._pack().digest}
+
+    def __getstate__(self) -> dict[str, Any]:
+        if "_callable" in vars(self):
+            self._pack()
+        return {k: v for k, v in vars(self).items() if k not in ("_callable", "_loaded", "_tried")}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if "_packed" in state:
+            vars(self)["_sent"] = state["_packed"]
+
+    def _pack(self) -> Packed:
+        from daskshard.steps.user_code import pack, pack_named
+
+        held, name = vars(self), str(self.function)
+        if "_packed" not in held:
+            if "_callable" in held:
+                held["_packed"] = pack(held["_callable"], name)
+            else:
+                held["_packed"] = held.get("_sent") or pack_named(name, self.folder)
+        packed: Packed = held["_packed"]
+        return packed
+
+    def apply(self, batch: Batch, changed: Changed) -> Batch:
+        expected = self._types(schema_of(batch))
+        result = self._call(batch) if row_count(batch) else empty_batch(expected)
+        if self.makes:
+            result = {n: c for n, c in result.items() if n in self.makes or n not in batch}
+        found = schema_of(result)
+        for name in sorted(found.keys() | expected.keys()):
+            if found.get(name) != expected.get(name):
+                raise DaskshardError(
+                    f"The step {self.function} gave {found.get(name, 'nothing')} for {name!r}, "
+                    f"where {expected.get(name, 'no such field')} was expected. Give one type for "
+                    "all rows, and state it under `makes` if made-up rows give another."
+                )
+        result = {name: _as_sparse_as(batch.get(name), result[name]) for name in expected}
+        return {**batch, **result} if self.makes else result
+
+    def _call(self, batch: Batch) -> Batch:
+        from daskshard.steps.user_code import describe
+
+        pickled, rows = self._pack().pickled, row_count(batch)
+        arrays = {name: _for_user(column) for name, column in batch.items()}
+        try:
+            if "_loaded" not in vars(self):
+                vars(self)["_loaded"] = pickle.loads(pickled)
+            result = vars(self)["_loaded"](arrays, **self.options)
+        except (Exception, SystemExit) as error:
+            raise _Raised(f"The step {self.function} failed with {describe(error)}.") from None
+        if not isinstance(result, Mapping) or not result:
+            raise DaskshardError(
+                f"The step {self.function} gave {result!r:.40}. Return the batch, a dict of arrays."
+            )
+        columns = {name: self._column(name, value, batch) for name, value in result.items()}
+        for name, column in columns.items():
+            if len(column) != rows:
+                raise DaskshardError(
+                    f"The step {self.function} gave {len(column):,} rows of {name!r} for {rows:,}. "
+                    "A step must keep every row; use a filter to drop some."
+                )
+        return columns
+
+    def _column(self, name: Any, value: Any, batch: Batch) -> Column:
+        try:
+            if not (isinstance(name, str) and name.isprintable() and name):
+                raise ValueError("its name is no plain text")
+            if isinstance(value, list) and not value and isinstance(batch.get(name), Ragged):
+                return batch[name]
+            if isinstance(value, list) and value and all(np.ndim(row) for row in value):
+                rows = [_stored(row) for row in value]
+                values = np.concatenate([row for row in rows if len(row)] or rows)
+                return Ragged(values, offsets_of([len(row) for row in rows]))
+            return _stored(value)
+        except (TypeError, ValueError) as error:
+            raise DaskshardError(
+                f"The step {self.function} gave a field {name!r} that can't be stored: {error}. "
+                "Give an array of numbers or text with the rows first, or a list of arrays."
+            ) from None
+
+    def _types(self, schema: Schema) -> Schema:
+        """The fields that the function gives. Many functions fail on no rows, or mistype them."""
+        if self.makes:
+            return {name: _parse_type(text) for name, text in self.makes.items()}
+        known, key = vars(self).setdefault("_tried", {}), tuple(schema.items())
+        if key not in known:
+            with np.errstate(all="ignore"):
+                try:
+                    trial = self._call({name: _made_up(field) for name, field in schema.items()})
+                except _Raised as error:
+                    try:
+                        trial = self._call(empty_batch(schema))
+                    except DaskshardError:
+                        raise DaskshardError(
+                            f"{error} That was on made-up rows, to learn its fields' types. "
+                            "Correct it, or if it needs real rows, state the types under `makes`."
+                        ) from None
+            known[key] = schema_of(trial)
+        types: Schema = known[key]
+        return types
+
+
+def _parse_type(text: str) -> Field:
+    match = _TYPE.fullmatch(text)
+    if not match or match[1] not in DTYPES:
+        raise UsageError(f"Write a type like int64, bytes or float32 (3, 4), unlike {text!r}.")
+    lengths = re.findall(r"\w+", match[2] or "")
+    return Field(match[1], tuple(None if length == "ragged" else int(length) for length in lengths))
+
+
+def _made_up(field: Field) -> Column:
+    length = _TRIAL_LENGTH if field.ragged else 1
+    shape = (_TRIAL_ROWS * length, *field.item_shape)
+    values = np.full(shape, b"1" if field.dtype == TEXT else 1, field.numpy_dtype)
+    return Ragged(values, np.arange(_TRIAL_ROWS + 1) * length) if field.ragged else values
+
+
+def _for_user(column: Column) -> Array | list[Array]:
+    if isinstance(column, Ragged):
+        return np.split(column.values.copy(), column.offsets[1:-1]) if len(column) else []
+    return values_of(with_zeros(column)) if isinstance(column, Sparse) else column.copy()
+
+
+def _stored(value: Any) -> Array:
+    """A user's array, in a dtype that records hold."""
+    # NumPy's own text types would lose trailing zero bytes.
+    text = isinstance(value, list) and value and isinstance(value[0], (str, bytes))
+    values = np.asarray(value, object if text else None)
+    if not values.ndim:
+        raise ValueError("it is one value for all rows")
+    if values.dtype.kind not in "OSUT":
+        if values.dtype.name not in DTYPES:
+            raise ValueError(f"it is {values.dtype}")
+        return values.astype(values.dtype.name, copy=False)
+    items = values.reshape(-1).tolist()
+    for item in items:
+        if not isinstance(item, (str, bytes)):
+            raise ValueError(f"it holds objects of type {type(item).__name__}")
+    texts = [item.encode() if isinstance(item, str) else bytes(item) for item in items]
+    return np.array(texts, object).reshape(values.shape)
+
+
+def _as_sparse_as(before: Column | None, column: Column) -> Column:
+    if not (isinstance(before, Sparse) and isinstance(column, np.ndarray)):
+        return column
+    same = field_of(column).shape == before.shape and column.dtype != object
+    return Sparse.from_dense(column) if same else column
