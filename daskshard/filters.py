@@ -130,7 +130,10 @@ class Where:
     def _compare(self, test: Any, values: Array, value: Any) -> Any:
         """Test against a user's value as the field would hold it; job files give text for both."""
         if values.dtype == object:
-            return test(values, np.array(str(value).encode(), object))
+            text = str(value).encode()
+            # A job file's `true` may have been typed in any of these ways.
+            spellings = (text, text.lower(), text.upper()) if isinstance(value, bool) else (text,)
+            return np.any([values == np.array(one, object) for one in spellings], axis=0)
         number = number_from(self.field, value)
         if values.dtype.kind in "iu" and abs(number) >= 2**53:
             return test(values.astype(object), number)  # NumPy would compare them as floats

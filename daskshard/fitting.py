@@ -3,21 +3,17 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from dataclasses import replace
-from typing import Any, TypeAlias, TypeGuard
+from collections.abc import Sequence
+from typing import Any
 
 from daskshard.batch import Batch
 from daskshard.declarations import as_data
 from daskshard.errors import DaskshardError
-from daskshard.schema import Schema, empty_batch, schema_of
-from daskshard.steps.base import ITEM_MARK, MARKS, ROW_MARK, Changed, FieldStep, FittedStep, Step
-
-Steps: TypeAlias = "tuple[Step, ...]"
-
-
-def unfitted(step: Step) -> TypeGuard[FittedStep]:
-    return isinstance(step, FittedStep) and not step.fitted
+from daskshard.steps.base import Changed, FittedStep, Step
+from daskshard.steps.chains import Steps as Steps
+from daskshard.steps.chains import lineage, owners
+from daskshard.steps.chains import schema_after as schema_after
+from daskshard.steps.chains import unfitted as unfitted
 
 
 def plain_count(steps: Steps) -> int:
@@ -44,7 +40,7 @@ def summarize_steps(steps: Steps, batch: Batch, first: int = 0) -> dict[int, Any
         step = steps[number]
         if step.reads is None and waiting:
             break
-        fields = _owners((*(step.reads or ()), *(step.writes or ())))
+        fields = owners((*(step.reads or ()), *(step.writes or ())))
         if fields & waiting:
             waiting |= fields
         elif unfitted(step):
@@ -53,11 +49,6 @@ def summarize_steps(steps: Steps, batch: Batch, first: int = 0) -> dict[int, Any
         else:
             batch = step.apply(batch, Counter())
     return summaries
-
-
-def _owners(names: Iterable[str]) -> set[str]:
-    """The fields, with each mark counted as the field that it marks, since steps move both."""
-    return {name.removesuffix(ITEM_MARK).removesuffix(ROW_MARK) for name in names}
 
 
 def fit_steps(
@@ -73,38 +64,6 @@ def fit_steps(
         statistics.append({"step": number, "field": step.field, **fit.statistics})
         notes += fit.warnings
     return tuple(fitted), statistics, notes
-
-
-def schema_after(steps: Steps, schema: Schema) -> Schema:
-    """The fields that steps give, found by running them on no rows. It checks them too."""
-    batch = empty_batch(schema)
-    for step in steps:
-        if unfitted(step):
-            step = step.fit(step.summarize(batch)).step
-        batch = step.apply(batch, Counter())
-        schema = _with_meanings(step, schema, schema_of(batch))
-    if not batch:
-        raise DaskshardError("No field is left to write. Name at least one.")
-    return dict(schema)
-
-
-def _with_meanings(step: Step, before: Schema, after: Schema) -> Schema:
-    """Carry over a step what arrays don't tell: units, and which fields are marks."""
-    for name in after.keys() & before.keys() - set(step.writes or ()):
-        old, new = before[name], after[name]
-        marks = old.marks if old.marks in after else None
-        after[name] = replace(new, unit=old.unit if old.dtype == new.dtype else None, marks=marks)
-    sources = (step.field,) if isinstance(step, FieldStep) else step.reads or ()
-    for name in after.keys() & set(step.writes or ()) if sources else ():
-        units = {before[source].unit for source in sources}
-        if step.keeps_units and len(units) == 1 and after[name].numpy_dtype.kind in "iu":
-            after[name] = replace(after[name], unit=units.pop())
-        for end in MARKS:
-            if name + end in after and any(
-                before[s + end].marks for s in sources if s + end in before
-            ):
-                after[name + end] = replace(after[name + end], marks=name)
-    return after
 
 
 def adopt_steps(steps: Steps, theirs: Steps, where: str) -> Steps:
@@ -144,19 +103,6 @@ def _like(step: FittedStep, steps: Sequence[Step]) -> list[int]:
         for number, other in enumerate(steps)
         if isinstance(other, type(step)) and other.field == step.field
     ]
-
-
-def lineage(field: str, steps: Sequence[Step]) -> list[Step]:
-    """The steps that the values of a field went through, or that made it, in order."""
-    found: list[Step] = []
-    needed: set[str] | None = _owners([field])
-    for step in reversed(steps):
-        if step.writes is None or (
-            step.writes and (needed is None or needed & _owners(step.writes))
-        ):
-            found.append(step)
-            needed = None if needed is None or step.reads is None else needed | _owners(step.reads)
-    return found[::-1]
 
 
 def _history(field: str, steps: Sequence[Step]) -> list[dict[str, Any]]:

@@ -13,6 +13,7 @@ BATCH = {
     "small_missing": np.array([False, True, False, False]),
     "big": np.array([2**53, 2**53 + 1, 2**63 - 1, -1]),
     "text": np.array([b"1", b"no", "é".encode(), b"no\0"], object),
+    "word": np.array([b"true", b"no", b"TRUE", b"false"], object),
     "flag": np.array([[True], [False], [True], [False]]),
 }
 
@@ -41,6 +42,7 @@ def test_finite_looks_at_every_value_of_a_row(kind):
         (Where("big", below=2**63), [0, 1, 2, 3]),
         (Where("text", one_of=[1, "é"]), [0, 2]),
         (Where("text", equals="no"), [1]),
+        (Where("word", equals=True), [0, 2]),
         (Where("flag", equals=False), [1, 3]),
         (Where("flag", equals="true"), [0, 2]),
     ],

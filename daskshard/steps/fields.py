@@ -175,7 +175,11 @@ class Stack(Step):
                 f"{self.fields[0]!r} is {field_of(first)} and {name!r} is {field_of(own)}, so they "
                 "can't be stacked. Reshape them, or set `concatenate` if only the last axes differ."
             )
-        if isinstance(first, Ragged) and isinstance(own, Ragged) and (first.lengths != own.lengths).any():
+        if (
+            isinstance(first, Ragged)
+            and isinstance(own, Ragged)
+            and (first.lengths != own.lengths).any()
+        ):
             raise DaskshardError(
                 f"{self.fields[0]!r} and {name!r} differ in length within a row, so they can't be "
                 "stacked. Keep them apart."

@@ -184,6 +184,10 @@ class FillMissing(FittedStep):
 
     def _filler(self, column: Column) -> Array:
         if values_of(column).dtype == object:
+            if isinstance(self.value, (bool, tuple)):
+                raise UsageError(
+                    f"{self.field!r} is text, so give one text, in quotes, to fill it."
+                )
             return np.array([b"" if self.value is None else str(self.value).encode()], object)
         dtype, value = self.numbers(column).dtype.name, number_from(self.field, self.value or 0)
         fitting(self.field, value, channel_count(column))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,13 +11,13 @@ import numpy as np
 
 from daskshard.batch import Array
 from daskshard.errors import DaskshardError, UsageError, suggestion, warn
-from daskshard.fitting import Steps, lineage, schema_after, unfitted
 from daskshard.schema import TEXT, Field, Schema
 from daskshard.steps.base import FieldStep, Step, beyond_floats
+from daskshard.steps.chains import Steps, lineage, schema_after, unfitted
 from daskshard.steps.fields import Copy, Rename, Stack
 from daskshard.steps.function import Function
 from daskshard.steps.rows import AxisLength, Derivation, ScaleRows
-from daskshard.steps.shapes import Reshape, Select, Transpose
+from daskshard.steps.shapes import Reshape, Select, Transpose, Trim
 from daskshard.steps.vocabulary import Vocabulary
 
 
@@ -64,11 +65,11 @@ def _scales(step: Step) -> bool:
     return changes and not getattr(step, "measure_only", False)
 
 
-def _scaled(steps: list[Step]) -> bool:
+def _scaled(steps: Sequence[Step]) -> bool:
     return any(map(_scales, steps))
 
 
-def _opaque(steps: list[Step]) -> bool:
+def _opaque(steps: Sequence[Step]) -> bool:
     return any(isinstance(step, Function) for step in steps)
 
 
@@ -100,7 +101,7 @@ class _WayBack:
             return values
         step = self.steps[number]
         if isinstance(step, Function):
-            if _scaled(history[: history.index(step)]):
+            if _scaled(self.steps[:number]):
                 raise _no_way(name, f"{step.function} may have changed it after a scaling")
             warn(f"{name!r} is restored to what {step.function} gave, which can't be undone.")
             return values
@@ -117,18 +118,18 @@ class _WayBack:
             return values
         if isinstance(step, (Rename, Copy)):
             return self.back(number, step.field, values)
-        if isinstance(step, (Transpose, Reshape, Select)):
+        if isinstance(step, (Transpose, Reshape, Select, Trim)):
             return self.rearranged(number, step, values)
         if isinstance(step, Vocabulary):
             if _scaled(lineage(name, self.steps[:number])):
                 raise _no_way(name, "its vocabulary was made from scaled values")
             field = self.schema(number).get(name)
-            return step.undo(values.astype(np.float64), field and field.dtype == TEXT)
+            return step.undo(values.astype(np.float64), field.dtype == TEXT if field else None)
         if _scales(step):
             values = np.asarray(step.undo(values.astype(np.float64)))  # type: ignore[attr-defined]
         return self.back(number, name, values)
 
-    def rearranged(self, number: int, step: Transpose | Reshape | Select, values: Array) -> Array:
+    def rearranged(self, number: int, step: FieldStep, values: Array) -> Array:
         """Scales go by channel, so values are put where they were, and then moved again."""
         name = step.field
         if not _scaled(lineage(name, self.steps[:number])):
@@ -141,6 +142,11 @@ class _WayBack:
                 )
             earlier = values.transpose(np.argsort(step.axes).tolist())
             return self.back(number, name, earlier).transpose(step.axes)
+        if isinstance(step, Trim):
+            before = self.schema(number).get(name)
+            room = (before.shape[0] or 0) - values.shape[1] if before else 0
+            padding = [(0, max(room, 0) * (axis == 1)) for axis in range(values.ndim)]
+            return self.back(number, name, np.pad(values, padding))[:, : values.shape[1]]
         field = self.field(number, name)
         if isinstance(step, Select):
             shape = (*values.shape[: 1 + field.ragged], *field.item_shape)

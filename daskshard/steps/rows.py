@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import KW_ONLY
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 import pydantic
@@ -80,20 +80,28 @@ class Reduce(Derivation):
         axes = tuple(sorted({self.axis_of(column, axis) for axis in self.axes or every}))
         if axes != every:
             column = with_zeros(column)
-        values = np.ascontiguousarray(values_of(column), np.float64)
+        values = values_of(column)
         if self.statistic in ("min", "max"):
             extreme = np.fmin if self.statistic == "min" else np.fmax
-            return self.store(batch, _extreme(extreme, with_values(column, values), axes))
-        missing = np.isnan(values)
+            floats = values if values.dtype.kind == "f" else values.astype(np.float64)
+            return self.store(batch, _extreme(extreme, with_values(column, floats), axes))
+        # NumPy adds along the innermost axis in blocks, and widening as it goes would make those
+        # depend on the neighbouring rows. Along other axes it adds in order, and needs no copy.
+        dense = isinstance(column, np.ndarray)
+        outer = dense and math.prod(values.shape[max(axes, default=0) + 1 :]) > 1
+        values = np.ascontiguousarray(values, None if outer else np.float64)
+        present = values == values
         if self.statistic == "nonzero_share":
-            values = (values != 0).astype(np.float64)
-        if missing.any():
-            values = np.where(missing, 0.0, values)
+            values = ((values != 0) & present).astype(np.float64)
+        elif not present.all():
+            values = np.where(present, values, values.dtype.type(0))
         with np.errstate(over="ignore", invalid="ignore"):
-            total = _fold(np.add, with_values(column, values), axes, 0)
+            total = _fold(np.add, with_values(column, values), axes, 0, np.float64)
             if self.statistic == "sum":
                 return self.store(batch, total)
-            counts = values_of(_fold(np.add, with_values(column, ~missing), axes, 0))
+            most = math.prod(values.shape[axis] for axis in axes) if dense else 2**63
+            flags = with_values(column, present.view(np.uint8))
+            counts = values_of(_fold(np.add, flags, axes, 0, np.min_scalar_type(most)))
             result = values_of(total) / (counts + _zeros(column))
         # 0 / 0 sets NaN's sign bit on some processors only.
         return self.store(batch, with_values(total, np.where(np.isnan(result), np.nan, result)))
@@ -132,7 +140,9 @@ class ArgMax(Derivation):
                 "Fill them, or filter out such rows."
             )
         least = values.min(initial=0, where=present)
-        greatest = present & (values == values.max(axis, keepdims=True, initial=least, where=present))
+        greatest = present & (
+            values == values.max(axis, keepdims=True, initial=least, where=present)
+        )
         ties = greatest.sum(axis) > 1
         count(changed, f"ties for the greatest of {self.field} given to the first", ties)
         return self.store(batch, with_values(column, greatest.argmax(axis).astype(np.int64)))
@@ -258,21 +268,23 @@ def _zeros(column: Column) -> Array | int:
 
 
 def _extreme(function: np.ufunc, column: Column, axes: tuple[int, ...]) -> Column:
-    found = _fold(function, column, axes, np.nan)
-    values = function(values_of(found), np.where(_zeros(column), 0.0, np.nan))
+    found = _fold(function, column, axes, np.nan, values_of(column).dtype)
+    values = function(values_of(found).astype(np.float64), np.where(_zeros(column), 0.0, np.nan))
     return with_values(found, values + 0.0)  # of 0.0 and -0.0, either may win
 
 
-def _fold(function: np.ufunc, column: Column, axes: tuple[int, ...], empty: float) -> Column:
+def _fold(
+    function: np.ufunc, column: Column, axes: tuple[int, ...], empty: float, dtype: Any
+) -> Column:
     """Reduce the stored values over some axes; a sparse column's, over all of a row's."""
     if isinstance(column, np.ndarray):
-        return np.asarray(function.reduce(column, axes, np.float64, initial=empty))
+        return np.asarray(function.reduce(column, axes, dtype, initial=empty))
     inner = tuple(axis - 1 for axis in axes if axis > 1) if isinstance(column, Ragged) else ()
-    items = function.reduce(column.values, inner, np.float64, initial=empty)
+    items = function.reduce(column.values, inner, dtype, initial=empty)
     if isinstance(column, Ragged) and 1 not in axes:
         return Ragged(items, column.offsets)
     rows, filled = (
-        np.full((len(column), *items.shape[1:]), float(empty)),
+        np.full((len(column), *items.shape[1:]), empty, dtype),
         np.diff(column.offsets) > 0,
     )
     rows[filled] = function.reduceat(items, column.offsets[:-1][filled])

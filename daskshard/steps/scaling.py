@@ -66,7 +66,11 @@ class _Scaling(ValueStep, FittedStep):
     def undo(self, values: Array) -> Array:
         channels = values.shape[-1] if values.ndim else 1
         offset, divisor = (fitting(self.field, term, channels) for term in self.terms)
-        return np.reshape(values * divisor + offset, values.shape)
+        scaled = values * divisor
+        restored = scaled + offset
+        # What float32 can't tell from 0 is 0, which earlier steps may treat apart.
+        restored[np.abs(restored) < np.abs(scaled) * 2.0**-23] = 0
+        return restored.reshape(values.shape)
 
     def _checked(self, spread: Array) -> Array:
         if not np.isfinite(spread).all():

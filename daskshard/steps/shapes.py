@@ -191,6 +191,8 @@ class Trim(FieldStep):
         columns = {name: _ragged(batch[name]) for name in _moving(batch, self)}
         rows = columns[self.field]
         lengths = _unpadded(rows) if self.length is None else self._given(batch, self.length, rows)
+        if np.array_equal(lengths, rows.lengths):
+            return {**batch, **columns}
         offsets = offsets_of(lengths)
         items = np.repeat(rows.offsets[:-1] - offsets[:-1], lengths) + np.arange(offsets[-1])
         return {**batch, **{n: Ragged(c.values[items], offsets) for n, c in columns.items()}}

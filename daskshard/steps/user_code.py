@@ -44,7 +44,10 @@ def describe(error: BaseException) -> str:
     """An exception in one line, with the innermost place in the user's own files."""
     frames = traceback.extract_tb(error.__traceback__)
     own = [f for f in frames if not (_installed(f.filename) or f.filename.startswith("<frozen"))]
-    place = f" ({os.path.basename(own[-1].filename)}, line {own[-1].lineno})" if own else ""
+    place = ""
+    if own:
+        file = os.path.basename(own[-1].filename)  # code that was sent by value may have none
+        place = f" ({file if file.endswith('.py') else own[-1].name}, line {own[-1].lineno})"
     return f"{type(error).__name__}: {' '.join(str(error).split()):.300}{place}"
 
 
@@ -53,7 +56,7 @@ def pack_named(name: str, folder: str | None) -> Packed:
     module_name, _, path = name.partition(":")
     with _GLOBAL_STATE, _importing_from(folder, module_name.partition(".")[0]) as where:
         try:
-            found: Any = importlib.import_module(module_name)
+            module = importlib.import_module(module_name)
         except (Exception, SystemExit) as error:
             absent = isinstance(error, ModuleNotFoundError) and error.name
             if absent and f"{module_name}.".startswith(f"{absent}."):
@@ -64,15 +67,14 @@ def pack_named(name: str, folder: str | None) -> Packed:
             raise DaskshardError(
                 f"Importing the step {name} failed with {describe(error)}. Correct that module."
             ) from None
+        found: Any = module
         for part in path.split("."):
-            if not callable(getattr(found, part, None)) and not (
-                hasattr(found, part) and not path.endswith(part)
-            ):
-                known = [n for n, v in vars(found).items() if callable(v) and n[0] != "_"]
-                raise DaskshardError(
-                    f"{module_name} has no function {path!r}. {suggestion(part, known)}"
-                )
-            found = getattr(found, part)
+            found = getattr(found, part, None)
+        if not callable(found):
+            known = [n for n, v in vars(module).items() if callable(v) and n[0] != "_"]
+            raise DaskshardError(
+                f"{module_name} has no function {path!r}. {suggestion(path, known)}"
+            )
         return pack(found, name)
 
 
@@ -151,7 +153,10 @@ def pack(function: Callable[..., Any], name: str) -> Packed:
             cloudpickle.register_pickle_by_value(module)
         try:
             pickled, content = cloudpickle.dumps(function), io.BytesIO()
-            _Fingerprint(content, {*own, "__main__", home}).dump(function)
+            _Fingerprint(content, {*own, "__main__"}).dump(function)
+            file = getattr(sys.modules.get(home), "__file__", None)
+            if file and home not in (*own, "__main__") and os.path.isfile(file):
+                content.write(Path(file).read_bytes())
         except Exception as error:
             raise DaskshardError(
                 f"The step {name} can't be sent to workers: {describe(error)}. "
@@ -184,8 +189,9 @@ class _Fingerprint(cloudpickle.Pickler):  # type: ignore[misc]
         if not isinstance(item, (FunctionType, ModuleType, type)):
             return None
         home = item.__name__ if isinstance(item, ModuleType) else item.__module__
-        if home in sys.modules and home not in self._own:
-            return home, getattr(item, "__qualname__", None)
+        name = getattr(item, "__qualname__", "")
+        if home in sys.modules and home not in self._own and "<" not in name:
+            return home, name
         if id(item) in self._seen:
             return [self._seen[id(item)][0]]
         self._seen[id(item)] = len(self._seen), item

@@ -124,9 +124,7 @@ class Vocabulary(FittedStep):
         classes = [_shown(label) for label in labels]
         counts = [summary.counts[label] for label in labels]
         statistics = {"classes": classes, "counts": counts, "missing": summary.missing}
-        few = (
-            f"{self.field!r} has {'one label only' if labels else 'no label'} in the training rows."
-        )
+        few = f"{self.field!r} has {'only one' if labels else 'no'} label in the training rows."
         return Fit(replace(self, classes=tuple(classes)), statistics, (few,) * (len(labels) < 2))
 
     def adopt(self, other: Any) -> Step:

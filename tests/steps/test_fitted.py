@@ -62,7 +62,9 @@ def test_divisors_keep_zeros_unstored(kind):
     column = drawn(kind, 3)
     every = np.concatenate(rows_of(column)).reshape(-1, 3)
     divisors = np.nanmax(every), np.nanpercentile(abs(every), 90, 0)
-    for step, by in zip((s.ScaleByMaximum("x"), s.ScaleByPercentile("x", 90)), divisors, strict=True):
+    for step, by in zip(
+        (s.ScaleByMaximum("x"), s.ScaleByPercentile("x", 90)), divisors, strict=True
+    ):
         result = run([step], {"x": column}, [4, 4, 9]).batch["x"]
         assert_rows(result, [row / by for row in rows_of(column)])
         assert isinstance(result, Sparse) == (kind == "sparse")

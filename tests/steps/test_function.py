@@ -151,7 +151,7 @@ LOCK = threading.Lock()
         (lambda b: {"a": 1}, "one value for all rows"),
         (lambda b: {"a": b["a"].astype(object)}, "objects of type float"),
         (lambda b: {"a": b["a"].astype("datetime64[s]")}, "datetime64"),
-        (lambda b: b["A"], r"KeyError: 'A' \(test_function.py, line \d+\)"),
+        (lambda b: b["A"], r"KeyError: 'A' \(.*, line \d+\)"),
         (lambda b: LOCK and b, "can't be sent to workers"),
         ("nowhere.steps:f", "neither in .* nor installed"),
         ("json:lods", "Did you mean 'loads'"),

@@ -29,7 +29,11 @@ MOVES = [
     [s.Rename("x", "y")],
     [s.Transpose("x", (0, 3, 1, 2)), s.Copy("x", "y")],
     [s.Transpose("x", (0, 2, 3, 1)), s.Reshape("x", (9, -1)), s.Rename("x", "y")],
-    [s.Select("x", [2, 0]), s.Select("x", 1, axis=2), s.Stack(["other", "x"], "y", concatenate=True)],
+    [
+        s.Select("x", [2, 0]),
+        s.Select("x", 1, axis=2),
+        s.Stack(["other", "x"], "y", concatenate=True),
+    ],
     [s.Select("x", 1), s.Stack(["x", "other"], "y"), s.Reshape("y", -1)],
 ]
 

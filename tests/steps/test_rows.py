@@ -96,7 +96,7 @@ def test_long_sums_depend_neither_on_neighbours_nor_on_memory_order(axes):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_arg_max_passes_over_nan_and_counts_ties(kind):
-    column = drawn(kind, 1)
+    column = drawn(kind, 2)
     result = run([s.ArgMax("x", into="y")], {"x": column}, [5])
     assert_rows(result.batch["y"], [np.nanargmax(row, -1) for row in rows_of(column)])
     items = np.concatenate(rows_of(column))
