@@ -144,7 +144,8 @@ def _signature(loader: Loader) -> dict[str, tuple[list[int | None], np.dtype[Any
         batch = loader.batch((len(loader) - 1) * number // (_SAMPLES - 1), number)
         samples.append({name: np.shape(values) for name, values in batch.items()})
     varying = {name for name, field in stored.items() if field.ragged}
-    varying |= {t.field for t, _ in loader._transforms if isinstance(t, RandomCut)}
+    transforms = [call.transform for call in loader._transforms]
+    varying |= {transform.field for transform in transforms if isinstance(transform, RandomCut)}
     # Samples can agree by chance, so an axis as long as a varying one is taken to follow it.
     times = {tuple(s[name][1:2] for s in samples) for name in varying & batch.keys()}
     signature = {}

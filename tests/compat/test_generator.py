@@ -2,6 +2,7 @@ import json
 import pickle
 import random
 import subprocess
+import sys
 import warnings
 from pathlib import Path
 
@@ -10,7 +11,8 @@ import pytest
 import tensorflow as tf
 
 from daskshard import DaskshardError, DaskshardWarning, UsageError
-from daskshard.compat import OptimizedDataGenerator, QKeras_data_prep_quantizer
+from daskshard.compat import OptimizedDataGenerator, QKeras_data_prep_quantizer, _tensor
+from daskshard.loading.buffers import Pool
 from daskshard.sample_data import simulate_clusters, write_clusters
 from tests.datasets import assert_same
 from tests.support import environment, qkeras_python
@@ -171,6 +173,24 @@ def test_loading_changes_no_file_and_no_global_random_state(generator, tmp_path)
     assert draws_and_files(lambda: list(generator(noise=[0, 1], quantize=True))) == before
 
 
+def test_load_mode_imports_no_dask(written, tmp_path):
+    program = (
+        "import sys; from daskshard.compat import OptimizedDataGenerator as Generator\n"
+        "kept = Generator(load_from_tfrecords_dir='.', noise=[0, 1])[0]\n"
+        "assert not {'dask', 'distributed', 'qkeras'} & set(sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", program], cwd=tmp_path, env=environment(), check=True)
+
+
+@pytest.mark.parametrize(("offset", "shared"), [(0, True), (1, False)])
+def test_tensorflow_takes_aligned_arrays_without_a_copy(offset, shared):
+    array = Pool().empty((2**16 + offset,), np.dtype("float32"))[offset:].reshape(-1, 1, 8)
+    array[...] = 0
+    tensor = _tensor(array)
+    array[...] = 1
+    assert tf.reduce_mean(tensor + tensor) == 2 * shared
+
+
 def test_the_scripts_attributes_and_methods_are_there(generator):
     batches = generator()
     for key, value in METADATA.items():
@@ -216,7 +236,7 @@ def test_creating_gives_the_inputs_rows_and_replaces_only_the_records(create, tm
     X, y = (np.concatenate(side) for side in zip(*batches, strict=True))
     columns = simulate_clusters(len(y))
     pixels = [columns[str(256 * t + cell)] for t in (0, 19) for cell in range(256)]
-    assert_same(X, np.float32(pixels).T.reshape(-1, 2, 16, 16))
+    assert_same(X, np.float32(pixels).T.reshape(-1, 2, 16, 16) + 0)  # -0.0 is stored as 0.0
     assert_same(y, np.float32(columns["cotBeta"] / 2)[:, None])
 
     (tmp_path / "out" / "notes.txt").write_text("mine")

@@ -146,7 +146,7 @@ def test_the_loaders_epoch_reaches_persistent_torch_workers(loader, torch):
 def test_torch_takes_every_type(tmp_path, torch):
     loader = daskshard.load(write_dataset(tmp_path, every_type()))
     for name, found in loader.to_torch()[0].items():
-        if name.startswith("bytes"):
+        if loader.fields[name].dtype == "bytes":
             assert found == loader[0][name].tolist()
         else:
             assert_same(found.numpy(), loader[0][name])
