@@ -94,6 +94,7 @@ def declaration(cls: type[T]) -> type[T]:
     """Make a frozen dataclass that checks its arguments, and raises `UsageError`."""
     made: Any = dataclasses.dataclass(frozen=True)(cls)
     made.__pydantic_config__ = CONFIG
+    made.__annotations__.pop("_", None)  # Python 3.10's get_type_hints fails on KW_ONLY
     positional = [field.name for field in dataclasses.fields(made) if not field.kw_only]
 
     @functools.wraps(made.__init__)

@@ -149,7 +149,7 @@ def _from_array(content: bytes, where: str, room: int) -> _List:
 def _from_text(content: bytes, where: str, room: int) -> _List:
     headings, start = _headings(content)
     head = content[start : start + _HEAD_BYTES].split(b"\n")
-    sample = [line for line in head[:-1] or head if _words(line)]
+    sample = [line for line in head[:-1][:1000] or head if _words(line)]
     decimal_comma = len(sample) > 1 and all(_DECIMAL_COMMA.search(line) for line in sample)
     found = _scan(content, start, where, room, decimal_comma)
     header = headings[-1] if headings else b""
