@@ -30,7 +30,7 @@ from daskshard.records.wire import crc32c
 from daskshard.records.writer import ShardEncoder
 from daskshard.schema import field_of
 from daskshard.statistics.profile import profile_fields
-from daskshard.storage import File
+from daskshard.storage import File, redact
 
 Receipt = dict[str, Any]
 """Of a finished shard: its `shard`, `changed` values, and profiles `before` and `after` steps."""
@@ -139,7 +139,11 @@ def _write_rows(batch: Batch, planned: PlannedShard, number: int, order: _Order)
     folder, all_rows = order.route.work.shards, order.split_rows[planned.split]
     changed = Counter[str]()
     before = profile_fields(batch, all_rows, number) if order.profile_before and order.steps else {}
-    batch = apply_steps(order.steps, batch, changed)
+    try:
+        batch = apply_steps(order.steps, batch, changed)
+    except DaskshardError as error:
+        source = redact(order.route.source.paths[0])
+        raise DaskshardError(f"{source}, in the rows for {planned.name}: {error}") from error
     _check(batch, order.format)
     after = profile_fields(batch, all_rows, number)
     encoder = ShardEncoder(batch, planned.records, order.format)

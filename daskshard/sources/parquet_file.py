@@ -33,7 +33,7 @@ def open_parquet(file: File) -> Iterator[ParquetFile]:
                 stream if remote else file.path,
                 pre_buffer=remote,
                 thrift_string_size_limit=_FOOTER_LIMIT,
-                thrift_container_size_limit=min(file.size, _FOOTER_LIMIT),
+                thrift_container_size_limit=min(file.size + 1, _FOOTER_LIMIT),
                 page_checksum_verification=True,
             ) as reader:
                 yield ParquetFile(file, reader)
