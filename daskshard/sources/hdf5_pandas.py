@@ -63,10 +63,10 @@ def frame_leaves(group: Any) -> dict[str, Leaf | Unfit]:
     if kind in ("frame_table", "series_table"):
         columns = _table(group)
     elif kind == "frame":
-        columns = _fixed_index(group, "axis1") + _fixed_columns(group)
+        columns = _joined(_fixed_index(group, "axis1"), _fixed_columns(group))
     elif kind == "series":
         name = _name(group, _attribute(group, "name"), "values")
-        columns = [*_fixed_index(group, "index"), (name, _block(group, group["values"]))]
+        columns = _joined(_fixed_index(group, "index"), [(name, _block(group, group["values"]))])
     else:
         raise DaskshardError(f"{group.name!r} is a pandas {kind}. Save it as a frame.")
     found = dict(columns)
@@ -77,6 +77,12 @@ def frame_leaves(group: Any) -> dict[str, Leaf | Unfit]:
     # An empty frame is stored as arrays of one value, with the true shape beside them.
     datasets = {leaf.dataset for leaf in found.values() if isinstance(leaf, Leaf)}
     return {} if any("shape" in dataset.attrs for dataset in datasets) else found
+
+
+def _joined(index: Columns, columns: Columns) -> Columns:
+    """An index may have a column's name, as after `set_index(drop=False)`."""
+    taken = dict(columns)
+    return [(f"{name}_index" if name in taken else name, leaf) for name, leaf in index] + columns
 
 
 def _attribute(item: Any, name: str, default: Any = None) -> Any:
@@ -164,7 +170,7 @@ def _table(group: Any) -> Columns:
     label = info.get("index", {}).get("index_name") if isinstance(info, dict) else None
     if label is None or levels:
         return columns
-    return [(_name(group, label), _table_block(group, table, "index")), *columns]
+    return _joined([(_name(group, label), _table_block(group, table, "index"))], columns)
 
 
 def _column(block: Leaf | Unfit, place: int) -> Leaf | Unfit:

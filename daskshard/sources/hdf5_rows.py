@@ -33,7 +33,7 @@ from daskshard.sources.hdf5_file import (
 )
 from daskshard.sources.hdf5_pandas import is_frame
 from daskshard.sources.hdf5_skips import spelled
-from daskshard.sources.hdf5_values import Unfit, members, pick, plain
+from daskshard.sources.hdf5_values import Unfit, members, pick, plain, unfit_name
 from daskshard.storage import File
 
 _TEXT_BYTES = 64  # a guess, since no header has the length of a text
@@ -56,8 +56,8 @@ class _Member:
         return f"{self.group.name}/{self.name}".lstrip("/")
 
     def fields(self) -> dict[str, tuple[tuple[str, ...], Field | Unfit]]:
-        if self.shape is None:
-            return {self.name: ((), Unfit("is empty"))}
+        if (unfit := unfit_name(self.name)) or self.shape is None:
+            return {self.name: ((), unfit or Unfit("is empty"))}
         found = members(self.dtype, self.shape)
         return {".".join((self.name, *keys)): (keys, _whole(field)) for keys, field in found}
 
@@ -185,7 +185,7 @@ def describe_rows(
             own = _describe_row(row, group, names, defaults, unwritten)
         for name, field in own.items():
             if isinstance(field, Unfit):
-                if wanted:
+                if wanted or field.fatal:
                     raise DaskshardError(f"{name!r} of {row!r} {field.cause}. {field.fix}")
                 left_out[f"{name!r} ({field.cause})"] = None
             elif (wide := widen(schema.get(name, field), field)) is None:

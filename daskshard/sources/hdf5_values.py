@@ -97,12 +97,20 @@ def _enum_names(dtype: np.dtype[Any]) -> str | None:
     return f"enum[{', '.join(pairs)}]" if numbers else None
 
 
+def unfit_name(name: str) -> Unfit | None:
+    if name.encode(errors="replace").decode() == name:
+        return None
+    return Unfit("has a name that isn't UTF-8", "Rename it, or name the other fields.", fatal=True)
+
+
 def leaves(name: str, dataset: Any, flipped: bool = False) -> dict[str, Leaf | Unfit]:
     """The fields of a dataset of rows, by name."""
     try:
         dtype = dataset.dtype
     except (TypeError, ValueError):
         return {name: Unfit("has a type that NumPy lacks")}
+    if unfit := unfit_name(name):
+        return {name: unfit}
     if not dataset.shape:
         return {name: Unfit("is a single value or empty, with no rows")}
     found: dict[str, Leaf | Unfit] = {}

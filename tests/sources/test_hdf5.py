@@ -282,6 +282,21 @@ def test_a_misspelt_dataset_gets_the_nearest_name(path):
     assert "Did you mean 'g/energy'?" in refusal(HDF5(write(path, **{"g/energy": [1]}), "g/Energy"))
 
 
+def test_a_name_that_is_no_text_is_refused(path):
+    with h5py.File(path, "w") as file:
+        file.update({b"\xe9": [1], "x": [2]})
+    assert "isn't UTF-8" in refusal(HDF5(path))
+    assert as_lists(rows_of(HDF5(path, "x"))) == {"x": [2]}
+
+
+def test_a_file_that_its_writer_left_open_is_refused_with_the_fix(path):
+    with h5py.File(path.with_name("open.h5"), "w", libver="latest") as file:
+        file["x"] = [1]
+        file.flush()
+        path.write_bytes(path.with_name("open.h5").read_bytes())
+    assert "h5clear" in refusal(HDF5(path))
+
+
 def test_a_glob_finds_each_files_only_group(tmp_path):
     write(tmp_path / "1.h5", **{"one/x": [1], "version": 2})
     write(tmp_path / "2.h5", **{"two/x": [2]})

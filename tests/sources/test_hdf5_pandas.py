@@ -77,6 +77,12 @@ def test_labels_of_any_plain_type_become_names(saved, format, labels, names):
 
 
 @both_formats
+def test_an_index_may_have_a_columns_name(saved, format):
+    source = saved(pd.DataFrame({"id": [1, 2]}, pd.Index([5, 6], name="id")), format)
+    assert as_lists(rows_of(source)) == {"id_index": [5, 6], "id": [1, 2]}
+
+
+@both_formats
 @pytest.mark.parametrize("name", ["speed", None])
 def test_a_series_is_one_field(saved, format, name):
     source = saved(pd.Series([1.5, 2.5], name=name), format)
