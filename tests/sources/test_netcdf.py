@@ -1,4 +1,4 @@
-"""NetCDF files give their physical values, whoever wrote them and however they are divided."""
+"""NetCDF files give their physical values, whoever wrote them."""
 
 import fcntl
 import io
@@ -13,73 +13,23 @@ import numpy as np
 import pytest
 import xarray as xr
 from fsspec.implementations.memory import MemoryFileSystem
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 import daskshard
 from daskshard import DaskshardError, Job, UsageError, recipes
-from daskshard.batch import concat
 from daskshard.sources import NetCDF, netcdf_file
-from daskshard.survey import read_piece, survey_inputs
-
-CLASSIC = ["NETCDF3_CLASSIC", "NETCDF3_64BIT_OFFSET", "NETCDF3_64BIT_DATA"]
-FORMATS = [*CLASSIC, "NETCDF4_CLASSIC", "NETCDF4"]
-HOURS = {"units": "hours since 2001-01-01"}
-
-
-def write(path, variables, format="NETCDF4", unlimited=None, **options):
-    """Store `name: (dimensions, values[, attributes])` as given, with the C library."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with netCDF4.Dataset(path, "w", format=format) as file:
-        for name, (dimensions, values, *more) in variables.items():
-            values, attributes = np.asarray(values), dict(*more)
-            for dimension, length in zip(dimensions.split(), values.shape, strict=True):
-                if dimension not in file.dimensions:
-                    file.createDimension(dimension, None if dimension == unlimited else length)
-            variable = file.createVariable(
-                name,
-                str if values.dtype.kind == "U" else values.dtype,
-                dimensions.split(),
-                fill_value=attributes.pop("_FillValue", None),
-                **(options if values.ndim > 1 else {}),
-            )
-            variable.set_auto_maskandscale(False)
-            variable.setncatts(attributes)
-            variable[...] = values.astype(object) if values.dtype.kind == "U" else values
-    return path
-
-
-def cube(hours, y=(10, 20), x=(1, 2, 3), shift=0):
-    """Values that tell their own place."""
-    return np.add.outer(np.add.outer(np.multiply(hours, 100.0), y), x) + shift
-
-
-def run(path, hours, name="v", y=(10, 20), x=(1, 2, 3), shift=0, time=HOURS, **options):
-    variables = {
-        "time": ("time", np.array(hours, "f8"), time),
-        "y": ("y", np.array(y, "f4")),
-        "x": ("x", np.array(x, "f4")),
-        name: ("time y x", cube(hours, y, x, shift)),
-    }
-    return write(path, variables, **options)
-
-
-def survey(source, piece_bytes=2**20):
-    return survey_inputs(source, source.locate()[0], piece_bytes, exact=True)
-
-
-def rows(source, piece_bytes=2**20):
-    found = survey(source, piece_bytes)
-    batches = [read_piece(source, piece, found.schema) for piece in found.pieces]
-    return {name: concat([batch[name] for batch in batches]) for name in found.schema}
-
-
-def warnings_of(source):
-    return " ".join(survey(source).warnings)
-
-
-def same(found, expected):
-    np.testing.assert_array_equal(found, np.asarray(expected), strict=True)
+from daskshard.survey import read_piece
+from tests.sources.netcdf_support import (
+    CLASSIC,
+    FORMATS,
+    HOURS,
+    cube,
+    rows,
+    run,
+    same,
+    survey,
+    warnings_of,
+    write,
+)
 
 
 @pytest.mark.parametrize("format", FORMATS)
@@ -327,173 +277,6 @@ def test_pieces_hold_whole_compressed_chunks(tmp_path, storage):
     source = NetCDF(tmp_path)
     assert [piece.start for piece in survey(source, 5 * 160).pieces] == [0, 12, 24, 36, 48]
     same(rows(source, 5 * 160)["v"], values.astype("f8"))
-
-
-@settings(max_examples=12)
-@given(st.data())
-def test_windows_and_joins_ignore_how_steps_are_dealt_to_files(tmp_path_factory, data):
-    folder = tmp_path_factory.mktemp("dealt")
-    count, window = data.draw(st.integers(5, 14)), data.draw(st.integers(1, 5))
-    for name, shift in (("a", 0), ("b", 0.5)):
-        hours = data.draw(st.just(range(count)) | st.permutations(range(count)))
-        cuts = sorted(data.draw(st.sets(st.integers(1, count - 1), max_size=2)))
-        for number, part in enumerate(np.split(np.array(hours), cuts)):
-            x = data.draw(st.permutations([1, 2, 3])) if number or shift else (1, 2, 3)
-            run(folder / f"{name}{number}.nc", part, name, x=x, shift=shift, format=CLASSIC[0])
-    found = rows(NetCDF(folder, window=window), piece_bytes=data.draw(st.integers(1, 900)))
-    whole = np.arange(count - count % window)
-    same(found["a"], cube(whole).reshape(-1, window, 2, 3))
-    same(found["b"], found["a"] + 0.5)
-    times = np.datetime64("2001-01-01", "us") + whole.astype("m8[h]")
-    same(found["time"], times.view("i8").reshape(-1, window))
-
-
-def test_a_piece_names_only_its_own_files_and_the_rest_of_a_window_is_reported(tmp_path):
-    for number, name in enumerate(["jan", "feb", "mar"]):
-        run(tmp_path / f"{name}.nc", range(5 * number, 5 * number + 5))
-    found = survey(NetCDF(tmp_path, ["v"], window=4))
-    names = [{os.path.basename(file.path) for file in piece.input.files} for piece in found.pieces]
-    assert names == [{"jan.nc"}, {"jan.nc", "feb.nc"}, {"feb.nc", "mar.nc"}]
-    assert found.dropped == {"incomplete window of 4 steps": 1}
-    assert "Dropped the last 3 of the 15 steps" in found.warnings[0]
-
-
-def test_windows_report_gaps_and_refuse_repeats_but_between_runs(tmp_path):
-    run(tmp_path / "one/a.nc", [0, 1, 2, 3])
-    run(tmp_path / "one/b.nc", [6, 7])
-    gaps = warnings_of(NetCDF(tmp_path, window=2))
-    assert "first from 2001-01-01T03:00 to 2001-01-01T06:00" in gaps
-    run(tmp_path / "two/a.nc", [0, 1, 2])
-    with pytest.raises(DaskshardError, match=r"2001-01-01 comes twice, in .*one/a.nc and .*two/a"):
-        survey(NetCDF(tmp_path, window=2))
-    (tmp_path / "one").rename(tmp_path / "run=1")
-    (tmp_path / "two").rename(tmp_path / "run=2")
-    same(rows(NetCDF(tmp_path, window=2))["run"], [1, 1, 1, 2])
-
-
-def test_times_beside_a_bare_counter_order_the_files(tmp_path):
-    for name, hour in (("a", 1), ("b", 0)):
-        variables = {
-            "counter": ("counter", [0.0], {"axis": "T"}),
-            "middle": ("counter", [hour], HOURS),
-            "v": ("counter", [hour], {"coordinates": "middle"}),
-        }
-        write(tmp_path / f"{name}.nc", variables)
-    same(rows(NetCDF(tmp_path, window=2))["v"], [[0, 1]])
-
-
-@pytest.mark.parametrize("format", [CLASSIC[0], "NETCDF4"])
-def test_snapshots_are_steps_along_their_single_time(tmp_path, format):
-    for name, hour in (("a", 1.0), ("b", 0.0)):
-        variables = {"t": ("", hour, HOURS), "v": ("y x", cube([hour])[0]), "y": ("y", [1.0, 2])}
-        write(tmp_path / f"{name}.nc", variables, format)
-    same(rows(NetCDF(tmp_path, dimension="t"))["v"], cube([1, 0]))
-    same(rows(NetCDF(tmp_path, dimension="t", window=2))["v"], cube([0, 1])[None])
-
-
-def test_a_variable_may_have_one_axis_twice(tmp_path):
-    values = np.arange(8.0).reshape(2, 2, 2)
-    path = write(tmp_path / "a.nc", {"v": ("time x x", values)})
-    same(rows(NetCDF(path))["v"], values)
-
-
-def test_a_variable_that_was_not_written_to_the_end_is_missing_there(tmp_path):
-    path = run(tmp_path / "a.nc", range(3), unlimited="time")
-    with netCDF4.Dataset(path, "a") as file:
-        file.createVariable("late", "f4", "time")[0] = 1
-        file.createVariable("count", "i2", "time", fill_value=-1)[:2] = [4, 5]
-    found = rows(NetCDF(path), piece_bytes=1)
-    same(found["late"], np.float32([1, np.nan, np.nan]))
-    same(found["count"], np.float32([4, 5, np.nan]))
-
-
-def test_files_of_different_variables_are_joined_unasked(tmp_path):
-    run(tmp_path / "u10.nc", range(3), "u10")
-    run(tmp_path / "u100.nc", [2, 1, 0], "u100", y=(20, 10), shift=0.5)
-    write(tmp_path / "land.nc", {"land": ("y x", np.ones((2, 3)))})
-    found = rows(NetCDF(tmp_path))
-    same(found["u10"], cube(range(3)))
-    same(found["u100"], found["u10"] + 0.5)
-    assert "land.nc" in warnings_of(NetCDF(tmp_path))
-
-
-def test_axes_of_other_names_order_units_and_precision_are_aligned(tmp_path):
-    hours, north, east = np.arange(4), np.array([0.1, 0.2]), np.array([5.1, 5.2])
-    values = cube(hours, north, east)
-    first = {
-        "time": ("time", hours, HOURS),
-        "y": ("y", north, {"axis": "Y"}),
-        "x": ("x", east, {"axis": "X"}),
-        "v": ("time y x", values),
-    }
-    second = {
-        "t": ("t", np.float32(1 + hours / 24), {"units": "days since 2000-12-31"}),
-        "row": ("row", np.float32(north[::-1]), {"axis": "Y"}),
-        "column": ("column", np.float32(east), {"axis": "X"}),
-        "v": ("column t row", values[:, ::-1].transpose(2, 0, 1)),
-    }
-    write(tmp_path / "a.nc", first)
-    write(tmp_path / "b.nc", second)
-    same(rows(NetCDF(tmp_path, variables={"a": "a.nc:v", "b": "b.nc:v"}))["b"], values)
-
-
-@pytest.mark.parametrize(
-    ("other", "message"),
-    [
-        (
-            {"hours": [1, 2, 3]},
-            r"time axes 'time' disagree: .*a\.nc.* has 2001-01-01, which .*b\.nc",
-        ),
-        ({"hours": [0, 1, 2, 3]}, r"b\.nc.* has 2001-01-01T03:00, which .*a\.nc.* lacks"),
-        ({"hours": [0, 1, 2, 2]}, "a value twice"),
-        ({"time": HOURS | {"calendar": "360_day"}}, r"datetime64.*a\.nc.*360_day.*b\.nc"),
-        ({"y": (10, 21)}, r"grids disagree in 'y': .*a\.nc has 20.0, which .*b\.nc lacks"),
-        ({"x": (1, 2)}, r"grids disagree in 'x'.*\(3 and 2 values\)"),
-    ],
-)
-def test_axes_that_disagree_are_named(tmp_path, other, message):
-    run(tmp_path / "a.nc", range(3), "a")
-    run(tmp_path / "b.nc", **{"hours": range(3), "name": "b"} | other)
-    with pytest.raises(DaskshardError, match=message):
-        survey(NetCDF(tmp_path))
-
-
-def test_curved_grids_must_agree_too(tmp_path):
-    for name, places in (("a", np.eye(2)), ("b", np.ones((2, 2)))):
-        values = ("time y x", np.ones((1, 2, 2)), {"coordinates": "place"})
-        write(tmp_path / f"{name}.nc", {name: values, "place": ("y x", places)})
-    with pytest.raises(DaskshardError, match="grids disagree in 'place'"):
-        survey(NetCDF(tmp_path))
-
-
-def test_a_join_without_coordinates_says_so(tmp_path):
-    for name in "ab":
-        write(tmp_path / f"{name}.nc", {name: ("time", [1, 2, 3, 4])})
-    source = NetCDF(tmp_path, window=2, coordinate="step")
-    assert "by position" in warnings_of(source)
-    same(rows(source, piece_bytes=1)["step"], [[0, 1], [2, 3]])
-
-
-def test_files_in_a_row_are_put_on_one_grid_or_reported(tmp_path):
-    run(tmp_path / "1.nc", [0])
-    run(tmp_path / "2.nc", [1], y=(20, 10))
-    run(tmp_path / "3.nc", [], unlimited="time")
-    same(rows(NetCDF(tmp_path))["v"], cube([0, 1]))
-    assert "no rows" in warnings_of(NetCDF(tmp_path))
-    with netCDF4.Dataset(run(tmp_path / "4.nc", [2], x=(4, 5, 6)), "a") as file:
-        file["v"].units = "cm"
-    with netCDF4.Dataset(tmp_path / "1.nc", "a") as file:
-        file["v"].units = "m"
-    assert "another 'x'" in warnings_of(NetCDF(tmp_path))
-    assert "'m' in some files, and in 'cm'" in warnings_of(NetCDF(tmp_path))
-
-
-def test_a_file_that_lacks_a_variable_is_named(tmp_path):
-    write(tmp_path / "1.nc", {"v": ("time", [1]), "w": ("time", [1])})
-    write(tmp_path / "2.nc", {"v": ("time", [2])})
-    with pytest.raises(DaskshardError, match=r"2\.nc has no variable 'w', but .*1\.nc has"):
-        survey(NetCDF(tmp_path))
-    same(rows(NetCDF(tmp_path, ["v"]))["v"], [1, 2])
 
 
 @pytest.mark.parametrize("format", [CLASSIC[0], "NETCDF4"])
