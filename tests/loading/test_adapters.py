@@ -90,9 +90,10 @@ def test_tensorflows_shapes_follow_transforms(tmp_path):
         "ragged": Ragged(np.ones((sum(lengths), 5)), offsets_of(lengths)),
         "fixed": np.ones((20, 8), np.float32),
         "map": np.ones((20, 5, 5, 1), np.float32),
+        "layer": np.ones((20, 4, 6, 1), np.float32),
     }
     transforms = [
-        Concatenate(["map"] * 3, "maps"),
+        Concatenate(["layer"] * 3, "layers"),
         RandomCut("fixed", 2),
         lambda batch: batch | {"positive": batch["ragged"][..., 0] > 0},
     ]
@@ -100,7 +101,7 @@ def test_tensorflows_shapes_follow_transforms(tmp_path):
     dataset = daskshard.load(tmp_path, transforms=transforms, drop_remainder=True).to_tensorflow()
     found = shapes(dataset)
     assert (found["ragged"], found["map"]) == ([2, None, 5], [2, 5, 5, 1])
-    assert found["maps"] == [2, 5, 5, 3]
+    assert found["layers"] == [2, 4, 6, 3]
     assert found["fixed"] == found["positive"] == [2, None]
     assert {batch["fixed"].shape[1] for batch in dataset.repeat(2)} == {7, 8}
 
