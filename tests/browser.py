@@ -43,7 +43,7 @@ class Visit:
 
 @contextlib.contextmanager
 def chromium():
-    """Gives `visit(url)`, which opens a page."""
+    """Gives `visit(url)`, which opens a page, and closes the one before."""
     path = program("chromium")
     api = pytest.importorskip("playwright.sync_api", reason="needs the package playwright")
     root = hasattr(os, "geteuid") and os.geteuid() == 0
@@ -53,6 +53,8 @@ def chromium():
         )
 
         def visit(url):
+            for earlier in browser.contexts:
+                earlier.close()
             page = browser.new_page(viewport={"width": 1200, "height": 800})
             page.set_default_timeout(120_000)
             found = Visit(page)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -45,7 +46,7 @@ class Contents:
 
 def read_contents(path: PathLike) -> Contents:
     """Reads one record, or a few rows. Unlike `load`, it doesn't look for every shard."""
-    dataset = open_dataset(path)
+    dataset = _as_shown(open_dataset(path))
     manifest = Manifest.find(dataset.folder) if dataset.seal.file.path.endswith(MANIFEST) else None
     splits = dict(sorted(dataset.splits.items(), key=lambda item: item[0] != TRAIN))
     name, split = next(iter(splits.items()))
@@ -57,6 +58,27 @@ def read_contents(path: PathLike) -> Contents:
         profiles = profile_fields(dict(rows), max(map(len, rows.values()), default=1), 0)
         splits[name] = replace(split, after={n: p.distribution() for n, p in profiles.items()})
     return Contents(dataset, manifest, splits, {n: v[:ROWS] for n, v in rows.items()}, no_rows)
+
+
+def _as_shown(dataset: Dataset) -> Dataset:
+    """With input fields under the names that steps gave them, and with all ragged lengths."""
+    names = {name: name for name in dataset.input_fields}  # from the present name to the first
+    for step in dataset.steps:
+        if step.get("type") == "rename" and str(step.get("field")) in names:
+            names[str(step.get("to"))] = names.pop(step["field"])
+
+    def renamed(items: dict[str, Any]) -> dict[str, Any]:
+        return {name: items[first] for name, first in names.items() if first in items}
+
+    lengths = {name: length for name, length in dataset.format.lengths.items() if length}
+    return replace(
+        dataset,
+        input_fields=renamed(dataset.input_fields),
+        splits={
+            n: replace(split, before=renamed(split.before)) for n, split in dataset.splits.items()
+        },
+        format=replace(dataset.format, lengths=lengths),
+    )
 
 
 def _first_rows(dataset: Dataset, name: str, most: int) -> dict[str, Array]:

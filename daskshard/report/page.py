@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import posixpath
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -37,10 +38,12 @@ body { max-width: 1120px; margin: 28px auto; padding: 0 24px; }
 .cards, .plots { display: flex; flex-wrap: wrap; gap: 0 16px; }
 .card { margin: 10px 0 4px; max-width: 100%; }
 .card h3 { width: 0; min-width: 100%; }
-.plot { width: 268px; }
-.plot .note { white-space: nowrap; overflow: hidden; text-overflow: ellipsis; }
+.plot { width: 268px; display: flex; flex-direction: column; justify-content: space-between; }
+.plot .note { white-space: pre-line; }
 .halves { display: grid; grid-template-columns: repeat(auto-fit, minmax(380px, 1fr)); gap: 0 32px; }
 .dot { display: inline-block; width: 10px; height: 10px; border-radius: 2px; margin: 0 5px 0 2px; }
+.card + div { margin-top: 12px; }
+.cards .card + div { margin-top: 10px; }
 summary { cursor: pointer; margin: 8px 0; color: #2f6fb0; }
 """
 # A plot is drawn as it comes near the screen, so that a long page opens at once.
@@ -69,7 +72,7 @@ class _Plots:
 
     def captioned(self, caption: str, plot: Any | None) -> Markup:
         shown = [] if plot is None else [self.place(plot)]
-        return tag("div", tag("p", caption, kind="note", title=caption), *shown, kind="plot")
+        return tag("div", note(caption), *shown, kind="plot")
 
 
 def render(contents: Contents, findings: Sequence[Finding]) -> str:
@@ -171,8 +174,8 @@ def _card(contents: Contents, name: str, placed: _Plots) -> Markup:
     unit = written.unit if written else None
 
     def histogram(label: str, found: Distribution, color: str, unit: str | None) -> Markup:
-        plot = plots.histogram(found, color, unit) if found.count else None
-        return placed.captioned(label + spread(found, unit), plot)
+        plot = plots.histogram(found, color, unit) if _varies(found) else None
+        return placed.captioned(label + spread(found, unit).replace(" · ", "\n", 1), plot)
 
     shown = []
     if before and not (after and _alike(before, after)):
@@ -180,10 +183,15 @@ def _card(contents: Contents, name: str, placed: _Plots) -> Markup:
     if after:
         shown.append(histogram("as written: " * len(shown), after, plots.BLUE, unit))
     spreads = [split.after.get(name) for split in contents.splits.values()][: len(plots.COLORS)]
-    if sum(bool(found and found.quantiles) for found in spreads) > 1:
+    sampled = [found.quantiles for found in spreads if found and found.quantiles]
+    if len(sampled) > 1 and len(set().union(*sampled)) > 1:
         shown.append(placed.captioned("by split", plots.boxes(spreads, unit)))
     heading = tag("h3", tag("span", name), " ", tag("span", written or "input only", kind="note"))
     return tag("div", heading, tag("div", *shown, kind="plots"), kind="card")
+
+
+def _varies(found: Distribution) -> bool:
+    return found.minimum != found.maximum
 
 
 def _alike(one: Distribution, other: Distribution) -> bool:
@@ -228,8 +236,8 @@ def _rows_of(contents: Contents, name: str) -> list[Array]:
 def _cell(row: Array, unit: str | None) -> str:
     values = row.reshape(-1)[:8]
     if unit and unit.startswith(("datetime64", "timedelta64")) and values.dtype == np.int64:
-        values = values.view(unit)
-    if values.dtype == object:
+        words = [re.sub(r"\.0+$", "", str(value)) for value in values.view(unit)]
+    elif values.dtype == object:
         words = [value[:200].decode(errors="replace") for value in values]
     else:
         words = [f"{value:.5g}" if values.dtype.kind in "fc" else str(value) for value in values]
@@ -240,7 +248,7 @@ def _losses(contents: Contents) -> Iterator[Markup]:
     if (manifest := contents.manifest) is None:
         return
     splits, missing = contents.splits.values(), []
-    for name in {**manifest.input_fields, **manifest.records.fields}:
+    for name in {**contents.dataset.input_fields, **manifest.records.fields}:
         # A field is profiled as read only if there are steps.
         after = [split.after[name] for split in splits if name in split.after]
         before = [split.before[name] for split in splits if name in split.before] or after
@@ -305,7 +313,7 @@ def _shards(contents: Contents, placed: _Plots) -> Iterator[Markup]:
 def _steps(contents: Contents) -> Iterator[Markup]:
     if steps := contents.dataset.steps:
         yield tag("h2", "Steps, with their fitted values")
-        yield table(["step", "field", "values"], map(_step, steps))
+        yield table(["step", "field", "values"], map(_step, steps), MOST_LISTED)
 
 
 def _step(step: dict[str, Any]) -> list[str]:

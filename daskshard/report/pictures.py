@@ -34,6 +34,8 @@ def picture(row: Array, field: Field) -> tuple[Any, str]:
             notes = ["real and imaginary parts" if row.ndim == 1 else "magnitude"]
             row = np.stack([row.real, row.imag], 1) if row.ndim == 1 else np.abs(row)
         row = row.astype(np.float32)
+        if not np.isfinite(row).any():
+            return None, "no value that can be drawn"
         if row.ndim > 2:
             first = _plane(row.shape)
             others = [axis for axis in range(row.ndim) if axis not in (first, first + 1)]
@@ -46,7 +48,8 @@ def picture(row: Array, field: Field) -> tuple[Any, str]:
             notes += [f"first {MOST_POINTS:,} of {len(row):,}"] * (len(row) > MOST_POINTS)
             return plots.traces(_finite(row[:MOST_POINTS])), ", ".join(notes)
         notes += ["scaled down"] * (max(row.shape) > MOST_PIXELS)
-        return plots.image(_shrunk(row.T if field.ragged else row)), ", ".join(notes)
+        aspect = None if field.ragged else row.shape[1] / len(row)
+        return plots.image(_shrunk(row.T if field.ragged else row), aspect), ", ".join(notes)
 
 
 def _plane(shape: tuple[int, ...]) -> int:

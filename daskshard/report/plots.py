@@ -145,12 +145,12 @@ def shard_sizes(sizes: Sequence[Sequence[int]], most: int = 200) -> Any:
     return plot
 
 
-def image(values: Array) -> Any:
+def image(values: Array, aspect: float | None) -> Any:
     """Two axes of float32, with the first row on top."""
     rows, columns = values.shape
     plot = _figure(150, x_range=(0, columns), y_range=(rows, 0))
-    if 0.3 < columns / rows < 1.8:  # square pixels, where they fit
-        plot.sizing_mode, plot.width = "fixed", round(plot.height * columns / rows)
+    if aspect and 0.3 < aspect < 1.8:  # square pixels, where they fit
+        plot.sizing_mode, plot.width = "fixed", round(plot.height * aspect)
     plot.image([np.ascontiguousarray(values)], x=0, y=0, dw=columns, dh=rows, palette="Viridis256")
     plot.axis.visible = plot.grid.visible = False
     plot.min_border = plot.min_border_right = 2
