@@ -25,13 +25,13 @@ class BuildResult:
 
     Attributes
     ----------
-    rows
-        The rows written to each split.
+    rows, shards
+        What was written to each split.
     dropped
         The other rows that were read, by cause.
     changed
         Values that steps filled or clipped, by cause.
-    missing
+    not_finite
         NaN and infinite values that were written, by field.
     up_to_date
         Whether the dataset was there already.
@@ -42,8 +42,8 @@ class BuildResult:
     rows: dict[str, int]
     dropped: dict[str, int]
     changed: dict[str, int]
-    missing: dict[str, int]
-    shards: int
+    not_finite: dict[str, int]
+    shards: dict[str, int]
     bytes: int
     seconds: float
     up_to_date: bool
@@ -59,9 +59,9 @@ class BuildResult:
             *(f"    {count:,} {cause}" for cause, count in self.changed.items()),
             *(
                 f"    {count:,} values of {name} are not finite"
-                for name, count in self.missing.items()
+                for name, count in self.not_finite.items()
             ),
-            f"  shards        {self.shards:,} ({size_text(self.bytes)})",
+            f"  shards        {sum(self.shards.values()):,} ({size_text(self.bytes)})",
             f"  time          {self.seconds:.1f} s",
         ]
         return printable("\n".join(lines))
@@ -148,8 +148,8 @@ def _result(folder: Folder, manifest: Manifest, seconds: float, up_to_date: bool
         rows={name: split.rows for name, split in manifest.splits.items()},
         dropped=manifest.dropped,
         changed=manifest.changed,
-        missing=missing,
-        shards=len(manifest.shards),
+        not_finite=missing,
+        shards={name: len(split.shards) for name, split in manifest.splits.items()},
         bytes=manifest.bytes,
         seconds=seconds,
         up_to_date=up_to_date,

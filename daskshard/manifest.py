@@ -11,7 +11,7 @@ from typing import Any
 
 import pydantic
 
-from daskshard.declarations import as_data, explain
+from daskshard.declarations import as_data, checker, explain
 from daskshard.errors import DaskshardError
 from daskshard.planning.cuts import Cuts
 from daskshard.records.format import RecordFormat, index_name
@@ -162,7 +162,7 @@ class Manifest:
                     f"{where} has format version {version}, and this daskshard reads up to "
                     f"{FORMAT_VERSION}. Upgrade daskshard."
                 )
-            manifest = _adapter().validate_python(data)
+            manifest = checker(Manifest).validate_python(data)
             manifest._check()
         except (ValueError, RecursionError) as error:
             cause = explain(error) if isinstance(error, pydantic.ValidationError) else f"{error}."
@@ -206,8 +206,3 @@ def is_inside(name: str) -> bool:
 
 
 _compact = functools.partial(json.dumps, allow_nan=False)
-
-
-@functools.cache
-def _adapter() -> pydantic.TypeAdapter[Manifest]:
-    return pydantic.TypeAdapter(Manifest)

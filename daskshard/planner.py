@@ -11,7 +11,6 @@ import numpy as np
 from daskshard import generator_format
 from daskshard.batch import Array
 from daskshard.errors import DaskshardError, UsageError, size_text, suggestion
-from daskshard.fitting import Steps, adopt_steps, plain_count, schema_after, unfitted
 from daskshard.job import Job
 from daskshard.manifest import Manifest
 from daskshard.planning.cuts import Cuts, best_batch_size, fill
@@ -20,6 +19,8 @@ from daskshard.records.format import RECORD_LIMIT, RecordFormat
 from daskshard.schema import Schema, empty_batch
 from daskshard.splitting import Assignment, assign_splits
 from daskshard.steps import steps_from_data
+from daskshard.steps.chains import Steps, schema_after, unfitted
+from daskshard.steps.fitting import adopt_steps, plain_count
 from daskshard.storage import Folder
 from daskshard.survey import Survey, impose
 

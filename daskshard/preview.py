@@ -17,7 +17,7 @@ class Plan:
 
     Attributes
     ----------
-    files, pieces, input_rows
+    files, pieces, rows_read
         What is read.
     fields
         Each written field's type, as text.
@@ -35,7 +35,7 @@ class Plan:
 
     files: int
     pieces: int
-    input_rows: int
+    rows_read: int
     fields: dict[str, str]
     rows: dict[str, int]
     batch_size: dict[str, int]
@@ -49,7 +49,7 @@ class Plan:
     def __str__(self) -> str:
         most = "at most " * self.upper_bounds
         lines = [
-            ("input", f"{self.input_rows:,} rows, {self.files:,} files, {self.pieces:,} pieces")
+            ("input", f"{self.rows_read:,} rows, {self.files:,} files, {self.pieces:,} pieces")
         ]
         lines += [("field", f"{name}: {field}") for name, field in self.fields.items()]
         lines += [
@@ -89,7 +89,7 @@ def plan(job: Job) -> Plan:
     return Plan(
         files=len({file for input in inputs for file in input.files}),
         pieces=len(survey.pieces),
-        input_rows=survey.rows + sum(survey.dropped.values()),
+        rows_read=survey.rows + sum(survey.dropped.values()),
         fields={name: str(field) for name, field in outline.format.fields.items()},
         rows={name: split.batches.rows for name, split in splits.items()},
         batch_size={name: split.batch_size for name, split in splits.items()},

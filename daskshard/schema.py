@@ -13,6 +13,7 @@ from daskshard.batch import Array, Batch, Column, Ragged, Sparse, values_of, wit
 from daskshard.errors import DaskshardError
 
 TEXT = "bytes"
+ROW_MARK, ITEM_MARK = MARKS = ("_missing", "_item_missing")
 DTYPES = frozenset(
     {TEXT, "bool", "float16", "float32", "float64", "complex64", "complex128"}
     | {f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)}
@@ -74,6 +75,11 @@ class Field:
 
 
 Schema: TypeAlias = "dict[str, Field]"
+
+
+def mark_of(name: str, shape: tuple[int | None, ...] = ()) -> tuple[str, Field]:
+    """The field that tells which rows of another are missing or, with a shape, which items."""
+    return name + (ITEM_MARK if shape else ROW_MARK), Field("bool", shape, marks=name)
 
 
 def field_of(column: Column) -> Field:

@@ -19,7 +19,6 @@ from daskshard.engine.shuffle import KEY, Shuffle
 from daskshard.engine.staging import DamagedStaging, stage, tally
 from daskshard.engine.tree import compute, reduction
 from daskshard.errors import DaskshardError
-from daskshard.fitting import Steps, apply_steps, fit_steps, plain_count, summarize_steps, unfitted
 from daskshard.planner import Outline, Runs
 from daskshard.progress import Progress
 from daskshard.schema import Field
@@ -27,6 +26,8 @@ from daskshard.sources.base import Piece
 from daskshard.splitting import LEFT_OUT, Labels, label_rows
 from daskshard.statistics import Profile, merge
 from daskshard.statistics.profile import profile_fields
+from daskshard.steps.chains import Steps, unfitted
+from daskshard.steps.fitting import apply_steps, fit_steps, plain_count, summarize_steps
 from daskshard.survey import read_piece
 
 _SPLIT = "\0split"

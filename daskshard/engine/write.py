@@ -20,7 +20,6 @@ from daskshard.engine import frames
 from daskshard.engine.route import Route, output_frame
 from daskshard.engine.summarize import Summary
 from daskshard.errors import DaskshardError
-from daskshard.fitting import Steps, apply_steps
 from daskshard.manifest import Shard
 from daskshard.planner import Outline
 from daskshard.planning.shards import PlannedShard, PlannedSplit
@@ -30,6 +29,8 @@ from daskshard.records.wire import crc32c
 from daskshard.records.writer import ShardEncoder
 from daskshard.schema import field_of
 from daskshard.statistics.profile import profile_fields
+from daskshard.steps.chains import Steps
+from daskshard.steps.fitting import apply_steps
 from daskshard.storage import File, redact
 
 Receipt = dict[str, Any]

@@ -17,7 +17,7 @@ from daskshard.recipes._common import (
 )
 from daskshard.sources import HDF5, AnySource, HDF5Groups, NetCDF, Parquet
 from daskshard.sources.files import find_kind
-from daskshard.sources.hdf5_groups import has_row_groups
+from daskshard.sources.hdf5.groups import has_row_groups
 from daskshard.steps import Standardize
 
 

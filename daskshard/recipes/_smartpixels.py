@@ -19,7 +19,7 @@ from daskshard.recipes._common import (
 )
 from daskshard.sources import Parquet, Tensor
 from daskshard.sources.base import Input
-from daskshard.sources.parquet_file import open_parquet
+from daskshard.sources.parquet.file import open_parquet
 from daskshard.steps import Cast, Drop, LogCompress, ScaleByPercentile, ScaleNonzero, Transpose
 
 LABELS = ("x-midplane", "y-midplane", "cotAlpha", "cotBeta")

@@ -17,6 +17,8 @@ from daskshard.sources.kinds import Kind
 from daskshard.sources.path_fields import PathField, fields_from_paths
 from daskshard.storage import File
 
+TEXT_OVERHEAD = 48  # bytes that Python adds to each text in a piece
+
 
 @dataclass(frozen=True)
 class Input:

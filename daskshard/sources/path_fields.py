@@ -11,6 +11,7 @@ import numpy as np
 
 from daskshard.declarations import declaration
 from daskshard.errors import DaskshardError, UsageError, listing
+from daskshard.schema import ROW_MARK
 from daskshard.sources.files import Found, natural_key
 from daskshard.storage import File
 
@@ -102,5 +103,5 @@ def _folder_keys(found: Sequence[Found], wanted: Sequence[str] | None) -> list[d
             else:
                 fields[name] = b"" if missing else text.encode()
             if len(known) < len(texts):
-                fields[f"{name}_missing"] = np.bool_(missing)
+                fields[name + ROW_MARK] = np.bool_(missing)
     return constants

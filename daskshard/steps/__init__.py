@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
 from typing import Annotated, Any
 
 import pydantic
 
-from daskshard.declarations import explain
+from daskshard.declarations import checker, explain
 from daskshard.errors import DaskshardError
 from daskshard.steps.base import Step
 from daskshard.steps.fields import Copy, Drop, Rename, Stack
@@ -94,14 +93,9 @@ AnyStep = Annotated[
 ]
 
 
-@functools.cache
-def _adapter() -> pydantic.TypeAdapter[Any]:
-    return pydantic.TypeAdapter(list[AnyStep])
-
-
 def steps_from_data(data: Sequence[dict[str, Any]], where: str) -> tuple[Step, ...]:
     """The steps that a dataset lists. Nothing that they name is imported."""
     try:
-        return tuple(_adapter().validate_python(data))
+        return tuple(checker(list[AnyStep]).validate_python(data))
     except pydantic.ValidationError as error:
         raise DaskshardError(f"{where} lists a step that is damaged: {explain(error)}") from None

@@ -11,11 +11,9 @@ import numpy as np
 from daskshard.batch import Array, Batch, Column, Ragged, values_of, with_values, with_zeros
 from daskshard.declarations import declaration
 from daskshard.errors import DaskshardError, UsageError, suggestion
-from daskshard.schema import field_of
+from daskshard.schema import ITEM_MARK, ROW_MARK, field_of
 
 Changed: TypeAlias = "Counter[str]"
-
-ROW_MARK, ITEM_MARK = MARKS = ("_missing", "_item_missing")
 
 
 class Fit(NamedTuple):

@@ -8,8 +8,8 @@ from dataclasses import replace
 from typing import TypeAlias, TypeGuard
 
 from daskshard.errors import DaskshardError
-from daskshard.schema import Schema, empty_batch, schema_of
-from daskshard.steps.base import ITEM_MARK, MARKS, ROW_MARK, FieldStep, FittedStep, Step
+from daskshard.schema import ITEM_MARK, MARKS, ROW_MARK, Schema, empty_batch, schema_of
+from daskshard.steps.base import FieldStep, FittedStep, Step
 
 Steps: TypeAlias = "tuple[Step, ...]"
 

@@ -86,7 +86,7 @@ def plain(values: Any, per_channel: bool) -> Any:
     return items if per_channel else items[0]
 
 
-def fitting(name: str, given: Any, channels: int) -> Array:
+def for_channels(name: str, given: Any, channels: int) -> Array:
     """A step's value, or one for each channel, ready to broadcast."""
     values = np.array(given, np.float64).reshape(-1)
     if len(values) not in (1, channels):

@@ -11,9 +11,8 @@ import pydantic
 from daskshard.batch import Array, Batch, Column, Ragged, values_of, with_values, with_zeros
 from daskshard.declarations import Names, declaration, tag
 from daskshard.errors import DaskshardError, UsageError
-from daskshard.schema import field_of
+from daskshard.schema import ROW_MARK, field_of
 from daskshard.steps.base import (
-    ROW_MARK,
     Changed,
     FieldStep,
     Step,
@@ -62,18 +61,18 @@ class Rename(FieldStep):
     ['b']
     """
 
-    to: Name
+    into: Name
     type: Literal["rename"] = tag("rename")
     keeps_units = True
 
     @property
     def target(self) -> str:
-        return self.to
+        return self.into
 
     def apply(self, batch: Batch, changed: Changed) -> Batch:
         marks = marks_of(batch, self.field)
-        renamed = with_field(without(batch, self.field), self.to, batch[self.field], marks)
-        names = {self.field + ending: self.to + ending for ending in ("", *marks)}
+        renamed = with_field(without(batch, self.field), self.into, batch[self.field], marks)
+        names = {self.field + ending: self.into + ending for ending in ("", *marks)}
         return {new: renamed[new] for new in (names.get(name, name) for name in batch)}
 
 

@@ -26,7 +26,7 @@ from daskshard.steps.channels import (
     PerChannel,
     channel_count,
     empty_notes,
-    fitting,
+    for_channels,
     moments_of,
     notes,
     percentile_of,
@@ -101,7 +101,7 @@ class Clip(ValueStep, FittedStep):
         dtype = values_of(column).dtype if values_of(column).dtype.kind == "f" else np.dtype(float)
         with np.errstate(over="ignore"):
             low, high = (
-                fitting(self.field, bound, channel_count(column)).astype(dtype)
+                for_channels(self.field, bound, channel_count(column)).astype(dtype)
                 for bound in self._bounds
             )
         if (low > 0).any() or (high < 0).any():
@@ -190,7 +190,7 @@ class FillMissing(FittedStep):
                 )
             return np.array([b"" if self.value is None else str(self.value).encode()], object)
         dtype, value = self.numbers(column).dtype.name, number_from(self.field, self.value or 0)
-        fitting(self.field, value, channel_count(column))
+        for_channels(self.field, value, channel_count(column))
         given = np.array(value).reshape(-1)
         if given.dtype == object or not np.isfinite(given).all():
             raise UsageError(f"{self.field!r} is {dtype}, so it can't be filled with {value}.")

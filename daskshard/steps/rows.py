@@ -12,10 +12,8 @@ import pydantic
 from daskshard.batch import Array, Batch, Column, Ragged, Sparse, values_of, with_values, with_zeros
 from daskshard.declarations import OneOrMore, declaration, tag
 from daskshard.errors import DaskshardError, UsageError
-from daskshard.schema import field_of
+from daskshard.schema import ITEM_MARK, ROW_MARK, field_of
 from daskshard.steps.base import (
-    ITEM_MARK,
-    ROW_MARK,
     Changed,
     FieldStep,
     ValueStep,

@@ -20,7 +20,7 @@ from daskshard.steps.channels import (
     Spread,
     channel_count,
     empty_notes,
-    fitting,
+    for_channels,
     moments_of,
     notes,
     percentile_of,
@@ -52,7 +52,7 @@ class _Scaling(ValueStep, FittedStep):
 
     def transform(self, column: Column, changed: Changed) -> Column:
         channels = channel_count(column)
-        offset, divisor = (fitting(self.field, term, channels) for term in self.terms)
+        offset, divisor = (for_channels(self.field, term, channels) for term in self.terms)
         if offset.any():
             column = with_zeros(column)
         elif isinstance(column, Sparse) and divisor.size > 1:
@@ -65,7 +65,7 @@ class _Scaling(ValueStep, FittedStep):
 
     def undo(self, values: Array) -> Array:
         channels = values.shape[-1] if values.ndim else 1
-        offset, divisor = (fitting(self.field, term, channels) for term in self.terms)
+        offset, divisor = (for_channels(self.field, term, channels) for term in self.terms)
         scaled = values * divisor
         restored = scaled + offset
         # What float32 can't tell from 0 is 0, which earlier steps may treat apart.
@@ -170,8 +170,8 @@ class ScaleMinMax(_Scaling):
         step = replace(self, minimum=plain(low, each), maximum=plain(high, each))
         statistics = {
             "count": plain(summary.count, each),
-            "minimum": plain(_exact(low), each),
-            "maximum": plain(_exact(high), each),
+            "minimum": plain(low, each),
+            "maximum": plain(high, each),
         }
         problem = "is constant, so it scales to 0"
         return Fit(step, statistics, self._notes(summary.count, span, problem))
@@ -254,7 +254,7 @@ class ScaleByMaximum(_Scaling):
 
     def fit(self, summary: Moments) -> Fit:
         high = float(summary.maximum) + 0.0 if summary.count else 0.0
-        statistics = {"count": int(summary.count), "maximum": _exact(high)[0]}
+        statistics = {"count": int(summary.count), "maximum": high}
         warnings = notes(self.field, high <= 0, f"has no value above 0, {_UNSCALED}")
         return Fit(replace(self, maximum=high if high > 0 else 1.0), statistics, warnings)
 
@@ -306,7 +306,3 @@ class ScaleByPercentile(_Scaling):
 
 def _or_one(divisor: Array) -> Array:
     return np.where(divisor == 0, 1.0, divisor)
-
-
-def _exact(values: Any) -> list[dict[str, float]]:
-    return [{"value": value, "error": 0.0} for value in plain(values, per_channel=True)]

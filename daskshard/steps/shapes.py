@@ -21,8 +21,8 @@ from daskshard.batch import (
 )
 from daskshard.declarations import OneOrMore, declaration, tag
 from daskshard.errors import DaskshardError, UsageError
-from daskshard.schema import field_of
-from daskshard.steps.base import ITEM_MARK, Changed, FieldStep, column_named, marks_of
+from daskshard.schema import ITEM_MARK, field_of
+from daskshard.steps.base import Changed, FieldStep, column_named, marks_of
 
 
 class _Rearrangement(FieldStep):

@@ -9,7 +9,7 @@ import daskshard
 from daskshard import recipes
 from daskshard.errors import DaskshardError, DaskshardWarning
 from daskshard.planner import outline
-from tests.sources.hdf5_support import surveyed
+from tests.sources.support import surveyed
 from tests.support import manifest_of, shard_paths
 
 DAYS = {

@@ -3,8 +3,7 @@
 import netCDF4
 import numpy as np
 
-from daskshard.batch import concat
-from daskshard.survey import read_piece, survey_inputs
+from tests.sources.support import rows_of, surveyed
 
 CLASSIC = ["NETCDF3_CLASSIC", "NETCDF3_64BIT_OFFSET", "NETCDF3_64BIT_DATA"]
 FORMATS = [*CLASSIC, "NETCDF4_CLASSIC", "NETCDF4"]
@@ -49,13 +48,11 @@ def run(path, hours, name="v", y=(10, 20), x=(1, 2, 3), shift=0, time=HOURS, **o
 
 
 def survey(source, piece_bytes=2**20):
-    return survey_inputs(source, source.locate()[0], piece_bytes, exact=True)
+    return surveyed(source, piece_bytes)
 
 
 def rows(source, piece_bytes=2**20):
-    found = survey(source, piece_bytes)
-    batches = [read_piece(source, piece, found.schema) for piece in found.pieces]
-    return {name: concat([batch[name] for batch in batches]) for name in found.schema}
+    return rows_of(source, piece_bytes)
 
 
 def warnings_of(source):

@@ -7,7 +7,6 @@ import os
 
 import h5py
 import netCDF4
-import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -17,7 +16,7 @@ from fsspec.implementations.memory import MemoryFileSystem
 import daskshard
 from daskshard import DaskshardError, UsageError, recipes
 from daskshard.sources import HDF5, NetCDF, Parquet, PathField
-from daskshard.survey import read_piece, survey_inputs
+from tests.sources.support import as_lists, rows_of
 
 
 def table(path, value=0, **columns):
@@ -40,9 +39,7 @@ def grid(path, format="NETCDF4"):
 
 
 def rows(source):
-    found = survey_inputs(source, source.locate()[0], 2**20, exact=True)
-    batches = [read_piece(source, piece, found.schema) for piece in found.pieces]
-    return {name: np.concatenate([b[name] for b in batches]).tolist() for name in found.schema}
+    return as_lists(rows_of(source))
 
 
 def values(paths, **options):

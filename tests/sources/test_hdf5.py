@@ -14,8 +14,10 @@ import daskshard
 from daskshard import recipes
 from daskshard.errors import DaskshardError
 from daskshard.schema import Field
-from daskshard.sources import HDF5, hdf5_file, hdf5_pieces
-from tests.sources.hdf5_support import as_lists, rows_of, surveyed
+from daskshard.sources import HDF5
+from daskshard.sources.hdf5 import file as hdf5_file
+from daskshard.sources.hdf5 import pieces as hdf5_pieces
+from tests.sources.support import as_lists, rows_of, surveyed
 from tests.support import run_cli
 
 VALUES = np.arange(40 * 6 * 8, dtype="f4").reshape(40, 6, 8)

@@ -6,9 +6,9 @@ import pytest
 
 from daskshard.errors import DaskshardError
 from daskshard.sources import HDF5Groups
-from daskshard.sources.hdf5_groups import has_row_groups
+from daskshard.sources.hdf5.groups import has_row_groups
 from daskshard.storage import File
-from tests.sources.hdf5_support import as_lists, rows_of, surveyed
+from tests.sources.support import as_lists, rows_of, surveyed
 
 NUMBERS = (1, 2, 10)
 

@@ -9,8 +9,8 @@ import pytest
 
 from daskshard.errors import DaskshardError
 from daskshard.sources import HDF5
-from daskshard.sources.hdf5_literals import Opaque, literal
-from tests.sources.hdf5_support import as_lists, rows_of, surveyed
+from daskshard.sources.hdf5.literals import Opaque, literal
+from tests.sources.support import as_lists, rows_of, surveyed
 
 tables = pytest.importorskip("tables", reason="needs PyTables, to write the files")
 pytestmark = pytest.mark.filterwarnings("ignore")

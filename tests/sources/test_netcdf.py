@@ -16,7 +16,9 @@ from fsspec.implementations.memory import MemoryFileSystem
 
 import daskshard
 from daskshard import DaskshardError, Job, UsageError, recipes
-from daskshard.sources import NetCDF, netcdf_file
+from daskshard.filters import Finite
+from daskshard.sources import NetCDF
+from daskshard.sources.netcdf import file as netcdf_file
 from daskshard.survey import read_piece
 from tests.sources.netcdf_support import (
     CLASSIC,
@@ -330,3 +332,9 @@ def test_a_shuffled_build_keeps_joined_rows_together(tmp_path, build):
     batch = daskshard.load(out)[0]
     same(batch["b"], batch["a"] + 0.5)
     same(np.sort(batch["a"], axis=0), cube(range(12)).reshape(6, 2, 2, 3))
+
+
+def test_filters_see_the_marks_of_a_field_with_several_values(tmp_path):
+    ids = np.array([[2**60, 1], [-1, 2]])
+    path = write(tmp_path / "a.nc", {"ids": ("n x", ids, {"_FillValue": np.int64(-1)})})
+    assert Finite("ids").keep(rows(NetCDF(path))).tolist() == [True, False]

@@ -11,10 +11,11 @@ from hypothesis import strategies as st
 
 from daskshard.batch import Ragged, Sparse, concat, offsets_of, row_count, take, with_zeros
 from daskshard.declarations import as_data
-from daskshard.fitting import apply_steps, fit_steps, schema_after, summarize_steps, unfitted
 from daskshard.schema import schema_of
 from daskshard.statistics import merge
 from daskshard.steps import steps_from_data
+from daskshard.steps.chains import schema_after, unfitted
+from daskshard.steps.fitting import apply_steps, fit_steps, summarize_steps
 
 seeds = st.integers(0, 2**16)
 cuts = st.lists(st.integers(0, 12), max_size=4)

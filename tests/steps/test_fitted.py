@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from daskshard import steps as s
 from daskshard.batch import Sparse
 from daskshard.errors import DaskshardError, UsageError
-from daskshard.fitting import adopt_steps
+from daskshard.steps.fitting import adopt_steps
 from tests.steps.columns import KINDS, assert_rows, cuts, drawn, ragged, rows_of, run, seeds
 
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from daskshard import steps as s
-from daskshard.fitting import schema_after
 from daskshard.schema import Field
+from daskshard.steps.chains import schema_after
 from tests.steps.columns import assert_rows, ragged, run
 
 NAN = np.nan

@@ -15,7 +15,7 @@ import numpy as np
 
 from daskshard.batch import Array
 from daskshard.schema import DTYPES, TEXT, Field, conform
-from daskshard.sources.netcdf_times import Clock, clock_of, is_time
+from daskshard.sources.netcdf.times import Clock, clock_of, is_time
 
 _UNWRITTEN = 9.969209968386869e36  # what the library leaves in floats that were never written
 _NOT_A_TIME = -(2**63)

@@ -16,7 +16,7 @@ import numpy as np
 from daskshard.batch import Array
 from daskshard.errors import DaskshardError, listing
 from daskshard.schema import Field
-from daskshard.sources.netcdf_file import Variable, open_netcdf, related, variables_of
+from daskshard.sources.netcdf.file import Variable, open_netcdf, related, variables_of
 from daskshard.storage import File
 
 # Thousands of files on one grid share one copy of it.

@@ -12,9 +12,9 @@ import numpy as np
 
 from daskshard.batch import Array, Column, Ragged, offsets_of
 from daskshard.errors import DaskshardError
-from daskshard.schema import TEXT, Field, Schema
+from daskshard.schema import TEXT, Field, Schema, mark_of
 from daskshard.sources.kinds import require_kind
-from daskshard.sources.netcdf_values import Coding, coding_of
+from daskshard.sources.netcdf.values import Coding, coding_of
 from daskshard.storage import File, explained, open_file
 
 _SCAN_BYTES = 16 * 2**20
@@ -104,7 +104,7 @@ def open_netcdf(file: File, only: Collection[str] | None = None) -> Iterator[dic
     with explained(file.path, "read"), open_file(file.path) as stream:
         try:
             if stream.read(3) == b"CDF":
-                from daskshard.sources.netcdf_classic import classic_variables
+                from daskshard.sources.netcdf.classic import classic_variables
 
                 yield classic_variables(stream)
             else:
@@ -202,5 +202,5 @@ def _members(
 
 
 def fields_of(name: str, field: Field, marked: bool, shape: tuple[int | None, ...]) -> Schema:
-    marks = {f"{name}_missing": Field("bool", shape, marks=name)} if marked else {}
+    marks = dict([mark_of(name, shape)]) if marked else {}
     return {name: replace(field, shape=shape), **marks}

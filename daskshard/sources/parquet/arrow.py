@@ -13,7 +13,7 @@ from pyarrow import types
 
 from daskshard.batch import Array, Batch, Column, Ragged, offsets_of
 from daskshard.errors import DaskshardError
-from daskshard.schema import TEXT, Field, Schema, blank
+from daskshard.schema import ITEM_MARK, ROW_MARK, TEXT, Field, Schema, blank, mark_of
 
 _TEXTS = ("string", "binary", "fixed_size_binary")
 
@@ -60,9 +60,9 @@ class Leaf:
         vacant = self.values.null_count == len(self.values)
         schema = {self.name: Field(plain.dtype, tuple(shape), plain.unit, vacant=vacant)}
         if self.missing_rows.any():
-            schema[f"{self.name}_missing"] = Field("bool", marks=self.name)
+            schema.update([mark_of(self.name)])
         if shape and self.values.null_count:
-            schema[f"{self.name}_item_missing"] = Field("bool", tuple(shape), marks=self.name)
+            schema.update([mark_of(self.name, tuple(shape))])
         return schema
 
     def columns(self, schema: Schema) -> Batch:
@@ -72,7 +72,7 @@ class Leaf:
             batch = {self.name: blank(field, len(self.values))}
         else:
             batch = {self.name: self._shaped(_numpy(self.name, self.values, field), field)}
-        rows, items = f"{self.name}_missing", f"{self.name}_item_missing"
+        rows, items = self.name + ROW_MARK, self.name + ITEM_MARK
         if rows in schema and schema[rows].marks:
             batch[rows] = self.missing_rows
         elif self.missing_rows.any() and (field.shape or field.numpy_dtype.kind != "f"):

@@ -10,8 +10,8 @@ import numpy as np
 
 from daskshard.batch import Array
 from daskshard.errors import DaskshardError
-from daskshard.sources.netcdf_header import Coordinate, Header
-from daskshard.sources.netcdf_times import MICROSECONDS, NANOSECONDS, show
+from daskshard.sources.netcdf.header import Coordinate, Header
+from daskshard.sources.netcdf.times import MICROSECONDS, NANOSECONDS, show
 
 
 class Disagreement(Exception):

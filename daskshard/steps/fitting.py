@@ -10,10 +10,7 @@ from daskshard.batch import Batch
 from daskshard.declarations import as_data
 from daskshard.errors import DaskshardError
 from daskshard.steps.base import Changed, FittedStep, Step
-from daskshard.steps.chains import Steps as Steps
-from daskshard.steps.chains import lineage, owners
-from daskshard.steps.chains import schema_after as schema_after
-from daskshard.steps.chains import unfitted as unfitted
+from daskshard.steps.chains import Steps, lineage, owners, unfitted
 
 
 def plain_count(steps: Steps) -> int:

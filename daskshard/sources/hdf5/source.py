@@ -10,7 +10,7 @@ import numpy as np
 from daskshard.batch import Array, Batch
 from daskshard.declarations import Names, declaration, tag
 from daskshard.errors import DaskshardError, suggestion
-from daskshard.schema import Field, Schema
+from daskshard.schema import Field, Schema, mark_of
 from daskshard.sources.base import Description, Input, Piece, Source
 from daskshard.sources.kinds import Kind
 
@@ -46,9 +46,9 @@ class HDF5(Source):
     kinds: ClassVar[tuple[Kind, ...]] = ("HDF5",)
 
     def describe(self, input: Input, piece_bytes: int, exact: bool) -> Description:
-        from daskshard.sources.hdf5_arrays import group_at, select
-        from daskshard.sources.hdf5_file import open_hdf5
-        from daskshard.sources.hdf5_pieces import describe_arrays
+        from daskshard.sources.hdf5.arrays import group_at, select
+        from daskshard.sources.hdf5.file import open_hdf5
+        from daskshard.sources.hdf5.pieces import describe_arrays
 
         with open_hdf5(input.files[0]) as root:
             selection = select(group_at(root, self.group), self.wanted(input) or None)
@@ -58,8 +58,8 @@ class HDF5(Source):
         return replace(description, schema=schema | sparse)
 
     def read(self, piece: Piece, schema: Schema) -> Batch:
-        from daskshard.sources.hdf5_arrays import group_at, mark_of, read_leaves, reopen
-        from daskshard.sources.hdf5_file import open_hdf5
+        from daskshard.sources.hdf5.arrays import group_at, read_leaves, reopen
+        from daskshard.sources.hdf5.file import open_hdf5
 
         with open_hdf5(piece.input.files[0]) as root:
             found = reopen(group_at(root, self.group), piece.detail)
@@ -70,7 +70,10 @@ class HDF5(Source):
                 times := batch[name], np.ndarray
             ):
                 batch[name] = _in_unit(name, times, str(leaf.field.unit), str(schema[name].unit))
-            if name in marks and (mark := mark_of(name, leaf.field)[0]) in schema.keys() - found:
+            if (
+                name in marks
+                and (mark := mark_of(name, leaf.field.shape)[0]) in schema.keys() - found
+            ):
                 batch[mark] = marks[name]
         return batch
 

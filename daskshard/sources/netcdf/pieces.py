@@ -11,14 +11,12 @@ import numpy as np
 from daskshard.batch import Array, Batch, Column, concat
 from daskshard.errors import DaskshardError
 from daskshard.schema import Field, Schema, conform, unify
-from daskshard.sources.base import Description, Input, Piece
-from daskshard.sources.netcdf_align import Arrangement, Grid
-from daskshard.sources.netcdf_file import Variable, fields_of, open_netcdf
-from daskshard.sources.netcdf_header import Header
-from daskshard.sources.netcdf_series import Series, no_variable, runs
+from daskshard.sources.base import TEXT_OVERHEAD, Description, Input, Piece
+from daskshard.sources.netcdf.align import Arrangement, Grid
+from daskshard.sources.netcdf.file import Variable, fields_of, open_netcdf
+from daskshard.sources.netcdf.header import Header
+from daskshard.sources.netcdf.series import Series, no_variable, runs
 from daskshard.storage import File
-
-_TEXT_OVERHEAD = 48  # bytes that Python adds to each text
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,7 +68,7 @@ def describe_series(
         # Headers don't give the length of texts, but their files must hold them.
         row_bytes = max(row_bytes, sum(h.file.size for s in series for h in s.headers) // rows)
         grains = [(rows, rows * row_bytes)]
-        row_bytes += _TEXT_OVERHEAD * sum(not field.fixed_size for field in schema.values())
+        row_bytes += TEXT_OVERHEAD * sum(not field.fixed_size for field in schema.values())
     pieces = []
     for start, stop in pairwise(series[0].cuts(max(1, piece_bytes // (row_bytes or 1)), width)):
         stretches = []

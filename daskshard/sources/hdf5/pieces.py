@@ -8,13 +8,12 @@ from itertools import pairwise
 from daskshard.batch import row_bytes
 from daskshard.errors import DaskshardError, listing
 from daskshard.planning.cuts import even
-from daskshard.schema import TEXT, Schema
-from daskshard.sources.base import Description, Input, Piece
-from daskshard.sources.hdf5_arrays import Selection, mark_of, read_leaves
-from daskshard.sources.hdf5_file import check_storage, is_filtered, reading
-from daskshard.sources.hdf5_values import Leaf
+from daskshard.schema import TEXT, Schema, mark_of
+from daskshard.sources.base import TEXT_OVERHEAD, Description, Input, Piece
+from daskshard.sources.hdf5.arrays import Selection, read_leaves
+from daskshard.sources.hdf5.file import check_storage, is_filtered, reading
+from daskshard.sources.hdf5.values import Leaf
 
-_TEXT_OVERHEAD = 48  # bytes that Python adds to each text
 _SAMPLES, _SAMPLE_ROWS = 64, 16
 # A piece grows to these sizes, whatever was asked for, before a chunk is decoded twice: for the
 # largest dataset, and for the others.
@@ -38,7 +37,7 @@ def describe_arrays(input: Input, selection: Selection, limit: int, exact: bool)
     stored = dict(datasets.values())
     held = sum(map(_stored_bytes, stored.values())) + max(size // count for count, size in grains)
     held -= sum(leaf.field.item_bytes for leaf in found.values() if _is_read_in_place(leaf))
-    held += _TEXT_OVERHEAD * sum(
+    held += TEXT_OVERHEAD * sum(
         math.prod(leaf.field.item_shape) for leaf in found.values() if leaf.field.dtype == TEXT
     )
     cuts, divided = _cuts(stored, rows, max(held, 1), limit)
@@ -126,7 +125,7 @@ def _schema(found: dict[str, Leaf], cuts: list[int]) -> Schema:
     for name, leaf in found.items():
         schema[name] = leaf.field
         if name in marked:
-            mark, schema[mark] = mark_of(name, leaf.field)
+            mark, schema[mark] = mark_of(name, leaf.field.shape)
             if mark in found:
                 raise DaskshardError(
                     f"{name!r} has missing values, which a field {mark!r} would mark, but another "

@@ -16,10 +16,10 @@ from daskshard.errors import DaskshardError, UsageError, listing, suggestion
 from daskshard.schema import Schema
 from daskshard.sources.base import Description, Input, Piece, Source
 from daskshard.sources.kinds import Kind
-from daskshard.sources.netcdf_align import Grid
-from daskshard.sources.netcdf_header import Header, read_header
-from daskshard.sources.netcdf_pieces import describe_series, read_steps, unit_notes
-from daskshard.sources.netcdf_series import Series, find_series, in_time_order, joined, no_variable
+from daskshard.sources.netcdf.align import Grid
+from daskshard.sources.netcdf.header import Header, read_header
+from daskshard.sources.netcdf.pieces import describe_series, read_steps, unit_notes
+from daskshard.sources.netcdf.series import Series, find_series, in_time_order, joined, no_variable
 from daskshard.storage import File
 
 __all__ = ["NetCDF"]

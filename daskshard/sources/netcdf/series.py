@@ -12,9 +12,9 @@ import numpy as np
 
 from daskshard.batch import Array, offsets_of
 from daskshard.errors import DaskshardError, listing, suggestion
-from daskshard.sources.netcdf_align import Disagreement, in_one_unit, order_of
-from daskshard.sources.netcdf_header import Coordinate, Header
-from daskshard.sources.netcdf_times import show
+from daskshard.sources.netcdf.align import Disagreement, in_one_unit, order_of
+from daskshard.sources.netcdf.header import Coordinate, Header
+from daskshard.sources.netcdf.times import show
 
 # Each part of a chunk decompresses all of it, so only a chunk of this many pieces is divided.
 _CHUNK_PIECES = 8

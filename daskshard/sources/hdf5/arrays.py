@@ -15,10 +15,9 @@ import numpy as np
 
 from daskshard.batch import Array, Batch
 from daskshard.errors import DaskshardError, listing, suggestion
-from daskshard.schema import Field
-from daskshard.sources.hdf5_file import names_in, open_member, read_rows, reading, walk
-from daskshard.sources.hdf5_pandas import frame_leaves, is_frame
-from daskshard.sources.hdf5_values import Leaf, Unfit, leaves
+from daskshard.sources.hdf5.file import names_in, open_member, read_rows, reading, walk
+from daskshard.sources.hdf5.pandas import frame_leaves, is_frame
+from daskshard.sources.hdf5.values import Leaf, Unfit, leaves
 
 _MATLAB_NUMBERS = re.compile(r"double|single|logical|u?int\d+")
 _MOST_CHOICES = 12
@@ -218,12 +217,6 @@ def _shortest(names: list[str], selection: Selection) -> list[str]:
 def reopen(group: Any, holders: Sequence[Holder]) -> dict[str, Leaf]:
     found = (holder.leaves(open_member(group, holder.path)) for holder in holders)
     return {name: leaf for own in found for name, leaf in own.items() if isinstance(leaf, Leaf)}
-
-
-def mark_of(name: str, field: Field) -> tuple[str, Field]:
-    """The field that tells which values of another are missing."""
-    ending = "_item_missing" if field.shape else "_missing"
-    return name + ending, Field("bool", field.shape, marks=name)
 
 
 def read_leaves(found: dict[str, Leaf], rows: slice) -> tuple[Batch, dict[str, Array]]:

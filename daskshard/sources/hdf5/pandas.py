@@ -13,9 +13,9 @@ from h5py import h5s, h5t
 from daskshard.batch import Array
 from daskshard.errors import DaskshardError
 from daskshard.schema import TEXT, Field, field_of
-from daskshard.sources.hdf5_file import read_rows
-from daskshard.sources.hdf5_literals import Opaque, literal
-from daskshard.sources.hdf5_values import Leaf, Unfit, is_no_time, members, plain
+from daskshard.sources.hdf5.file import read_rows
+from daskshard.sources.hdf5.literals import Opaque, literal
+from daskshard.sources.hdf5.values import Leaf, Unfit, is_no_time, members, plain
 
 Columns = list[tuple[str, Leaf | Unfit]]
 

@@ -19,18 +19,17 @@ from daskshard.declarations import declaration, tag
 from daskshard.errors import DaskshardError, listing, suggestion
 from daskshard.planning.cuts import even
 from daskshard.schema import TEXT, Field, Schema
-from daskshard.sources.arrow import leaves, plain_type
-from daskshard.sources.base import Description, Input, Piece, Source
+from daskshard.sources.base import TEXT_OVERHEAD, Description, Input, Piece, Source
 from daskshard.sources.kinds import Kind
-from daskshard.sources.parquet_file import ParquetFile, open_parquet
-from daskshard.sources.parquet_tensors import Tensor, read_tensor
+from daskshard.sources.parquet.arrow import leaves, plain_type
+from daskshard.sources.parquet.file import ParquetFile, open_parquet
+from daskshard.sources.parquet.tensors import Tensor, read_tensor
 from daskshard.storage import File, redact
 
 __all__ = ["Parquet", "Tensor"]
 
 # Each part of a row group decodes the rows before it too, so only large groups are divided.
 _GROUP_PIECES = 8
-_TEXT_OVERHEAD = 48  # bytes that Python adds to each text
 
 
 @declaration
@@ -86,7 +85,7 @@ class Parquet(Source):
                         size = fields[column].item_bytes
                         if fields[column].dtype == TEXT:
                             size = file.stored_bytes(column) // rows + 2
-                            held += _TEXT_OVERHEAD
+                            held += TEXT_OVERHEAD
                         found[column], fixed, held = fields, fixed + size, held + size
                 if open_ := [column for column, fields in own.items() if not fields]:
                     scanned, sizes = file.scan(open_, exact)

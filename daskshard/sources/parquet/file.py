@@ -13,9 +13,9 @@ import pyarrow.parquet as pq
 
 from daskshard.batch import offsets_of
 from daskshard.errors import DaskshardError
-from daskshard.schema import Field, Schema, widen
-from daskshard.sources.arrow import leaves, plain_type
+from daskshard.schema import Field, Schema, mark_of, widen
 from daskshard.sources.kinds import require_kind
+from daskshard.sources.parquet.arrow import leaves, plain_type
 from daskshard.storage import File, explained, is_url, open_file
 
 _FOOTER_LIMIT = 2**31 - 1  # Arrow's own default refuses the footers of very wide files
@@ -91,7 +91,7 @@ class ParquetFile:
         if None in counts:
             return {column: field} if field.dtype.startswith("float") and not field.vacant else None
         schema = {column: Field(field.dtype, unit=field.unit, vacant=sum(counts) == self.rows)}
-        return schema | ({f"{column}_missing": Field("bool", marks=column)} if any(counts) else {})
+        return schema | dict([mark_of(column)] if any(counts) else [])
 
     def scan(
         self, columns: Sequence[str], whole: bool

@@ -14,7 +14,7 @@ from daskshard.declarations import Location, Names, declaration, tag
 from daskshard.errors import DaskshardError, UsageError
 from daskshard.schema import Schema
 from daskshard.sources.base import Description, Input, Piece, Source
-from daskshard.sources.hdf5_skips import LIST_LIMIT, read_skips
+from daskshard.sources.hdf5.skips import LIST_LIMIT, read_skips
 from daskshard.sources.kinds import Kind
 from daskshard.storage import File, read_file, redact
 
@@ -71,8 +71,8 @@ class HDF5Groups(Source):
         return super().locate()
 
     def describe(self, input: Input, piece_bytes: int, exact: bool) -> Description:
-        from daskshard.sources.hdf5_file import open_hdf5
-        from daskshard.sources.hdf5_rows import describe_rows, find_rows, identify
+        from daskshard.sources.hdf5.file import open_hdf5
+        from daskshard.sources.hdf5.rows import describe_rows, find_rows, identify
 
         file, skips = input.files[0], self._skips()
         with open_hdf5(file) as root:
@@ -94,9 +94,9 @@ class HDF5Groups(Source):
         )
 
     def read(self, piece: Piece, schema: Schema) -> Batch:
-        from daskshard.sources.hdf5_arrays import group_at
-        from daskshard.sources.hdf5_file import open_hdf5
-        from daskshard.sources.hdf5_rows import read_groups
+        from daskshard.sources.hdf5.arrays import group_at
+        from daskshard.sources.hdf5.file import open_hdf5
+        from daskshard.sources.hdf5.rows import read_groups
 
         file = piece.input.files[0]
         with open_hdf5(file) as root:
@@ -143,8 +143,8 @@ def _grains(sizes: list[int]) -> list[tuple[int, int]]:
 
 def has_row_groups(file: File) -> bool:
     """Whether a file's root holds only groups, which are alike, and numbered or many."""
-    from daskshard.sources.hdf5_file import open_hdf5
-    from daskshard.sources.hdf5_rows import are_rows
+    from daskshard.sources.hdf5.file import open_hdf5
+    from daskshard.sources.hdf5.rows import are_rows
 
     try:
         with open_hdf5(file) as root:

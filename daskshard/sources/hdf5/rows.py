@@ -21,8 +21,8 @@ from daskshard.batch import Array, Batch, Column, Ragged, offsets_of
 from daskshard.errors import DaskshardError, listing, suggestion
 from daskshard.schema import TEXT, Field, Schema, conform, widen
 from daskshard.sources.files import natural_key
-from daskshard.sources.hdf5_arrays import group_at
-from daskshard.sources.hdf5_file import (
+from daskshard.sources.hdf5.arrays import group_at
+from daskshard.sources.hdf5.file import (
     check_storage,
     names_in,
     open_member,
@@ -31,9 +31,9 @@ from daskshard.sources.hdf5_file import (
     reads_in_place,
     walk,
 )
-from daskshard.sources.hdf5_pandas import is_frame
-from daskshard.sources.hdf5_skips import spelled
-from daskshard.sources.hdf5_values import Unfit, members, pick, plain, unfit_name
+from daskshard.sources.hdf5.pandas import is_frame
+from daskshard.sources.hdf5.skips import spelled
+from daskshard.sources.hdf5.values import Unfit, members, pick, plain, unfit_name
 from daskshard.storage import File
 
 _TEXT_BYTES = 64  # a guess, since no header has the length of a text

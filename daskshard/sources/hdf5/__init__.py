@@ -1,0 +1,1 @@
+"""HDF5 files: arrays, pandas frames, and files of one group a row."""
