@@ -102,6 +102,7 @@ class JobScripts:
             *("--tls-cert", quoted(self.private / _CERTIFICATE)),
             *("--tls-ca-file", quoted(self.private / _CERTIFICATE)),
             *("--no-dashboard", "--dashboard-address", f"{LOOPBACK}:0"),
+            *("--preload", "daskshard.engine.stages"),  # else it takes tasks, and then imports
             *_retirement(self.dialect.walltime(header)),
             *(given["worker-extra-args"] or given["extra"] or []),  # last, so that these win
         ]

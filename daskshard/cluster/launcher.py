@@ -24,7 +24,7 @@ from typing import Any
 
 import psutil
 
-from daskshard.cluster.local import LOG, SCRATCH_PREFIX
+from daskshard.cluster.local import LOG, OVER_MEMORY, SCRATCH_PREFIX
 
 _MEMORY_SHARE = 0.95  # as Dask's nanny, which this stands in for
 _WATCH_SECONDS = 0.1
@@ -71,7 +71,7 @@ def _supervise(workers: dict[Any, float], order: dict[str, Any], scratch: str, c
                         psutil.Process(worker.pid).memory_info().rss
                         > _MEMORY_SHARE * order["memory"]
                     ):
-                        print("A worker went over its memory limit.", flush=True)
+                        print(OVER_MEMORY, flush=True)
                         worker.kill()
             else:
                 early = time.monotonic() - workers.pop(worker) < _EARLY_SECONDS

@@ -17,11 +17,12 @@ from typing import Any
 
 from daskshard.cluster.connection import Connection
 from daskshard.declarations import Count, declaration
-from daskshard.errors import DaskshardError, UsageError
+from daskshard.errors import DaskshardError, UsageError, size_text
 from daskshard.progress import Progress
 
 LOOPBACK = "127.0.0.1"
 SCRATCH_PREFIX, LOG = "daskshard-workers-", "workers.log"
+OVER_MEMORY = "A worker went over its memory limit."
 
 WORKER_ENVIRONMENT = {
     # A worker is one core's worth of work.
@@ -124,8 +125,7 @@ class Local:
 
             def watch() -> None:
                 if launcher.poll() is not None:
-                    last = "\n".join(log.read_text(errors="replace").splitlines()[-5:])
-                    raise DaskshardError(f"The local workers stopped. Their last words:\n{last}")
+                    raise _stopped(log, memory)
 
             order = {"scheduler": cluster.scheduler_address, "workers": workers, "memory": memory}
             with contextlib.suppress(BrokenPipeError):  # `watch` says why
@@ -159,6 +159,16 @@ def _launcher(scratch: str, log: Path) -> Iterator[subprocess.Popen[bytes]]:
         yield launcher
     finally:
         _stop(launcher)
+
+
+def _stopped(log: Path, memory: int) -> DaskshardError:
+    last = [line for line in log.read_text(errors="replace").splitlines() if "- INFO -" not in line]
+    if OVER_MEMORY in last[-5:]:
+        return DaskshardError(
+            f"The local workers can't run in {size_text(memory)} each. Raise --memory-limit, or "
+            "use fewer --workers."
+        )
+    return DaskshardError("\n  ".join(["The local workers stopped. Their log ends:", *last[-5:]]))
 
 
 def _stop(launcher: subprocess.Popen[bytes]) -> None:

@@ -151,3 +151,9 @@ def test_flags_at_odds_are_a_wrong_call(flags, words, tmp_path, input):
 def test_a_memory_limit_must_be_a_size(tmp_path, input):
     with pytest.raises(daskshard.UsageError, match="'lots' is no size"):
         daskshard.build(job_of(input), tmp_path, cluster=Local(1, "lots"))
+
+
+def test_workers_that_cannot_fit_their_memory_are_a_short_error(tmp_path, input):
+    with pytest.raises(daskshard.DaskshardError, match=r"can't run in 10.0 MB each"):
+        daskshard.build(job_of(input), tmp_path, cluster=Local(1, "10MB", "0"))
+    assert not any(tmp_path.iterdir())
