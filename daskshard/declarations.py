@@ -7,7 +7,7 @@ import functools
 import math
 import os
 import posixpath
-from typing import Annotated, Any, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, TypeAlias, TypeVar
 
 import numpy as np
 import pydantic
@@ -45,14 +45,32 @@ def _several(value: object) -> object:
     return (value,) if isinstance(value, (str, int, float, os.PathLike)) else value
 
 
-Location = Annotated[str, BeforeValidator(_located)]
-"""A path or URL. A relative path starts at the job file's folder, or the working folder."""
 OneOrMore = BeforeValidator(_several)
-Names = Annotated[tuple[str, ...], OneOrMore]
+
+# Type checkers know one type for a slot, so they are told what it takes, not what it then holds.
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+    Items: TypeAlias = Sequence[T]
+    Location: TypeAlias = Any
+    Locations: TypeAlias = Any
+else:
+
+    class Items:
+        """`Items[T]` takes any sequence, and holds a tuple."""
+
+        def __class_getitem__(cls, item):
+            return tuple[item, ...]
+
+    Location = Annotated[str, BeforeValidator(_located)]
+    """A path or URL. A relative path starts at the job file's folder, or the working folder."""
+    Locations = Annotated[Items[Location], OneOrMore, pydantic.Field(min_length=1)]
+
+Names = Annotated[Items[str], OneOrMore]
 Count = Annotated[int, pydantic.Field(ge=1, lt=2**62)]
 Percent = Annotated[float, pydantic.Field(ge=0, le=100)]
 Number = Annotated[float, pydantic.Field(allow_inf_nan=False)]
-Numbers = Annotated[tuple[Number, ...], OneOrMore]
+Numbers = Annotated[Items[Number], OneOrMore]
 
 
 def explain(error: pydantic.ValidationError) -> str:

@@ -49,6 +49,15 @@ def size_text(count: float) -> str:
     return f"{count:.1f} TB"
 
 
+def counted(count: int, noun: str) -> str:
+    plural = "es" if noun.endswith("ch") else "s"
+    return f"{count:,} {noun}{plural * (count != 1)}"
+
+
 def printable(text: object) -> str:
     """Spell out control characters, so that a name from a file can't drive the terminal."""
     return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in str(text))
+
+
+def one_line(text: str) -> str:
+    return printable(text).replace("\n", "\\n")

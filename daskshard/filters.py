@@ -11,7 +11,7 @@ import numpy as np
 import pydantic
 
 from daskshard.batch import Array, Batch, row_count, sum_by_row, values_of
-from daskshard.declarations import Names, OneOrMore, declaration, tag
+from daskshard.declarations import Items, Names, OneOrMore, declaration, tag
 from daskshard.errors import DaskshardError, UsageError, listing
 from daskshard.schema import field_of
 from daskshard.steps.base import column_named, marks_of
@@ -83,8 +83,8 @@ class Where:
     below: int | float | None = None
     at_most: int | float | None = None
     equals: _Value | None = None
-    one_of: Annotated[tuple[_Value, ...], OneOrMore] | None = None
-    none_of: Annotated[tuple[_Value, ...], OneOrMore] | None = None
+    one_of: Annotated[Items[_Value], OneOrMore] | None = None
+    none_of: Annotated[Items[_Value], OneOrMore] | None = None
     type: Literal["where"] = tag("where")
 
     def __post_init__(self) -> None:

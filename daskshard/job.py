@@ -10,7 +10,7 @@ from typing import Annotated, Literal
 
 import pydantic
 
-from daskshard.declarations import Count, Location, Names, declaration
+from daskshard.declarations import Count, Items, Location, Names, declaration
 from daskshard.errors import UsageError
 from daskshard.filters import AnyFilter
 from daskshard.manifest import is_inside
@@ -193,8 +193,8 @@ class Job:
 
     source: AnySource
     _: KW_ONLY
-    filters: tuple[AnyFilter, ...] = ()
-    steps: tuple[AnyStep, ...] = ()
+    filters: Items[AnyFilter] = ()
+    steps: Items[AnyStep] = ()
     split: Split | None = None
     shuffle: bool = False
     seed: Annotated[int, pydantic.Field(ge=0)] = 0

@@ -78,7 +78,7 @@ class Outline:
 
 
 def outline(job: Job, survey: Survey) -> Outline:
-    steps: Steps = job.steps
+    steps: Steps = tuple(job.steps)
     if job.statistics_from is not None:
         theirs, their_schema = read_statistics(job)
         where = str(Folder(job.statistics_from))
@@ -130,7 +130,7 @@ def _record_format(job: Job, schema: Schema) -> RecordFormat:
         raise UsageError(f"`group_by` needs one integer a row; {group_by!r} is {schema[group_by]}.")
     fields = {name: replace(field, sparse=False) for name, field in schema.items()}
     format = RecordFormat(
-        fields, layout.records, layout.compression, layout.tensors, layout.lengths
+        fields, layout.records, layout.compression, tuple(layout.tensors), layout.lengths
     )
     taken = set(schema)
     for name in (name for name, field in schema.items() if field.ragged):

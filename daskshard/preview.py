@@ -6,7 +6,7 @@ import html
 from dataclasses import dataclass
 
 from daskshard import planner
-from daskshard.errors import printable, size_text, warn
+from daskshard.errors import counted, printable, size_text, warn
 from daskshard.job import Job
 from daskshard.survey import survey_inputs
 
@@ -48,18 +48,13 @@ class Plan:
 
     def __str__(self) -> str:
         most = "at most " * self.upper_bounds
-        lines = [
-            ("input", f"{self.rows_read:,} rows, {self.files:,} files, {self.pieces:,} pieces")
-        ]
+        read = {"row": self.rows_read, "file": self.files, "piece": self.pieces}
+        lines = [("input", ", ".join(counted(count, noun) for noun, count in read.items()))]
         lines += [("field", f"{name}: {field}") for name, field in self.fields.items()]
-        lines += [
-            (
-                "split",
-                f"{name}: {most}{rows:,} rows, {self.batches[name]:,} batches of up to "
-                f"{self.batch_size[name]:,}, {self.shards[name]:,} shards",
-            )
-            for name, rows in self.rows.items()
-        ]
+        for name, rows in self.rows.items():
+            batches = f"{counted(self.batches[name], 'batch')} of up to {self.batch_size[name]:,}"
+            shards = counted(self.shards[name], "shard")
+            lines.append(("split", f"{name}: {most}{counted(rows, 'row')}, {batches}, {shards}"))
         lines.append(("output", f"{most or 'about '}{size_text(self.output_bytes)}"))
         if self.staging_bytes:
             lines.append(("staging", f"about {size_text(self.staging_bytes)} more, while it runs"))

@@ -61,7 +61,7 @@ class Route:
             work=work,
             source=portable(job.source),
             schema=survey.schema,
-            filters=job.filters,
+            filters=tuple(job.filters),
             staged=outline.staged,
             early_schema=outline.early_schema,
             pieces=len(survey.pieces),

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import TypeVar
 
-from daskshard.errors import printable
+from daskshard.errors import one_line
 from daskshard.schema import Schema
 
 T = TypeVar("T")
@@ -47,10 +47,6 @@ def with_runs(fields: Mapping[str, T]) -> list[tuple[str | Run, T]]:
         entries.append((entry, fields[first]))
         start = stop if isinstance(entry, Run) else start + 1
     return entries
-
-
-def one_line(name: str) -> str:
-    return printable(name).replace("\n", "\\n")
 
 
 def field_lines(schema: Schema, spell: Callable[[str], str] = one_line) -> list[str]:

@@ -11,9 +11,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from daskshard import recipes
-from daskshard.errors import DaskshardError, listing, size_text, warn
+from daskshard.errors import DaskshardError, listing, one_line, size_text, warn
 from daskshard.generator_format import METADATA
-from daskshard.inspection.fields import field_lines, one_line
+from daskshard.inspection.fields import field_lines
 from daskshard.inspection.tensorflow_code import tensorflow_code
 from daskshard.job import Job
 from daskshard.loading.dataset import Dataset, open_dataset

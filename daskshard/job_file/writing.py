@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, Literal
 
 from daskshard.declarations import as_data
-from daskshard.errors import printable, warn
+from daskshard.errors import one_line, warn
 from daskshard.job import Job
 from daskshard.job_file.slots import choices_of, classes_of, meanings_of, slots_of, summary_of
 from daskshard.storage import is_url, redact
@@ -174,12 +174,8 @@ def scalar(value: str | float | None) -> str:
         return value
     if value.isprintable() and ("\\" in value or '"' in value):
         return "'" + value.replace("'", "''") + "'"
-    return '"' + _one_line(value.replace("\\", "\\\\").replace('"', '\\"')) + '"'
+    return '"' + one_line(value.replace("\\", "\\\\").replace('"', '\\"')) + '"'
 
 
 def _comment(text: str) -> str:
-    return f"# {_one_line(text)}".rstrip()
-
-
-def _one_line(text: str) -> str:
-    return printable(text).replace("\n", "\\n")
+    return f"# {one_line(text)}".rstrip()

@@ -72,10 +72,10 @@ def aerosol(
         ),
         steps=[
             Select("time", 0),
-            Reduce("spex_day", "mean", axes=1),
+            Reduce("spex_day", "mean", axes=[1]),
             FillMissing("spex_day"),
             Stack("spex_day", into="spex_day"),  # one channel
-            Reduce("ctl_day", "mean", axes=1),
+            Reduce("ctl_day", "mean", axes=[1]),
             Reduce("ctl_day", "min", into="ctl_min"),
             Reduce("ctl_day", "max", into="ctl_max"),
             ScaleRows("ctl_day", "range"),

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 from daskshard.errors import DaskshardError
 from daskshard.job import Batches, Job, Layout, Split
@@ -19,7 +20,7 @@ from daskshard.recipes._common import (
 from daskshard.sources import HDF5Groups, PathField
 from daskshard.steps import Cast, Drop, Rename, Select, Trim
 
-_LABELS = {"seq_class_ids": (), "transcription": (), "seq_len": 0}
+_LABELS: dict[str, Any] = {"seq_class_ids": (), "transcription": (), "seq_len": 0}
 _UNLABELLED = "data_test.*"
 _INTEGERS = ("seq_class_ids", "transcriptions", "day_indices", "block_nums", "trial_nums")
 

@@ -18,7 +18,7 @@ from daskshard.recipes._common import (
 from daskshard.sources import HDF5, PathField
 from daskshard.steps import Cast, Log10, Reduce, Reshape, ScaleByMaximum, ScaleRows, Stack
 
-FEATURES = {"edep": "sum", "sparsity": "nonzero_share"}
+FEATURES: dict[str, Literal["sum", "nonzero_share"]] = {"edep": "sum", "sparsity": "nonzero_share"}
 NORMALIZATIONS = {"none": None, "per_image": ScaleRows, "global": ScaleByMaximum, "log10": Log10}
 _TAG = r"-([^-/]+)-[^-/]*$"
 
@@ -83,7 +83,8 @@ def calorimeter(
             Reshape("label", (1,)),
             *([scaling("layers")] if scaling else []),
             *(Reduce("layers", FEATURES[name], into=name) for name in features),
-            *([Stack(features, "features"), Cast("features", "float32")] if features else []),
+            *([Stack(features, "features")] if features else []),
+            *([Cast("features", "float32")] if features else []),
             *(Cast(name, "float32") for name in ("layers", "energy", "label")),
         ],
         split=split_of(split, contiguous),

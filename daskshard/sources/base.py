@@ -5,12 +5,10 @@ from __future__ import annotations
 import dataclasses
 from abc import ABC, abstractmethod
 from dataclasses import KW_ONLY, dataclass
-from typing import Annotated, Any, ClassVar, Literal
-
-import pydantic
+from typing import Any, ClassVar, Literal
 
 from daskshard.batch import Batch
-from daskshard.declarations import Location, Names, OneOrMore, declaration
+from daskshard.declarations import Locations, Names, declaration
 from daskshard.schema import Schema
 from daskshard.sources.files import find_files
 from daskshard.sources.kinds import Kind
@@ -93,7 +91,7 @@ class Source(ABC):
         Fields that come from each file's path.
     """
 
-    paths: Annotated[tuple[Location, ...], OneOrMore, pydantic.Field(min_length=1)]
+    paths: Locations
     fields: Names | None = None
     _: KW_ONLY
     pattern: str | None = None
@@ -124,7 +122,11 @@ class Source(ABC):
 
     def wanted(self, input: Input) -> tuple[str, ...] | None:
         """The fields that were asked for and must be in the files; None for all."""
-        return self.fields and tuple(name for name in self.fields if name not in input.constants)
+        return (
+            None
+            if self.fields is None
+            else tuple(n for n in self.fields if n not in input.constants)
+        )
 
     def expected(self) -> dict[str, str]:
         """Entries that some input should hold, each with the warning to give if none does."""

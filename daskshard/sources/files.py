@@ -40,7 +40,7 @@ def find_files(
     found: dict[str, Found] = {}
     skipped: list[File] = []
     hidden: list[File] = []
-    twice = []
+    twice: list[File] = []
     root = posixpath.dirname(os.path.commonprefix([*map(redact, paths)]))  # noqa: RUF071
     for path in _without_markers(paths):
         candidates, named = _expand(path, root if len(paths) > 1 else None)

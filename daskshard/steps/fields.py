@@ -41,7 +41,7 @@ class Drop(Step):
 
     @property
     def reads(self) -> tuple[str, ...]:
-        return self.fields
+        return tuple(self.fields)
 
     @property
     def writes(self) -> tuple[str, ...]:
@@ -131,7 +131,7 @@ class Stack(Step):
 
     @property
     def reads(self) -> tuple[str, ...]:
-        return self.fields
+        return tuple(self.fields)
 
     @property
     def writes(self) -> tuple[str, ...]:

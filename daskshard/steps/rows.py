@@ -10,7 +10,7 @@ import numpy as np
 import pydantic
 
 from daskshard.batch import Array, Batch, Column, Ragged, Sparse, values_of, with_values, with_zeros
-from daskshard.declarations import OneOrMore, declaration, tag
+from daskshard.declarations import Items, OneOrMore, declaration, tag
 from daskshard.errors import DaskshardError, UsageError
 from daskshard.schema import ITEM_MARK, ROW_MARK, field_of
 from daskshard.steps.base import (
@@ -69,7 +69,7 @@ class Reduce(Derivation):
     """
 
     statistic: Literal["mean", "min", "max", "sum", "nonzero_share"]
-    axes: Annotated[tuple[int, ...], OneOrMore, pydantic.Field(min_length=1)] | None = None
+    axes: Annotated[Items[int], OneOrMore, pydantic.Field(min_length=1)] | None = None
     type: Literal["reduce"] = tag("reduce")
 
     def apply(self, batch: Batch, changed: Changed) -> Batch:

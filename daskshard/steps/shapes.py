@@ -19,7 +19,7 @@ from daskshard.batch import (
     values_of,
     with_zeros,
 )
-from daskshard.declarations import OneOrMore, declaration, tag
+from daskshard.declarations import Items, OneOrMore, declaration, tag
 from daskshard.errors import DaskshardError, UsageError
 from daskshard.schema import ITEM_MARK, field_of
 from daskshard.steps.base import Changed, FieldStep, column_named, marks_of
@@ -51,7 +51,7 @@ class Transpose(_Rearrangement):
     (5, 3, 2)
     """
 
-    axes: tuple[int, ...]
+    axes: Items[int]
     type: Literal["transpose"] = tag("transpose")
 
     def rearrange(self, column: Column) -> Column:
@@ -92,7 +92,7 @@ class Reshape(_Rearrangement):
     (5, 1, 6)
     """
 
-    shape: Annotated[tuple[int, ...], OneOrMore]
+    shape: Annotated[Items[int], OneOrMore]
     type: Literal["reshape"] = tag("reshape")
 
     def __post_init__(self) -> None:
@@ -135,7 +135,7 @@ class Select(_Rearrangement):
     {'a': array([[12, 10]])}
     """
 
-    indices: int | Annotated[tuple[int, ...], pydantic.Field(min_length=1)]
+    indices: int | Annotated[Items[int], pydantic.Field(min_length=1)]
     axis: int = -1
     type: Literal["select"] = tag("select")
 

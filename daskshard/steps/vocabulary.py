@@ -12,7 +12,7 @@ import numpy as np
 import pydantic
 
 from daskshard.batch import Array, Batch, values_of, with_values, with_zeros
-from daskshard.declarations import declaration, tag
+from daskshard.declarations import Items, declaration, tag
 from daskshard.errors import DaskshardError, UsageError
 from daskshard.steps.base import (
     Changed,
@@ -70,7 +70,7 @@ class Vocabulary(FittedStep):
     {'a': array([1, 0])}
     """
 
-    classes: Annotated[tuple[int | str, ...], pydantic.Field(max_length=MOST_CLASSES)] | None = None
+    classes: Annotated[Items[int | str], pydantic.Field(max_length=MOST_CLASSES)] | None = None
     _: KW_ONLY
     unknown: Literal["error", "extra"] = "error"
     type: Literal["vocabulary"] = tag("vocabulary")

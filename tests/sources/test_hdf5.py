@@ -54,6 +54,7 @@ def refusal(source):
 
 @pytest.mark.parametrize("storage", STORAGE)
 def test_values_are_unchanged_however_they_are_stored(path, storage):
+    hdf5plugin.register(force=True)  # netCDF4, once imported, brings filters that can't write here
     with h5py.File(path, "w") as file:
         file.create_dataset("a/b", data=VALUES, **STORAGE[storage])
     np.testing.assert_array_equal(rows_of(HDF5(path))["a/b"], VALUES, strict=True)

@@ -251,8 +251,8 @@ def test_texts_groups_compounds_and_ragged_rows_become_fields(tmp_path):
     same(found["pair.b"], records["b"])
     same(found["kind"], np.uint8([3, 0]))
     same(found["wave"], [1j, 2])
-    same(found["hits"].values, np.int32([7, 8, 9, 1]))
-    same(found["hits"].lengths, [3, 1])
+    for row, expected in zip(found["hits"], ([7, 8, 9], [1]), strict=True):
+        same(row, np.int32(expected))
     assert "no tensor holds: deep" in warnings_of(NetCDF(path))
     with pytest.raises(DaskshardError, match="no tensor holds the type of 'deep'"):
         survey(NetCDF(path, ["deep"]))

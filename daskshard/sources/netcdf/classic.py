@@ -90,6 +90,7 @@ class _Stored:
             return self._runs(self.start, 1, self.span(), self.span()).reshape(())
         ranges = [range(length)[part] for length, part in zip(self.shape, key, strict=True)]
         axis = next((n for n, own in enumerate(ranges) if own != range(self.shape[n])), 0)
+        within: slice | int
         if isinstance(own := ranges[axis], range):
             first, stop, within = own.start, own.stop, slice(None, None, own.step)
         else:

@@ -193,7 +193,7 @@ def _members(
         member = replace(whole, member=(*whole.member, name), characters=characters)
         member = replace(member, dimensions=whole.dimensions + axes, shape=whole.shape + shape)
         yield from _members(member, base, {})
-    if isinstance(items := (dtype.metadata or {}).get("vlen"), np.dtype):
+    if isinstance(items := dict(dtype.metadata or {}).get("vlen"), np.dtype):
         coding = coding_of(items, attributes) if len(whole.shape) == 1 else None
         plain = coding and coding.field.dtype != TEXT
         yield replace(whole, coding=coding if plain else None, ragged=True)

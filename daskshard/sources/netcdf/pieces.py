@@ -146,7 +146,7 @@ def read_steps(piece: Piece, schema: Schema, window: int | None, coordinate: str
         schema = {name: replace(field, shape=field.shape[1:]) for name, field in schema.items()}
     batch: Batch = {}
     for stretch in piece.detail:
-        parts = [_read_part(*part, schema) for part in stretch.parts]
+        parts = [_read_part(file, steps, how, schema) for file, steps, how in stretch.parts]
         for name in list(parts[0]):
             column = concat([part.pop(name) for part in parts])
             batch[name] = column if stretch.order is None else column[stretch.order]

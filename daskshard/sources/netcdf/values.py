@@ -117,7 +117,7 @@ def _vague_unit(attributes: dict[str, Any]) -> str | None:
 
 
 def _numbers(attributes: dict[str, Any], key: str) -> list[Any]:
-    numbers = []
+    numbers: list[Any] = []
     for value in np.ravel(attributes.get(key, [])):
         if isinstance(value, (str, bytes)):  # as some writers leave them: "-1.e+34f"
             text = value if isinstance(value, str) else value.decode(errors="replace")

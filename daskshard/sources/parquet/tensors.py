@@ -12,7 +12,7 @@ import pyarrow as pa
 import pydantic
 
 from daskshard.batch import Array, Column, Sparse, offsets_of
-from daskshard.declarations import Count, declaration
+from daskshard.declarations import Count, Items, declaration
 from daskshard.errors import UsageError
 from daskshard.schema import Field
 
@@ -42,7 +42,7 @@ class Tensor:
     ['0', '1', '2', '3', '8', '9']
     """
 
-    columns: Annotated[tuple[str | tuple[int, int], ...], pydantic.Field(min_length=1)]
+    columns: Annotated[Items[str | tuple[int, int]], pydantic.Field(min_length=1)]
     shape: tuple[Count, ...] | None = None
     sparse: bool = dataclasses.field(default=False, kw_only=True)
     numbered: Count | None = dataclasses.field(default=None, kw_only=True)
