@@ -1,0 +1,122 @@
+"""A build's page on the Dask dashboard."""
+
+import json
+import threading
+import urllib.request
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from distributed import Client, LocalCluster
+
+from daskshard import Batches, Job, Layout, filters, sources, steps
+from daskshard.cluster import dashboard
+from daskshard.cluster.dashboard import publishing
+from daskshard.progress import Progress
+from daskshard.storage import Folder
+from tests.browser import AWKWARD_NAMES, chromium
+
+
+@pytest.fixture(scope="module")
+def visit():
+    with chromium() as visit:
+        yield visit
+
+
+@pytest.fixture
+def job(tmp_path):
+    values = np.random.default_rng(0).normal(size=1234)
+    values[:34] = np.nan
+    pq.write_table(pa.table(dict.fromkeys(AWKWARD_NAMES, values)), tmp_path / "in.parquet")
+    return Job(
+        sources.Parquet(tmp_path / "in.parquet"),
+        filters=[filters.Finite(AWKWARD_NAMES[0])],
+        steps=[steps.Standardize("[red]")],
+        batches=Batches(300),
+        layout=Layout(records_per_shard=1),
+    )
+
+
+def scheduler_only(**options):
+    return LocalCluster(
+        n_workers=0, host="127.0.0.1", dashboard_address="127.0.0.1:0", scheduler_kwargs=options
+    )
+
+
+def root_of(client):
+    return f"http://127.0.0.1:{client.scheduler_info()['services']['dashboard']}"
+
+
+def test_the_page_follows_a_running_build(visit, client, build, job, monkeypatch):
+    real, turns, mounted = Folder.write, threading.Semaphore(0), threading.Event()
+
+    def held(folder, name, *args, **options):
+        if name.endswith(".tfrecord"):
+            mounted.set()
+            turns.acquire(timeout=300)
+        real(folder, name, *args, **options)
+
+    monkeypatch.setattr(Folder, "write", held)
+    with ThreadPoolExecutor(1) as pool:
+        running = pool.submit(build, job)
+        try:
+            assert mounted.wait(120), running.result()
+            seen = visit(f"{root_of(client)}/daskshard")
+            for text in ("0 of 4 shards", "34", *AWKWARD_NAMES):
+                seen.shows(text)
+            for done in (1, 3):
+                turns.release(1 if done == 1 else 2)
+                seen.shows(f"{done} of 4 shards")
+                seen.shows(f"{done * 300}")
+            assert seen.plots() == 2 + len(AWKWARD_NAMES)
+        finally:
+            turns.release(4)
+        running.result()
+    seen.page.get_by_text("Finished.").wait_for()
+    seen.shows("1,200")
+    assert not seen.problems
+
+
+def test_a_long_lived_scheduler_under_a_prefix_shows_one_build_after_another(visit):
+    with scheduler_only(http_prefix="/user/me") as cluster:
+        seen = None
+        for files in (5, 7):
+            with Client(cluster.scheduler_address, set_as_default=False) as client:
+                progress = Progress()
+                progress.begin("survey", files, "files")
+                with publishing(client, progress) as path:
+                    assert path == "/user/me/daskshard"
+                    seen = seen or visit(root_of(client) + path)
+                    seen.shows(f"0 of {files} files")
+                seen.page.get_by_text("Stopped before its end.").wait_for()
+                with urllib.request.urlopen(f"{root_of(client)}/user/me/health") as dasks_own:
+                    assert dasks_own.read() == b"ok"
+        assert not seen.problems
+        seen.page.close()
+
+
+def test_a_scheduler_without_a_dashboard_gets_no_page():
+    with (
+        scheduler_only(dashboard=False) as cluster,
+        Client(cluster, set_as_default=False) as client,
+        publishing(client, Progress()) as path,
+    ):
+        assert path is None
+
+
+@pytest.mark.filterwarnings("error::pytest.PytestUnhandledThreadExceptionWarning")
+@pytest.mark.parametrize("part", ["_mount", "_state"])
+def test_a_failure_costs_the_page_only(build, job, monkeypatch, part):
+    monkeypatch.setattr(dashboard, part, lambda *_: 1 / 0)
+    assert (build(job) / "manifest.json").exists()
+
+
+def test_the_newest_running_build_is_shown_and_old_ones_are_forgotten():
+    board = dashboard.Board(None, "")
+    shown = []
+    for build, over in [("a", False), ("b", False), ("a", False), ("b", True), ("a", True)]:
+        board.receive(json.dumps({"build": build, "over": over}))
+        shown.append(board.latest()["build"])
+    assert shown == ["a", "b", "b", "a", "a"]
