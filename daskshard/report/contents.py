@@ -70,7 +70,9 @@ def _as_shown(dataset: Dataset) -> Dataset:
     def renamed(items: dict[str, Any]) -> dict[str, Any]:
         return {name: items[first] for name, first in names.items() if first in items}
 
-    lengths = {name: length for name, length in dataset.format.lengths.items() if length}
+    lengths: dict[str, str | None] = {
+        name: length for name, length in dataset.format.lengths.items() if length
+    }
     return replace(
         dataset,
         input_fields=renamed(dataset.input_fields),

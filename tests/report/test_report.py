@@ -93,12 +93,12 @@ def test_each_fault_is_found_in_its_own_field(build, tmp_path):
 def test_a_huge_dataset_costs_a_few_files_and_a_small_page(plain, tmp_path, monkeypatch):
     manifest = Manifest.find(Folder(str(plain)))
     train = manifest.splits["train"]
-    (first,) = train.shards
+    first = dataclasses.replace(train.shards[0], records=1)
     shards = [dataclasses.replace(first, name=f"{n}.tfrecord") for n in range(1, 100_000)]
     train = dataclasses.replace(
         train,
         rows=train.rows * 100_000,
-        batches=Cuts.of(train.batches.runs * 100_000),
+        batches=Cuts.of([(100_000, train.rows)]),
         shards=(first, *shards),
         before={},
         after=train.after | {f"field{n}": train.after["normal"] for n in range(3000)},
