@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from daskshard.job import Batches, Job, Layout, Split
     from daskshard.job_file import read_job
     from daskshard.loading.loader import Loader, load
-    from daskshard.loading.verification import verify
+    from daskshard.loading.verification import Verified, verify
     from daskshard.preview import Plan, plan
 
 __all__ = [
@@ -29,6 +29,7 @@ __all__ = [
     "Plan",
     "Split",
     "UsageError",
+    "Verified",
     "build",
     "cluster",
     "filters",
@@ -50,7 +51,7 @@ _HOMES = {
     **dict.fromkeys(("Loader", "load"), "loading.loader"),
     **dict.fromkeys(("Plan", "plan"), "preview"),
     "read_job": "job_file",
-    "verify": "loading.verification",
+    **dict.fromkeys(("Verified", "verify"), "loading.verification"),
 }
 
 

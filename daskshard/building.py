@@ -100,8 +100,8 @@ def build(
 
     Examples
     --------
-    >>> build(recipes.auto("trips.parquet"), "out/trips").rows  # doctest: +SKIP
-    {'train': 10000}
+    >>> build(daskshard.recipes.auto("trips.parquet"), "trips", quiet=True).rows
+    {'train': 1000}
     """
     started = time.perf_counter()
     if workers is not None and cluster is not None:

@@ -70,8 +70,8 @@ class OptimizedDataGenerator(KerasSequence):  # type: ignore[misc,valid-type]
 
     Examples
     --------
-    >>> batches = OptimizedDataGenerator(load_from_tfrecords_dir="out/train")  # doctest: +SKIP
-    >>> model.fit(batches, epochs=1000)  # doctest: +SKIP
+    >>> batches = OptimizedDataGenerator(load_from_tfrecords_dir="out/train")
+    >>> X, y = batches[0]
     """
 
     def __init__(

@@ -21,7 +21,9 @@ from daskshard.storage import Folder, read_file
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
+BUILD = ".build"  # the folder of unfinished work
 SIZE_LIMIT = 128 * 2**20
+_MOST_AXES = 31  # NumPy 1 has 32, and one is the rows
 
 
 @dataclass(frozen=True)
@@ -179,12 +181,14 @@ class Manifest:
         return None if file is None else cls.from_json(read_file(file.path, SIZE_LIMIT), str(file))
 
     def _check(self) -> None:
+        lengths = filter(None, self.records.lengths.values())
+        "".join([*self.files(), *self.splits, *self.records.fields, *lengths]).encode()  # or raises
         for name in self.files():
             if not is_inside(name):
                 raise ValueError(f"it names {name!r}, which is outside its folder")
         for name, field in self.records.fields.items():
             lengths_fit = None not in field.shape[1:] and min(field.item_shape, default=0) >= 0
-            if field.dtype not in DTYPES or not lengths_fit:
+            if field.dtype not in DTYPES or not lengths_fit or len(field.shape) > _MOST_AXES:
                 raise ValueError(f"field {name!r} has no valid type")
         for name, split in self.splits.items():
             counts = [n for run in split.batches.runs for n in run] + [split.batch_size, split.rows]

@@ -72,7 +72,8 @@ def plan(job: Job) -> Plan:
 
     Examples
     --------
-    >>> print(plan(recipes.auto("trips.parquet", batch_size=500)))  # doctest: +SKIP
+    >>> plan(daskshard.recipes.auto("trips.parquet", batch_size=500)).batches
+    {'train': 2}
     """
     inputs, notes = job.source.locate()
     survey = survey_inputs(job.source, inputs, job.piece_bytes, exact=False)

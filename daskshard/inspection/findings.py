@@ -17,7 +17,7 @@ from daskshard.inspection.fields import field_lines
 from daskshard.inspection.tensorflow_code import tensorflow_code
 from daskshard.job import Job
 from daskshard.loading.dataset import Dataset, open_dataset
-from daskshard.manifest import MANIFEST
+from daskshard.manifest import BUILD, MANIFEST
 from daskshard.schema import Schema
 from daskshard.sources.base import Description, Input
 from daskshard.storage import Folder, absolute
@@ -47,7 +47,7 @@ def inspect_paths(paths: Sequence[str]) -> Findings:
     try:
         return _of_inputs(paths)
     except DaskshardError:
-        if any(map(folder.find, (MANIFEST, METADATA, ".build"))):
+        if any(map(folder.find, (MANIFEST, METADATA, BUILD))):
             raise no_dataset from None
         raise
 

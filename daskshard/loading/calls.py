@@ -21,11 +21,11 @@ class Call(NamedTuple):
 
     @classmethod
     def of(cls, transform: Any, lengths: dict[str, str]) -> Call:
-        """`lengths` names each ragged field's lengths, for a transform that asks with `bind`."""
+        """`lengths` names each ragged field's lengths, for a transform that asks with `_bind`."""
         if isinstance(transform, type):
             raise UsageError(f"Give a transform, as in {transform.__name__}(...), not its class.")
-        if hasattr(transform, "bind"):
-            transform = transform.bind(dict(lengths))
+        if hasattr(transform, "_bind"):
+            transform = transform._bind(dict(lengths))
         if not callable(transform):
             raise UsageError(f"A transform must be a function of a batch, not {transform!r}.")
         return cls(transform, _passing(transform))

@@ -13,7 +13,7 @@ from daskshard import generator_format
 from daskshard.errors import DaskshardError, UsageError, listing, suggestion
 from daskshard.generator_format import METADATA
 from daskshard.loading.shards import damaged, each_request, missing
-from daskshard.manifest import MANIFEST, SIZE_LIMIT, Manifest, Shard, StoredSplit
+from daskshard.manifest import BUILD, MANIFEST, SIZE_LIMIT, Manifest, Shard, StoredSplit
 from daskshard.planning.cuts import Cuts
 from daskshard.records import framing
 from daskshard.records.example import leading_shape
@@ -89,7 +89,7 @@ def open_dataset(path: PathLike) -> Dataset:
         return dataset
     if folder.local and not os.path.exists(folder.url):
         raise DaskshardError(f"There is no folder {folder}. Give the one that a build wrote.")
-    if (folder / ".build").files():
+    if (folder / BUILD).files():
         raise DaskshardError(
             f"{folder} holds an unfinished build. Wait for it, or run its command again."
         )

@@ -161,7 +161,7 @@ class Loader:
         lengths = {}
         for name, field in dataset.format.fields.items():
             self.fields[name] = replace(field, sparse=False)
-            if field.ragged and dataset.format.lengths.get(name, name):
+            if field.ragged and dataset.format.gives_lengths(name):
                 lengths[name] = dataset.format.length_name(name)
                 self.fields[lengths[name]] = Field("int32")
         self._transforms = [Call.of(transform, lengths) for transform in transforms]

@@ -74,7 +74,7 @@ class Reader:
         batch = {}
         for name, column in columns.items():
             batch[name] = self._padded(column) if isinstance(column, Ragged) else column
-            if isinstance(column, Ragged) and self._format.lengths.get(name, name):
+            if isinstance(column, Ragged) and self._format.gives_lengths(name):
                 batch[self._format.length_name(name)] = column.lengths.astype(np.int32)
         return batch
 

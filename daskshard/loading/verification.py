@@ -25,8 +25,6 @@ from daskshard.records.protobuf import BadRecord
 from daskshard.records.wire import FOOTER_BYTES, HEADER_BYTES, crc32c
 from daskshard.storage import PathLike
 
-__all__ = ["verify"]
-
 _BLOCK_BYTES = 8 * 2**20
 _SHOWN = 10
 

@@ -55,7 +55,7 @@ def auto(
 
     Examples
     --------
-    >>> job = auto("trips.parquet", standardize=["fare"])  # doctest: +SKIP
+    >>> job = auto("trips.parquet", standardize=["fare"])
     """
     names = [standardize] if isinstance(standardize, str) else dict.fromkeys(standardize)
     return Job(

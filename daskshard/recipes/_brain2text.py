@@ -57,7 +57,7 @@ def brain2text(
 
     Examples
     --------
-    >>> job = brain2text("recordings", split={"train": 0.9, "val": 0.1})  # doctest: +SKIP
+    >>> job = brain2text("recordings", split={"train": 0.9, "val": 0.1})
     """
     source = HDF5Groups(
         paths,

@@ -58,7 +58,7 @@ def calorimeter(
 
     Examples
     --------
-    >>> job = calorimeter("showers", normalize="global", features=["edep"])  # doctest: +SKIP
+    >>> job = calorimeter("showers", normalize="global", features=["edep"])
     """
     features = list(dict.fromkeys([features] if isinstance(features, str) else features))
     _check("normalization", [normalize], NORMALIZATIONS)

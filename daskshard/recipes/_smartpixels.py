@@ -95,7 +95,7 @@ def smartpixels(
 
     Examples
     --------
-    >>> job = smartpixels("data/train", time_slices=[0, 19], standardize=True)  # doctest: +SKIP
+    >>> job = smartpixels("clusters", time_slices=[0, 19], standardize=True)
     """
     source, first = _files(paths, file_count, files_from_end)
     columns: set[str] = set()

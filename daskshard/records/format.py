@@ -44,6 +44,10 @@ class RecordFormat:
         """The feature that holds a ragged field's lengths."""
         return self.lengths.get(name) or f"{name}_length"
 
+    def gives_lengths(self, name: str) -> bool:
+        """Whether a loaded batch has a ragged field's lengths."""
+        return self.lengths.get(name, name) is not None
+
     def encoding(self, name: str) -> Encoding:
         """The kind of feature that holds a field: a plain list only where it loses nothing."""
         dtype = self.fields[name].dtype

@@ -31,7 +31,7 @@ class Transform:
         default=None, init=False, repr=False, compare=False
     )
 
-    def bind(self, lengths: Mapping[str, str]) -> Self:
+    def _bind(self, lengths: Mapping[str, str]) -> Self:
         """For the loader: a copy that knows ragged fields' lengths, and may work in place."""
         bound = copy.copy(self)
         object.__setattr__(bound, "_ragged", dict(lengths))

@@ -160,3 +160,15 @@ def test_a_record_that_is_read_in_chunks_is_checked_in_every_one(tmp_path, monke
         with pytest.raises(DaskshardError, match="checksum"):
             loader.batch(0, 0)
         flip(shard, place)
+
+
+@pytest.mark.parametrize(
+    "field", [{"\ud800": {"dtype": "int8"}}, {"a": {"dtype": "int8", "shape": [1] * 70}}]
+)
+def test_a_manifest_with_an_impossible_field_is_damaged(tmp_path, field):
+    manifest = write_dataset(tmp_path, numbered(4)) / "manifest.json"
+    data = json.loads(manifest.read_text())
+    data["records"]["fields"] |= field
+    manifest.write_text(json.dumps(data))
+    with pytest.raises(DaskshardError, match=r"manifest\.json is damaged"):
+        daskshard.load(tmp_path)

@@ -120,7 +120,7 @@ def test_loading_changes_no_file_and_no_global_random_state(tmp_path):
 
 def test_transforms_run_in_order_each_with_randomness_of_its_own(tmp_path):
     class Bound:
-        def bind(self, lengths):
+        def _bind(self, lengths):
             return lambda batch, rng: batch | {"lengths": lengths, "first": rng.random()}
 
     def scale(batch, factor=2):

@@ -137,7 +137,7 @@ def test_a_direct_call_changes_nothing_and_equals_the_loaders(transform):
     batch = trials()
     direct = transform(batch, np.random.default_rng(0))
     np.testing.assert_equal(batch, trials())
-    bound = pickle.loads(pickle.dumps(transform.bind({"x": "n"})))
+    bound = pickle.loads(pickle.dumps(transform._bind({"x": "n"})))
     frozen = np.asfortranarray(batch["x"])
     frozen.flags.writeable = False
     for x in (frozen, batch["x"]):

@@ -1,0 +1,66 @@
+"""A dataset written by a release opens, whole, in every later one.
+
+The folders in datasets/ were written once from `table()`, by the job that each manifest holds, and
+are never written again.
+"""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+import daskshard
+from daskshard.manifest import FORMAT_VERSION
+
+DATASETS = sorted(Path(__file__).with_name("datasets").iterdir())
+ROW = np.arange(20)
+
+
+def table():
+    return pa.table(
+        {
+            "row": ROW,
+            "value": ROW * 1.5 + 100,
+            "image": (ROW[:, None, None] + np.float32([[0, 0.25], [0.5, 0.75]])).tolist(),
+            "trace": [[row] * (row % 3) for row in ROW.tolist()],
+            "name": [f"é{row}" if row % 5 else None for row in ROW],
+        }
+    )
+
+
+def test_every_format_version_has_a_dataset_of_each_layout():
+    versions = range(1, FORMAT_VERSION + 1)
+    names = {f"v{version}-{layout}" for version in versions for layout in ("batches", "rows")}
+    assert names <= {folder.name for folder in DATASETS}
+
+
+@pytest.mark.parametrize("folder", DATASETS, ids=lambda folder: folder.name)
+def test_it_opens_whole(folder):
+    assert daskshard.verify(folder).rows == len(ROW)
+    found = []
+    for split in ("train", "val"):
+        loader = daskshard.load(folder, split)
+        for batch in loader:
+            values = loader.restore("value", batch["value"])
+            found += [
+                {
+                    "row": batch["row"][i],
+                    "value": pytest.approx(values[i], rel=1e-6),
+                    "image": batch["image"][i].tolist(),
+                    "trace": batch["trace"][i, : batch["trace_length"][i]].tolist(),
+                    "name": None if batch["name_missing"][i] else batch["name"][i].decode(),
+                }
+                for i in range(len(values))
+            ]
+    assert sorted(found, key=lambda row: row["row"]) == table().to_pylist()
+
+
+def test_a_newer_format_version_is_a_clear_error(tmp_path):
+    manifest = shutil.copytree(DATASETS[0], tmp_path / "new") / "manifest.json"
+    newer = {"format_version": FORMAT_VERSION + 1, "splits": "something else"}
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | newer))
+    with pytest.raises(daskshard.DaskshardError, match=r"format version \d+.* Upgrade daskshard"):
+        daskshard.load(manifest.parent)
