@@ -158,6 +158,12 @@ def unify(schemas: Iterable[tuple[str, Schema]]) -> Schema:
                     "Name the fields that all files share, or leave one of the files out."
                 )
         for name, field in schema.items():
+            if (marks := (field.marks, unified.get(name, field).marks)).count(None) == 1:
+                raise DaskshardError(
+                    f"{marks[0] or marks[1]!r} has nulls in one of {origin[name]} and {file}, "
+                    f"which a field {name!r} would mark, but a column has that name. Rename it."
+                )
+            origin.setdefault(name, file)
             wide = widen(unified.get(name, field), field)
             if wide is None:
                 raise DaskshardError(

@@ -114,7 +114,7 @@ def impose(survey: Survey, theirs: Schema, where: str) -> Survey:
         if all(d.schema.get(name, field).vacant for d in survey.descriptions if d.pieces):
             field = dataclasses.replace(field, vacant=True)
         wide = widen(field, other)
-        if wide is None or wide.shape != other.shape:
+        if wide is None or (wide.shape, wide.unit) != (other.shape, other.unit):
             raise DaskshardError(
                 f"{name!r} is {field} here, but {other} in {where}, whose fields this dataset "
                 "must match. Build both with the same options, or as splits of one job."

@@ -140,7 +140,7 @@ def smartpixels(
 
 
 def _files(paths: Paths, count: int | None, from_end: bool) -> tuple[Parquet, Input]:
-    """A source for the form that the input has, and its first files."""
+    """A source for the form that the input has, and its first files that have rows."""
     source = Parquet(paths, order="text")
     names = [input.files[0].path.rpartition("/")[2] for input in source.locate()[0]]
     if any(name.startswith("part.") and name.endswith(".parquet") for name in names):
@@ -153,7 +153,12 @@ def _files(paths: Paths, count: int | None, from_end: bool) -> tuple[Parquet, In
             raise UsageError(f"file_count must be at least 1, not {count}.")
         inputs = inputs[-count:] if from_end else inputs[:count]
         source = replace(source, paths=[input.files[0].path for input in inputs])
-    return source, inputs[0]
+    return source, next(filter(_has_rows, inputs), inputs[0])
+
+
+def _has_rows(input: Input) -> bool:
+    with open_parquet(input.files[0]) as parquet:
+        return parquet.rows > 0
 
 
 def _pixels(

@@ -58,7 +58,8 @@ def surface():
     for name in COMMANDS:
         yield f"$ daskshard {name}: {', '.join(flags(name))}"
     for recipe in daskshard.recipes.__all__:
-        yield f"$ daskshard build --recipe {recipe}: {', '.join(flags('build', '--recipe', recipe))}"
+        own = flags("build", "--recipe", recipe)
+        yield f"$ daskshard build --recipe {recipe}: {', '.join(own)}"
 
 
 def test_the_public_names_and_flags_are_those_listed():

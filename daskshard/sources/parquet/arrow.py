@@ -57,7 +57,8 @@ class Leaf:
             return None
         if shape[:1] == [0]:
             shape[0] = None
-        vacant = self.values.null_count == len(self.values)
+        has_inner_lists = any(lengths.size for lengths in self.lengths[1:])
+        vacant = self.values.null_count == len(self.values) and not has_inner_lists
         schema = {self.name: Field(plain.dtype, tuple(shape), plain.unit, vacant=vacant)}
         if self.missing_rows.any():
             schema.update([mark_of(self.name)])
@@ -91,6 +92,8 @@ class Leaf:
 def leaves(name: str, column: Any) -> Iterator[Leaf]:
     array = column
     if isinstance(column, pa.ChunkedArray):
+        if types.is_dictionary(column.type):  # row groups' categories together may outgrow int8
+            column = column.cast(pa.dictionary(pa.int32(), column.type.value_type))
         array = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
     return _leaves(name, array, None, ())
 

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import json
 import os
-from collections.abc import Iterator, Sequence
-from functools import cached_property
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property, partial
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -21,6 +23,8 @@ from daskshard.storage import File, explained, is_url, open_file
 _FOOTER_LIMIT = 2**31 - 1  # Arrow's own default refuses the footers of very wide files
 _GRAINS = 128
 _SCAN_BYTES = 2**24
+_INDEX_KEY = b'"index_columns":'
+_MOST_MILLISECONDS = 2**63 // 10**6 - 1  # that int64 nanoseconds reach
 
 
 @contextlib.contextmanager
@@ -29,14 +33,16 @@ def open_parquet(file: File) -> Iterator[ParquetFile]:
     with explained(file.path, "read"), open_file(file.path) as stream:
         try:
             # Pre-buffering pays only over a network; on a disk it makes wide files 3 times slower.
-            with pq.ParquetFile(
+            opener = partial(
+                pq.ParquetFile,
                 stream if remote else file.path,
                 pre_buffer=remote,
                 thrift_string_size_limit=_FOOTER_LIMIT,
                 thrift_container_size_limit=min(file.size + 1, _FOOTER_LIMIT),
                 page_checksum_verification=True,
-            ) as reader:
-                yield ParquetFile(file, reader)
+            )
+            with opener() as reader:
+                yield ParquetFile(file, reader, opener)
         except (pa.ArrowException, OSError) as error:
             if isinstance(error, MemoryError) or getattr(error, "errno", None):
                 raise
@@ -47,7 +53,8 @@ def open_parquet(file: File) -> Iterator[ParquetFile]:
 
 
 class ParquetFile:
-    def __init__(self, file: File, reader: Any) -> None:
+    def __init__(self, file: File, reader: Any, opener: Callable[..., Any]) -> None:
+        self._opener = opener
         self.file, self._reader, self._footer = file, reader, reader.metadata
         groups = range(self._footer.num_row_groups)
         self.group_starts = offsets_of([self._footer.row_group(i).num_rows for i in groups])
@@ -61,10 +68,27 @@ class ParquetFile:
         if len(types) < len(schema):
             twice = next(name for name in types if schema.names.count(name) > 1)
             raise DaskshardError(f"{self.file} has two columns named {twice!r}. Rename one.")
-        return types
+        return types | dict.fromkeys(self._ranges, pa.int64())
 
     @cached_property
-    def names(self) -> dict[str, int]:
+    def _ranges(self) -> dict[str, range]:
+        """A named pandas index of evenly spaced integers, which is stored in the footer alone."""
+        # Just this entry is parsed: the rest of a wide file's description is many megabytes.
+        text = (self._footer.metadata or {}).get(b"pandas", b"").partition(_INDEX_KEY)[2][: 2**16]
+        try:
+            (index,) = json.JSONDecoder().raw_decode(text.decode(errors="ignore").lstrip())[0]
+            name, numbers = index["name"], range(index["start"], index["stop"], index["step"])
+            fits = isinstance(name, str) and len(numbers) == self.rows and name not in self._stored
+        except (ValueError, TypeError, KeyError, OverflowError, RecursionError):
+            return {}
+        return {name: numbers} if fits else {}
+
+    @cached_property
+    def names(self) -> list[str]:
+        return [*self._stored, *self._ranges]
+
+    @cached_property
+    def _stored(self) -> dict[str, int]:
         """The columns in order, each with the number of its last leaf."""
         return {path[0]: number for number, path in enumerate(self._reader.reader.column_paths)}
 
@@ -73,14 +97,26 @@ class ParquetFile:
         return self.file.size - int(self._footer.serialized_size)
 
     def _chunks(self, column: str) -> list[Any]:
-        number, groups = self.names[column], range(self._footer.num_row_groups)
+        number, groups = self._stored[column], range(self._footer.num_row_groups)
         return [self._footer.row_group(group).column(number) for group in groups]
 
     def stored_bytes(self, column: str) -> int:
         return sum(chunk.total_uncompressed_size for chunk in self._chunks(column))
 
+    def text_bytes(self, column: str) -> int:
+        """About a text column's decoded size. Repeated texts are stored once, so ask two."""
+        total = 0
+        for chunk in self._chunks(column):
+            found, guess = chunk.statistics, 0
+            if found is not None and found.has_min_max and chunk.physical_type == "BYTE_ARRAY":
+                guess = found.num_values * (len(found.min_raw) + len(found.max_raw)) // 2
+            total += max(guess, chunk.total_uncompressed_size)
+        return total
+
     def footer_fields(self, column: str) -> Schema | None:
         """A column's field and marks, if the footer settles them."""
+        if column in self._ranges:
+            return {column: Field("int64")}
         field = plain_type(self.types[column])
         if field is None:
             return None
@@ -104,17 +140,51 @@ class ParquetFile:
             grains.append((batch.num_rows, batch.nbytes))
             for column in columns:
                 for leaf in leaves(column, batch[column]):
+                    if leaf.name != column and leaf.name in self._stored:
+                        raise DaskshardError(
+                            f"{self.file} has a column {leaf.name!r}, and a member of {column!r} "
+                            "that would get that name too. Rename one."
+                        )
                     fields = leaf.fields()
                     found[leaf.name] = _joined(found.get(leaf.name, fields), fields)
             if not whole:
                 return found, [(self.rows, batch.nbytes * self.rows // batch.num_rows)]
         return found, grains
 
+    def check_times(self, columns: Sequence[str]) -> None:
+        """Refuse Spark's INT96 times where nanoseconds can't hold them: Arrow would wrap them."""
+        old = [c for c in columns if c in self._stored and self._is_int96(c)]
+        if not old:
+            return
+        with self._opener(coerce_int96_timestamp_unit="ms") as reader:
+            for batch in reader.iter_batches(columns=old, use_threads=False):
+                for leaf in (leaf for column in old for leaf in leaves(column, batch[column])):
+                    if not pa.types.is_timestamp(leaf.values.type):
+                        continue
+                    ticks = leaf.values.view(pa.int64()).fill_null(0).to_numpy()
+                    if np.abs(ticks).max(initial=0) > _MOST_MILLISECONDS:
+                        raise DaskshardError(
+                            f"{self.file}: {leaf.name!r} holds INT96 times outside the years 1678 "
+                            "to 2261. Save them as TIMESTAMP_MICROS, or leave the field out."
+                        )
+
+    def _is_int96(self, column: str) -> bool:
+        return bool(self._footer.schema.column(self._stored[column]).physical_type == "INT96")
+
     def _rows_in(self, nbytes: int, columns: Sequence[str]) -> int:
         return max(1, nbytes * self.rows // max(1, sum(map(self.stored_bytes, columns))))
 
     def read(self, columns: Sequence[str], start: int, stop: int) -> Any:
         """A table of rows `start` up to `stop`."""
+        ranges = {c: numbers[start:stop] for c, numbers in self._ranges.items() if c in columns}
+        stored = [column for column in columns if column not in ranges]
+        table = self._read_stored(stored, start, stop) if stored else None
+        for name, part in ranges.items():
+            array = pa.array(np.arange(len(part)) * part.step + part.start, pa.int64())
+            table = pa.table({name: array}) if table is None else table.append_column(name, array)
+        return table
+
+    def _read_stored(self, columns: Sequence[str], start: int, stop: int) -> Any:
         first = int(self.group_starts.searchsorted(start, "right")) - 1
         end = int(self.group_starts.searchsorted(stop))
         groups, names = list(range(first, end)), list(dict.fromkeys(columns))

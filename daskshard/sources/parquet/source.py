@@ -80,11 +80,13 @@ class Parquet(Source):
             grains = [(rows, 0)]
             for file in files:
                 own = {c: file.footer_fields(c) for c in columns if holders[c] is file}
+                if exact:
+                    file.check_times(list(own))
                 for column, fields in own.items():
                     if fields:
                         size = fields[column].item_bytes
                         if fields[column].dtype == TEXT:
-                            size = file.stored_bytes(column) // rows + 2
+                            size = file.text_bytes(column) // rows + 2
                             held += TEXT_OVERHEAD
                         found[column], fixed, held = fields, fixed + size, held + size
                 if open_ := [column for column, fields in own.items() if not fields]:
@@ -103,10 +105,12 @@ class Parquet(Source):
     ) -> list[str]:
         if wanted is None:
             folded = {name for tensor in self.tensors.values() for name in tensor.names()}
-            index = re.compile(r"__index_level_\d+__")
+            index = re.compile(r"__index_level_\d+__|__null_dask_index__")
             return [name for name in holders if name not in folded and not index.fullmatch(name)]
-        columns = [_column_of(name, holders) or _refuse(input, name, holders) for name in wanted]
-        return list(dict.fromkeys(columns))
+        for name in wanted:
+            if _column_of(name, holders) is None:
+                _refuse(input, name, holders)
+        return _columns_of(wanted, holders)
 
     def read(self, piece: Piece, schema: Schema) -> Batch:
         batch: Batch = {}
@@ -116,7 +120,7 @@ class Parquet(Source):
             for name, tensor in self.tensors.items():
                 batch[name] = read_tensor(read, tensor.names(), piece.rows, schema[name])
             names = [name for name, field in schema.items() if not (field.marks or name in batch)]
-            columns = list(dict.fromkeys(filter(None, (_column_of(n, holders) for n in names))))
+            columns = _columns_of(names, holders)
             table = read(columns)
             for column in columns:
                 for leaf in leaves(column, table[column]):
@@ -183,6 +187,11 @@ def _column_of(field: str, holders: dict[str, ParquetFile]) -> str | None:
         if not dot:
             return None
     return field
+
+
+def _columns_of(fields: Sequence[str], holders: dict[str, ParquetFile]) -> list[str]:
+    columns = dict.fromkeys(_column_of(field, holders) for field in fields)
+    return [column for column in columns if column is not None]
 
 
 def _refuse(input: Input, name: str, known: Any) -> str:
