@@ -34,6 +34,7 @@ def cluster():
         processes=False,
         protocol="tcp://",
         memory_limit=None,
+        worker_dashboard_address="127.0.0.1:0",
         silence_logs=50,
         **LOOPBACK,
     ) as cluster:
@@ -103,7 +104,8 @@ def test_a_lost_scheduler_is_a_short_error(tmp_path, input, build, undisturbed):
     file, out = tmp_path / "scheduler.json", tmp_path / "out"
     serve = f"""
 import threading, distributed
-with distributed.Client(n_workers=1, processes=False, protocol="tcp://", **{LOOPBACK}) as client:
+options = dict({LOOPBACK}, protocol="tcp://", worker_dashboard_address="127.0.0.1:0")
+with distributed.Client(n_workers=1, processes=False, **options) as client:
     client.write_scheduler_file("new.json")
     __import__("os").rename("new.json", "scheduler.json")
     threading.Event().wait()
