@@ -12,9 +12,9 @@ from daskshard.cluster.local import Local
 from daskshard.cluster.session import session
 from daskshard.errors import UsageError, printable, size_text, warn
 from daskshard.job import Job
-from daskshard.manifest import Manifest
+from daskshard.manifest import BUILD, Manifest
 from daskshard.output.origin import origin_of
-from daskshard.output.workspace import BUILD, Workspace, current_dataset, refuse_holding_input
+from daskshard.output.workspace import Workspace, current_dataset, refuse_holding_input
 from daskshard.storage import Folder, PathLike, absolute
 from daskshard.terminal import show_progress
 

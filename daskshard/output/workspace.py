@@ -21,13 +21,12 @@ from daskshard import __version__, generator_format
 from daskshard.declarations import as_data
 from daskshard.errors import DaskshardError, listing, warn
 from daskshard.generator_format import METADATA
-from daskshard.manifest import MANIFEST, Manifest, Origin, is_inside
+from daskshard.manifest import BUILD, MANIFEST, Manifest, Origin, is_inside
 from daskshard.output.lease import Lease
 from daskshard.output.origin import changes
 from daskshard.output.work import Work
 from daskshard.storage import TEMPORARY_ENDING, Folder
 
-BUILD = ".build"
 _STATE, _COMMIT = "state.json", "commit.json"
 _WORK = r"work-[0-9a-f]{12}"
 _OURS = re.compile(rf"{_WORK}/|{_STATE}|{_COMMIT}")  # other programs have a .build too
