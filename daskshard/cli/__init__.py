@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import importlib
 import sys
 import warnings
@@ -66,4 +67,10 @@ def cli() -> None:
 
 
 def main() -> None:
-    cli(prog_name="daskshard")
+    # Imports make a million objects that stay, and collecting among them costs a second: a quarter
+    # of it while they are made, and the rest at exit.
+    gc.set_threshold(100_000, 20, 20)
+    try:
+        cli(prog_name="daskshard")
+    finally:
+        gc.freeze()

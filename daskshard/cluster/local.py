@@ -28,8 +28,9 @@ WORKER_ENVIRONMENT = {
     # A worker is one core's worth of work.
     **dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1"),
     # Keep freed memory for the next task: fresh pages cost a third of a build's CPU time.
-    "MALLOC_TRIM_THRESHOLD_": str(128 * 2**20),
-    "MALLOC_MMAP_THRESHOLD_": str(32 * 2**20),
+    "MIMALLOC_PURGE_DELAY": "1000",  # Arrow's allocator, in milliseconds
+    "MALLOC_TRIM_THRESHOLD_": str(256 * 2**20),
+    "MALLOC_MMAP_MAX_": "0",
     "MALLOC_ARENA_MAX": "1",
     "DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED": "False",
     # With one thread, nothing would end a pause.

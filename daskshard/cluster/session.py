@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import importlib
 import os
 import signal
 import threading
@@ -13,6 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from daskshard.cluster.connection import Cluster, Connection
+from daskshard.cluster.start_up import import_dataframes
 from daskshard.errors import DaskshardError, UsageError, warn
 from daskshard.progress import Progress
 from daskshard.storage import File, Folder, is_url
@@ -38,7 +38,7 @@ def session(
         from daskshard.cluster.links import dashboard_lines
 
         connection = dataclasses.replace(started, watch=_watcher(started, progress))
-        importlib.import_module("dask.dataframe")  # while the workers start
+        import_dataframes()  # while the workers start
         with contextlib.ExitStack() as stack:
             if not connection.local:
                 check_scheduler(connection)

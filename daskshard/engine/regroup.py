@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from distributed import get_worker
 
+from daskshard.batch import take
 from daskshard.engine import frames
 from daskshard.engine.route import Route
 from daskshard.engine.shuffle import KEY, Shuffle, regrouped_name
@@ -46,7 +47,10 @@ def _stage_buckets(frame: pd.DataFrame, route: Route, shuffle: Shuffle) -> dict[
     if counts is None:
         batch = frames.to_batch(frame, route.staged_schema)
         buckets = shuffle.bucket_of(np.asarray(batch[KEY]))
-        stage(route.work.staged, name, batch, buckets % shuffle.band, shuffle.band)
+        order = np.argsort(buckets, kind="stable")
+        stage(
+            route.work.staged, name, take(batch, order), buckets[order] % shuffle.band, shuffle.band
+        )
         counts = tally(buckets)
         route.work.remember(f"staged/{name}", counts)
     get_worker().log_event(f"{route.attempt}-regroup", [name, sum(counts.values())])

@@ -39,13 +39,11 @@ def tally(sections: Array) -> dict[int, int]:
 
 
 def stage(folder: Folder, name: str, batch: Batch, sections: Array, count: int) -> None:
-    """Write each row to its section, a number below `count`."""
-    table, present = frames.to_table(batch), tally(sections)
-    if len(present) > 1:
-        table = table.take(np.argsort(sections, kind="stable"))
+    """Write rows that are in the order of their `sections`, which are numbers below `count`."""
+    table = frames.to_table(batch)
     entries, chunks = np.zeros((count, 3), "<i8"), []
     place, row = entries.nbytes, 0
-    for section, rows in present.items():
+    for section, rows in tally(sections).items():
         chunk = memoryview(table.slice(row, rows).to_batches()[0].serialize()).cast("B")
         entries[section] = place, len(chunk), crc32c(chunk)
         chunks.append(chunk)

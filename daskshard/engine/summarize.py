@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -208,29 +209,36 @@ def _summarize_rows(
 ) -> dict[str, Any]:
     route = task.route
     kept, dropped = route.keep(batch, splits)
-    batch, splits, keys = take(batch, kept), splits[kept], numbers[kept]
+    splits, keys, shuffle = splits[kept], numbers[kept], route.shuffle
+    sections, count = splits, len(route.split_rows)
+    if shuffle:
+        keys = shuffle.keys(splits, keys)
+        sections, count = shuffle.bucket_of(keys) // shuffle.band, shuffle.bands
+    # One copy filters and sorts the rows; each split and each section is then a slice.
+    if shuffle or (np.diff(splits) < 0).any():
+        order = np.argsort(keys if shuffle else splits, kind="stable")
+        kept, splits, keys, sections = (
+            np.flatnonzero(kept)[order],
+            splits[order],
+            keys[order],
+            sections[order],
+        )
+    batch = take(batch, kept)
+    spans = [
+        slice(*pair) for pair in pairwise(splits.searchsorted(range(len(route.split_rows) + 1)))
+    ]
     before = {
-        split: profile_fields(take(batch, splits == split), route.split_rows[split], piece)
+        split: profile_fields(take(batch, spans[split]), route.split_rows[split], piece)
         for split in tally(splits)
     }
     changed, plain = Counter[str](), plain_count(task.steps)
     try:
         batch = apply_steps(task.steps[:plain], batch, changed)
-        waiting = plain < len(task.steps)
-        training = take(batch, splits == task.training) if waiting else batch
-        summaries = summarize_steps(task.steps, training, plain)
+        summaries = summarize_steps(task.steps, take(batch, spans[task.training]), plain)
     except DaskshardError as error:
         raise DaskshardError(f"{file}: {error}") from error
-    rows: dict[Any, int]
-    if shuffle := route.shuffle:
-        keys = shuffle.keys(splits, keys)
-        sections, count = shuffle.bucket_of(keys) // shuffle.band, shuffle.bands
-        rows = tally(sections)
-    else:
-        sections, count = splits, len(route.split_rows)
-        rows = {(split, piece): own for split, own in tally(splits).items()}
     found: dict[str, Any] = {
-        "rows": rows,
+        "rows": {n if shuffle else (n, piece): rows for n, rows in tally(sections).items()},
         "dropped": dropped,
         "changed": dict(changed) if route.staged else {},  # else the writers count them
         "steps": summaries,

@@ -11,6 +11,7 @@ from daskshard.batch import Array, Batch, Column, Sparse, values_of
 
 SAMPLE = 4096
 HISTOGRAM_BINS = 32
+_BLOCK = 2**17  # values whose maximum is found while they are still in the cache
 
 
 @dataclass(frozen=True)
@@ -94,7 +95,11 @@ class Profile:
 
 
 def _extremes(values: Array) -> tuple[float, float]:
-    return (float(values.min()), float(values.max())) if values.size else (math.inf, -math.inf)
+    if not values.size:
+        return math.inf, -math.inf
+    blocks = (values[start : start + _BLOCK] for start in range(0, values.size, _BLOCK))
+    lows, highs = zip(*((block.min(), block.max()) for block in blocks), strict=True)
+    return float(np.min(lows)), float(np.max(highs))
 
 
 def profile_fields(batch: Batch, all_rows: int, seed: int) -> dict[str, Profile]:

@@ -152,6 +152,7 @@ class Folder:
                         file.flush()
                         with waiting():
                             os.fsync(file.fileno())
+                            _release_cache(file.fileno())
                 os.replace(temporary, path)
             except BaseException:
                 with contextlib.suppress(OSError):
@@ -201,3 +202,10 @@ class Folder:
         if self.local:
             with contextlib.suppress(OSError):
                 os.rmdir(self.url)
+
+
+def _release_cache(descriptor: int) -> None:
+    """Let the next file have this one's pages, rather than push the input out of the cache."""
+    if hasattr(os, "posix_fadvise"):
+        with contextlib.suppress(OSError):
+            os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)

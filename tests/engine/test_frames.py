@@ -51,8 +51,8 @@ def test_rows_survive_what_dask_does_to_a_frame(batch, cut):
 
 def test_damaged_staged_rows_are_never_read(tmp_path):
     batch, folder = {"a": np.arange(6.0)}, Folder(str(tmp_path))
-    stage(folder, "0", batch, np.array([2, 0, 0, 2, 2, 2]), 3)
-    assert unstage(folder, ["0"], 2, schema_of(batch))["a"].to_pylist() == [0, 3, 4, 5]
+    stage(folder, "0", batch, np.array([0, 0, 2, 2, 2, 2]), 3)
+    assert unstage(folder, ["0"], 2, schema_of(batch))["a"].to_pylist() == [2, 3, 4, 5]
     whole = (tmp_path / "0").read_bytes()
     for damaged in (whole[:-1] + b"\1", whole[:-8]):
         (tmp_path / "0").write_bytes(damaged)

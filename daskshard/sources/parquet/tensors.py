@@ -11,13 +11,14 @@ import numpy as np
 import pyarrow as pa
 import pydantic
 
-from daskshard.batch import Array, Column, Sparse, offsets_of
+from daskshard.batch import Array, Column, Sparse
 from daskshard.declarations import Count, Items, declaration
 from daskshard.errors import UsageError
 from daskshard.schema import Field
 
 _BLOCK_BYTES = 2**20  # of decoded columns at a time: they are searched while still in the cache
 _MOST_COLUMNS = 2**22
+_NUMBER_BITS = 33
 
 
 @declaration
@@ -90,23 +91,28 @@ def _blocks(
             table = table.select(chosen)
         if table.schema.types != [type] * len(chosen):
             table = table.cast(pa.schema([(name, type) for name in chosen]))
-        (batch,) = table.combine_chunks().to_batches()
+        batch, *more = table.to_batches()
+        if more:
+            (batch,) = table.combine_chunks().to_batches()
         yield first, batch.to_tensor(null_to_nan=True, row_major=False).to_numpy().T
 
 
 def _sparse(blocks: Iterator[tuple[int, Array]], rows: int, shape: tuple[int, ...]) -> Sparse:
-    row_dtype, cell_dtype = Sparse.cell_dtype([rows]), Sparse.cell_dtype(shape)
-    values, in_rows, in_cells = [], [], []
+    cell_dtype = Sparse.cell_dtype(shape)
+    values, cells, keys, count = [], [], [], 0
     for first, block in blocks:
         flat = block.reshape(-1)
         places = np.flatnonzero(flat != 0)
-        column = places // rows
         values.append(flat.take(places))
-        in_rows.append((places - column * rows).astype(row_dtype))
-        in_cells.append((column + first).astype(cell_dtype))
-    in_row = np.concatenate(in_rows)
-    order = np.argsort(in_row, kind="stable")  # a radix sort, for 16 bits
-    offsets = offsets_of(np.bincount(in_row, minlength=rows))
+        column = places // rows
+        cells.append((column + first).astype(cell_dtype))
+        # Its row above its own number: sorting these is twice as fast as `argsort` of the rows.
+        numbers = np.arange(count, count := count + len(places))
+        keys.append((places - column * rows) << _NUMBER_BITS | numbers)
+    order = np.concatenate(keys)
+    order.sort()
+    offsets = order.searchsorted(np.arange(rows + 1) << _NUMBER_BITS).astype(np.int64)
+    order &= 2**_NUMBER_BITS - 1
     return Sparse(
-        np.concatenate(values).take(order), np.concatenate(in_cells).take(order), offsets, shape
+        np.concatenate(values).take(order), np.concatenate(cells).take(order), offsets, shape
     )
