@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import secrets
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,7 +21,7 @@ from daskshard.planner import Outline
 from daskshard.schema import Field, Schema
 from daskshard.sources.base import Piece, Source
 from daskshard.splitting import LEFT_OUT
-from daskshard.survey import changed_input, portable, read_piece
+from daskshard.survey import Survey, changed_input, portable, read_piece
 
 LEFT_OUT_CAUSE = "in no split"
 
@@ -98,18 +99,40 @@ class Block(NamedTuple):
     rows: int
 
 
-def output_frame(route: Route, outline: Outline, blocks: Sequence[Block]) -> Any:
-    """The kept rows, split after split, in their final order and indexed by their place in it."""
-    starts = offsets_of([block.rows for block in blocks]).tolist()
-    pieces = [None if route.staged else outline.survey.pieces[b.number] for b in blocks]
+def output_frame(
+    route: Route, outline: Outline, blocks: Sequence[Block], cuts: Array | None = None
+) -> Any:
+    """The kept rows, split after split, in their final order and indexed by their place in it.
+
+    Where the source allows, partitions end at the shards' `cuts`, so that few rows have to travel.
+    """
+    parts: list[tuple[Block, Piece | None]]
+    if cuts is not None and not outline.summarized:
+        parts = list(_recut(route.source, outline.survey, blocks, cuts))
+    else:
+        parts = [(b, None if route.staged else outline.survey.pieces[b.number]) for b in blocks]
+    starts = offsets_of([block.rows for block, _ in parts]).tolist()
     return frames.from_tasks(
         _read_block,
-        list(zip(blocks, pieces, starts, strict=False)),
+        [(*part, start) for part, start in zip(parts, starts, strict=False)],
         route,
         route.early_schema,
         divisions=starts,
         label="gather-shuffled-rows" if route.shuffle else "read-rows",
     )
+
+
+def _recut(
+    source: Source, survey: Survey, blocks: Sequence[Block], cuts: Array
+) -> Iterator[tuple[Block, Piece]]:
+    start = 0
+    for _, group in groupby(blocks, lambda block: survey.input_numbers[block.number]):
+        own = list(group)
+        stop = start + sum(block.rows for block in own)
+        inner = cuts[cuts.searchsorted(start, "right") : cuts.searchsorted(stop)] - start
+        for piece in source.recut([survey.pieces[block.number] for block in own], inner.tolist()):
+            yield own[0]._replace(rows=piece.rows), piece
+        start = stop
 
 
 def _read_block(task: tuple[Block, Piece | None, int], route: Route) -> pd.DataFrame:

@@ -107,8 +107,8 @@ def receipt_frame(
         profile_before=not outline.summarized,
     )
     # The last division is the number of rows. No row has it, so Dask's closed end does no harm.
-    rows = output_frame(route, outline, summary.blocks).repartition(divisions=starts.tolist())
-    return rows.map_partitions(
+    rows = output_frame(route, outline, summary.blocks, starts)
+    return rows.repartition(divisions=starts.tolist()).map_partitions(
         _write_shard,
         dask.delayed(order, name=f"shard-plan-{route.attempt}", traverse=False),
         meta=pd.Series(dtype=object),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar, Literal
 
@@ -119,6 +120,10 @@ class Source(ABC):
 
         The caller widens dtypes, makes rows ragged or sparse, and adds absent marks.
         """
+
+    def recut(self, pieces: Sequence[Piece], cuts: Sequence[int]) -> Sequence[Piece]:
+        """All pieces of one input, cut before the rows `cuts` instead, if any cut is as cheap."""
+        return pieces
 
     def wanted(self, input: Input) -> tuple[str, ...] | None:
         """The fields that were asked for and must be in the files; None for all."""

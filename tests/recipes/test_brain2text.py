@@ -80,6 +80,15 @@ def test_every_trial_comes_back_once_with_its_values_lengths_and_labels(recordin
     assert trials_in(out, split) == expected
 
 
+def test_shards_may_end_anywhere_in_a_file(build, recordings, out, monkeypatch):
+    monkeypatch.setattr(
+        "daskshard.planning.shards.SHARD_BYTES", shard_paths(out)[0].stat().st_size // 5
+    )
+    small = build(recipes.brain2text(recordings[0]))
+    assert len(shard_paths(small)) > 3
+    assert b"".join(p.read_bytes() for p in shard_paths(small)) == shard_paths(out)[0].read_bytes()
+
+
 def test_plain_tensorflow_finds_the_trials_without_padding(recordings, out):
     import tensorflow as tf
 

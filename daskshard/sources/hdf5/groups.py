@@ -6,7 +6,9 @@ import dataclasses
 import fnmatch
 import hashlib
 import posixpath
+from collections.abc import Sequence
 from dataclasses import KW_ONLY
+from itertools import pairwise
 from typing import Any, ClassVar, Literal
 
 from daskshard.batch import Batch
@@ -102,6 +104,15 @@ class HDF5Groups(Source):
         with open_hdf5(file) as root:
             parent = group_at(root, posixpath.dirname(self.groups))
             return read_groups(parent, piece.detail, schema, self._defaults(file))
+
+    def recut(self, pieces: Sequence[Piece], cuts: Sequence[int]) -> Sequence[Piece]:
+        names = tuple(name for piece in pieces for name in piece.detail)
+        row_bytes = sum(piece.nbytes for piece in pieces) // len(names)
+        edges = sorted({*cuts, *range(0, len(names), _MOST_ROWS), len(names)})
+        return [
+            Piece(pieces[0].input, start, stop, (stop - start) * row_bytes, names[start:stop])
+            for start, stop in pairwise(edges)
+        ]
 
     def expected(self) -> dict[str, str]:
         labels = [name.strip("{}") for name in self.skip_by]
