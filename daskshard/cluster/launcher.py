@@ -58,6 +58,8 @@ def main(scratch: str, client: int) -> None:
 
 def _supervise(workers: dict[Any, float], order: dict[str, Any], scratch: str, client: int) -> None:
     context: Any = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
+    if _is_over(os.getpid(), order["memory"]):  # a worker starts as a copy of this process
+        sys.exit()
     early_deaths, swept = 0, False
     while os.getppid() == client:
         while len(workers) < order["workers"]:
@@ -71,11 +73,7 @@ def _supervise(workers: dict[Any, float], order: dict[str, Any], scratch: str, c
         for worker in list(workers):
             if worker.is_alive():
                 with contextlib.suppress(psutil.NoSuchProcess):
-                    if (
-                        psutil.Process(worker.pid).memory_info().rss
-                        > _MEMORY_SHARE * order["memory"]
-                    ):
-                        print(OVER_MEMORY, flush=True)
+                    if _is_over(worker.pid, order["memory"]):
                         worker.kill()
             else:
                 early = time.monotonic() - workers.pop(worker) < _EARLY_SECONDS
@@ -92,6 +90,12 @@ def _remove_abandoned(temporary: Path) -> None:
                 with (folder / LOG).open("r+b") as log:
                     fcntl.flock(log, fcntl.LOCK_EX | fcntl.LOCK_NB)
                     shutil.rmtree(folder)
+
+
+def _is_over(pid: int, limit: int) -> bool:
+    if over := psutil.Process(pid).memory_info().rss > _MEMORY_SHARE * limit:
+        print(OVER_MEMORY, flush=True)
+    return over
 
 
 def _work(order: dict[str, Any], scratch: str) -> None:

@@ -49,9 +49,12 @@ class RecordFormat:
         return self.lengths.get(name, name) is not None
 
     def encoding(self, name: str) -> Encoding:
-        """The kind of feature that holds a field: a plain list only where it loses nothing."""
+        """The kind of feature that holds a field: a plain list only where it loses nothing.
+
+        TensorFlow parses no list into a shape with a length of 0.
+        """
         dtype = self.fields[name].dtype
-        if self.layout == "batches" or name in self.tensors:
+        if self.layout == "batches" or name in self.tensors or 0 in self.fields[name].shape:
             return "tensor"
         if dtype == TEXT:
             return "bytes"

@@ -65,7 +65,7 @@ def _as_shown(dataset: Dataset) -> Dataset:
     names = {name: name for name in dataset.input_fields}  # from the present name to the first
     for step in dataset.steps:
         if step.get("type") == "rename" and str(step.get("field")) in names:
-            names[str(step.get("to"))] = names.pop(step["field"])
+            names[str(step.get("into"))] = names.pop(step["field"])
 
     def renamed(items: dict[str, Any]) -> dict[str, Any]:
         return {name: items[first] for name, first in names.items() if first in items}

@@ -9,6 +9,8 @@ import pytest
 
 from tests.support import ROOT, environment, program
 
+pytestmark = pytest.mark.slow
+
 
 def test_builds_through_a_real_slurm(tmp_path):
     for name in ("sbatch", "unshare"):

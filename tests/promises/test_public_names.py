@@ -48,6 +48,8 @@ def flags(name, *words):
     command = cli.get_command(None, name)
     context = command.make_context(name, list(words), resilient_parsing=True)
     for parameter in command.get_params(context):
+        if "--help" in parameter.opts:  # Click's own
+            continue
         spellings = " ".join(parameter.opts + parameter.secondary_opts)
         yield spellings if isinstance(parameter, click.Option) else parameter.name.upper()
 

@@ -10,6 +10,8 @@ from tests.browser import AWKWARD_NAMES, chromium
 from tests.recipe_jobs import JOBS
 from tests.support import invoke_cli, manifest_of
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def visit():

@@ -21,6 +21,8 @@ from daskshard import DaskshardError, Layout, recipes
 from daskshard.storage import Folder, remote
 from tests.support import environment, invoke_cli, run_cli
 
+pytestmark = pytest.mark.slow
+
 VALUES = np.random.default_rng(0).normal(3, 2, 600)
 
 KILLED_BUILD = """
