@@ -37,8 +37,9 @@ def run(*command):
                 process.communicate(timeout=0.1)
         seconds = time.perf_counter() - start
         output.seek(0), errors.seek(0)
-        if process.returncode:
-            sys.exit(f"{command} failed:\n{errors.read()[-2000:]}")
+        said = errors.read()
+        if process.returncode or "Warning: Replaced" in said:  # a worker was killed
+            sys.exit(f"{command} failed:\n{said[-2000:]}")
         return Run(seconds, output.read(), peak, largest)
 
 

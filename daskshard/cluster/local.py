@@ -15,9 +15,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import psutil
+import pydantic
+
 from daskshard.cluster.connection import Connection
-from daskshard.declarations import Count, declaration
-from daskshard.errors import DaskshardError, UsageError, size_text
+from daskshard.declarations import Count, checker, declaration
+from daskshard.errors import DaskshardError, UsageError, counted, size_text, warn
 from daskshard.progress import Progress
 
 LOOPBACK = "127.0.0.1"
@@ -35,6 +38,15 @@ WORKER_ENVIRONMENT = {
     "DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED": "False",
     # With one thread, nothing would end a pause.
     "DASK_DISTRIBUTED__WORKER__MEMORY__PAUSE": "False",
+}
+
+# What the allocators keep can be a quarter of a gigabyte, which a small worker can't spare.
+_SMALL_WORKER_BYTES = 10**9
+_THRIFTY = {
+    "MIMALLOC_PURGE_DELAY": "0",
+    "MALLOC_TRIM_THRESHOLD_": str(2**22),
+    "MALLOC_MMAP_THRESHOLD_": str(2**22),
+    "MALLOC_MMAP_MAX_": "65536",
 }
 
 
@@ -97,7 +109,7 @@ class Local:
             )
             log = Path(scratch, LOG)
             # First of all, so that the workers' imports run beside ours.
-            launcher = stack.enter_context(_launcher(scratch, log))
+            launcher = stack.enter_context(_launcher(scratch, log, self._environment()))
 
             from dask.system import CPU_COUNT
             from dask.utils import parse_bytes
@@ -133,10 +145,24 @@ class Local:
                 assert launcher.stdin is not None
                 launcher.stdin.write(json.dumps(order).encode() + b"\n")
             yield Connection(client, watch, dashboard=dashboard_socket(cluster), local=True)
+            if count := log.read_text(errors="replace").count(OVER_MEMORY):
+                warn(
+                    f"Replaced {counted(count, 'worker')} that went over {size_text(memory)}. The "
+                    "dataset is whole, but more memory would be quicker: see --memory-limit."
+                )
+
+    def _environment(self) -> dict[str, str]:
+        """The workers' settings. Dask isn't imported yet, so their memory is only estimated."""
+        memory = psutil.virtual_memory().total // (self.workers or os.cpu_count() or 1)
+        with contextlib.suppress(ValueError):  # `start` says what is wrong with it
+            memory = checker(pydantic.ByteSize).validate_python(self.memory_limit or memory)
+        return WORKER_ENVIRONMENT | (_THRIFTY if memory < _SMALL_WORKER_BYTES else {})
 
 
 @contextlib.contextmanager
-def _launcher(scratch: str, log: Path) -> Iterator[subprocess.Popen[bytes]]:
+def _launcher(
+    scratch: str, log: Path, environment: dict[str, str]
+) -> Iterator[subprocess.Popen[bytes]]:
     """A new interpreter, so the user's script isn't run again, and needs no `__main__` guard."""
     start = (
         "import sys; sys.path[:] = sys.argv[3:];"
@@ -154,7 +180,7 @@ def _launcher(scratch: str, log: Path) -> Iterator[subprocess.Popen[bytes]]:
             stdin=subprocess.PIPE,
             stdout=output,
             stderr=output,
-            env={**os.environ, **WORKER_ENVIRONMENT},
+            env={**os.environ, **environment},
         )
     try:
         yield launcher
