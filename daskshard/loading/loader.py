@@ -216,6 +216,8 @@ class Loader:
         from daskshard.steps import steps_from_data
         from daskshard.steps.restoring import restore
 
+        if hasattr(values, "detach"):  # PyTorch's, which may track gradients or be on a GPU
+            values = values.detach().cpu()
         steps = steps_from_data(self._dataset.steps, str(self._dataset.seal.file))
         restored: Array = restore(steps, self._dataset.input_fields, name, values)
         return restored

@@ -8,6 +8,7 @@ import daskshard
 from daskshard.batch import Ragged, offsets_of
 from daskshard.transforms import Concatenate, GaussianNoise, RandomCut
 from tests.datasets import assert_rows_are_whole, assert_same, every_type, numbered, write_dataset
+from tests.support import ROOT
 
 
 @pytest.fixture
@@ -104,6 +105,13 @@ def test_tensorflows_shapes_follow_transforms(tmp_path):
     assert found["layers"] == [2, 4, 6, 3]
     assert found["fixed"] == found["positive"] == [2, None]
     assert {batch["fixed"].shape[1] for batch in dataset.repeat(2)} == {7, 8}
+
+
+def test_restore_takes_torch_predictions_as_they_are(torch):
+    loader = daskshard.load(ROOT / "tests/promises/datasets/v1-batches", "train")
+    batch = loader[0]
+    restored = loader.restore("value", torch.tensor(batch["value"], requires_grad=True))
+    np.testing.assert_allclose(restored, batch["row"] * 1.5 + 100, rtol=1e-6)
 
 
 def test_a_torch_model_learns(linear, torch):
