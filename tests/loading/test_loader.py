@@ -2,7 +2,8 @@ import functools
 import gc
 import multiprocessing
 import pickle
-import random
+import subprocess
+import sys
 import threading
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
@@ -15,6 +16,7 @@ import daskshard
 from daskshard.loading import prefetch
 from daskshard.loading.buffers import address
 from tests.datasets import FORMS, assert_rows_are_whole, numbered, write_dataset
+from tests.support import environment
 
 
 def rows_of(batches):
@@ -105,17 +107,30 @@ def test_a_loader_in_use_can_be_pickled_and_forked(large):
     assert rows_of(started) == expected[1:]
 
 
+LOAD_AND_COMPARE_STATES = """
+import pickle, random, sys
+import numpy as np
+import daskshard
+
+before = pickle.dumps((np.random.get_state(), random.getstate()))
+noise = [lambda batch, rng: batch | {"x": rng.normal(batch["x"])}]
+list(daskshard.load(sys.argv[1], shuffle=True, transforms=noise))
+daskshard.verify(sys.argv[1])
+assert pickle.dumps((np.random.get_state(), random.getstate())) == before
+"""
+
+
 def test_loading_changes_no_file_and_no_global_random_state(tmp_path):
     def state():
         files = {p: (p.stat().st_mtime_ns, p.read_bytes()) for p in tmp_path.iterdir()}
-        return files, tmp_path.stat().st_mtime_ns, pickle.dumps(np.random.get_state())
+        return files, tmp_path.stat().st_mtime_ns
 
     write_dataset(tmp_path, numbered(30))
-    before, python_before = state(), random.getstate()
-    noise = [lambda batch, rng: batch | {"x": rng.normal(batch["x"])}]
-    list(daskshard.load(tmp_path, shuffle=True, transforms=noise))
-    daskshard.verify(tmp_path)
-    assert (state(), random.getstate()) == (before, python_before)
+    before = state()
+    # In a process of its own: here, other tests' Dask cluster draws from `random` at any time.
+    command = [sys.executable, "-c", LOAD_AND_COMPARE_STATES, tmp_path]
+    subprocess.run(command, env=environment(), check=True)
+    assert state() == before
 
 
 def test_transforms_run_in_order_each_with_randomness_of_its_own(tmp_path):
