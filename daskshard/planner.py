@@ -15,10 +15,11 @@ from daskshard.job import Job
 from daskshard.manifest import Manifest
 from daskshard.planning.cuts import Cuts, best_batch_size, fill
 from daskshard.planning.shards import PlannedShard, PlannedSplit, cut_shards
+from daskshard.raw_rows import RawRows
 from daskshard.records.format import RECORD_LIMIT, RecordFormat
 from daskshard.schema import Schema, empty_batch
 from daskshard.splitting import Assignment, assign_splits
-from daskshard.steps import steps_from_data
+from daskshard.steps import Function, steps_from_data
 from daskshard.steps.chains import Steps, schema_after, unfitted
 from daskshard.steps.fitting import adopt_steps, plain_count
 from daskshard.storage import Folder
@@ -43,6 +44,8 @@ class Outline:
         Whether rows must be read once before the plan can be made.
     staged
         Whether that pass keeps its rows on disk for the next, after the first `early` steps.
+    raw
+        The fields that aren't staged with the others, if any.
     """
 
     job: Job
@@ -54,6 +57,7 @@ class Outline:
     staged: bool
     early: int
     early_schema: Schema
+    raw: RawRows | None
 
     @property
     def varying(self) -> bool:
@@ -101,8 +105,11 @@ def outline(job: Job, survey: Survey) -> Outline:
     # Dense rows in their own order are as soon read again as written out and read back.
     sparse = any(field.sparse for field in plain_schema.values())
     staged = summarized and (rearranged or shrinks or sparse)
-    early = (plain, plain_schema) if staged else (0, survey.schema)
-    return Outline(job, survey, assignment, steps, format, summarized, staged, *early)
+    # Steps run in both passes on rows that stay in the input, and a user's own may be slow.
+    slow = any(isinstance(step, Function) for step in steps[:plain])
+    raw = RawRows.find(survey) if rearranged and not (shrinks or sparse or slow) else None
+    early = (plain, plain_schema) if staged and not raw else (0, survey.schema)
+    return Outline(job, survey, assignment, steps, format, summarized, staged, *early, raw)
 
 
 def read_statistics(job: Job) -> tuple[Steps, Schema]:

@@ -125,6 +125,27 @@ def is_running(state: dict[str, Any]) -> bool:
     return not state["over"] and time.monotonic() < state["received"] + SILENT_SECONDS
 
 
+class OnFirstVisit:
+    """Mounts Dask's own pages once a browser asks for any: Bokeh's import would delay each build."""
+
+    app_paths = ()
+
+    def __init__(self, scheduler: Any) -> None:
+        self._waiting = [scheduler]
+        scheduler.http_application.add_application(self)
+
+    def find_handler(self, request: Any, **options: Any) -> None:
+        """Dask's router goes on from here, to the pages that this appends."""
+        if self._waiting:
+            from distributed.dashboard.scheduler import connect
+
+            scheduler = self._waiting.pop()
+            connect(scheduler.http_application, scheduler.http_server, scheduler)
+
+    def __repr__(self) -> str:
+        return "<bokeh pages>"  # as for `Board`
+
+
 def _mount(dask_scheduler: Any) -> str | None:
     """Mount the page once, unless the scheduler was started without a dashboard."""
     if _OPERATION not in dask_scheduler.handlers:

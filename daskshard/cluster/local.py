@@ -19,6 +19,7 @@ import psutil
 import pydantic
 
 from daskshard.cluster.connection import Connection
+from daskshard.cluster.dashboard import OnFirstVisit
 from daskshard.declarations import Count, checker, declaration
 from daskshard.errors import DaskshardError, UsageError, counted, size_text, warn
 from daskshard.progress import Progress
@@ -128,11 +129,12 @@ class Local:
                         host=LOOPBACK,
                         dashboard_address=dashboard,
                         silence_logs=logging.CRITICAL,
-                        scheduler_kwargs={"local_directory": scratch},
+                        scheduler_kwargs={"local_directory": scratch, "dashboard": False},
                     )
             except RuntimeError as error:
                 raise start_failure(error, f"the dashboard's address, {dashboard}") from error
             stack.enter_context(cluster)
+            OnFirstVisit(cluster.scheduler)
             client = stack.enter_context(Client(cluster, set_as_default=False))
             stack.callback(_stop, launcher)
 

@@ -11,13 +11,18 @@ own_process = False
 
 
 def import_dataframes() -> None:
-    """A third of this import is SciPy's, for parts of Dask's arrays that no build uses."""
+    """Most of this import goes to SciPy and to docstrings, neither of which a build uses."""
+    if not own_process:
+        importlib.import_module("dask.dataframe")
+        return
+    utils: Any = importlib.import_module("dask.utils")
     modules: dict[str, Any] = sys.modules
-    hide = own_process and "scipy" not in modules
-    if hide:
-        modules["scipy"] = None  # Dask does without it
+    scipy = modules.setdefault("scipy", None)  # Dask does without it
+    copy_docstring = utils.derived_from
+    utils.derived_from = lambda *_, **__: lambda method: method
     try:
         importlib.import_module("dask.dataframe")
     finally:
-        if hide:
+        utils.derived_from = copy_docstring
+        if scipy is None:
             del modules["scipy"]

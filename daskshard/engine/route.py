@@ -18,6 +18,7 @@ from daskshard.engine.staging import DamagedStaging, unstage
 from daskshard.filters import AnyFilter
 from daskshard.output.work import Work
 from daskshard.planner import Outline
+from daskshard.raw_rows import RawRows
 from daskshard.schema import Field, Schema
 from daskshard.sources.base import Piece, Source
 from daskshard.splitting import LEFT_OUT
@@ -35,7 +36,7 @@ class Route:
     attempt
         New for each build, so that Dask takes no task's result from an earlier one.
     early_schema
-        The fields between the passes.
+        The fields between the passes, without those that are `raw`.
     split_rows
         Each split's rows before filters.
     """
@@ -47,6 +48,7 @@ class Route:
     filters: tuple[AnyFilter, ...]
     staged: bool
     early_schema: Schema
+    raw: RawRows | None
     pieces: int
     rows: int
     split_rows: tuple[int, ...]
@@ -64,7 +66,8 @@ class Route:
             schema=survey.schema,
             filters=tuple(job.filters),
             staged=outline.staged,
-            early_schema=outline.early_schema,
+            early_schema=outline.raw.light_schema if outline.raw else outline.early_schema,
+            raw=outline.raw,
             pieces=len(survey.pieces),
             rows=survey.rows,
             split_rows=tuple(counts),
@@ -77,6 +80,11 @@ class Route:
 
     def __dask_tokenize__(self) -> str:
         return self.attempt
+
+    def rows_in(self, frame: pd.DataFrame) -> Batch:
+        """A partition of `output_frame`, with all its fields."""
+        batch = frames.to_batch(frame, self.early_schema)
+        return self.raw.fetch(batch) if self.raw else batch
 
     def keep(self, batch: Batch, splits: Array) -> tuple[Array, dict[str, int]]:
         """Which rows stay, and how many go for each cause."""

@@ -224,6 +224,7 @@ def _summarize_rows(
             sections[order],
         )
     batch = take(batch, kept)
+    light = route.raw.leave(batch, numbers[kept]) if route.raw else None
     spans = [
         slice(*pair) for pair in pairwise(splits.searchsorted(range(len(route.split_rows) + 1)))
     ]
@@ -240,20 +241,15 @@ def _summarize_rows(
     found: dict[str, Any] = {
         "rows": {n if shuffle else (n, piece): rows for n, rows in tally(sections).items()},
         "dropped": dropped,
-        "changed": dict(changed) if route.staged else {},  # else the writers count them
+        "changed": dict(changed) if route.staged and not light else {},  # or the writers count
         "steps": summaries,
         "before": before,
     }
     if task.weigh:
         found["sizes"] = _sizes(route, splits, keys % route.rows, row_bytes(batch))
     if route.staged:
-        stage(
-            route.work.staged,
-            str(piece),
-            {**batch, KEY: keys} if shuffle else batch,
-            sections,
-            count,
-        )
+        batch = {**(light or batch), **({KEY: keys} if shuffle else {})}
+        stage(route.work.staged, str(piece), batch, sections, count)
         route.work.remember(f"staged/{piece}", found)
     return found
 
@@ -268,4 +264,4 @@ def _sizes(route: Route, splits: Array, keys: Array, nbytes: Array) -> Array:
 
 
 def _summarize_block(frame: pd.DataFrame, route: Route, steps: Steps, early: int) -> Any:
-    return summarize_steps(steps, frames.to_batch(frame, route.early_schema), early)
+    return summarize_steps(steps, route.rows_in(frame), early)

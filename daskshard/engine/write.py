@@ -131,7 +131,7 @@ def _write_shard(frame: pd.DataFrame, order: _Order) -> pd.Series:
         raise DaskshardError(f"Dask gave {planned.name} other rows than were planned for it.")
     receipt = _finished(route, number, route.work.shards.find(planned.name))
     if receipt is None:
-        receipt = _write_rows(frames.to_batch(frame, route.early_schema), planned, number, order)
+        receipt = _write_rows(route.rows_in(frame), planned, number, order)
         route.work.remember(f"shard-{number}", receipt)
     return pd.Series([receipt])
 

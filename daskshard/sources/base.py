@@ -63,6 +63,9 @@ class Description:
         Rows that the source itself leaves out, by cause. No piece holds them.
     matched
         Which of the source's `expected()` entries this input holds.
+    raw
+        The offset of each field whose rows lie back to back in the input's first file, on a disk,
+        with the very bytes that they have in memory.
     """
 
     schema: Schema
@@ -71,6 +74,7 @@ class Description:
     dropped: dict[str, int] = dataclasses.field(default_factory=dict)
     warnings: list[str] = dataclasses.field(default_factory=list)
     matched: frozenset[str] = frozenset()
+    raw: dict[str, int] = dataclasses.field(default_factory=dict)
 
 
 @declaration

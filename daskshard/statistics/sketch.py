@@ -9,6 +9,7 @@ to lie between two numbers; with at most `BINS` distinct values, those are equal
 from __future__ import annotations
 
 import math
+from bisect import bisect_left
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -36,9 +37,10 @@ def _key_steps(ordered: Array) -> Array:
 
 
 def _least_shift(steps: Array, bins: int) -> int:
-    if np.count_nonzero(steps) < bins:
-        return 0
-    return min(int(np.partition(steps, -bins)[-bins]).bit_length(), 63)
+    # Not `np.partition`, which is ten times slower where many values repeat.
+    return bisect_left(
+        range(63), True, key=lambda shift: np.count_nonzero(steps >= np.uint64(1 << shift)) < bins
+    )
 
 
 def _bin_starts(steps: Array, shift: int) -> Array:

@@ -174,6 +174,16 @@ def is_filtered(dataset: Any) -> bool:
     return bool(dataset.id.get_create_plist().get_nfilters())
 
 
+def raw_offset(dataset: Any, file: File) -> int | None:
+    """Where a dataset's numbers start in a file, if they lie there whole, as NumPy holds them."""
+    if is_url(file.path) or dataset.file.filename != file.path or dataset.dtype.kind not in "iufc":
+        return None
+    # HDF5 converts odd types, such as 12-bit integers, and h5py names them like the plain ones.
+    plain = dataset.id.get_type() == h5t.py_create(np.dtype(dataset.dtype.name), logical=True)
+    whole = dataset.id.get_storage_size() == dataset.nbytes
+    return dataset.id.get_offset() if plain and whole else None
+
+
 def check_storage(name: str, dataset: Any, rows: slice | None = None, depth: int = 0) -> bool:
     """Make sure that a dataset's filters and other files are there; whether all of it is written.
 

@@ -11,7 +11,7 @@ from daskshard.planning.cuts import even
 from daskshard.schema import TEXT, Schema, mark_of
 from daskshard.sources.base import TEXT_OVERHEAD, Description, Input, Piece
 from daskshard.sources.hdf5.arrays import Selection, read_leaves
-from daskshard.sources.hdf5.file import check_storage, is_filtered, reading
+from daskshard.sources.hdf5.file import check_storage, is_filtered, raw_offset, reading
 from daskshard.sources.hdf5.values import Leaf
 
 _SAMPLES, _SAMPLE_ROWS = 64, 16
@@ -51,7 +51,14 @@ def describe_arrays(input: Input, selection: Selection, limit: int, exact: bool)
         Piece(input, start, stop, max((stop - start) * held, chunk), selection.holders)
         for start, stop in pairwise(cuts)
     ]
-    return Description(_schema(found, cuts if exact else cuts[:2]), pieces, grains, warnings=notes)
+    schema = _schema(found, cuts if exact else cuts[:2])
+    raw = {
+        name: offset
+        for name, leaf in found.items()
+        if _is_read_in_place(leaf) and not leaf.missing
+        if (offset := raw_offset(leaf.dataset, input.files[0])) is not None
+    }
+    return Description(schema, pieces, grains, warnings=notes, raw=raw)
 
 
 def _stored_bytes(leaf: Leaf) -> int:

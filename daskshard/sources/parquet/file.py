@@ -27,6 +27,13 @@ _INDEX_KEY = b'"index_columns":'
 _MOST_MILLISECONDS = 2**63 // 10**6 - 1  # that int64 nanoseconds reach
 
 
+class _Unindexed(pq.ParquetFile):  # type: ignore[misc]
+    """We read columns by number. Arrow's index of names takes a third of a wide file's opening."""
+
+    def _build_nested_paths(self) -> dict[str, list[int]]:
+        return {}
+
+
 @contextlib.contextmanager
 def open_parquet(file: File) -> Iterator[ParquetFile]:
     remote = is_url(file.path)
@@ -34,15 +41,15 @@ def open_parquet(file: File) -> Iterator[ParquetFile]:
         try:
             # Pre-buffering pays only over a network; on a disk it makes wide files 3 times slower.
             opener = partial(
-                pq.ParquetFile,
+                _Unindexed,
                 stream if remote else file.path,
                 pre_buffer=remote,
                 thrift_string_size_limit=_FOOTER_LIMIT,
                 thrift_container_size_limit=min(file.size + 1, _FOOTER_LIMIT),
                 page_checksum_verification=True,
             )
-            with opener() as reader:
-                yield ParquetFile(file, reader, opener)
+            with opener() as opened:
+                yield ParquetFile(file, opened.reader, opener)
         except (pa.ArrowException, OSError) as error:
             if isinstance(error, MemoryError) or getattr(error, "errno", None):
                 raise
@@ -90,7 +97,25 @@ class ParquetFile:
     @cached_property
     def _stored(self) -> dict[str, int]:
         """The columns in order, each with the number of its last leaf."""
-        return {path[0]: number for number, path in enumerate(self._reader.reader.column_paths)}
+        return {column: number for number, column in enumerate(self._owners)}
+
+    @cached_property
+    def _owners(self) -> list[str]:
+        """The column of each leaf."""
+        return [path[0] for path in self._reader.column_paths]
+
+    def _leaves(self, columns: Sequence[str]) -> list[int]:
+        numbers = []
+        for column in dict.fromkeys(columns):
+            first = last = self._stored[column]
+            while first and self._owners[first - 1] == column:
+                first -= 1
+            numbers += range(first, last + 1)
+        return numbers
+
+    def _batches(self, reader: Any, rows: int, columns: Sequence[str]) -> Any:
+        groups = range(self._footer.num_row_groups)
+        return reader.iter_batches(rows, groups, self._leaves(columns), use_threads=False)
 
     @property
     def data_bytes(self) -> int:
@@ -136,7 +161,7 @@ class ParquetFile:
         found: dict[str, Schema | None] = {}
         grains = []
         step = min(max(16, self.rows // _GRAINS), self._rows_in(_SCAN_BYTES, columns))
-        for batch in self._reader.iter_batches(step, columns=columns, use_threads=False):
+        for batch in self._batches(self._reader, step, columns):
             grains.append((batch.num_rows, batch.nbytes))
             for column in columns:
                 for leaf in leaves(column, batch[column]):
@@ -156,8 +181,8 @@ class ParquetFile:
         old = [c for c in columns if c in self._stored and self._is_int96(c)]
         if not old:
             return
-        with self._opener(coerce_int96_timestamp_unit="ms") as reader:
-            for batch in reader.iter_batches(columns=old, use_threads=False):
+        with self._opener(coerce_int96_timestamp_unit="ms") as opened:
+            for batch in self._batches(opened.reader, 2**16, old):
                 for leaf in (leaf for column in old for leaf in leaves(column, batch[column])):
                     if not pa.types.is_timestamp(leaf.values.type):
                         continue
@@ -187,14 +212,14 @@ class ParquetFile:
     def _read_stored(self, columns: Sequence[str], start: int, stop: int) -> Any:
         first = int(self.group_starts.searchsorted(start, "right")) - 1
         end = int(self.group_starts.searchsorted(stop))
-        groups, names = list(range(first, end)), list(dict.fromkeys(columns))
+        groups, numbers = range(first, end), self._leaves(columns)
         place = int(self.group_starts[first])
         if (place, self.group_starts[end]) == (start, stop):
-            return self._reader.read_row_groups(groups, names, use_threads=False)
+            return self._reader.read_row_groups(groups, numbers, use_threads=False)
         # Part of a row group: its earlier rows must be decoded too, but needn't be kept.
         kept = []
         step = max(1, (stop - start) // 4)
-        for batch in self._reader.iter_batches(step, groups, names, use_threads=False):
+        for batch in self._reader.iter_batches(step, groups, numbers, use_threads=False):
             if place + batch.num_rows > start:
                 skipped = max(start - place, 0)
                 kept.append(batch.slice(skipped, stop - place - skipped))

@@ -11,12 +11,12 @@ import numpy as np
 import pyarrow as pa
 import pydantic
 
-from daskshard.batch import Array, Column, Sparse
+from daskshard.batch import Column, Sparse
 from daskshard.declarations import Count, Items, declaration
 from daskshard.errors import UsageError
 from daskshard.schema import Field
 
-_BLOCK_BYTES = 2**20  # of decoded columns at a time: they are searched while still in the cache
+_BLOCK_BYTES = 2**19  # of decoded columns at a time: they are searched while still in the cache
 _MOST_COLUMNS = 2**22
 _NUMBER_BITS = 33
 
@@ -71,17 +71,18 @@ def read_tensor(
     """Fold columns into a field; `read` gives a table of the named ones."""
     blocks = _blocks(read, names, rows, field.numpy_dtype)
     if field.sparse:
-        return _sparse(blocks, rows, field.item_shape)
-    dense = np.empty((rows, len(names)), field.numpy_dtype)
-    for first, block in blocks:
-        dense[:, first : first + len(block)] = block.T
+        return _sparse((column for block in blocks for column in block.columns), rows, field)
+    dense, done = np.empty((rows, len(names)), field.numpy_dtype), 0
+    for block in blocks:
+        values = block.to_tensor(null_to_nan=True, row_major=False).to_numpy()
+        dense[:, done : (done := done + block.num_columns)] = values
     return dense.reshape(rows, *field.item_shape)
 
 
 def _blocks(
     read: Callable[[Sequence[str]], Any], names: Sequence[str], rows: int, dtype: np.dtype[Any]
-) -> Iterator[tuple[int, Array]]:
-    """The number of a first column, and that and the next few as (columns, rows)."""
+) -> Iterator[Any]:
+    """Arrow batches of a few columns each, in order and of one type."""
     type = pa.from_numpy_dtype(dtype)
     step = max(8, _BLOCK_BYTES // (rows * dtype.itemsize))
     for first in range(0, len(names), step):
@@ -92,27 +93,27 @@ def _blocks(
         if table.schema.types != [type] * len(chosen):
             table = table.cast(pa.schema([(name, type) for name in chosen]))
         batch, *more = table.to_batches()
-        if more:
-            (batch,) = table.combine_chunks().to_batches()
-        yield first, batch.to_tensor(null_to_nan=True, row_major=False).to_numpy().T
+        yield table.combine_chunks().to_batches()[0] if more else batch
 
 
-def _sparse(blocks: Iterator[tuple[int, Array]], rows: int, shape: tuple[int, ...]) -> Sparse:
-    cell_dtype = Sparse.cell_dtype(shape)
-    values, cells, keys, count = [], [], [], 0
-    for first, block in blocks:
-        flat = block.reshape(-1)
-        places = np.flatnonzero(flat != 0)
-        values.append(flat.take(places))
-        column = places // rows
-        cells.append((column + first).astype(cell_dtype))
-        # Its row above its own number: sorting these is twice as fast as `argsort` of the rows.
-        numbers = np.arange(count, count := count + len(places))
-        keys.append((places - column * rows) << _NUMBER_BITS | numbers)
-    order = np.concatenate(keys)
+def _sparse(columns: Iterator[Any], rows: int, field: Field) -> Sparse:
+    """Find each column's non-zero values where Arrow put them, and then order them by row."""
+    values, places = [np.empty(0, field.numpy_dtype)], [np.empty(0, np.int64)]
+    counts = []
+    for column in columns:
+        dense = column.to_numpy(zero_copy_only=False)  # a copy only to turn nulls into NaN
+        (found,) = (dense != 0).nonzero()
+        counts.append(len(found))
+        if len(found):
+            values.append(dense.take(found))
+            places.append(found)
+    cells = np.arange(len(counts), dtype=Sparse.cell_dtype(field.item_shape)).repeat(counts)
+    # A value's row above its own number: sorting these is quicker than `argsort` of the rows.
+    order = np.concatenate(places, dtype=np.int64)
+    del places
+    order <<= _NUMBER_BITS
+    order |= np.arange(len(order))
     order.sort()
     offsets = order.searchsorted(np.arange(rows + 1) << _NUMBER_BITS).astype(np.int64)
     order &= 2**_NUMBER_BITS - 1
-    return Sparse(
-        np.concatenate(values).take(order), np.concatenate(cells).take(order), offsets, shape
-    )
+    return Sparse(np.concatenate(values).take(order), cells.take(order), offsets, field.item_shape)
