@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import gc
 import importlib
 import sys
@@ -22,6 +23,7 @@ COMMANDS = {
     "verify": "Check every shard and record of a dataset.",
     "report": "Write a page that shows a dataset.",
 }
+_NOT_PLAIN = ("-h", "--help", "--dry-run", "--scheduler", "--cluster")
 
 
 class _Commands(click.Group):
@@ -71,6 +73,16 @@ def main() -> None:
     # of it while they are made, and the rest at exit.
     gc.set_threshold(100_000, 20, 20)
     try:
-        cli(prog_name="daskshard")
+        with _head_start(sys.argv[1:]):
+            cli(prog_name="daskshard")
     finally:
         gc.freeze()
+
+
+def _head_start(words: list[str]) -> contextlib.AbstractContextManager[None]:
+    """Let a plain local build's workers import beside the recipes, which its options wait for."""
+    if words[:1] != ["build"] or any(word.startswith(_NOT_PLAIN) for word in words):
+        return contextlib.nullcontext()
+    from daskshard.launching import head_start
+
+    return head_start()

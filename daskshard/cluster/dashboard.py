@@ -126,7 +126,7 @@ def is_running(state: dict[str, Any]) -> bool:
 
 
 class OnFirstVisit:
-    """Mounts Dask's own pages once a browser asks for any: Bokeh's import would delay each build."""
+    """Mounts Dask's own pages once a browser asks: Bokeh's import would delay each build."""
 
     app_paths = ()
 

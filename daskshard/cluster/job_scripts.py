@@ -15,8 +15,9 @@ import psutil
 from distributed.utils import import_term
 
 from daskshard.cluster.dialects import DIALECTS, Dialect
-from daskshard.cluster.local import LOOPBACK, WORKER_ENVIRONMENT
+from daskshard.cluster.local import LOOPBACK
 from daskshard.errors import UsageError
+from daskshard.launching import WORKER_ENVIRONMENT
 from daskshard.storage import explained
 
 _KEY, _CERTIFICATE = "key.pem", "certificate.pem"

@@ -25,7 +25,8 @@ from typing import Any
 import psutil
 
 from daskshard.cluster import start_up
-from daskshard.cluster.local import LOG, OVER_MEMORY, SCRATCH_PREFIX
+from daskshard.cluster.local import OVER_MEMORY
+from daskshard.launching import LOG, SCRATCH_PREFIX
 
 _MEMORY_SHARE = 0.95  # as Dask's nanny, which this stands in for
 _WATCH_SECONDS = 0.1
@@ -34,13 +35,12 @@ _EARLY_SECONDS, _EARLY_DEATHS = 2.0, 10
 
 def main(scratch: str, client: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the client decides what Ctrl-C means
-    gc.disable()
     start_up.own_process = True
     start_up.import_dataframes()
     importlib.import_module("daskshard.engine.stages")
     gc.freeze()  # or else collections in the workers would copy all shared pages
     gc.set_threshold(20_000)  # a wide file's footer is many objects, and no garbage
-    gc.enable()
+    gc.enable()  # it was off for the imports
     workers: dict[Any, float] = {}
     try:
         signal.signal(signal.SIGTERM, lambda *_: sys.exit())

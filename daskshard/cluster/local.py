@@ -3,13 +3,9 @@
 from __future__ import annotations
 
 import contextlib
-import fcntl
 import json
 import logging
 import os
-import subprocess
-import sys
-import tempfile
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
@@ -22,24 +18,11 @@ from daskshard.cluster.connection import Connection
 from daskshard.cluster.dashboard import OnFirstVisit
 from daskshard.declarations import Count, checker, declaration
 from daskshard.errors import DaskshardError, UsageError, counted, size_text, warn
+from daskshard.launching import WORKER_ENVIRONMENT, launch
 from daskshard.progress import Progress
 
 LOOPBACK = "127.0.0.1"
-SCRATCH_PREFIX, LOG = "daskshard-workers-", "workers.log"
 OVER_MEMORY = "A worker went over its memory limit."
-
-WORKER_ENVIRONMENT = {
-    # A worker is one core's worth of work.
-    **dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1"),
-    # Keep freed memory for the next task: fresh pages cost a third of a build's CPU time.
-    "MIMALLOC_PURGE_DELAY": "1000",  # Arrow's allocator, in milliseconds
-    "MALLOC_TRIM_THRESHOLD_": str(256 * 2**20),
-    "MALLOC_MMAP_MAX_": "0",
-    "MALLOC_ARENA_MAX": "1",
-    "DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED": "False",
-    # With one thread, nothing would end a pause.
-    "DASK_DISTRIBUTED__WORKER__MEMORY__PAUSE": "False",
-}
 
 # What the allocators keep can be a quarter of a gigabyte, which a small worker can't spare.
 _SMALL_WORKER_BYTES = 10**9
@@ -105,12 +88,9 @@ class Local:
     def start(self, progress: Progress) -> Iterator[Connection]:
         dashboard = dashboard_on_loopback(self.dashboard_address)
         with contextlib.ExitStack() as stack:
-            scratch = stack.enter_context(
-                tempfile.TemporaryDirectory(prefix=SCRATCH_PREFIX, ignore_cleanup_errors=True)
-            )
-            log = Path(scratch, LOG)
             # First of all, so that the workers' imports run beside ours.
-            launcher = stack.enter_context(_launcher(scratch, log, self._environment()))
+            launcher = stack.enter_context(contextlib.closing(launch(self._environment())))
+            process, scratch, log = launcher.process, launcher.scratch, launcher.log
 
             from dask.system import CPU_COUNT
             from dask.utils import parse_bytes
@@ -136,16 +116,16 @@ class Local:
             stack.enter_context(cluster)
             OnFirstVisit(cluster.scheduler)
             client = stack.enter_context(Client(cluster, set_as_default=False))
-            stack.callback(_stop, launcher)
+            stack.callback(launcher.stop)
 
             def watch() -> None:
-                if launcher.poll() is not None:
+                if process.poll() is not None:
                     raise _stopped(log, memory)
 
             order = {"scheduler": cluster.scheduler_address, "workers": workers, "memory": memory}
             with contextlib.suppress(BrokenPipeError):  # `watch` says why
-                assert launcher.stdin is not None
-                launcher.stdin.write(json.dumps(order).encode() + b"\n")
+                assert process.stdin is not None
+                process.stdin.write(json.dumps(order).encode() + b"\n")
             yield Connection(client, watch, dashboard=dashboard_socket(cluster), local=True)
             if count := log.read_text(errors="replace").count(OVER_MEMORY):
                 warn(
@@ -161,35 +141,6 @@ class Local:
         return WORKER_ENVIRONMENT | (_THRIFTY if memory < _SMALL_WORKER_BYTES else {})
 
 
-@contextlib.contextmanager
-def _launcher(
-    scratch: str, log: Path, environment: dict[str, str]
-) -> Iterator[subprocess.Popen[bytes]]:
-    """A new interpreter, so the user's script isn't run again, and needs no `__main__` guard."""
-    start = (
-        "import sys; sys.path[:] = sys.argv[3:];"
-        "from daskshard.cluster.launcher import main; main(sys.argv[1], int(sys.argv[2]))"
-    )
-    arguments = [scratch, str(os.getpid()), *map(os.path.abspath, sys.path)]
-    with log.with_suffix(".new").open("wb") as output:
-        # The workers inherit this lock, so a log without one marks the folder of a killed build.
-        with contextlib.suppress(OSError):
-            fcntl.flock(output, fcntl.LOCK_EX)
-        os.rename(output.name, log)
-        launcher = subprocess.Popen(
-            [sys.executable, "-c", start, *arguments],
-            bufsize=0,
-            stdin=subprocess.PIPE,
-            stdout=output,
-            stderr=output,
-            env={**os.environ, **environment},
-        )
-    try:
-        yield launcher
-    finally:
-        _stop(launcher)
-
-
 def _stopped(log: Path, memory: int) -> DaskshardError:
     last = [line for line in log.read_text(errors="replace").splitlines() if "- INFO -" not in line]
     if OVER_MEMORY in last[-5:]:
@@ -198,8 +149,3 @@ def _stopped(log: Path, memory: int) -> DaskshardError:
             "use fewer --workers."
         )
     return DaskshardError("\n  ".join(["The local workers stopped. Their log ends:", *last[-5:]]))
-
-
-def _stop(launcher: subprocess.Popen[bytes]) -> None:
-    launcher.terminate()
-    launcher.communicate()

@@ -97,11 +97,8 @@ def smartpixels(
     --------
     >>> job = smartpixels("clusters", time_slices=[0, 19], standardize=True)
     """
-    source, first = _files(paths, file_count, files_from_end)
-    columns: set[str] = set()
-    for file in first.files:
-        with open_parquet(file) as parquet:
-            columns.update(parquet.names)
+    source, inputs = _files(paths, file_count, files_from_end)
+    first, columns = _first_filled(inputs)
     pixels = _pixels(first, sum(map(str.isdigit, columns)), sensor, time_slices)
     cuts = [_containment(first, columns)] if contained else []
     return Job(
@@ -139,8 +136,8 @@ def smartpixels(
     )
 
 
-def _files(paths: Paths, count: int | None, from_end: bool) -> tuple[Parquet, Input]:
-    """A source for the form that the input has, and its first files that have rows."""
+def _files(paths: Paths, count: int | None, from_end: bool) -> tuple[Parquet, list[Input]]:
+    """A source for the form that the input has, and its files."""
     source = Parquet(paths, order="text")
     names = [input.files[0].path.rpartition("/")[2] for input in source.locate()[0]]
     if any(name.startswith("part.") and name.endswith(".parquet") for name in names):
@@ -153,12 +150,20 @@ def _files(paths: Paths, count: int | None, from_end: bool) -> tuple[Parquet, In
             raise UsageError(f"file_count must be at least 1, not {count}.")
         inputs = inputs[-count:] if from_end else inputs[:count]
         source = replace(source, paths=[input.files[0].path for input in inputs])
-    return source, next(filter(_has_rows, inputs), inputs[0])
+    return source, inputs
 
 
-def _has_rows(input: Input) -> bool:
-    with open_parquet(input.files[0]) as parquet:
-        return parquet.rows > 0
+def _first_filled(inputs: list[Input]) -> tuple[Input, set[str]]:
+    """The first input that has rows, or else the very first, and its columns."""
+    for input in [*inputs, inputs[0]]:
+        columns, rows = set[str](), 0
+        for file in input.files:
+            with open_parquet(file) as parquet:
+                columns.update(parquet.names)
+                rows += parquet.rows
+        if rows:
+            break
+    return input, columns
 
 
 def _pixels(

@@ -17,7 +17,7 @@ from daskshard.records.wire import crc32c
 from daskshard.storage import Buffer
 
 TAIL_BYTES = 16
-_GROUP_BYTES = 2 * 2**20  # of rows that are encoded together
+_GROUP_BYTES = 8 * 2**20  # of rows that are encoded together
 _GZIP_LEVEL = 1  # higher levels take several times as long, and gain little on floats
 
 

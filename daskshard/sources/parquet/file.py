@@ -7,20 +7,22 @@ import json
 import os
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from daskshard.batch import offsets_of
+from daskshard.batch import Column, offsets_of
 from daskshard.errors import DaskshardError
 from daskshard.schema import Field, Schema, mark_of, widen
 from daskshard.sources.kinds import require_kind
+from daskshard.sources.parquet import pages
 from daskshard.sources.parquet.arrow import leaves, plain_type
 from daskshard.storage import File, explained, is_url, open_file
 
 _FOOTER_LIMIT = 2**31 - 1  # Arrow's own default refuses the footers of very wide files
+_FLOATS = {"FLOAT": pa.float32(), "DOUBLE": pa.float64()}
 _GRAINS = 128
 _SCAN_BYTES = 2**24
 _INDEX_KEY = b'"index_columns":'
@@ -49,7 +51,7 @@ def open_parquet(file: File) -> Iterator[ParquetFile]:
                 page_checksum_verification=True,
             )
             with opener() as opened:
-                yield ParquetFile(file, opened.reader, opener)
+                yield ParquetFile(file, stream, opened.reader, opener)
         except (pa.ArrowException, OSError) as error:
             if isinstance(error, MemoryError) or getattr(error, "errno", None):
                 raise
@@ -60,8 +62,10 @@ def open_parquet(file: File) -> Iterator[ParquetFile]:
 
 
 class ParquetFile:
-    def __init__(self, file: File, reader: Any, opener: Callable[..., Any]) -> None:
-        self._opener = opener
+    def __init__(
+        self, file: File, stream: BinaryIO, reader: Any, opener: Callable[..., Any]
+    ) -> None:
+        self._stream, self._opener = stream, opener
         self.file, self._reader, self._footer = file, reader, reader.metadata
         groups = range(self._footer.num_row_groups)
         self.group_starts = offsets_of([self._footer.row_group(i).num_rows for i in groups])
@@ -76,6 +80,14 @@ class ParquetFile:
             twice = next(name for name in types if schema.names.count(name) > 1)
             raise DaskshardError(f"{self.file} has two columns named {twice!r}. Rename one.")
         return types | dict.fromkeys(self._ranges, pa.int64())
+
+    def type_of(self, column: str) -> Any:
+        """As in `types`, which takes long to make for a wide file, and which floats don't need."""
+        if column in self._stored and len(self._stored) == len(self._owners):
+            leaf = self._footer.schema.column(self._stored[column])
+            if leaf.path == column and not leaf.max_repetition_level:
+                return _FLOATS.get(leaf.physical_type) or self.types[column]
+        return self.types[column]
 
     @cached_property
     def _ranges(self) -> dict[str, range]:
@@ -209,15 +221,30 @@ class ParquetFile:
             table = pa.table({name: array}) if table is None else table.append_column(name, array)
         return table
 
-    def _read_stored(self, columns: Sequence[str], start: int, stop: int) -> Any:
+    def read_sparse(
+        self, columns: Sequence[str], start: int, stop: int, field: Field
+    ) -> Column | None:
+        """Rows of a sparse tensor, if `pages` can read them sooner than Arrow."""
+        groups, whole = self._groups(start, stop)
+        large = (stop - start) * len(columns) >= pages.LEAST_CELLS
+        if not (whole and large and self._stored.keys() >= set(columns)):
+            return None
+        numbers = [self._stored[column] for column in columns]
+        return pages.read_sparse(self._stream, self._footer, groups, numbers, field)
+
+    def _groups(self, start: int, stop: int) -> tuple[range, bool]:
+        """The row groups that hold some rows, and whether they hold no others."""
         first = int(self.group_starts.searchsorted(start, "right")) - 1
         end = int(self.group_starts.searchsorted(stop))
-        groups, numbers = range(first, end), self._leaves(columns)
-        place = int(self.group_starts[first])
-        if (place, self.group_starts[end]) == (start, stop):
+        edges = self.group_starts[first], self.group_starts[end]
+        return range(first, end), edges == (start, stop)
+
+    def _read_stored(self, columns: Sequence[str], start: int, stop: int) -> Any:
+        (groups, whole), numbers = self._groups(start, stop), self._leaves(columns)
+        if whole:
             return self._reader.read_row_groups(groups, numbers, use_threads=False)
         # Part of a row group: its earlier rows must be decoded too, but needn't be kept.
-        kept = []
+        kept, place = [], int(self.group_starts[groups[0]])
         step = max(1, (stop - start) // 4)
         for batch in self._reader.iter_batches(step, groups, numbers, use_threads=False):
             if place + batch.num_rows > start:

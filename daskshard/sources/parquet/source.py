@@ -118,7 +118,10 @@ class Parquet(Source):
             holders = _holders(files)
             read = partial(_read, holders, piece)
             for name, tensor in self.tensors.items():
-                batch[name] = read_tensor(read, tensor.names(), piece.rows, schema[name])
+                cells, field, found = tensor.names(), schema[name], None
+                if field.sparse:
+                    found = files[0].read_sparse(cells, piece.start, piece.stop, field)
+                batch[name] = found or read_tensor(read, cells, piece.rows, field)
             names = [name for name, field in schema.items() if not (field.marks or name in batch)]
             columns = _columns_of(names, holders)
             table = read(columns)
@@ -238,7 +241,7 @@ def _tensor_field(input: Input, tensor: Tensor, holders: dict[str, ParquetFile])
     names = tensor.names()
     dtypes, last = {"float32"}, None
     for name in names:
-        type = holders[name].types[name] if name in holders else _refuse(input, name, holders)
+        type = holders[name].type_of(name) if name in holders else _refuse(input, name, holders)
         if last is None or type != last:
             last, field = type, plain_type(type)
             if field is None or field.dtype == TEXT or field.unit:

@@ -16,7 +16,7 @@ from daskshard.declarations import Count, Items, declaration
 from daskshard.errors import UsageError
 from daskshard.schema import Field
 
-_BLOCK_BYTES = 2**19  # of decoded columns at a time: they are searched while still in the cache
+_BLOCK_BYTES = 2**20  # of decoded columns at a time: they are searched while still in the cache
 _MOST_COLUMNS = 2**22
 _NUMBER_BITS = 33
 
