@@ -10,7 +10,7 @@ from pathlib import Path
 from benchmarks import inputs
 from benchmarks.measuring import DATA, PIXELS, build, radioml_options, run
 
-OURS = "daskshard"
+OURS, SIZE = "daskshard", "size"
 
 
 def baseline(name, *arguments, python=sys.executable):
@@ -30,7 +30,7 @@ def pixel_builds(options, out, slices):
     yield "pandas.read_parquet", lambda: baseline("pandas_read", source, slices).seconds
     if options.script:
         script = partial(baseline, "script_build", options.script, python=options.script_python)
-        yield "the script", lambda: script(source, slices, out).seconds
+        yield "the script", lambda: script(source, slices, fresh(out)).seconds
 
 
 def epochs(options, out, kind):
@@ -63,7 +63,7 @@ def start_up(options, out):
 def compression(options, out):
     source = inputs.kept(options.data / "pixels", inputs.pixels)
     yield "build", lambda: build(source, out, *PIXELS, "--compression", "gzip").seconds
-    print(f"{'':<18} {sum(path.stat().st_size for path in out.iterdir()) / 1e6:.0f} MB")
+    yield SIZE, lambda: sum(path.stat().st_size for path in out.iterdir()) / 1e6
     yield "epoch", lambda: float(baseline("generator_epoch", OURS, out, "").output.split()[-1])
 
 
@@ -110,10 +110,13 @@ def main():
     options = parser.parse_args()
     results, out = {}, options.data / "out"
     for case in options.cases or CASES:
-        for name, measure in CASES[case](options, out):
-            seconds = statistics.median(measure() for _ in range(options.runs))
-            results.setdefault(case, {})[name] = seconds
-            print(f"{case:<18} {name:<20} {seconds:6.1f} s", flush=True)
+        measures = dict(CASES[case](options, out))
+        # In turns, so that a machine whose speed drifts treats all alike.
+        rounds = [[measure() for measure in measures.values()] for _ in range(options.runs)]
+        medians = map(statistics.median, zip(*rounds, strict=True))
+        results[case] = dict(zip(measures, medians, strict=True))
+        for name, value in results[case].items():
+            print(f"{case:<18} {name:<20} {value:6.1f} {'MB' if name == SIZE else 's'}", flush=True)
     fresh(out)
     if options.plot:
         plot(results, options.plot)

@@ -79,19 +79,19 @@ class RawRows:
 
 def _read(file: File, offset: int, rows: Array, values: Array, places: Array) -> None:
     """Read a file's `rows` into these `places` of `values`."""
-    targets = values.reshape(len(values), -1).view(np.uint8)
-    size = targets.shape[1]
+    target, size = values.reshape(-1).view(np.uint8).data, values[0].nbytes
     starts = (offset + rows * size).tolist()
     with explained(file.path, "read"), open(file.path, "rb", buffering=0) as stream:
         descriptor = stream.fileno()
         # Announced all at once, rows that aren't cached come from a disk twice as fast.
         for start in starts if hasattr(os, "posix_fadvise") else ():
             os.posix_fadvise(descriptor, start, size, os.POSIX_FADV_WILLNEED)
-        for start, place in zip(starts, places.tolist(), strict=True):
-            done = 0
-            while done < size:
-                if not (count := os.preadv(descriptor, [targets[place, done:]], start + done)):
-                    raise changed_input(file)
-                done += count
+        for start, place in zip(starts, (places * size).tolist(), strict=True):
+            rest = target[place : place + size]
+            while count := os.preadv(descriptor, [rest], start + size - len(rest)):
+                if not (rest := rest[count:]):
+                    break
+            else:
+                raise changed_input(file)
     if File.find(file.path) != file:
         raise changed_input(file)

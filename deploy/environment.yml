@@ -16,6 +16,7 @@ dependencies:
   - h5py
   - hdf5plugin
   - netcdf4
+  - numba
   - pyarrow
   - pydantic
   - xarray

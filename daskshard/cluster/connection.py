@@ -107,7 +107,7 @@ class Connection:
         except KilledWorker as error:
             raise DaskshardError(
                 f"Several workers died in the task {key_split(error.task)}, most likely for want "
-                f"of memory. {_MORE_MEMORY}"
+                f"of memory. {_MORE_MEMORY} If that doesn't help, an input file may be damaged."
             ) from error
         except MemoryError as error:
             raise DaskshardError(f"A worker ran out of memory. {_MORE_MEMORY}") from error

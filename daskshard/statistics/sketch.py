@@ -38,9 +38,10 @@ def _key_steps(ordered: Array) -> Array:
 
 def _least_shift(steps: Array, bins: int) -> int:
     # Not `np.partition`, which is ten times slower where many values repeat.
-    return bisect_left(
-        range(63), True, key=lambda shift: np.count_nonzero(steps >= np.uint64(1 << shift)) < bins
-    )
+    def fits(shift: int) -> bool:
+        return int(np.count_nonzero(steps >= np.uint64(1 << shift))) < bins
+
+    return bisect_left(range(63), True, key=fits)
 
 
 def _bin_starts(steps: Array, shift: int) -> Array:

@@ -12,7 +12,7 @@ import pytest
 from distributed import Client, LocalCluster
 
 from daskshard import Batches, Job, Layout, filters, sources, steps
-from daskshard.cluster import dashboard
+from daskshard.cluster import Local, dashboard
 from daskshard.cluster.dashboard import publishing
 from daskshard.progress import Progress
 from daskshard.storage import Folder
@@ -95,6 +95,21 @@ def test_a_long_lived_scheduler_under_a_prefix_shows_one_build_after_another(vis
                     assert dasks_own.read() == b"ok"
         assert not seen.problems
         seen.page.close()
+
+
+@pytest.mark.parametrize("first", ["/", "/status", "/daskshard"])
+def test_a_local_cluster_has_dasks_pages_and_ours_whichever_is_asked_for_first(visit, first):
+    progress = Progress()
+    progress.begin("survey", 5, "files")
+    with Local(1, dashboard_address="0").start(progress) as connection:
+        root = root_of(connection.client)
+        with publishing(connection.client, progress):
+            with urllib.request.urlopen(root + first) as page:
+                assert b"Bokeh" in page.read()
+            for path, text in (("/daskshard", "0 of 5 files"), ("/workers", "Total (1)")):
+                seen = visit(root + path)
+                seen.shows(text)
+                seen.page.close()
 
 
 def test_a_scheduler_without_a_dashboard_gets_no_page():

@@ -88,3 +88,11 @@ def test_smartpixels_looks_past_a_first_file_with_nothing_in_it(tmp_path):
 def test_repeated_text_is_planned_at_its_decoded_size(tmp_path):
     pq.write_table(pa.table({"s": ["x" * 2000, "y" * 2000] * 500}), tmp_path / "a.parquet")
     assert daskshard.plan(recipes.auto(tmp_path)).output_bytes == pytest.approx(2e6, rel=0.1)
+
+
+def test_a_column_whose_name_is_no_text_is_a_short_error(tmp_path):
+    path = tmp_path / "a.parquet"
+    pq.write_table(pa.table({"name": [1.0]}), path, store_schema=False)
+    path.write_bytes(path.read_bytes().replace(b"name", b"n\xffme"))
+    with pytest.raises(DaskshardError, match=r"a\.parquet can't be read"):
+        rows_of(Parquet(path))

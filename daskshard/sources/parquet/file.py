@@ -52,7 +52,7 @@ def open_parquet(file: File) -> Iterator[ParquetFile]:
             )
             with opener() as opened:
                 yield ParquetFile(file, stream, opened.reader, opener)
-        except (pa.ArrowException, OSError) as error:
+        except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
             if isinstance(error, MemoryError) or getattr(error, "errno", None):
                 raise
             require_kind(file, ("parquet",))
@@ -117,7 +117,7 @@ class ParquetFile:
         return [path[0] for path in self._reader.column_paths]
 
     def _leaves(self, columns: Sequence[str]) -> list[int]:
-        numbers = []
+        numbers: list[int] = []
         for column in dict.fromkeys(columns):
             first = last = self._stored[column]
             while first and self._owners[first - 1] == column:

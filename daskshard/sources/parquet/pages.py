@@ -7,7 +7,7 @@ else it meets, sound or damaged, it leaves to Arrow.
 from __future__ import annotations
 
 import logging
-import pickle
+import os
 from collections.abc import Iterator, Sequence
 from typing import Any, BinaryIO
 
@@ -22,13 +22,8 @@ LEAST_CELLS = 2**23  # in a piece: smaller ones rarely earn back Numba's start o
 _BLOCK_CELLS = 2**21
 _MOST_GAP = 2**16  # of unwanted bytes between chunks that are read together
 _PAGE_BYTES = 24  # no page with its header is much smaller
-_WIDTHS = {"FLOAT": 4, "DOUBLE": 8}
-_CODECS = {"UNCOMPRESSED", "SNAPPY", "GZIP", "ZSTD"}  # the others don't notice a lost end
-# The last four come from a Numba that doesn't fit NumPy, or from its files on a full disk.
-_FAILURES = (
-    *(ValueError, LookupError, pa.ArrowException),
-    *(ImportError, OSError, EOFError, pickle.UnpicklingError),
-)
+_FLOATS = {"FLOAT": 4, "DOUBLE": 5}
+_CODECS = {1: "snappy", 2: "gzip", 6: "zstd"}  # LZ4 wouldn't notice a lost end
 
 logger = logging.getLogger(__name__)
 
@@ -39,28 +34,48 @@ def read_sparse(
     """Whole row groups of the columns with these numbers; None if Arrow has to read them."""
     try:
         columns = map(footer.schema.column, leaves)
-        types = np.array([(_WIDTHS[c.physical_type], c.max_definition_level) for c in columns])
-        filled = (group for group in map(footer.row_group, groups) if group.num_rows)
-        return concat([_read_group(stream, group, leaves, types, field) for group in filled])
-    except _FAILURES:
+        types = np.array([(_FLOATS[c.physical_type], c.max_definition_level) for c in columns])
+        from daskshard.sources.parquet import kernels
+
+        end = stream.seek(-8 - footer.serialized_size, os.SEEK_END)
+        chunks = np.empty((len(groups), footer.num_columns, 5), np.int64)
+        kernels.list_chunks(_bytes(stream.read()), groups.start, chunks)
+        parts = []
+        for group, own in zip(groups, chunks[:, leaves], strict=True):
+            if total := footer.row_group(group).num_rows:
+                _check(own, types, total, end)
+                parts.append(_read_group(stream, own, types, total, field))
+        return concat(parts)
+    except Exception:  # also where Numba fails to import, to compile or to keep its files
         logger.debug("Arrow reads these pages instead.", exc_info=True)
         return None
 
 
-def _read_group(
-    stream: BinaryIO, group: Any, leaves: Sequence[int], types: Array, field: Field
-) -> Sparse:
-    starts, ends, codec = _locate(group, leaves, stream.seek(0, 2))
+def _check(chunks: Array, types: Array, total: int, end: int) -> None:
+    physical, codecs, counts, starts, ends = chunks.T
+    alike = (physical == types[:, 0]) & (codecs == codecs[0]) & (counts == total)
+    if not (alike & (starts > 0) & (starts < ends) & (ends <= end)).all():
+        raise ValueError("The chunks differ from each other, or from the rest of the footer.")
+
+
+def _read_group(stream: BinaryIO, chunks: Array, types: Array, total: int, field: Field) -> Sparse:
     from daskshard.sources.parquet import kernels
 
-    total = group.num_rows
-    step = min(max(1, _BLOCK_CELLS // total), len(leaves))
+    _, codecs, _, starts, ends = chunks.T
+    codec = pa.Codec(_CODECS[codecs[0]]) if codecs[0] else None
+    step = min(max(1, _BLOCK_CELLS // total), len(chunks))
     rows, values = np.empty(step * total, np.uint32), np.empty(step * total)
     found, counts = [], np.zeros(total, np.int64)
     for block in _blocks(starts, ends, step):
         start = stream.seek(int(starts[block][0]))
         stored = stream.read(int(ends[block][-1]) - start)
-        data, pages = _unpack(stored, starts[block] - start, ends[block] - start, codec, total)
+        pages = np.empty((len(stored) // _PAGE_BYTES + step, len(kernels.FACTS)), np.int64)
+        places = starts[block] - start, ends[block] - start
+        pages = pages[: kernels.list_pages(_bytes(stored), *places, types[block], pages)]
+        if pages[:, kernels.SIZE].sum(dtype=float) > 16 * total * step + 64 * len(pages):
+            raise ValueError("The pages claim more bytes than their values can take.")
+        wanted = [kernels.START, kernels.STORED, kernels.SIZE, kernels.COMPRESSED]
+        data = _bytes(b"".join(_unpacked(memoryview(stored), pages[:, wanted], codec)))
         column_ends = np.empty(len(types[block]), np.int64)
         kernels.decode_pages(data, pages, types[block], total, rows, values, column_ends)
         count = column_ends[-1]
@@ -75,21 +90,6 @@ def _read_group(
     return Sparse(values.astype(field.numpy_dtype, copy=False), cells, offsets, shape)
 
 
-def _locate(group: Any, leaves: Sequence[int], file_size: int) -> tuple[Array, Array, Any]:
-    """Where the columns' chunks start and end, and their one codec."""
-    places, codecs = [], set()
-    for chunk in map(group.column, leaves):
-        data = chunk.data_page_offset
-        start = min(chunk.dictionary_page_offset or data, data)
-        places.append((start, start + chunk.total_compressed_size))
-        codecs.add(chunk.compression)
-    (codec,) = codecs
-    if codec not in _CODECS or not all(0 < start < end < file_size for start, end in places):
-        raise ValueError(codec)
-    starts, ends = np.array(places).T
-    return starts, ends, None if codec == "UNCOMPRESSED" else pa.Codec(codec)
-
-
 def _blocks(starts: Array, ends: Array, step: int) -> Iterator[slice]:
     """Up to `step` columns at a time, which follow each other in the file."""
     gaps, first = starts[1:] - ends[:-1], 0
@@ -98,21 +98,16 @@ def _blocks(starts: Array, ends: Array, step: int) -> Iterator[slice]:
         first = stop
 
 
-def _unpack(stored: bytes, starts: Array, ends: Array, codec: Any, rows: int) -> tuple[Any, Array]:
-    """The pages of some chunks, back to back, and the facts of each."""
-    from daskshard.sources.parquet import kernels
-
-    pages = np.empty((len(stored) // _PAGE_BYTES + len(starts), len(kernels.FACTS)), np.int64)
-    pages = pages[: kernels.list_pages(np.frombuffer(stored, np.uint8), starts, ends, pages)]
-    if pages[:, kernels.SIZE].sum(dtype=float) > 16 * rows * len(starts) + 64 * len(pages):
-        raise ValueError("The pages claim more bytes than their values can take.")
-    view, parts = memoryview(stored), []
-    wanted = [kernels.START, kernels.STORED, kernels.SIZE, kernels.COMPRESSED]
-    for start, length, size, compressed in pages[:, wanted].tolist():
-        part = view[start : start + length]
+def _unpacked(stored: memoryview, pages: Array, codec: Any) -> Iterator[Any]:
+    for start, length, size, compressed in pages.tolist():
+        part = stored[start : start + length]
         if codec and compressed:
-            part = codec.decompress(part, size)
-        elif length != size:
+            yield codec.decompress(part, size)
+        elif length == size:
+            yield part
+        else:
             raise ValueError("A page that isn't compressed has two sizes.")
-        parts.append(part)
-    return np.frombuffer(b"".join(parts), np.uint8), pages
+
+
+def _bytes(content: bytes) -> Array:
+    return np.frombuffer(content, np.uint8)
