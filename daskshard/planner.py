@@ -29,6 +29,7 @@ Runs: TypeAlias = "tuple[Array, Array]"
 """The rows and the bytes of consecutive runs of a split."""
 
 _IDLE_WORKER_BYTES = 250 * 10**6
+_NUMBA_BYTES = 250 * 10**6
 _SPARSE_SHARE = 0.25  # of its dense size that a sparse field is taken to need
 
 
@@ -199,7 +200,9 @@ def shard_memory(outline: Outline, splits: dict[str, PlannedSplit]) -> int:
 def worker_memory(outline: Outline, splits: dict[str, PlannedSplit]) -> int:
     """Enough for a worker with one thread: a task holds a few copies of a piece or a shard."""
     piece = max(piece.nbytes for piece in outline.survey.pieces)
-    return _IDLE_WORKER_BYTES + 4 * max(piece, shard_memory(outline, splits))
+    sparse = any(field.sparse for field in outline.survey.schema.values())
+    decoder = _NUMBA_BYTES if sparse and outline.job.source.type == "parquet" else 0
+    return _IDLE_WORKER_BYTES + decoder + 4 * max(piece, shard_memory(outline, splits))
 
 
 def check_pieces(survey: Survey, limit: int | None) -> None:

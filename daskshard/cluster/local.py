@@ -24,13 +24,14 @@ from daskshard.progress import Progress
 LOOPBACK = "127.0.0.1"
 OVER_MEMORY = "A worker went over its memory limit."
 
-# What the allocators keep can be a quarter of a gigabyte, which a small worker can't spare.
+# What the allocators keep, and Numba, each take up to a quarter of a gigabyte.
 _SMALL_WORKER_BYTES = 10**9
 _THRIFTY = {
     "MIMALLOC_PURGE_DELAY": "0",
     "MALLOC_TRIM_THRESHOLD_": str(2**22),
     "MALLOC_MMAP_THRESHOLD_": str(2**22),
     "MALLOC_MMAP_MAX_": "65536",
+    "DASKSHARD_NO_NUMBA": "1",
 }
 
 

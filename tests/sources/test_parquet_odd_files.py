@@ -95,4 +95,4 @@ def test_a_column_whose_name_is_no_text_is_a_short_error(tmp_path):
     pq.write_table(pa.table({"name": [1.0]}), path, store_schema=False)
     path.write_bytes(path.read_bytes().replace(b"name", b"n\xffme"))
     with pytest.raises(DaskshardError, match=r"a\.parquet can't be read"):
-        rows_of(Parquet(path))
+        daskshard.plan(recipes.auto(path))

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 from daskshard import Batches, DaskshardError, Job
 from daskshard.batch import with_zeros
+from daskshard.cluster import Local
 from daskshard.schema import Field
 from daskshard.sources import Parquet, Tensor
 from daskshard.sources.parquet import pages
@@ -179,6 +180,14 @@ def test_a_dataset_is_the_same_with_either_decoder(build, tmp_path, monkeypatch)
     monkeypatch.setattr(pages, "read_sparse", lambda *_: None)
     arrows = build(job)
     assert (shard_bytes(ours), manifest_of(ours)) == (shard_bytes(arrows), manifest_of(arrows))
+
+
+def test_small_local_workers_do_without_numba(tmp_path, monkeypatch):
+    path = save(tmp_path / "a.parquet", np.eye(COLUMNS))
+    for memory, used in (("2GB", True), ("900MB", False)):
+        with monkeypatch.context() as patch:
+            patch.setattr("os.environ", Local(1, memory)._environment())
+            assert (compiled(path) is not None) == used
 
 
 def test_a_numba_that_cant_be_imported_costs_only_time(tmp_path):

@@ -226,8 +226,8 @@ class ParquetFile:
     ) -> Column | None:
         """Rows of a sparse tensor, if `pages` can read them sooner than Arrow."""
         groups, whole = self._groups(start, stop)
-        large = (stop - start) * len(columns) >= pages.LEAST_CELLS
-        if not (whole and large and self._stored.keys() >= set(columns)):
+        pays = pages.pays((stop - start) * len(columns))
+        if not (whole and pays and self._stored.keys() >= set(columns)):
             return None
         numbers = [self._stored[column] for column in columns]
         return pages.read_sparse(self._stream, self._footer, groups, numbers, field)

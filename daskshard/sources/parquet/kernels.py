@@ -13,6 +13,7 @@ from typing import Any, TypeVar, cast
 import numba
 import numpy as np
 from llvmlite.binding import get_host_cpu_name
+from numba.extending import register_jitable
 
 from daskshard.batch import Array
 
@@ -30,7 +31,7 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 def _helper(function: _Function) -> _Function:
-    return cast(_Function, numba.njit(function, boundscheck=True))
+    return cast(_Function, register_jitable(boundscheck=True)(function))
 
 
 def _kernel(function: _Function) -> _Function:
@@ -40,7 +41,7 @@ def _kernel(function: _Function) -> _Function:
     called with one set of types only, and has another name on each kind of processor.
     """
     function.__qualname__ += "_" + get_host_cpu_name().replace("-", "_")
-    options = {"boundscheck": True, "nogil": True}
+    options = {"boundscheck": True, "nogil": True, "no_cfunc_wrapper": True}
     try:
         return cast(_Function, numba.njit(function, cache=True, **options))
     except RuntimeError:  # no folder can be written

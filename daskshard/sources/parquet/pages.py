@@ -28,6 +28,11 @@ _CODECS = {1: "snappy", 2: "gzip", 6: "zstd"}  # LZ4 wouldn't notice a lost end
 logger = logging.getLogger(__name__)
 
 
+def pays(cells: int) -> bool:
+    """Small local workers turn Numba off, for the memory that it takes."""
+    return cells >= LEAST_CELLS and not os.environ.get("DASKSHARD_NO_NUMBA")
+
+
 def read_sparse(
     stream: BinaryIO, footer: Any, groups: range, leaves: Sequence[int], field: Field
 ) -> Column | None:
