@@ -1,5 +1,6 @@
 """The compiled page decoder gives what Arrow gives, or leaves the file to Arrow."""
 
+import gc
 import subprocess
 import sys
 
@@ -180,6 +181,25 @@ def test_a_dataset_is_the_same_with_either_decoder(build, tmp_path, monkeypatch)
     monkeypatch.setattr(pages, "read_sparse", lambda *_: None)
     arrows = build(job)
     assert (shard_bytes(ours), manifest_of(ours)) == (shard_bytes(arrows), manifest_of(arrows))
+
+
+def test_no_footer_waits_for_the_garbage_collector(tmp_path):
+    """A wide file's takes many megabytes, and workers seldom collect."""
+
+    def footers():
+        return sum(type(found) is pq.FileMetaData for found in gc.get_objects())
+
+    path = save(tmp_path / "a.parquet", np.eye(COLUMNS))
+    source = Parquet(path, tensors={"x": Tensor(NAMES[:3], sparse=True)})
+    rows_of(source, 2**25)  # Numba's compiler keeps its callers' frames
+    gc.collect()
+    gc.disable()
+    try:
+        before = footers()
+        rows_of(source, 2**25)
+        assert footers() == before
+    finally:
+        gc.enable()
 
 
 def test_small_local_workers_do_without_numba(tmp_path, monkeypatch):

@@ -67,6 +67,8 @@ class ParquetFile:
     ) -> None:
         self._stream, self._opener = stream, opener
         self.file, self._reader, self._footer = file, reader, reader.metadata
+        # Not `footer.schema`, whose cycle would keep each footer until garbage is collected.
+        self._schema = pq.ParquetSchema(self._footer)
         groups = range(self._footer.num_row_groups)
         self.group_starts = offsets_of([self._footer.row_group(i).num_rows for i in groups])
         self.rows = int(self.group_starts[-1])
@@ -84,7 +86,7 @@ class ParquetFile:
     def type_of(self, column: str) -> Any:
         """As in `types`, which takes long to make for a wide file, and which floats don't need."""
         if column in self._stored and len(self._stored) == len(self._owners):
-            leaf = self._footer.schema.column(self._stored[column])
+            leaf = self._leaf(column)
             if leaf.path == column and not leaf.max_repetition_level:
                 return _FLOATS.get(leaf.physical_type) or self.types[column]
         return self.types[column]
@@ -115,6 +117,9 @@ class ParquetFile:
     def _owners(self) -> list[str]:
         """The column of each leaf."""
         return [path[0] for path in self._reader.column_paths]
+
+    def _leaf(self, column: str) -> Any:
+        return self._schema.column(self._stored[column])
 
     def _leaves(self, columns: Sequence[str]) -> list[int]:
         numbers: list[int] = []
@@ -206,7 +211,7 @@ class ParquetFile:
                         )
 
     def _is_int96(self, column: str) -> bool:
-        return bool(self._footer.schema.column(self._stored[column]).physical_type == "INT96")
+        return bool(self._leaf(column).physical_type == "INT96")
 
     def _rows_in(self, nbytes: int, columns: Sequence[str]) -> int:
         return max(1, nbytes * self.rows // max(1, sum(map(self.stored_bytes, columns))))

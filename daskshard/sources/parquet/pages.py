@@ -13,6 +13,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from daskshard.batch import Array, Column, Sparse, concat, offsets_of
 from daskshard.schema import Field
@@ -38,7 +39,7 @@ def read_sparse(
 ) -> Column | None:
     """Whole row groups of the columns with these numbers; None if Arrow has to read them."""
     try:
-        columns = map(footer.schema.column, leaves)
+        columns = map(pq.ParquetSchema(footer).column, leaves)
         types = np.array([(_FLOATS[c.physical_type], c.max_definition_level) for c in columns])
         from daskshard.sources.parquet import kernels
 
