@@ -65,6 +65,12 @@ class Outline:
         """Whether rows differ in size."""
         return not all(field.fixed_size for field in self.format.fields.values())
 
+    @property
+    def staged_bytes(self) -> int:
+        """About what waits on disk between the passes. A raw row leaves its number there."""
+        unstaged = self.survey.rows * (self.raw.row_bytes - 8) if self.raw else 0
+        return self.survey.nbytes - unstaged if self.staged else 0
+
     def runs(self, split: int, rows: int) -> Runs:
         """A split's runs, as far as headers tell."""
         if not self.varying:

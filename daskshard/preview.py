@@ -82,8 +82,6 @@ def plan(job: Job) -> Plan:
     outline = planner.outline(job, survey)
     counts = outline.assignment.counts
     splits = planner.plan_splits(outline, [outline.runs(*pair) for pair in enumerate(counts)])
-    held = sum(piece.nbytes for piece in survey.pieces)
-    unstaged = survey.rows * (outline.raw.row_bytes - 8) if outline.raw else 0
     return Plan(
         files=len({file for input in inputs for file in input.files}),
         pieces=len(survey.pieces),
@@ -95,6 +93,6 @@ def plan(job: Job) -> Plan:
         shards={name: len(split.shards) for name, split in splits.items()},
         upper_bounds=bool(job.filters),
         output_bytes=sum(split.nbytes for split in splits.values()),
-        staging_bytes=held - unstaged if outline.staged else 0,
+        staging_bytes=outline.staged_bytes,
         worker_bytes=planner.worker_memory(outline, splits),
     )

@@ -49,6 +49,10 @@ class Survey:
     def rows(self) -> int:
         return int(self.starts[-1])
 
+    @property
+    def nbytes(self) -> int:
+        return sum(piece.nbytes for piece in self.pieces)
+
     def grains(self, number: int) -> list[tuple[int, int]]:
         """(rows, bytes) of the runs of one input."""
         description = self.descriptions[number]

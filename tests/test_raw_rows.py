@@ -28,7 +28,7 @@ def job(tmp_path):
             file.update({"row": rows, "wide": WIDE[rows], "twin": -WIDE[rows].reshape(-1, 4, 256)})
     source = HDF5([tmp_path / f"{number}.h5" for number in range(4)])
     layout = Layout(records_per_shard=2)
-    return Job(source, shuffle=True, batches=Batches(25), layout=layout, piece_bytes=200_000)
+    return Job(source, shuffle=True, batches=Batches(25), layout=layout, piece_bytes=30_000)
 
 
 pytestmark = pytest.mark.filterwarnings("ignore:Skipped files with no rows")

@@ -25,6 +25,7 @@ from daskshard.splitting import LEFT_OUT
 from daskshard.survey import Survey, changed_input, portable, read_piece
 
 LEFT_OUT_CAUSE = "in no split"
+_MOST_PIECES_A_BUCKET = 16
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,8 @@ class Route:
     @classmethod
     def of(cls, outline: Outline, work: Work) -> Route:
         job, survey, counts = outline.job, outline.survey, outline.assignment.counts
-        size = sum(piece.nbytes for piece in survey.pieces) / job.piece_bytes
+        # Few buckets mean few reads, but the writers of many shards then wait for one task.
+        size = max(outline.staged_bytes, survey.nbytes / _MOST_PIECES_A_BUCKET) / job.piece_bytes
         shuffle = Shuffle.of(job.seed, len(survey.pieces), survey.rows, counts, size)
         return cls(
             attempt=secrets.token_hex(8),
