@@ -22,10 +22,11 @@ from daskshard.raw_rows import RawRows
 from daskshard.schema import Field, Schema
 from daskshard.sources.base import Piece, Source
 from daskshard.splitting import LEFT_OUT
+from daskshard.steps.chains import unfitted
 from daskshard.survey import Survey, changed_input, portable, read_piece
 
 LEFT_OUT_CAUSE = "in no split"
-_MOST_PIECES_A_BUCKET = 16
+_MOST_PIECES_A_BUCKET = 16  # the writers of all its shards wait for one task
 
 
 @dataclass(frozen=True)
@@ -58,8 +59,7 @@ class Route:
     @classmethod
     def of(cls, outline: Outline, work: Work) -> Route:
         job, survey, counts = outline.job, outline.survey, outline.assignment.counts
-        # Few buckets mean few reads, but the writers of many shards then wait for one task.
-        size = max(outline.staged_bytes, survey.nbytes / _MOST_PIECES_A_BUCKET) / job.piece_bytes
+        size = _bucketed_bytes(outline) / job.piece_bytes
         shuffle = Shuffle.of(job.seed, len(survey.pieces), survey.rows, counts, size)
         return cls(
             attempt=secrets.token_hex(8),
@@ -99,6 +99,14 @@ class Route:
             )
             kept = kept & passed
         return kept, {cause: count for cause, count in dropped.items() if count}
+
+
+def _bucketed_bytes(outline: Outline) -> float:
+    """What a shuffle cuts into buckets. Where little is staged, fewer of them mean fewer reads."""
+    whole = outline.survey.nbytes
+    if sum(map(unfitted, outline.steps)) > 1:  # a further pass may summarize whole buckets
+        return whole
+    return max(outline.staged_bytes, whole / _MOST_PIECES_A_BUCKET)
 
 
 class Block(NamedTuple):
