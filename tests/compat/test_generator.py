@@ -1,6 +1,5 @@
 import json
 import pickle
-import random
 import subprocess
 import sys
 import warnings
@@ -160,17 +159,33 @@ def test_a_stored_shuffle_is_fixed_within_an_epoch(generator, written, tmp_path)
         assert_same(X.numpy(), written[number[0]][0][rows])
 
 
-def test_loading_changes_no_file_and_no_global_random_state(generator, tmp_path):
+LOAD_AND_COMPARE_DRAWS = """
+import random, sys
+import numpy as np
+import tensorflow as tf
+from daskshard.compat import OptimizedDataGenerator
+
+def draws(work):
+    tf.keras.utils.set_random_seed(0)
+    work()
+    return random.random(), np.random.random(), float(tf.random.uniform([]))
+
+options = {"load_from_tfrecords_dir": sys.argv[1], "noise": [0, 1], "quantize": True}
+assert draws(list) == draws(lambda: list(OptimizedDataGenerator(**options)))
+"""
+
+
+def test_loading_changes_no_file_and_no_global_random_state(written, tmp_path):
     (tmp_path / "metadata.json").write_text(json.dumps(METADATA | {"shuffle": True}))
 
-    def draws_and_files(work):
-        tf.keras.utils.set_random_seed(0)
-        work()
-        files = {path: (path.stat().st_mtime_ns, path.read_bytes()) for path in tmp_path.iterdir()}
-        return random.random(), np.random.random(), float(tf.random.uniform([])), files
+    def files():
+        return {path: (path.stat().st_mtime_ns, path.read_bytes()) for path in tmp_path.iterdir()}
 
-    before = draws_and_files(list)
-    assert draws_and_files(lambda: list(generator(noise=[0, 1], quantize=True))) == before
+    before = files()
+    # In a process of its own: here, other tests' Dask cluster draws from `random` at any time.
+    command = [sys.executable, "-c", LOAD_AND_COMPARE_DRAWS, tmp_path]
+    subprocess.run(command, env=environment(), check=True)
+    assert files() == before
 
 
 def test_load_mode_imports_no_dask(written, tmp_path):
