@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import xarray as xr
 
-from daskshard.sample_data import simulate_clusters, write_clusters
+from daskshard.recipes._smartpixels_sample import simulate_clusters, write_clusters
 
 
 def kept(folder, write, *arguments):

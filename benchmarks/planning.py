@@ -7,19 +7,20 @@ import resource
 import sys
 import time
 
-from daskshard import Job, Split, planner
+from daskshard import Job, Split
+from daskshard.core.cuts import even
+from daskshard.core.schema import Field
+from daskshard.core.storage.files import File, Folder
 from daskshard.engine import frames
+from daskshard.engine.output.checkpoints import Work
 from daskshard.engine.regroup import regrouping
 from daskshard.engine.route import Block, Route
 from daskshard.engine.summarize import Summary, first_reduction
 from daskshard.engine.write import receipt_frame
-from daskshard.output.work import Work
-from daskshard.planning.cuts import even
-from daskshard.schema import Field
+from daskshard.planning import planner
+from daskshard.planning.survey import survey_inputs
 from daskshard.sources import Parquet
 from daskshard.sources.base import Description, Input, Piece
-from daskshard.storage import File, Folder
-from daskshard.survey import survey_inputs
 
 PIECE_ROWS = 100_000
 SCHEMA = {"features": Field("float32", (78,)), "label": Field("int64")}

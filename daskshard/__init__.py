@@ -5,18 +5,17 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from daskshard.core.version import __version__ as __version__
 from daskshard.errors import DaskshardError, DaskshardWarning, UsageError
-
-__version__ = "0.1.0"
 
 if TYPE_CHECKING:
     from daskshard import cluster, filters, recipes, samplers, sources, steps, transforms
-    from daskshard.building import BuildResult, build
-    from daskshard.job import Batches, Job, Layout, Split
-    from daskshard.job_file import read_job
+    from daskshard.engine.build import BuildResult, build
+    from daskshard.job.job import Batches, Job, Layout, Split
+    from daskshard.job.reading import read_job
     from daskshard.loading.loader import Loader, load
     from daskshard.loading.verification import Verified, verify
-    from daskshard.preview import Plan, plan
+    from daskshard.planning.plan import Plan, plan
 
 __all__ = [
     "Batches",
@@ -46,11 +45,11 @@ __all__ = [
 
 # Names are imported on first use, so that a loader never pays for the engine.
 _HOMES = {
-    **dict.fromkeys(("BuildResult", "build"), "building"),
-    **dict.fromkeys(("Batches", "Job", "Layout", "Split"), "job"),
+    **dict.fromkeys(("BuildResult", "build"), "engine.build"),
+    **dict.fromkeys(("Batches", "Job", "Layout", "Split"), "job.job"),
     **dict.fromkeys(("Loader", "load"), "loading.loader"),
-    **dict.fromkeys(("Plan", "plan"), "preview"),
-    "read_job": "job_file",
+    **dict.fromkeys(("Plan", "plan"), "planning.plan"),
+    "read_job": "job.reading",
     **dict.fromkeys(("Verified", "verify"), "loading.verification"),
 }
 

@@ -10,15 +10,16 @@ from typing import Any
 import numpy as np
 
 import daskshard
-from daskshard import generator_format
-from daskshard.batch import Array
+from daskshard.core import cuts
+from daskshard.core.batch import Array
+from daskshard.core.storage.files import Folder
+from daskshard.core.storage.urls import PathLike, absolute
 from daskshard.errors import DaskshardError, UsageError, warn
-from daskshard.loading.adapters import require
+from daskshard.format import generator as generator_format
+from daskshard.loading.adapters.frameworks import require
+from daskshard.loading.adapters.keras_dataset import KerasSequence
 from daskshard.loading.buffers import ALIGNMENT, address
-from daskshard.loading.keras_dataset import KerasSequence
 from daskshard.loading.loader import Loader, load
-from daskshard.planning import cuts
-from daskshard.storage import Folder, PathLike, absolute
 from daskshard.transforms import Digitize, GaussianNoise, QuantizedBits
 
 __all__ = ["OptimizedDataGenerator", "QKeras_data_prep_quantizer"]

@@ -10,10 +10,11 @@ from typing import Annotated, Any, Literal
 import numpy as np
 import pydantic
 
-from daskshard.batch import Array, Batch, row_count, sum_by_row, values_of
-from daskshard.declarations import Items, Names, OneOrMore, declaration, tag
-from daskshard.errors import DaskshardError, UsageError, listing
-from daskshard.schema import field_of
+from daskshard.core.batch import Array, Batch, row_count, sum_by_row, values_of
+from daskshard.core.declarations import Items, Names, OneOrMore, declaration, tag
+from daskshard.core.schema import field_of
+from daskshard.core.wording import listing
+from daskshard.errors import DaskshardError, UsageError
 from daskshard.steps.base import column_named, marks_of
 from daskshard.steps.values import number_from
 

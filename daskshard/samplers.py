@@ -8,8 +8,9 @@ from __future__ import annotations
 from dataclasses import KW_ONLY
 from typing import Annotated
 
-from daskshard.declarations import Count, OneOrMore, declaration
-from daskshard.errors import UsageError, listing
+from daskshard.core.declarations import Count, OneOrMore, declaration
+from daskshard.core.wording import listing
+from daskshard.errors import UsageError
 from daskshard.loading.orders import Draws, Group, Order, Request, WithinGroups
 
 __all__ = ["ByGroup", "RandomGroups"]

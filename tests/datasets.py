@@ -4,13 +4,13 @@ from pathlib import Path
 
 import numpy as np
 
-from daskshard.batch import Ragged, offsets_of, row_count, take
-from daskshard.manifest import FORMAT_VERSION, Manifest, Origin, Shard, StoredSplit
-from daskshard.planning.cuts import Cuts, fill
-from daskshard.records.format import RecordFormat, index_name
-from daskshard.records.wire import crc32c
-from daskshard.records.writer import ShardEncoder
-from daskshard.schema import DTYPES, schema_of
+from daskshard.core.batch import Ragged, offsets_of, row_count, take
+from daskshard.core.cuts import Cuts, fill
+from daskshard.core.schema import DTYPES, schema_of
+from daskshard.format.layout import RecordFormat, index_name
+from daskshard.format.manifest import FORMAT_VERSION, Manifest, Origin, Shard, StoredSplit
+from daskshard.format.shard import ShardEncoder
+from daskshard.format.wire import crc32c
 
 FORMS = [(layout, packing) for layout in ("batches", "rows") for packing in ("none", "gzip")]
 

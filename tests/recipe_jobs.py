@@ -5,7 +5,7 @@ import numpy as np
 
 from benchmarks import inputs
 from daskshard import recipes
-from daskshard.sample_data import write_clusters
+from daskshard.recipes._smartpixels_sample import write_clusters
 
 _SPLIT = {"train": 0.7, "val": 0.3}
 

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import daskshard
-from daskshard.sample_data import write_clusters
+from daskshard.recipes._smartpixels_sample import write_clusters
 from tests.support import ROOT
 
 MODULES = [

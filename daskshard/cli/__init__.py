@@ -11,8 +11,9 @@ from typing import Any
 
 import click
 
-from daskshard import __version__
-from daskshard.errors import DaskshardError, DaskshardWarning, UsageError, printable
+from daskshard.core.version import __version__
+from daskshard.core.wording import printable
+from daskshard.errors import DaskshardError, DaskshardWarning, UsageError
 
 # Each command is the `command` of its module, which is imported only when it runs.
 COMMANDS = {
@@ -83,6 +84,6 @@ def _head_start(words: list[str]) -> contextlib.AbstractContextManager[None]:
     """Let a plain local build's workers import beside the recipes, which its options wait for."""
     if words[:1] != ["build"] or any(word.startswith(_NOT_PLAIN) for word in words):
         return contextlib.nullcontext()
-    from daskshard.launching import head_start
+    from daskshard.cluster.local.launching import head_start
 
     return head_start()

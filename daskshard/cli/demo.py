@@ -8,9 +8,10 @@ from pathlib import Path
 import click
 
 import daskshard
-from daskshard.errors import DaskshardError, printable
-from daskshard.sample_data import write_clusters
-from daskshard.storage import explained
+from daskshard.core.storage.failures import explained
+from daskshard.core.wording import printable
+from daskshard.errors import DaskshardError
+from daskshard.recipes._smartpixels_sample import write_clusters
 
 _FILES, _ROWS = 4, 1000
 _MARK = ".simulated"

@@ -8,11 +8,11 @@ from typing import Any
 import click
 
 from daskshard.cli.recipe_options import RecipeCommand, recipe_job, recipe_option
-from daskshard.inspection.fields import field_lines
-from daskshard.job import Job
-from daskshard.job_file.json_schema import job_schema
-from daskshard.job_file.writing import job_text, scalar
-from daskshard.survey import survey_inputs
+from daskshard.job.job import Job
+from daskshard.job.json_schema import job_schema
+from daskshard.job.template import job_text, scalar
+from daskshard.planning.survey import survey_inputs
+from daskshard.report.field_table import field_lines
 
 _MOST_FIELDS = 200
 

@@ -6,8 +6,8 @@ import json
 
 import click
 
-from daskshard.errors import printable
-from daskshard.inspection.findings import inspect_paths
+from daskshard.core.wording import printable
+from daskshard.report.inspect import inspect_paths
 
 
 @click.command("inspect")

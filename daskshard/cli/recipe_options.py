@@ -14,8 +14,8 @@ import click
 from click.core import ParameterSource
 
 from daskshard import recipes
-from daskshard.errors import suggestion
-from daskshard.job import Job
+from daskshard.core.wording import suggestion
+from daskshard.job.job import Job
 
 _CHOSEN = "daskshard.recipe"
 

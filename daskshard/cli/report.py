@@ -6,8 +6,10 @@ import os
 
 import click
 
-from daskshard.errors import UsageError, printable
-from daskshard.storage import Folder, absolute
+from daskshard.core.storage.files import Folder
+from daskshard.core.storage.urls import absolute
+from daskshard.core.wording import printable
+from daskshard.errors import UsageError
 
 _SHOWN = 20
 

@@ -8,8 +8,8 @@ from typing import Any
 import click
 
 from daskshard.cluster import BatchSystem, Local, Scheduler
+from daskshard.cluster.batch.dialects import DIALECTS
 from daskshard.cluster.connection import Cluster
-from daskshard.cluster.dialects import DIALECTS
 
 _OPTIONS = [
     click.option(

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from daskshard.cluster.batch_system import BatchSystem
+from daskshard.cluster.batch.cluster import BatchSystem
 from daskshard.cluster.existing import Scheduler
-from daskshard.cluster.local import Local
+from daskshard.cluster.local.cluster import Local
 
 __all__ = ["BatchSystem", "Local", "Scheduler"]

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 from daskshard.errors import DaskshardError
 
 if TYPE_CHECKING:
-    from daskshard.progress import Progress
+    from daskshard.display.progress import Progress
 
 _POLL_SECONDS = 0.5
 _MORE_MEMORY = "Give each more (--dry-run says how much), then run the same command again."

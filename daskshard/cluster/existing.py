@@ -12,9 +12,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from daskshard.cluster.connection import Connection
+from daskshard.core.storage.files import read_file
+from daskshard.display.progress import Progress
 from daskshard.errors import DaskshardError
-from daskshard.progress import Progress
-from daskshard.storage import read_file
 
 _FILE_LIMIT = 16 * 2**20
 

@@ -13,9 +13,10 @@ from typing import Any
 
 from daskshard.cluster.connection import Cluster, Connection
 from daskshard.cluster.start_up import import_dataframes
+from daskshard.core.storage.files import File, Folder
+from daskshard.core.storage.urls import is_url
+from daskshard.display.progress import Progress
 from daskshard.errors import DaskshardError, UsageError, warn
-from daskshard.progress import Progress
-from daskshard.storage import File, Folder, is_url
 
 _COUNT_SECONDS, _REMIND_SECONDS = 2.0, 60.0
 _AGAIN = "The same command again goes on from here."
@@ -33,9 +34,9 @@ def session(
         _check_report_path(performance_report)
     with _unwinding_on_signals(), cluster.start(progress) as started, _explained(started.client):
         # Only now, so that a local cluster's workers start before Dask is imported here.
-        from daskshard.cluster.agreement import check_scheduler, check_workers
-        from daskshard.cluster.dashboard import publishing
-        from daskshard.cluster.links import dashboard_lines
+        from daskshard.cluster.checks import check_scheduler, check_workers
+        from daskshard.cluster.dashboard.links import dashboard_lines
+        from daskshard.cluster.dashboard.publishing import publishing
 
         connection = dataclasses.replace(started, watch=_watcher(started, progress))
         import_dataframes()  # while the workers start

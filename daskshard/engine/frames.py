@@ -20,8 +20,8 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from daskshard.batch import Array, Batch, Column, Ragged, Sparse, values_of
-from daskshard.schema import TEXT, Field, Schema, empty_batch, field_of
+from daskshard.core.batch import Array, Batch, Column, Ragged, Sparse, values_of
+from daskshard.core.schema import TEXT, Field, Schema, empty_batch, field_of
 
 
 @contextlib.contextmanager

@@ -9,12 +9,12 @@ import numpy as np
 import pandas as pd
 from distributed import get_worker
 
-from daskshard.batch import take
+from daskshard.core.batch import take
 from daskshard.engine import frames
 from daskshard.engine.route import Route
-from daskshard.engine.shuffle import KEY, Shuffle, regrouped_name
 from daskshard.engine.staging import stage, tally, unstage
 from daskshard.engine.tree import reduction
+from daskshard.planning.shuffle import KEY, Shuffle, regrouped_name
 
 
 def regrouping(route: Route, shuffle: Shuffle) -> Any:

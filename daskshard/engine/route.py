@@ -11,19 +11,19 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from daskshard.batch import Array, Batch, offsets_of, take
+from daskshard.core.batch import Array, Batch, offsets_of, take
+from daskshard.core.schema import Field, Schema
 from daskshard.engine import frames
-from daskshard.engine.shuffle import KEY, Shuffle
+from daskshard.engine.output.checkpoints import Work
 from daskshard.engine.staging import DamagedStaging, unstage
 from daskshard.filters import AnyFilter
-from daskshard.output.work import Work
-from daskshard.planner import Outline
-from daskshard.raw_rows import RawRows
-from daskshard.schema import Field, Schema
+from daskshard.planning.planner import Outline
+from daskshard.planning.raw_rows import RawRows
+from daskshard.planning.shuffle import KEY, Shuffle
+from daskshard.planning.splits import LEFT_OUT
+from daskshard.planning.survey import Survey, changed_input, portable, read_piece
 from daskshard.sources.base import Piece, Source
-from daskshard.splitting import LEFT_OUT
 from daskshard.steps.chains import unfitted
-from daskshard.survey import Survey, changed_input, portable, read_piece
 
 LEFT_OUT_CAUSE = "in no split"
 _MOST_PIECES_A_BUCKET = 16  # the writers of all its shards wait for one task

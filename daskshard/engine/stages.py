@@ -8,27 +8,30 @@ from typing import Any
 
 import numpy as np
 
-from daskshard import __version__, generator_format, planner
-from daskshard.batch import offsets_of
 from daskshard.cluster.connection import Connection
-from daskshard.declarations import as_data
+from daskshard.core.batch import offsets_of
+from daskshard.core.declarations import as_data
+from daskshard.core.statistics import Profile, merge
+from daskshard.core.statistics.profile import Distribution
+from daskshard.core.storage.names import MANIFEST
+from daskshard.core.version import __version__
+from daskshard.display.progress import Progress
+from daskshard.engine.output.origin import changes, origin_of
+from daskshard.engine.output.workspace import Workspace
 from daskshard.engine.route import Route
 from daskshard.engine.staging import DamagedStaging
 from daskshard.engine.summarize import Summary, summarize
 from daskshard.engine.write import Receipt, is_indexed, write_shards
 from daskshard.errors import DaskshardError, warn
-from daskshard.job import Job
-from daskshard.manifest import FORMAT_VERSION, MANIFEST, Manifest, Origin, StoredSplit
-from daskshard.output.origin import changes, origin_of
-from daskshard.output.workspace import Workspace
-from daskshard.planner import Outline
+from daskshard.format import generator as generator_format
+from daskshard.format.layout import index_name
+from daskshard.format.manifest import FORMAT_VERSION, Manifest, Origin, StoredSplit
+from daskshard.job.job import Job
+from daskshard.planning import planner
+from daskshard.planning.planner import Outline
 from daskshard.planning.shards import PlannedSplit
-from daskshard.progress import Progress
-from daskshard.records.format import index_name
+from daskshard.planning.survey import changed_input, survey_inputs
 from daskshard.sources.base import Description, Input
-from daskshard.statistics import Profile, merge
-from daskshard.statistics.profile import Distribution
-from daskshard.survey import changed_input, survey_inputs
 
 _SURVEY_TASKS = 2000
 

@@ -12,12 +12,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from daskshard.batch import Array, Batch
+from daskshard.core.batch import Array, Batch
+from daskshard.core.schema import Schema, empty_batch
+from daskshard.core.storage.files import Folder
 from daskshard.engine import frames
 from daskshard.errors import DaskshardError
-from daskshard.records.wire import crc32c
-from daskshard.schema import Schema, empty_batch
-from daskshard.storage import Folder
+from daskshard.format.wire import crc32c
 
 _ENTRY_BYTES = 24
 

@@ -11,25 +11,25 @@ import numpy as np
 import pandas as pd
 from distributed import get_worker
 
-from daskshard.batch import Array, Batch, row_bytes, take
 from daskshard.cluster.connection import Connection
+from daskshard.core.batch import Array, Batch, row_bytes, take
+from daskshard.core.schema import Field
+from daskshard.core.statistics import Profile, merge
+from daskshard.core.statistics.profile import profile_fields
+from daskshard.display.progress import Progress
 from daskshard.engine import frames
 from daskshard.engine.regroup import regrouping
 from daskshard.engine.route import LEFT_OUT_CAUSE, Block, Route, output_frame
-from daskshard.engine.shuffle import KEY, Shuffle
 from daskshard.engine.staging import DamagedStaging, stage, tally
 from daskshard.engine.tree import compute, reduction
 from daskshard.errors import DaskshardError
-from daskshard.planner import Outline, Runs
-from daskshard.progress import Progress
-from daskshard.schema import Field
+from daskshard.planning.planner import Outline, Runs
+from daskshard.planning.shuffle import KEY, Shuffle
+from daskshard.planning.splits import LEFT_OUT, Labels, label_rows
+from daskshard.planning.survey import read_piece
 from daskshard.sources.base import Piece
-from daskshard.splitting import LEFT_OUT, Labels, label_rows
-from daskshard.statistics import Profile, merge
-from daskshard.statistics.profile import profile_fields
 from daskshard.steps.chains import Steps, unfitted
 from daskshard.steps.fitting import apply_steps, fit_steps, plain_count, summarize_steps
-from daskshard.survey import read_piece
 
 _SPLIT = "\0split"
 _SIZE_BINS = 2**14  # ranges of keys whose bytes are counted, to balance rows of unequal size

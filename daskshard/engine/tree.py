@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 
 from daskshard.cluster.connection import Connection
-from daskshard.statistics import merge
+from daskshard.core.statistics import merge
 
 _FAN_IN = 8
 

@@ -14,24 +14,25 @@ import numpy as np
 import pandas as pd
 from distributed import secede
 
-from daskshard.batch import Array, Batch, offsets_of
 from daskshard.cluster.connection import Connection
+from daskshard.core.batch import Array, Batch, offsets_of
+from daskshard.core.schema import field_of
+from daskshard.core.statistics.profile import profile_fields
+from daskshard.core.storage.files import File
+from daskshard.core.storage.urls import redact
+from daskshard.display.progress import Progress
 from daskshard.engine import frames
 from daskshard.engine.route import Route, output_frame
 from daskshard.engine.summarize import Summary
 from daskshard.errors import DaskshardError
-from daskshard.manifest import Shard
-from daskshard.planner import Outline
+from daskshard.format.layout import RecordFormat, index_name
+from daskshard.format.manifest import Shard
+from daskshard.format.shard import ShardEncoder
+from daskshard.format.wire import crc32c
+from daskshard.planning.planner import Outline
 from daskshard.planning.shards import PlannedShard, PlannedSplit
-from daskshard.progress import Progress
-from daskshard.records.format import RecordFormat, index_name
-from daskshard.records.wire import crc32c
-from daskshard.records.writer import ShardEncoder
-from daskshard.schema import field_of
-from daskshard.statistics.profile import profile_fields
 from daskshard.steps.chains import Steps
 from daskshard.steps.fitting import apply_steps
-from daskshard.storage import File, redact
 
 Receipt = dict[str, Any]
 """Of a finished shard: its `shard`, `changed` values, and profiles `before` and `after` steps."""

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from daskshard.batch import Array
+from daskshard.core.batch import Array
 
 ALIGNMENT = 64  # TensorFlow takes such an array without a copy
 _SMALL = 2**17  # below this, the allocator reuses memory by itself

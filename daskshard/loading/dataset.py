@@ -9,19 +9,22 @@ import posixpath
 from dataclasses import dataclass
 from typing import Any
 
-from daskshard import generator_format
-from daskshard.errors import DaskshardError, UsageError, listing, suggestion
-from daskshard.generator_format import METADATA
+from daskshard.core.cuts import Cuts
+from daskshard.core.schema import Field
+from daskshard.core.storage.files import File, Folder, read_file
+from daskshard.core.storage.names import BUILD, MANIFEST
+from daskshard.core.storage.urls import PathLike, absolute
+from daskshard.core.wording import listing, suggestion
+from daskshard.errors import DaskshardError, UsageError
+from daskshard.format import framing
+from daskshard.format import generator as generator_format
+from daskshard.format.example import leading_shape
+from daskshard.format.generator import METADATA
+from daskshard.format.layout import RecordFormat
+from daskshard.format.manifest import SIZE_LIMIT, Manifest, Shard, StoredSplit
+from daskshard.format.protobuf import BadRecord
+from daskshard.format.wire import HEADER_BYTES
 from daskshard.loading.shards import damaged, each_request, missing
-from daskshard.manifest import BUILD, MANIFEST, SIZE_LIMIT, Manifest, Shard, StoredSplit
-from daskshard.planning.cuts import Cuts
-from daskshard.records import framing
-from daskshard.records.example import leading_shape
-from daskshard.records.format import RecordFormat
-from daskshard.records.protobuf import BadRecord
-from daskshard.records.wire import HEADER_BYTES
-from daskshard.schema import Field
-from daskshard.storage import File, Folder, PathLike, absolute, read_file
 
 _START_BYTES = 4096  # hold a record's header and its first tensor's shape, also as gzip
 

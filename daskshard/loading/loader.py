@@ -9,16 +9,17 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-from daskshard.batch import Array
-from daskshard.errors import UsageError, printable, warn
+from daskshard.core.batch import Array
+from daskshard.core.schema import Field
+from daskshard.core.storage.urls import PathLike
+from daskshard.core.wording import printable
+from daskshard.errors import UsageError, warn
 from daskshard.loading import orders
-from daskshard.loading.calls import Call, Transform
 from daskshard.loading.dataset import Dataset, open_dataset
 from daskshard.loading.prefetch import Arrays, Prefetcher
 from daskshard.loading.reading import Reader
 from daskshard.samplers import ByGroup, RandomGroups
-from daskshard.schema import Field
-from daskshard.storage import PathLike
+from daskshard.transforms._calls import Call, Transform
 
 __all__ = ["Loader", "load"]
 
@@ -224,19 +225,19 @@ class Loader:
 
     def to_keras(self, x: Any = None, y: Any = None) -> Any:
         """A dataset for Keras' `fit`. `x` and `y` are each a field's name, or several."""
-        from daskshard.loading import adapters
+        from daskshard.loading.adapters import frameworks as adapters
 
         return adapters.to_keras(self, x, y)
 
     def to_tensorflow(self, x: Any = None, y: Any = None) -> Any:
         """A `tf.data.Dataset` of batches. `x` and `y` are each a field's name, or several."""
-        from daskshard.loading import adapters
+        from daskshard.loading.adapters import frameworks as adapters
 
         return adapters.to_tensorflow(self, x, y)
 
     def to_torch(self, x: Any = None, y: Any = None) -> Any:
         """A PyTorch dataset of batches. `x` and `y` are each a field's name, or several."""
-        from daskshard.loading import adapters
+        from daskshard.loading.adapters import frameworks as adapters
 
         return adapters.to_torch(self, x, y)
 

@@ -9,12 +9,12 @@ from typing import Protocol
 
 import numpy as np
 
-from daskshard.batch import Array, offsets_of
+from daskshard.core.batch import Array, offsets_of
+from daskshard.core.cuts import Cuts, even, fill
+from daskshard.core.permutation import permute
 from daskshard.errors import UsageError
+from daskshard.format.manifest import StoredSplit
 from daskshard.loading.reading import edges
-from daskshard.manifest import StoredSplit
-from daskshard.planning.cuts import Cuts, even, fill
-from daskshard.planning.permutation import permute
 
 # What a random stream is for. Each purpose has streams of its own.
 ROWS, BATCHES, DRAWS, TRANSFORMS = range(4)

@@ -8,7 +8,7 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 
-from daskshard.batch import Array
+from daskshard.core.batch import Array
 
 Arrays = dict[str, Array]
 

@@ -11,8 +11,12 @@ from typing import cast
 
 import numpy as np
 
-from daskshard.batch import Array, Ragged, concat, offsets_of
+from daskshard.core.batch import Array, Ragged, concat, offsets_of
+from daskshard.core.cuts import Cuts
 from daskshard.errors import DaskshardError
+from daskshard.format.decode_batches import decode_batch
+from daskshard.format.protobuf import BadRecord
+from daskshard.format.wire import FOOTER_BYTES, HEADER_BYTES
 from daskshard.loading.buffers import ALIGNMENT, Pool, address
 from daskshard.loading.dataset import Dataset
 from daskshard.loading.shards import (
@@ -23,10 +27,6 @@ from daskshard.loading.shards import (
     rows_of,
     unpack,
 )
-from daskshard.planning.cuts import Cuts
-from daskshard.records.decode_batches import decode_batch
-from daskshard.records.protobuf import BadRecord
-from daskshard.records.wire import FOOTER_BYTES, HEADER_BYTES
 
 _KEPT_RECORDS = 3
 

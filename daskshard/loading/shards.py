@@ -14,16 +14,18 @@ from typing import TypeVar
 
 import numpy as np
 
-from daskshard.batch import Array, Ragged, offsets_of
-from daskshard.errors import DaskshardError, size_text
+from daskshard.core.batch import Array, Ragged, offsets_of
+from daskshard.core.storage.failures import explained
+from daskshard.core.storage.files import Folder
+from daskshard.core.wording import size_text
+from daskshard.errors import DaskshardError
+from daskshard.format import framing
+from daskshard.format.decode_rows import decode_rows
+from daskshard.format.layout import RECORD_LIMIT, RecordFormat, index_name
+from daskshard.format.manifest import Shard
+from daskshard.format.protobuf import BadRecord
+from daskshard.format.wire import FOOTER_BYTES, HEADER_BYTES, crc32c
 from daskshard.loading.buffers import Pool
-from daskshard.manifest import Shard
-from daskshard.records import framing
-from daskshard.records.decode_rows import decode_rows
-from daskshard.records.format import RECORD_LIMIT, RecordFormat, index_name
-from daskshard.records.protobuf import BadRecord
-from daskshard.records.wire import FOOTER_BYTES, HEADER_BYTES, crc32c
-from daskshard.storage import Folder, explained
 
 T = TypeVar("T")
 R = TypeVar("R")

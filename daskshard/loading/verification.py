@@ -9,21 +9,22 @@ from itertools import pairwise
 
 import numpy as np
 
-from daskshard import generator_format
-from daskshard.batch import Array
-from daskshard.errors import DaskshardError, listing, size_text
+from daskshard.core.batch import Array
+from daskshard.core.cuts import Cuts
+from daskshard.core.storage.urls import PathLike
+from daskshard.core.wording import listing, size_text
+from daskshard.errors import DaskshardError
+from daskshard.format import generator as generator_format
+from daskshard.format.decode_batches import decode_batch
+from daskshard.format.framing import unframe
+from daskshard.format.layout import RecordFormat
+from daskshard.format.manifest import Shard
+from daskshard.format.protobuf import BadRecord
+from daskshard.format.wire import FOOTER_BYTES, HEADER_BYTES, crc32c
 from daskshard.loading.buffers import Pool
 from daskshard.loading.dataset import Dataset, open_dataset
 from daskshard.loading.prefetch import thread_count
 from daskshard.loading.shards import ShardFile, damaged, largest_frame, missing, rows_of, unpack
-from daskshard.manifest import Shard
-from daskshard.planning.cuts import Cuts
-from daskshard.records.decode_batches import decode_batch
-from daskshard.records.format import RecordFormat
-from daskshard.records.framing import unframe
-from daskshard.records.protobuf import BadRecord
-from daskshard.records.wire import FOOTER_BYTES, HEADER_BYTES, crc32c
-from daskshard.storage import PathLike
 
 _BLOCK_BYTES = 8 * 2**20
 _SHOWN = 10

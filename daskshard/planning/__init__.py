@@ -1,1 +1,1 @@
-"""Row order and cuts, as arithmetic on integers. Nothing here grows with the number of rows."""
+"""What a build will do, worked out on the client from headers and counts, without Dask."""

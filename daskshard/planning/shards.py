@@ -7,8 +7,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from daskshard.batch import Array
-from daskshard.planning.cuts import Cuts, balanced, even, fill
+from daskshard.core.batch import Array
+from daskshard.core.cuts import Cuts, balanced, even, fill
 
 SHARD_BYTES = 64 * 10**6
 

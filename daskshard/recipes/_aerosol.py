@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from daskshard.job import Batches, Job, Layout
+from daskshard.job.job import Batches, Job, Layout
 from daskshard.recipes._common import (
     Compression,
     Path,

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Literal
 
 from daskshard.errors import UsageError
-from daskshard.job import Batches, Job, Layout
+from daskshard.job.job import Batches, Job, Layout
 from daskshard.recipes._common import (
     Compression,
     Path,

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from daskshard.errors import DaskshardError
-from daskshard.job import Batches, Job, Layout, Split
+from daskshard.job.job import Batches, Job, Layout, Split
 from daskshard.recipes._common import (
     Compression,
     Path,

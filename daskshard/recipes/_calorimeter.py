@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from typing import Literal
 
-from daskshard.errors import UsageError, suggestion, warn
-from daskshard.job import Batches, Job, Layout
+from daskshard.core.wording import suggestion
+from daskshard.errors import UsageError, warn
+from daskshard.job.job import Batches, Job, Layout
 from daskshard.recipes._common import (
     Compression,
     Path,

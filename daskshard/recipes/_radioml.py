@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from daskshard.errors import UsageError
-from daskshard.job import Batches, Job, Layout
+from daskshard.job.job import Batches, Job, Layout
 from daskshard.recipes._common import (
     Compression,
     Path,

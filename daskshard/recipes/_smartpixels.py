@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-from daskshard.errors import DaskshardError, UsageError, suggestion
+from daskshard.core.wording import suggestion
+from daskshard.errors import DaskshardError, UsageError
 from daskshard.filters import Finite, Where
-from daskshard.generator_format import SHARD_NAMES
-from daskshard.job import Batches, Job, Layout
+from daskshard.format.generator import SHARD_NAMES
+from daskshard.job.job import Batches, Job, Layout
 from daskshard.recipes._common import (
     Compression,
     Path,

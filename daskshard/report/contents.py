@@ -7,14 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from daskshard.batch import Array
-from daskshard.errors import DaskshardError, size_text
-from daskshard.job import TRAIN
+from daskshard.core.batch import Array
+from daskshard.core.statistics.profile import profile_fields
+from daskshard.core.storage.names import MANIFEST
+from daskshard.core.storage.urls import PathLike
+from daskshard.core.wording import size_text
+from daskshard.errors import DaskshardError
+from daskshard.format.manifest import Manifest, StoredSplit
+from daskshard.job.job import TRAIN
 from daskshard.loading.dataset import Dataset, open_dataset
 from daskshard.loading.reading import Reader
-from daskshard.manifest import MANIFEST, Manifest, StoredSplit
-from daskshard.statistics.profile import profile_fields
-from daskshard.storage import PathLike
 
 ROWS = 4
 RECORD_BYTES = 512 * 2**20

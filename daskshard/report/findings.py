@@ -8,11 +8,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from daskshard.errors import listing
+from daskshard.core.statistics.profile import SAMPLE, Distribution
+from daskshard.core.wording import listing
+from daskshard.display.captions import all_values, number
+from daskshard.display.markup import percent
 from daskshard.report.contents import Contents
-from daskshard.report.markup import percent
-from daskshard.report.wording import all_values, number
-from daskshard.statistics.profile import SAMPLE, Distribution
 
 MUCH_CLIPPING = 0.01
 MUCH_DROPPING = 0.1

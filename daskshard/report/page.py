@@ -12,15 +12,15 @@ import numpy as np
 from bokeh.embed import json_item
 from bokeh.resources import Resources
 
-from daskshard.batch import Array
-from daskshard.errors import size_text
-from daskshard.report import markup, plots
+from daskshard.core.batch import Array
+from daskshard.core.statistics.profile import Distribution
+from daskshard.core.wording import size_text
+from daskshard.display import markup, plots
+from daskshard.display.captions import all_values, spread
+from daskshard.display.markup import Markup, note, percent, table, tag
 from daskshard.report.contents import Contents
 from daskshard.report.findings import Finding
-from daskshard.report.markup import Markup, note, percent, table, tag
 from daskshard.report.pictures import is_drawn, picture
-from daskshard.report.wording import all_values, spread
-from daskshard.statistics.profile import Distribution
 
 MOST_PLOTTED = 24
 MOST_LISTED = 200

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from daskshard.batch import Array
-from daskshard.report import plots
-from daskshard.schema import TEXT, Field
+from daskshard.core.batch import Array
+from daskshard.core.schema import TEXT, Field
+from daskshard.display import plots
 
 MOST_POINTS = 1024
 MOST_PIXELS = 128

@@ -8,13 +8,13 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar, Literal
 
-from daskshard.batch import Batch
-from daskshard.declarations import Locations, Names, declaration
-from daskshard.schema import Schema
+from daskshard.core.batch import Batch
+from daskshard.core.declarations import Locations, Names, declaration
+from daskshard.core.schema import Schema
+from daskshard.core.storage.files import File
 from daskshard.sources.files import find_files
 from daskshard.sources.kinds import Kind
 from daskshard.sources.path_fields import PathField, fields_from_paths
-from daskshard.storage import File
 
 TEXT_OVERHEAD = 48  # bytes that Python adds to each text in a piece
 

@@ -9,10 +9,14 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, NoReturn
 
-from daskshard.errors import DaskshardError, listing
-from daskshard.manifest import MANIFEST
+from daskshard.core.storage.failures import explained
+from daskshard.core.storage.files import File, Folder
+from daskshard.core.storage.names import MANIFEST
+from daskshard.core.storage.remote import retried
+from daskshard.core.storage.urls import is_url, redact
+from daskshard.core.wording import listing
+from daskshard.errors import DaskshardError
 from daskshard.sources.kinds import KINDS, Kind, kind_by_content, kind_by_ending, require_kind
-from daskshard.storage import File, Folder, explained, is_url, redact, retried
 
 _OUTPUT = (".tfrecord", ".tfrecords", ".tfindex")
 # Files with these endings are plainly no input, so they aren't opened to find out.

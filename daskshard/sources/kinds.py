@@ -6,8 +6,10 @@ import itertools
 import posixpath
 from typing import Literal
 
+from daskshard.core.storage.failures import explained
+from daskshard.core.storage.files import File, open_file
+from daskshard.core.storage.urls import redact
 from daskshard.errors import DaskshardError
-from daskshard.storage import File, explained, open_file, redact
 
 Kind = Literal["parquet", "HDF5", "NetCDF"]
 KINDS: tuple[Kind, ...] = ("parquet", "HDF5", "NetCDF")

@@ -9,11 +9,12 @@ from urllib.parse import unquote
 
 import numpy as np
 
-from daskshard.declarations import declaration
-from daskshard.errors import DaskshardError, UsageError, listing
-from daskshard.schema import ROW_MARK
+from daskshard.core.declarations import declaration
+from daskshard.core.schema import ROW_MARK
+from daskshard.core.storage.files import File
+from daskshard.core.wording import listing
+from daskshard.errors import DaskshardError, UsageError
 from daskshard.sources.files import Found, natural_key
-from daskshard.storage import File
 
 _NULL_KEY = "__HIVE_DEFAULT_PARTITION__"
 

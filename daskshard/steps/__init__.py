@@ -7,13 +7,13 @@ from typing import Annotated, Any
 
 import pydantic
 
-from daskshard.declarations import checker, explain
+from daskshard.core.declarations import checker, explain
 from daskshard.errors import DaskshardError
 from daskshard.steps.base import Step
+from daskshard.steps.clip_and_fill import Clip, FillMissing
 from daskshard.steps.fields import Copy, Drop, Rename, Stack
 from daskshard.steps.function import Function
 from daskshard.steps.nonzero import ScaleNonzero
-from daskshard.steps.repairs import Clip, FillMissing
 from daskshard.steps.rows import ArgMax, AxisLength, Gradient, Reduce, ScaleRows
 from daskshard.steps.scaling import (
     ScaleByMaximum,

@@ -8,10 +8,11 @@ from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
 
-from daskshard.batch import Array, Batch, Column, Ragged, values_of, with_values, with_zeros
-from daskshard.declarations import declaration
-from daskshard.errors import DaskshardError, UsageError, suggestion
-from daskshard.schema import ITEM_MARK, ROW_MARK, field_of
+from daskshard.core.batch import Array, Batch, Column, Ragged, values_of, with_values, with_zeros
+from daskshard.core.declarations import declaration
+from daskshard.core.schema import ITEM_MARK, ROW_MARK, field_of
+from daskshard.core.wording import suggestion
+from daskshard.errors import DaskshardError, UsageError
 
 Changed: TypeAlias = "Counter[str]"
 

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import TypeAlias, TypeGuard
 
+from daskshard.core.schema import ITEM_MARK, MARKS, ROW_MARK, Schema, empty_batch, schema_of
 from daskshard.errors import DaskshardError
-from daskshard.schema import ITEM_MARK, MARKS, ROW_MARK, Schema, empty_batch, schema_of
 from daskshard.steps.base import FieldStep, FittedStep, Step
 
 Steps: TypeAlias = "tuple[Step, ...]"

@@ -8,10 +8,10 @@ from typing import Annotated, Literal
 import numpy as np
 import pydantic
 
-from daskshard.batch import Array, Batch, Column, Ragged, values_of, with_values, with_zeros
-from daskshard.declarations import Names, declaration, tag
+from daskshard.core.batch import Array, Batch, Column, Ragged, values_of, with_values, with_zeros
+from daskshard.core.declarations import Names, declaration, tag
+from daskshard.core.schema import ROW_MARK, field_of
 from daskshard.errors import DaskshardError, UsageError
-from daskshard.schema import ROW_MARK, field_of
 from daskshard.steps.base import (
     Changed,
     FieldStep,

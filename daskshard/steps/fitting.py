@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from daskshard.batch import Batch
-from daskshard.declarations import as_data
+from daskshard.core.batch import Batch
+from daskshard.core.declarations import as_data
 from daskshard.errors import DaskshardError
 from daskshard.steps.base import Changed, FittedStep, Step
 from daskshard.steps.chains import Steps, lineage, owners, unfitted

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeAlias
 import numpy as np
 import pydantic
 
-from daskshard.batch import (
+from daskshard.core.batch import (
     Array,
     Batch,
     Column,
@@ -23,9 +23,9 @@ from daskshard.batch import (
     values_of,
     with_zeros,
 )
-from daskshard.declarations import Location, declaration, tag
+from daskshard.core.declarations import Location, declaration, tag
+from daskshard.core.schema import DTYPES, TEXT, Field, Schema, empty_batch, field_of, schema_of
 from daskshard.errors import DaskshardError, UsageError
-from daskshard.schema import DTYPES, TEXT, Field, Schema, empty_batch, field_of, schema_of
 from daskshard.steps.base import Changed, Step
 
 if TYPE_CHECKING:

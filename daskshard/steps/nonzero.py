@@ -8,12 +8,12 @@ from typing import Any, Literal
 
 import numpy as np
 
-from daskshard.batch import Array, Batch, Column, with_values
-from daskshard.declarations import Number, Percent, declaration, tag
+from daskshard.core.batch import Array, Batch, Column, with_values
+from daskshard.core.declarations import Number, Percent, declaration, tag
+from daskshard.core.statistics import Estimate, Moments, Sketch
 from daskshard.errors import DaskshardError, UsageError
-from daskshard.statistics import Estimate, Moments, Sketch
 from daskshard.steps.base import Changed, Fit, FittedStep, Step, ValueStep, column_named
-from daskshard.steps.channels import Positive
+from daskshard.steps.measure import Positive
 
 _BLOCK = 2**15  # values at a time, so that a chain of NumPy calls stays in the cache
 _ONE = Estimate(1.0, 0.0)

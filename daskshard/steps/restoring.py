@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from daskshard.batch import Array
-from daskshard.errors import DaskshardError, UsageError, suggestion, warn
-from daskshard.schema import TEXT, Field, Schema
+from daskshard.core.batch import Array
+from daskshard.core.schema import TEXT, Field, Schema
+from daskshard.core.wording import suggestion
+from daskshard.errors import DaskshardError, UsageError, warn
 from daskshard.steps.base import FieldStep, Step, beyond_floats
 from daskshard.steps.chains import Steps, lineage, schema_after, unfitted
 from daskshard.steps.fields import Copy, Rename, Stack

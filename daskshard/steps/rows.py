@@ -9,10 +9,19 @@ from typing import Annotated, Any, Literal
 import numpy as np
 import pydantic
 
-from daskshard.batch import Array, Batch, Column, Ragged, Sparse, values_of, with_values, with_zeros
-from daskshard.declarations import Items, OneOrMore, declaration, tag
+from daskshard.core.batch import (
+    Array,
+    Batch,
+    Column,
+    Ragged,
+    Sparse,
+    values_of,
+    with_values,
+    with_zeros,
+)
+from daskshard.core.declarations import Items, OneOrMore, declaration, tag
+from daskshard.core.schema import ITEM_MARK, ROW_MARK, field_of
 from daskshard.errors import DaskshardError, UsageError
-from daskshard.schema import ITEM_MARK, ROW_MARK, field_of
 from daskshard.steps.base import (
     Changed,
     FieldStep,

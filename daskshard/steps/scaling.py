@@ -8,12 +8,12 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 
-from daskshard.batch import Array, Batch, Column, Sparse, with_values, with_zeros
-from daskshard.declarations import Numbers, Percent, declaration, tag
+from daskshard.core.batch import Array, Batch, Column, Sparse, with_values, with_zeros
+from daskshard.core.declarations import Numbers, Percent, declaration, tag
+from daskshard.core.statistics import Moments, Sketch
 from daskshard.errors import DaskshardError, UsageError
-from daskshard.statistics import Moments, Sketch
 from daskshard.steps.base import Changed, Fit, FittedStep, ValueStep
-from daskshard.steps.channels import (
+from daskshard.steps.measure import (
     Percentiles,
     PerChannel,
     Positive,

@@ -9,7 +9,7 @@ from typing import Annotated, Literal
 import numpy as np
 import pydantic
 
-from daskshard.batch import (
+from daskshard.core.batch import (
     Array,
     Batch,
     Column,
@@ -19,9 +19,9 @@ from daskshard.batch import (
     values_of,
     with_zeros,
 )
-from daskshard.declarations import Items, OneOrMore, declaration, tag
+from daskshard.core.declarations import Items, OneOrMore, declaration, tag
+from daskshard.core.schema import ITEM_MARK, field_of
 from daskshard.errors import DaskshardError, UsageError
-from daskshard.schema import ITEM_MARK, field_of
 from daskshard.steps.base import Changed, FieldStep, column_named, marks_of
 
 

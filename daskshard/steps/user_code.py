@@ -20,7 +20,8 @@ from typing import Any, NamedTuple
 
 import cloudpickle
 
-from daskshard.errors import DaskshardError, suggestion
+from daskshard.core.wording import suggestion
+from daskshard.errors import DaskshardError
 
 _GLOBAL_STATE = threading.RLock()  # sys.path, sys.modules and cloudpickle's registry
 

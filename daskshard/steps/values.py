@@ -8,8 +8,8 @@ from typing import Any, Literal
 import numpy as np
 import pydantic
 
-from daskshard.batch import Array, Batch, Column, with_values
-from daskshard.declarations import declaration, tag
+from daskshard.core.batch import Array, Batch, Column, with_values
+from daskshard.core.declarations import declaration, tag
 from daskshard.errors import DaskshardError
 from daskshard.steps.base import Changed, ValueStep, column_named
 

@@ -11,8 +11,8 @@ from typing import Annotated, Any, Literal
 import numpy as np
 import pydantic
 
-from daskshard.batch import Array, Batch, values_of, with_values, with_zeros
-from daskshard.declarations import Items, declaration, tag
+from daskshard.core.batch import Array, Batch, values_of, with_values, with_zeros
+from daskshard.core.declarations import Items, declaration, tag
 from daskshard.errors import DaskshardError, UsageError
 from daskshard.steps.base import (
     Changed,

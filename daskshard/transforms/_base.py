@@ -13,8 +13,9 @@ from typing import Any, ClassVar, TypeAlias
 import numpy as np
 from typing_extensions import Self
 
-from daskshard.batch import Array
-from daskshard.errors import UsageError, suggestion
+from daskshard.core.batch import Array
+from daskshard.core.wording import suggestion
+from daskshard.errors import UsageError
 
 Arrays: TypeAlias = "dict[str, Array]"
 Generator: TypeAlias = np.random.Generator

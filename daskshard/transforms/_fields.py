@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from daskshard.batch import Array
+from daskshard.core.batch import Array
 from daskshard.transforms._base import Arrays, Generator, Transform
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from daskshard.batch import Array
+from daskshard.core.batch import Array
 from daskshard.transforms._base import Generator, ValueTransform, blocks, unpadded
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from daskshard.sample_data import write_clusters
+from daskshard.recipes._smartpixels_sample import write_clusters
 from tests.support import invoke_cli, run_cli, shard_bytes
 
 

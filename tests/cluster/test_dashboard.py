@@ -12,10 +12,11 @@ import pytest
 from distributed import Client, LocalCluster
 
 from daskshard import Batches, Job, Layout, filters, sources, steps
-from daskshard.cluster import Local, dashboard
-from daskshard.cluster.dashboard import publishing
-from daskshard.progress import Progress
-from daskshard.storage import Folder
+from daskshard.cluster import Local
+from daskshard.cluster.dashboard import publishing as dashboard
+from daskshard.cluster.dashboard.publishing import publishing
+from daskshard.core.storage.files import Folder
+from daskshard.display.progress import Progress
 from tests.browser import AWKWARD_NAMES, chromium
 
 

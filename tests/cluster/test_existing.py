@@ -14,11 +14,12 @@ import pytest
 from distributed import Client, LocalCluster
 
 import daskshard
-from daskshard.cluster import Scheduler, agreement
+from daskshard.cluster import Scheduler
+from daskshard.cluster import checks as agreement
 from daskshard.cluster.connection import Connection
+from daskshard.cluster.dashboard.links import dashboard_lines
 from daskshard.cluster.existing import ActiveClient
-from daskshard.cluster.links import dashboard_lines
-from daskshard.storage import File, Folder
+from daskshard.core.storage.files import File, Folder
 from tests.cluster.builds import MID_WRITE, Build, contents, job_of, until
 from tests.support import ROOT
 
@@ -60,7 +61,7 @@ def test_the_active_client_is_used_and_its_workers_are_awaited(
         if text.startswith("Waiting for workers"):
             cluster.scale(1)
 
-    monkeypatch.setattr("daskshard.terminal._say", hear)
+    monkeypatch.setattr("daskshard.display.terminal._say", hear)
     with Client(cluster) as client:
         daskshard.build(job_of(input), tmp_path)
         assert client.status == "running"
@@ -152,7 +153,7 @@ def test_workers_must_have_the_same_daskshard(problem, cluster, tmp_path, input)
         (package / "__init__.py").write_text("raise ModuleNotFoundError('No module daskshard')")
     else:
         shutil.copytree(ROOT / "daskshard", package)
-        with (package / "__init__.py").open("a") as file:
+        with (package / "core/version.py").open("a") as file:
             file.write("__version__ = '0.0.1'\n")
     command = [sys.executable, "-m", "distributed.cli.dask_worker", cluster.scheduler_address]
     command += ["--no-nanny", "--no-dashboard", "--local-directory", tmp_path]

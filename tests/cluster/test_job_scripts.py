@@ -14,9 +14,9 @@ from distributed import Security
 
 import daskshard
 from daskshard.cluster import BatchSystem
-from daskshard.cluster.dialects import DIALECTS
-from daskshard.cluster.job_scripts import JobScripts
-from daskshard.cluster.job_settings import configured
+from daskshard.cluster.batch.dialects import DIALECTS
+from daskshard.cluster.batch.scripts import JobScripts
+from daskshard.cluster.batch.settings import configured
 from tests.cluster.builds import job_of
 from tests.support import ROOT, program
 

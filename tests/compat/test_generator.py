@@ -12,7 +12,7 @@ import tensorflow as tf
 from daskshard import DaskshardError, DaskshardWarning, UsageError
 from daskshard.compat import OptimizedDataGenerator, QKeras_data_prep_quantizer, _tensor
 from daskshard.loading.buffers import Pool
-from daskshard.sample_data import simulate_clusters, write_clusters
+from daskshard.recipes._smartpixels_sample import simulate_clusters, write_clusters
 from tests.datasets import assert_same
 from tests.support import environment, qkeras_python
 

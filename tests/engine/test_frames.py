@@ -6,11 +6,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from daskshard.batch import Ragged, Sparse, offsets_of, take, with_zeros
+from daskshard.core.batch import Ragged, Sparse, offsets_of, take, with_zeros
+from daskshard.core.schema import DTYPES, schema_of
+from daskshard.core.storage.files import Folder
 from daskshard.engine import frames
 from daskshard.engine.staging import DamagedStaging, stage, unstage
-from daskshard.schema import DTYPES, schema_of
-from daskshard.storage import Folder
 
 
 @st.composite

@@ -8,9 +8,10 @@ import pyarrow.parquet as pq
 import pytest
 from scipy import stats
 
-from daskshard import Batches, DaskshardError, Job, Layout, Split, planner
-from daskshard.engine.shuffle import Shuffle
+from daskshard import Batches, DaskshardError, Job, Layout, Split
 from daskshard.filters import Where
+from daskshard.planning import planner
+from daskshard.planning.shuffle import Shuffle
 from daskshard.sources import Parquet, PathField
 from daskshard.steps import Standardize
 from tests.support import manifest_of, shard_bytes, shard_paths, tensorflow_batches
@@ -66,7 +67,7 @@ def test_bytes_depend_on_the_seed_and_not_on_the_pieces(build, job):
 def test_a_shuffle_through_bands_gives_the_same_bytes(build, job, monkeypatch):
     job = replace(job, shuffle=True, split=HALVES, filters=[Where("row", above=900)])
     direct = shard_bytes(build(job))
-    monkeypatch.setattr("daskshard.engine.shuffle.MOST_READS", 1)
+    monkeypatch.setattr("daskshard.planning.shuffle.MOST_READS", 1)
     assert Shuffle.of(0, 10, ROWS, [2400, 600], 12.0).band == 3
     assert shard_bytes(build(replace(job, piece_bytes=20_000))) == direct
 

@@ -9,8 +9,8 @@ def main():
 
     with atheris.instrument_imports(include=["daskshard"]):
         from daskshard import DaskshardError
-        from daskshard.job_file.reading import parse_job
-        from daskshard.job_file.writing import job_text
+        from daskshard.job.reading import parse_job
+        from daskshard.job.template import job_text
 
     warnings.simplefilter("ignore")
 

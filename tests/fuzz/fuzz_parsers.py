@@ -18,7 +18,7 @@ from pathlib import Path
 
 
 def framed(data):
-    from daskshard.records import wire
+    from daskshard.format import wire
 
     return wire.record_header(len(data)) + data + struct.pack("<I", wire.mask(wire.crc32c(data)))
 
@@ -28,11 +28,11 @@ def targets(scratch):
     import numpy as np
 
     import daskshard
-    from daskshard.batch import Ragged
-    from daskshard.manifest import Manifest
-    from daskshard.records import example, framing
-    from daskshard.records.decode_batches import decode_batch
-    from daskshard.records.decode_rows import decode_rows
+    from daskshard.core.batch import Ragged
+    from daskshard.format import example, framing
+    from daskshard.format.decode_batches import decode_batch
+    from daskshard.format.decode_rows import decode_rows
+    from daskshard.format.manifest import Manifest
     from tests.datasets import numbered, write_dataset
 
     words = np.array([b"a", b"", b"word", b"b"], object)

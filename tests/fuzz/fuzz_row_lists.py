@@ -12,7 +12,7 @@ def main():
 
     with atheris.instrument_imports(include=["daskshard"]):
         from daskshard import DaskshardError, DaskshardWarning
-        from daskshard.row_lists import read_row_lists
+        from daskshard.planning.row_lists import read_row_lists
 
     warnings.simplefilter("error")
     warnings.simplefilter("ignore", DaskshardWarning)

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import daskshard
-from daskshard.batch import Ragged, offsets_of
+from daskshard.core.batch import Ragged, offsets_of
 from daskshard.transforms import Concatenate, GaussianNoise, RandomCut
 from tests.datasets import assert_rows_are_whole, assert_same, every_type, numbered, write_dataset
 from tests.support import ROOT
@@ -175,7 +175,7 @@ def test_a_wrong_choice_of_fields_is_refused_at_once(loader, x, y, words):
     [("to_keras", "tensorflow"), ("to_tensorflow", "tensorflow"), ("to_torch", "torch")],
 )
 def test_a_missing_framework_gives_its_install_command(loader, monkeypatch, adapter, package):
-    monkeypatch.delitem(sys.modules, "daskshard.loading.keras_dataset", raising=False)
+    monkeypatch.delitem(sys.modules, "daskshard.loading.adapters.keras_dataset", raising=False)
     for name in (package, "keras", "tf_keras"):
         monkeypatch.setitem(sys.modules, name, None)
     with pytest.raises(daskshard.DaskshardError, match=f"pip install {package}$"):

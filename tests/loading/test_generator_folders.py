@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import daskshard
-from daskshard.sample_data import write_clusters
+from daskshard.recipes._smartpixels_sample import write_clusters
 from tests.support import tensorflow_batches
 
 SIZES = [5, 5, 3, 0, 5, 5, 5, 5, 5, 5, 4, 2]

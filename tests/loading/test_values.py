@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import daskshard
-from daskshard.batch import Ragged, offsets_of
+from daskshard.core.batch import Ragged, offsets_of
 from tests.datasets import FORMS, assert_same, every_type, row_of, write_dataset
 
 

@@ -13,7 +13,7 @@ import pyarrow as pa
 import pytest
 
 import daskshard
-from daskshard.manifest import FORMAT_VERSION
+from daskshard.format.manifest import FORMAT_VERSION
 
 DATASETS = sorted(Path(__file__).with_name("datasets").iterdir())
 ROW = np.arange(20)

@@ -8,7 +8,7 @@ import pytest
 import daskshard
 from daskshard import recipes
 from daskshard.errors import DaskshardError, DaskshardWarning
-from daskshard.planner import outline
+from daskshard.planning.planner import outline
 from tests.sources.support import surveyed
 from tests.support import manifest_of, shard_paths
 

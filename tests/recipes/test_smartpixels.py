@@ -9,7 +9,7 @@ import pytest
 import daskshard
 from daskshard import DaskshardError, DaskshardWarning
 from daskshard.recipes import smartpixels
-from daskshard.sample_data import simulate_clusters
+from daskshard.recipes._smartpixels_sample import simulate_clusters
 from tests.support import manifest_of, tensorflow_batches
 
 LABELS = ["x-midplane", "y-midplane", "cotAlpha", "cotBeta"]

@@ -11,14 +11,14 @@ import pyarrow.parquet as pq
 import pytest
 
 from daskshard import DaskshardWarning, Job, Split, filters, recipes, sources, steps
-from daskshard.manifest import Manifest
-from daskshard.planning.cuts import Cuts
+from daskshard.core.cuts import Cuts
+from daskshard.core.schema import Field
+from daskshard.core.storage.files import File, Folder
+from daskshard.format.manifest import Manifest
 from daskshard.report import contents as reading
 from daskshard.report.contents import read_contents
 from daskshard.report.findings import findings_of
 from daskshard.report.pictures import MOST_PIXELS, MOST_POINTS, picture
-from daskshard.schema import Field
-from daskshard.storage import File, Folder
 from tests.recipe_jobs import JOBS
 from tests.support import environment, invoke_cli, shard_paths
 
@@ -189,7 +189,7 @@ def test_only_a_page_is_replaced(plain, tmp_path, monkeypatch):
 
 def test_the_report_imports_no_dask_and_a_build_no_plots():
     code = """if True:
-        import sys, daskshard.cluster.dashboard
+        import sys, daskshard.cluster.dashboard.publishing
         assert "bokeh" not in sys.modules
         import daskshard.report.page
         assert not {"dask", "distributed", "tensorflow"} & set(sys.modules)

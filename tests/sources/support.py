@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from daskshard.batch import Ragged, concat, with_zeros
-from daskshard.survey import read_piece, survey_inputs
+from daskshard.core.batch import Ragged, concat, with_zeros
+from daskshard.planning.survey import read_piece, survey_inputs
 
 
 def surveyed(source, piece_bytes=2**25):

@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 
 import daskshard
 from daskshard import recipes
+from daskshard.core.schema import Field
 from daskshard.errors import DaskshardError
-from daskshard.schema import Field
 from daskshard.sources import HDF5
 from daskshard.sources.hdf5 import file as hdf5_file
 from daskshard.sources.hdf5 import pieces as hdf5_pieces

@@ -4,10 +4,10 @@ import h5py
 import numpy as np
 import pytest
 
+from daskshard.core.storage.files import File
 from daskshard.errors import DaskshardError
 from daskshard.sources import HDF5Groups
 from daskshard.sources.hdf5.groups import has_row_groups
-from daskshard.storage import File
 from tests.sources.support import as_lists, rows_of, surveyed
 
 NUMBERS = (1, 2, 10)

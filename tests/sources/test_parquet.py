@@ -12,10 +12,10 @@ import pytest
 
 import daskshard
 from daskshard import Batches, DaskshardError, DaskshardWarning, Job
-from daskshard.planner import check_pieces
+from daskshard.planning.planner import check_pieces
+from daskshard.planning.survey import survey_inputs
 from daskshard.sources import Parquet, Tensor
 from daskshard.steps import Standardize
-from daskshard.survey import survey_inputs
 from tests.support import manifest_of, shard_bytes
 
 

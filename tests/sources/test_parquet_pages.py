@@ -12,14 +12,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from daskshard import Batches, DaskshardError, Job
-from daskshard.batch import with_zeros
 from daskshard.cluster import Local
-from daskshard.schema import Field
+from daskshard.core.batch import with_zeros
+from daskshard.core.schema import Field
+from daskshard.core.storage.files import File
 from daskshard.sources import Parquet, Tensor
-from daskshard.sources.parquet import pages
 from daskshard.sources.parquet.file import open_parquet
+from daskshard.sources.parquet.sparse_pages import decoder as pages
 from daskshard.steps import ScaleNonzero
-from daskshard.storage import File
 from tests.sources.support import rows_of
 from tests.support import environment, manifest_of, shard_bytes
 

@@ -9,10 +9,10 @@ from typing import NamedTuple
 import numpy as np
 from hypothesis import strategies as st
 
-from daskshard.batch import Ragged, Sparse, concat, offsets_of, row_count, take, with_zeros
-from daskshard.declarations import as_data
-from daskshard.schema import schema_of
-from daskshard.statistics import merge
+from daskshard.core.batch import Ragged, Sparse, concat, offsets_of, row_count, take, with_zeros
+from daskshard.core.declarations import as_data
+from daskshard.core.schema import schema_of
+from daskshard.core.statistics import merge
 from daskshard.steps import steps_from_data
 from daskshard.steps.chains import schema_after, unfitted
 from daskshard.steps.fitting import apply_steps, fit_steps, summarize_steps

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 
 from daskshard import steps as s
-from daskshard.batch import Sparse
+from daskshard.core.batch import Sparse
 from daskshard.errors import DaskshardError, UsageError
 from daskshard.steps.fitting import adopt_steps
 from tests.steps.columns import KINDS, assert_rows, cuts, drawn, ragged, rows_of, run, seeds

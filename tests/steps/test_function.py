@@ -11,8 +11,8 @@ import pydantic
 import pytest
 
 from daskshard import steps as s
-from daskshard.batch import Sparse
-from daskshard.declarations import as_data
+from daskshard.core.batch import Sparse
+from daskshard.core.declarations import as_data
 from daskshard.errors import DaskshardError, UsageError
 from tests.steps.columns import assert_rows, ragged, run
 from tests.support import environment

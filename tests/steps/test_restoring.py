@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from daskshard import steps as s
+from daskshard.core.schema import schema_of
 from daskshard.errors import DaskshardError, DaskshardWarning
-from daskshard.schema import schema_of
 from daskshard.steps.restoring import restore
 from tests.steps.columns import ragged, rows_of, run
 from tests.support import environment

@@ -8,7 +8,7 @@ from scipy import ndimage, stats
 
 import daskshard
 from daskshard import UsageError
-from daskshard.batch import Ragged, offsets_of
+from daskshard.core.batch import Ragged, offsets_of
 from daskshard.transforms import (
     Concatenate,
     Digitize,

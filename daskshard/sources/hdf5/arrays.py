@@ -13,8 +13,9 @@ from typing import Any
 import h5py
 import numpy as np
 
-from daskshard.batch import Array, Batch
-from daskshard.errors import DaskshardError, listing, suggestion
+from daskshard.core.batch import Array, Batch
+from daskshard.core.wording import listing, suggestion
+from daskshard.errors import DaskshardError
 from daskshard.sources.hdf5.file import names_in, open_member, read_rows, reading, walk
 from daskshard.sources.hdf5.pandas import frame_leaves, is_frame
 from daskshard.sources.hdf5.values import Leaf, Unfit, leaves

@@ -12,10 +12,12 @@ import h5py
 import numpy as np
 from h5py import h5d, h5f, h5l, h5o, h5s, h5t, h5z
 
-from daskshard.batch import Array
+from daskshard.core.batch import Array
+from daskshard.core.storage.failures import explained
+from daskshard.core.storage.files import File, open_file
+from daskshard.core.storage.urls import is_url
 from daskshard.errors import DaskshardError
 from daskshard.sources.kinds import require_kind
-from daskshard.storage import File, explained, is_url, open_file
 
 MOST_MEMBERS = 50_000
 MOST_DEPTH = 64

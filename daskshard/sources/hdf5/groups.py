@@ -11,14 +11,15 @@ from dataclasses import KW_ONLY
 from itertools import pairwise
 from typing import Any, ClassVar, Literal
 
-from daskshard.batch import Batch
-from daskshard.declarations import Location, Names, declaration, tag
+from daskshard.core.batch import Batch
+from daskshard.core.declarations import Location, Names, declaration, tag
+from daskshard.core.schema import Schema
+from daskshard.core.storage.files import File, read_file
+from daskshard.core.storage.urls import redact
 from daskshard.errors import DaskshardError, UsageError
-from daskshard.schema import Schema
 from daskshard.sources.base import Description, Input, Piece, Source
 from daskshard.sources.hdf5.skips import LIST_LIMIT, read_skips
 from daskshard.sources.kinds import Kind
-from daskshard.storage import File, read_file, redact
 
 __all__ = ["HDF5Groups"]
 
@@ -74,7 +75,7 @@ class HDF5Groups(Source):
 
     def describe(self, input: Input, piece_bytes: int, exact: bool) -> Description:
         from daskshard.sources.hdf5.file import open_hdf5
-        from daskshard.sources.hdf5.rows import describe_rows, find_rows, identify
+        from daskshard.sources.hdf5.group_rows import describe_rows, find_rows, identify
 
         file, skips = input.files[0], self._skips()
         with open_hdf5(file) as root:
@@ -98,7 +99,7 @@ class HDF5Groups(Source):
     def read(self, piece: Piece, schema: Schema) -> Batch:
         from daskshard.sources.hdf5.arrays import group_at
         from daskshard.sources.hdf5.file import open_hdf5
-        from daskshard.sources.hdf5.rows import read_groups
+        from daskshard.sources.hdf5.group_rows import read_groups
 
         file = piece.input.files[0]
         with open_hdf5(file) as root:
@@ -155,7 +156,7 @@ def _grains(sizes: list[int]) -> list[tuple[int, int]]:
 def has_row_groups(file: File) -> bool:
     """Whether a file's root holds only groups, which are alike, and numbered or many."""
     from daskshard.sources.hdf5.file import open_hdf5
-    from daskshard.sources.hdf5.rows import are_rows
+    from daskshard.sources.hdf5.group_rows import are_rows
 
     try:
         with open_hdf5(file) as root:

@@ -10,9 +10,9 @@ import h5py
 import numpy as np
 from h5py import h5s, h5t
 
-from daskshard.batch import Array
+from daskshard.core.batch import Array
+from daskshard.core.schema import TEXT, Field, field_of
 from daskshard.errors import DaskshardError
-from daskshard.schema import TEXT, Field, field_of
 from daskshard.sources.hdf5.file import read_rows
 from daskshard.sources.hdf5.literals import Opaque, literal
 from daskshard.sources.hdf5.values import Leaf, Unfit, is_no_time, members, plain

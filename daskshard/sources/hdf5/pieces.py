@@ -5,10 +5,11 @@ from __future__ import annotations
 import math
 from itertools import pairwise
 
-from daskshard.batch import row_bytes
-from daskshard.errors import DaskshardError, listing
-from daskshard.planning.cuts import even
-from daskshard.schema import TEXT, Schema, mark_of
+from daskshard.core.batch import row_bytes
+from daskshard.core.cuts import even
+from daskshard.core.schema import TEXT, Schema, mark_of
+from daskshard.core.wording import listing
+from daskshard.errors import DaskshardError
 from daskshard.sources.base import TEXT_OVERHEAD, Description, Input, Piece
 from daskshard.sources.hdf5.arrays import Selection, read_leaves
 from daskshard.sources.hdf5.file import check_storage, is_filtered, raw_offset, reading

@@ -7,8 +7,9 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from daskshard.core.storage.files import read_file
+from daskshard.core.storage.urls import redact
 from daskshard.errors import DaskshardError
-from daskshard.storage import read_file, redact
 
 LIST_LIMIT = 16 * 2**20
 

@@ -7,10 +7,11 @@ from typing import ClassVar, Literal
 
 import numpy as np
 
-from daskshard.batch import Array, Batch
-from daskshard.declarations import Names, declaration, tag
-from daskshard.errors import DaskshardError, suggestion
-from daskshard.schema import Field, Schema, mark_of
+from daskshard.core.batch import Array, Batch
+from daskshard.core.declarations import Names, declaration, tag
+from daskshard.core.schema import Field, Schema, mark_of
+from daskshard.core.wording import suggestion
+from daskshard.errors import DaskshardError
 from daskshard.sources.base import Description, Input, Piece, Source
 from daskshard.sources.kinds import Kind
 

@@ -9,8 +9,8 @@ from typing import Any
 import h5py
 import numpy as np
 
-from daskshard.batch import Array, Column, Ragged, offsets_of
-from daskshard.schema import DTYPES, TEXT, Field
+from daskshard.core.batch import Array, Column, Ragged, offsets_of
+from daskshard.core.schema import DTYPES, TEXT, Field
 
 Keys = tuple[str | int, ...]
 NOT_A_TIME = np.iinfo(np.int64).min

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from daskshard.batch import Array
+from daskshard.core.batch import Array
 from daskshard.errors import DaskshardError
 from daskshard.sources.netcdf.header import Coordinate, Header
 from daskshard.sources.netcdf.times import MICROSECONDS, NANOSECONDS, show

@@ -15,7 +15,7 @@ import numpy as np
 import xarray
 from xarray.core import indexing
 
-from daskshard.batch import Array
+from daskshard.core.batch import Array
 
 _TYPES = dict(
     enumerate(("i1", "S1", ">i2", ">i4", ">f4", ">f8", "u1", ">u2", ">u4", ">i8", ">u8"), start=1)

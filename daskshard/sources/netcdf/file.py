@@ -10,12 +10,13 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from daskshard.batch import Array, Column, Ragged, offsets_of
+from daskshard.core.batch import Array, Column, Ragged, offsets_of
+from daskshard.core.schema import TEXT, Field, Schema, mark_of
+from daskshard.core.storage.failures import explained
+from daskshard.core.storage.files import File, open_file
 from daskshard.errors import DaskshardError
-from daskshard.schema import TEXT, Field, Schema, mark_of
 from daskshard.sources.kinds import require_kind
 from daskshard.sources.netcdf.values import Coding, coding_of
-from daskshard.storage import File, explained, open_file
 
 _SCAN_BYTES = 16 * 2**20
 

@@ -13,11 +13,12 @@ from typing import Any
 
 import numpy as np
 
-from daskshard.batch import Array
-from daskshard.errors import DaskshardError, listing
-from daskshard.schema import Field
+from daskshard.core.batch import Array
+from daskshard.core.schema import Field
+from daskshard.core.storage.files import File
+from daskshard.core.wording import listing
+from daskshard.errors import DaskshardError
 from daskshard.sources.netcdf.file import Variable, open_netcdf, related, variables_of
-from daskshard.storage import File
 
 # Thousands of files on one grid share one copy of it.
 _GRIDS: weakref.WeakValueDictionary[Any, Array] = weakref.WeakValueDictionary()

@@ -8,15 +8,15 @@ from itertools import pairwise
 
 import numpy as np
 
-from daskshard.batch import Array, Batch, Column, concat
+from daskshard.core.batch import Array, Batch, Column, concat
+from daskshard.core.schema import Field, Schema, conform, unify
+from daskshard.core.storage.files import File
 from daskshard.errors import DaskshardError
-from daskshard.schema import Field, Schema, conform, unify
 from daskshard.sources.base import TEXT_OVERHEAD, Description, Input, Piece
 from daskshard.sources.netcdf.align import Arrangement, Grid
 from daskshard.sources.netcdf.file import Variable, fields_of, open_netcdf
 from daskshard.sources.netcdf.header import Header
 from daskshard.sources.netcdf.series import Series, no_variable, runs
-from daskshard.storage import File
 
 
 @dataclass(frozen=True, eq=False)

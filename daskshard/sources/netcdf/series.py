@@ -10,8 +10,9 @@ from itertools import pairwise
 
 import numpy as np
 
-from daskshard.batch import Array, offsets_of
-from daskshard.errors import DaskshardError, listing, suggestion
+from daskshard.core.batch import Array, offsets_of
+from daskshard.core.wording import listing, suggestion
+from daskshard.errors import DaskshardError
 from daskshard.sources.netcdf.align import Disagreement, in_one_unit, order_of
 from daskshard.sources.netcdf.header import Coordinate, Header
 from daskshard.sources.netcdf.times import show

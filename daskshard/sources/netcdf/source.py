@@ -10,17 +10,18 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, ClassVar, Literal
 
-from daskshard.batch import Batch
-from daskshard.declarations import Count, declaration, tag
-from daskshard.errors import DaskshardError, UsageError, listing, suggestion
-from daskshard.schema import Schema
+from daskshard.core.batch import Batch
+from daskshard.core.declarations import Count, declaration, tag
+from daskshard.core.schema import Schema
+from daskshard.core.storage.files import File
+from daskshard.core.wording import listing, suggestion
+from daskshard.errors import DaskshardError, UsageError
 from daskshard.sources.base import Description, Input, Piece, Source
 from daskshard.sources.kinds import Kind
 from daskshard.sources.netcdf.align import Grid
 from daskshard.sources.netcdf.header import Header, read_header
 from daskshard.sources.netcdf.pieces import describe_series, read_steps, unit_notes
 from daskshard.sources.netcdf.series import Series, find_series, in_time_order, joined, no_variable
-from daskshard.storage import File
 
 __all__ = ["NetCDF"]
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from daskshard.batch import Array
+from daskshard.core.batch import Array
 from daskshard.errors import DaskshardError
 
 MICROSECONDS, NANOSECONDS = "datetime64[us]", "datetime64[ns]"

@@ -13,8 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from daskshard.batch import Array
-from daskshard.schema import DTYPES, TEXT, Field, conform
+from daskshard.core.batch import Array
+from daskshard.core.schema import DTYPES, TEXT, Field, conform
 from daskshard.sources.netcdf.times import Clock, clock_of, is_time
 
 _UNWRITTEN = 9.969209968386869e36  # what the library leaves in floats that were never written

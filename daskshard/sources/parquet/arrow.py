@@ -11,9 +11,9 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import types
 
-from daskshard.batch import Array, Batch, Column, Ragged, offsets_of
+from daskshard.core.batch import Array, Batch, Column, Ragged, offsets_of
+from daskshard.core.schema import ITEM_MARK, ROW_MARK, TEXT, Field, Schema, blank, mark_of
 from daskshard.errors import DaskshardError
-from daskshard.schema import ITEM_MARK, ROW_MARK, TEXT, Field, Schema, blank, mark_of
 
 _TEXTS = ("string", "binary", "fixed_size_binary")
 

@@ -13,13 +13,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from daskshard.batch import Column, offsets_of
+from daskshard.core.batch import Column, offsets_of
+from daskshard.core.schema import Field, Schema, mark_of, widen
+from daskshard.core.storage.failures import explained
+from daskshard.core.storage.files import File, open_file
+from daskshard.core.storage.urls import is_url
 from daskshard.errors import DaskshardError
-from daskshard.schema import Field, Schema, mark_of, widen
 from daskshard.sources.kinds import require_kind
-from daskshard.sources.parquet import pages
 from daskshard.sources.parquet.arrow import leaves, plain_type
-from daskshard.storage import File, explained, is_url, open_file
+from daskshard.sources.parquet.sparse_pages import decoder as pages
 
 _FOOTER_LIMIT = 2**31 - 1  # Arrow's own default refuses the footers of very wide files
 _FLOATS = {"FLOAT": pa.float32(), "DOUBLE": pa.float64()}

@@ -14,17 +14,19 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 
-from daskshard.batch import Batch
-from daskshard.declarations import declaration, tag
-from daskshard.errors import DaskshardError, listing, suggestion
-from daskshard.planning.cuts import even
-from daskshard.schema import TEXT, Field, Schema
+from daskshard.core.batch import Batch
+from daskshard.core.cuts import even
+from daskshard.core.declarations import declaration, tag
+from daskshard.core.schema import TEXT, Field, Schema
+from daskshard.core.storage.files import File
+from daskshard.core.storage.urls import redact
+from daskshard.core.wording import listing, suggestion
+from daskshard.errors import DaskshardError
 from daskshard.sources.base import TEXT_OVERHEAD, Description, Input, Piece, Source
 from daskshard.sources.kinds import Kind
 from daskshard.sources.parquet.arrow import leaves, plain_type
 from daskshard.sources.parquet.file import ParquetFile, open_parquet
 from daskshard.sources.parquet.tensors import Tensor, read_tensor
-from daskshard.storage import File, redact
 
 __all__ = ["Parquet", "Tensor"]
 

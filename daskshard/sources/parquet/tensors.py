@@ -11,10 +11,10 @@ import numpy as np
 import pyarrow as pa
 import pydantic
 
-from daskshard.batch import Column, Sparse
-from daskshard.declarations import Count, Items, declaration
+from daskshard.core.batch import Column, Sparse
+from daskshard.core.declarations import Count, Items, declaration
+from daskshard.core.schema import Field
 from daskshard.errors import UsageError
-from daskshard.schema import Field
 
 _BLOCK_BYTES = 2**20  # of decoded columns at a time: they are searched while still in the cache
 _MOST_COLUMNS = 2**22

@@ -1,0 +1,114 @@
+"""A cluster whose workers are jobs of a batch system, and whose scheduler is in this process."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import os
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, Literal
+
+from daskshard.cluster.connection import Connection
+from daskshard.cluster.local.cluster import (
+    dashboard_on_loopback,
+    dashboard_socket,
+    start_failure,
+    taking_any_port,
+)
+from daskshard.core.declarations import Count, Location, declaration
+from daskshard.core.storage.failures import explained
+from daskshard.display.progress import Progress
+from daskshard.errors import UsageError
+
+_ALLOWED_FAILURES = 10  # with Dask's 3, pre-emption alone would fail a long build's tasks
+
+
+@declaration
+class BatchSystem:
+    """Workers in the jobs of a batch system, through dask-jobqueue.
+
+    Connections use TLS with throw-away keys. Lost jobs are replaced, and all are cancelled when
+    the build ends.
+
+    Parameters
+    ----------
+    kind
+        ``slurm``, ``pbs``, ``sge``, ``lsf`` or ``htcondor``.
+    jobs
+        How many jobs to keep running or queued.
+    config
+        A YAML file of dask-jobqueue's settings, which go before those in Dask's usual places.
+    dashboard_address
+        ``PORT`` or ``HOST:PORT``; by default, port 8787 on loopback.
+
+    Examples
+    --------
+    >>> BatchSystem("slurm", jobs=8, config="slurm.yaml").jobs
+    8
+    """
+
+    kind: Literal["slurm", "pbs", "sge", "lsf", "htcondor"]
+    jobs: Count
+    config: Location | None = None
+    dashboard_address: str | None = None
+
+    @contextlib.contextmanager
+    def start(self, progress: Progress) -> Iterator[Connection]:
+        from distributed import Client, Security
+        from distributed.utils import silence_logging_cmgr
+
+        from daskshard.cluster.batch.guardian import guarded
+        from daskshard.cluster.batch.pool import JobPool
+        from daskshard.cluster.batch.scripts import JobScripts
+        from daskshard.cluster.batch.settings import configured
+
+        with contextlib.ExitStack() as stack:
+            settings, worker_config = stack.enter_context(configured(self.kind, self.config))
+            private = _private_folder(settings["shared-temp-directory"] or "~")
+            guardian = stack.enter_context(guarded(private))
+            security = Security.temporary()
+            scripts = JobScripts(self.kind, settings, worker_config, private)
+            scripts.prepare(security)
+
+            # Dask logs tracebacks for every worker that the batch system ends.
+            stack.enter_context(silence_logging_cmgr(logging.CRITICAL))
+            cluster = stack.enter_context(self._scheduler(settings, security))
+            client = stack.enter_context(Client(cluster, security=security, set_as_default=False))
+            stack.callback(guardian.finish)  # before the scheduler, which would wait for workers
+            pool = JobPool(scripts, self.jobs, cluster.scheduler, guardian, progress)
+            stack.enter_context(pool.running())
+            yield Connection(client, pool.watch, pool.describe, dashboard_socket(cluster))
+
+    def _scheduler(self, settings: dict[str, Any], security: Any) -> Any:
+        from distributed import Scheduler, SpecCluster
+
+        given = settings["scheduler-options"] or {}
+        options = {name.replace("-", "_"): value for name, value in given.items()}
+        dashboard = self.dashboard_address or options.get("dashboard_address") or "8787"
+        if "host" not in options:
+            options.setdefault("interface", settings["interface"])
+        options.setdefault("allowed_failures", _ALLOWED_FAILURES)
+        options |= {"protocol": "tls", "security": security, "dashboard": True}
+        options["dashboard_address"] = dashboard_on_loopback(str(dashboard))
+        try:
+            with taking_any_port():
+                return SpecCluster(
+                    scheduler={"cls": Scheduler, "options": options},
+                    security=security,
+                    silence_logs=logging.CRITICAL,
+                )
+        except RuntimeError as error:
+            suspects = f"interface and scheduler-options in jobqueue.{self.kind}"
+            raise start_failure(error, f"{suspects}, and the dashboard's address") from error
+
+
+def _private_folder(parent: str) -> Path:
+    """A new folder that only this user can enter, for the keys and the jobs' logs."""
+    parent = os.path.abspath(os.path.expanduser(os.path.expandvars(parent)))
+    if not parent.isprintable():
+        raise UsageError(f"A job script can't name {parent!r}. Set another shared-temp-directory.")
+    with explained(parent, "keep the workers' keys in the shared-temp-directory"):
+        os.makedirs(parent, exist_ok=True)
+        return Path(tempfile.mkdtemp(prefix=".daskshard-", dir=parent))

@@ -1,0 +1,1 @@
+"""A build's own page on the Dask dashboard."""

@@ -1,0 +1,1 @@
+"""Rows, their schema, statistics and storage: what every other layer is made of."""

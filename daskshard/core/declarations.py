@@ -1,0 +1,177 @@
+"""The frozen, checked data that jobs are made of, in Python and in job files alike."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import math
+import os
+import posixpath
+from typing import TYPE_CHECKING, Annotated, Any, TypeAlias, TypeVar
+
+import numpy as np
+import pydantic
+from pydantic import BeforeValidator, ValidationInfo
+from pydantic_core import ArgsKwargs
+from typing_extensions import dataclass_transform
+
+from daskshard.core.storage.urls import absolute, is_url
+from daskshard.errors import UsageError
+
+T = TypeVar("T")
+
+CONFIG = pydantic.ConfigDict(extra="forbid", coerce_numbers_to_str=True)
+
+
+@functools.cache
+def checker(cls: Any) -> pydantic.TypeAdapter[Any]:
+    """Made on first use, so that workers and loaders, which check nothing, don't pay for it."""
+    return pydantic.TypeAdapter(cls)
+
+
+def _located(path: object, info: ValidationInfo) -> object:
+    if not isinstance(path, (str, os.PathLike)):
+        return path
+    folder, text = (info.context or {}).get("folder", ""), os.fspath(path)
+    if not text or "\0" in text:
+        raise ValueError(f"{text!r} is no path.")
+    if is_url(folder) and not (is_url(text) or text.startswith(("/", "~"))):
+        scheme, _, rest = folder.rpartition("://")
+        return f"{scheme}://{posixpath.normpath(posixpath.join(rest, text))}"
+    return absolute(text, folder)
+
+
+def _several(value: object) -> object:
+    return (value,) if isinstance(value, (str, int, float, os.PathLike)) else value
+
+
+OneOrMore = BeforeValidator(_several)
+
+# Type checkers know one type for a slot, so they are told what it takes, not what it then holds.
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+    Items: TypeAlias = Sequence[T]
+    Location: TypeAlias = Any
+    Locations: TypeAlias = Any
+else:
+
+    class Items:
+        """`Items[T]` takes any sequence, and holds a tuple."""
+
+        def __class_getitem__(cls, item):
+            return tuple[item, ...]
+
+    Location = Annotated[str, BeforeValidator(_located)]
+    """A path or URL. A relative path starts at the job file's folder, or the working folder."""
+    Locations = Annotated[Items[Location], OneOrMore, pydantic.Field(min_length=1)]
+
+Names = Annotated[Items[str], OneOrMore]
+Count = Annotated[int, pydantic.Field(ge=1, lt=2**62)]
+Percent = Annotated[float, pydantic.Field(ge=0, le=100)]
+Number = Annotated[float, pydantic.Field(allow_inf_nan=False)]
+Numbers = Annotated[Items[Number], OneOrMore]
+
+
+def explain(error: pydantic.ValidationError) -> str:
+    problem = error.errors()[0]
+    place = ".".join(map(str, problem["loc"]))
+    if problem["type"] == "value_error":
+        return f"{place}: " * bool(place) + str(problem["ctx"]["error"])
+    found = "" if problem["type"] == "missing" else f", not {problem['input']!r:.80}"
+    return f"{place}: {problem['msg']}{found}."
+
+
+def _plain(value: Any) -> Any:
+    """NumPy's arrays and numbers as Python's."""
+    if isinstance(value, (np.ndarray, np.generic)):
+        return value.tolist()
+    if isinstance(value, dict):
+        return {_plain(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, (tuple, list)):
+        return (tuple if isinstance(value, tuple) else list)(map(_plain, value))
+    return value
+
+
+def _misread(given: Any, taken: Any) -> str | None:
+    """What pydantic's lax mode let through that can't have been meant."""
+    if isinstance(given, (set, frozenset)):
+        return "a set has no order. Give a list."
+    if isinstance(given, dict) and isinstance(taken, dict):
+        given, taken = list(given.values()), tuple(taken.values())
+    if isinstance(taken, tuple):
+        items = given if isinstance(given, (tuple, list)) else [given]
+        return next(filter(None, map(_misread, items, taken)), None)
+    if isinstance(given, bool) and type(taken) in (int, float):
+        return f"expected a number, not {given}."
+    return None
+
+
+@dataclass_transform(frozen_default=True, field_specifiers=(dataclasses.field,))
+def declaration(cls: type[T]) -> type[T]:
+    """Make a frozen dataclass that checks its arguments, and raises `UsageError`."""
+    made: Any = dataclasses.dataclass(frozen=True)(cls)
+    made.__pydantic_config__ = CONFIG
+    made.__annotations__.pop("_", None)  # Python 3.10's get_type_hints fails on KW_ONLY
+    positional = [field.name for field in dataclasses.fields(made) if not field.kw_only]
+
+    @functools.wraps(made.__init__)
+    def __init__(self: Any, *args: Any, **kwargs: Any) -> None:
+        named = dict(zip(positional, args, strict=False))
+        if len(args) > len(positional) or named.keys() & kwargs.keys():
+            raise TypeError(f"{cls.__name__}() takes {', '.join(positional)}, each once")
+        plain = {name: _plain(value) for name, value in (named | kwargs).items()}
+        try:
+            checker(made).validator.validate_python(ArgsKwargs((), plain), self_instance=self)
+        except pydantic.ValidationError as error:
+            raise UsageError(f"{cls.__name__}: {explain(error)}") from None
+        for name, value in plain.items():
+            if fault := _misread(value, getattr(self, name)):
+                raise UsageError(f"{cls.__name__}: {name}: {fault}")
+
+    made.__init__ = __init__
+    result: type[T] = made
+    return result
+
+
+def tag(name: str) -> Any:
+    """The `type` that tells a source, filter or step from the others in a job file."""
+    return dataclasses.field(default=name, kw_only=True, repr=False)
+
+
+def default_of(field: dataclasses.Field[Any]) -> Any:
+    """A slot's default, or `dataclasses.MISSING`."""
+    factory = field.default_factory
+    return field.default if factory is dataclasses.MISSING else factory()
+
+
+def _same(one: Any, other: Any) -> bool:
+    """Stricter than ``==``, to which 0 is False, -0.0 is 0.0, and a dict has no order."""
+    if one != other:
+        return False
+    if dataclasses.is_dataclass(one):
+        return all(
+            _same(getattr(one, f.name), getattr(other, f.name)) for f in dataclasses.fields(one)
+        )
+    if isinstance(one, dict):
+        return _same(tuple(one.items()), tuple(other.items()))
+    if isinstance(one, (tuple, list)):
+        return all(map(_same, one, other))
+    if isinstance(one, float) and math.copysign(1, one) != math.copysign(1, other):
+        return False
+    return isinstance(one, bool) == isinstance(other, bool)
+
+
+def as_data(value: Any) -> Any:
+    """A declaration as plain JSON data. Defaults are left out, so new options change nothing."""
+    if dataclasses.is_dataclass(value):
+        data = {"type": getattr(value, "type")} if hasattr(value, "type") else {}  # noqa: B009
+        for field in dataclasses.fields(value):
+            if not _same(item := getattr(value, field.name), default_of(field)):
+                data[field.name] = as_data(item)
+        return data
+    if isinstance(value, dict):
+        return {key: as_data(item) for key, item in value.items()}
+    if isinstance(value, (tuple, list)):
+        return [as_data(item) for item in value]
+    return value

@@ -1,0 +1,217 @@
+"""What a field's rows look like, and how files that differ come to one schema."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from daskshard.core.batch import Array, Batch, Column, Ragged, Sparse, values_of, with_values
+from daskshard.errors import DaskshardError
+
+TEXT = "bytes"
+ROW_MARK, ITEM_MARK = MARKS = ("_missing", "_item_missing")
+DTYPES = frozenset(
+    {TEXT, "bool", "float16", "float32", "float64", "complex64", "complex128"}
+    | {f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)}
+)
+
+
+@dataclass(frozen=True)
+class Field:
+    """The type of one field.
+
+    Attributes
+    ----------
+    dtype
+        A NumPy dtype's name, or ``bytes`` for text.
+    shape
+        The shape of one row. A ragged field's first length is None.
+    unit
+        What the numbers count; for times, a NumPy type such as ``datetime64[ns]``.
+    sparse
+        Whether only the non-zero values are held in memory.
+    marks
+        The field whose missing values this one marks. A file that lacks it has none missing.
+    vacant
+        Whether the file holds no value here, so that other files decide the type.
+    """
+
+    dtype: str
+    shape: tuple[int | None, ...] = ()
+    unit: str | None = None
+    sparse: bool = False
+    marks: str | None = None
+    vacant: bool = False
+
+    @property
+    def numpy_dtype(self) -> np.dtype[Any]:
+        return np.dtype(object if self.dtype == TEXT else self.dtype)
+
+    @property
+    def ragged(self) -> bool:
+        return self.shape[:1] == (None,)
+
+    @property
+    def item_shape(self) -> tuple[int, ...]:
+        """The shape of a row, or of one step along a ragged row."""
+        return tuple(length for length in self.shape if length is not None)
+
+    @property
+    def item_bytes(self) -> int:
+        return self.numpy_dtype.itemsize * math.prod(self.item_shape)
+
+    @property
+    def fixed_size(self) -> bool:
+        return not self.ragged and self.dtype != TEXT
+
+    def __str__(self) -> str:
+        lengths = ", ".join("ragged" if n is None else str(n) for n in self.shape)
+        unit = f" in {self.unit}" if self.unit else ""
+        return self.dtype + (f" ({lengths})" if lengths else "") + unit
+
+
+Schema: TypeAlias = "dict[str, Field]"
+
+
+def mark_of(name: str, shape: tuple[int | None, ...] = ()) -> tuple[str, Field]:
+    """The field that tells which rows of another are missing or, with a shape, which items."""
+    return name + (ITEM_MARK if shape else ROW_MARK), Field("bool", shape, marks=name)
+
+
+def field_of(column: Column) -> Field:
+    values = values_of(column)
+    dtype = TEXT if values.dtype == object else values.dtype.name
+    if isinstance(column, Sparse):
+        return Field(dtype, column.shape, sparse=True)
+    if isinstance(column, Ragged):
+        return Field(dtype, (None, *values.shape[1:]))
+    return Field(dtype, values.shape[1:])
+
+
+def schema_of(batch: Batch) -> Schema:
+    return {name: field_of(column) for name, column in batch.items()}
+
+
+def blank(field: Field, rows: int = 0) -> Column:
+    """Rows of zeros, of empty text, or of length 0."""
+    offsets = np.zeros(rows + 1, np.int64)
+    if field.sparse:
+        cells = np.zeros(0, Sparse.cell_dtype(field.item_shape))
+        return Sparse(np.zeros(0, field.numpy_dtype), cells, offsets, field.item_shape)
+    shape = (0 if field.ragged else rows, *field.item_shape)
+    values = np.full(shape, b"", object) if field.dtype == TEXT else np.zeros(shape, field.dtype)
+    return Ragged(values, offsets) if field.ragged else values
+
+
+def empty_batch(schema: Schema) -> Batch:
+    return {name: blank(field) for name, field in schema.items()}
+
+
+def widen(one: Field, other: Field) -> Field | None:
+    """The narrowest type that holds the rows of both, if there is one."""
+    if one == other:
+        return one
+    if one.vacant or other.vacant:
+        vacant, filled = (one, other) if one.vacant else (other, one)
+        if vacant.shape in ((), filled.shape):
+            return filled
+        return replace(filled, shape=(None, *filled.shape[1:])) if filled.shape else None
+    if len(one.shape) != len(other.shape) or one.shape[1:] != other.shape[1:]:
+        return None
+    shape = one.shape if one.shape == other.shape else (None, *one.shape[1:])
+    dtype, unit = _widen_dtype(one, other), one.unit
+    if one.unit != other.unit:
+        kinds = {(field.unit or "").partition("[")[0] for field in (one, other)}
+        if kinds not in ({"datetime64"}, {"timedelta64"}):
+            return None
+        unit = np.promote_types(str(one.unit), str(other.unit)).name
+    return replace(one, dtype=dtype, shape=shape, unit=unit) if dtype else None
+
+
+def _widen_dtype(one: Field, other: Field) -> str | None:
+    if one.dtype == other.dtype:
+        return one.dtype
+    kinds = {one.numpy_dtype.kind, other.numpy_dtype.kind}
+    if kinds & set("Ob"):
+        return None
+    wide = np.promote_types(one.dtype, other.dtype)
+    # NumPy joins int64 and uint64 as float64, which holds neither.
+    return None if kinds <= set("iu") and wide.kind == "f" else wide.name
+
+
+def unify(schemas: Iterable[tuple[str, Schema]]) -> Schema:
+    """One schema for the schemas of several files, each given with its file's name."""
+    (first_file, first), *others = schemas
+    unified, origin = dict(first), dict.fromkeys(first, first_file)
+    for file, schema in others:
+        if schema == unified:
+            continue
+        for name in sorted(unified.keys() ^ schema.keys()):
+            if not (unified.get(name) or schema[name]).marks:
+                has, lacks = (file, first_file) if name in schema else (first_file, file)
+                raise DaskshardError(
+                    f"{lacks} has no field {name!r}, but {has} has. "
+                    "Name the fields that all files share, or leave one of the files out."
+                )
+        for name, field in schema.items():
+            if (marks := (field.marks, unified.get(name, field).marks)).count(None) == 1:
+                raise DaskshardError(
+                    f"{marks[0] or marks[1]!r} has nulls in one of {origin[name]} and {file}, "
+                    f"which a field {name!r} would mark, but a column has that name. Rename it."
+                )
+            origin.setdefault(name, file)
+            wide = widen(unified.get(name, field), field)
+            if wide is None:
+                raise DaskshardError(
+                    f"Field {name!r} is {unified[name]} in {origin[name]}, but {field} in {file}, "
+                    "and no type holds both. Leave out the field, or one of the files."
+                )
+            if wide != unified.get(name):
+                unified[name], origin[name] = wide, file
+    return _settle(unified)
+
+
+def _settle(schema: Schema) -> Schema:
+    """Drop marks that NaN makes needless, and give marks on items their field's shape."""
+    settled = {}
+    for name, field in schema.items():
+        if field.marks:
+            marked = schema[field.marks]
+            if marked.numpy_dtype.kind == "f" and (field.shape or not marked.shape):
+                continue
+            field = replace(field, shape=marked.shape if field.shape else ())
+        settled[name] = replace(field, vacant=False)
+    return settled
+
+
+def conform(name: str, column: Column, field: Field) -> Column:
+    """Bring one file's column to the unified type, which must hold its values exactly."""
+    if isinstance(column, np.ndarray):
+        if field.ragged:
+            column = Ragged.from_dense(column)
+        elif field.sparse:
+            column = Sparse.from_dense(column)
+    values = values_of(column)
+    if values.dtype != field.numpy_dtype:
+        column = with_values(column, _cast_exactly(name, values, field))
+    found = field_of(column)
+    if found.shape != field.shape:
+        raise DaskshardError(f"field {name!r} is {found}, where {field} was expected.")
+    return column
+
+
+def _cast_exactly(name: str, values: Array, field: Field) -> Array:
+    cast = values.astype(field.numpy_dtype)
+    if values.dtype.kind in "iu" and cast.dtype.kind in "fc":
+        with np.errstate(invalid="ignore"):
+            lost = cast.real.astype(values.dtype) != values
+        if lost.any():
+            raise DaskshardError(
+                f"field {name!r} holds the integer {values[lost][0]}, which {field.dtype}, its "
+                "type elsewhere in the input, can't hold exactly. Save it as one type everywhere."
+            )
+    return cast

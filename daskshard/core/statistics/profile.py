@@ -1,0 +1,111 @@
+"""A cheap look at a field's values, for the dashboard and the report."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from daskshard.core.batch import Array, Batch, Column, Sparse, values_of
+
+SAMPLE = 4096
+HISTOGRAM_BINS = 32
+_BLOCK = 2**17  # values whose maximum is found while they are still in the cache
+
+
+@dataclass(frozen=True)
+class Distribution:
+    """How a field's numbers are spread. Of a sparse field, all but `zeros` is about the rest.
+
+    Attributes
+    ----------
+    count, missing, zeros
+        Exact counts: finite values, NaN and infinite ones, and a sparse field's zeros.
+    minimum, maximum
+        The exact extremes of the finite values.
+    histogram
+        A sample's counts in equal bins between the extremes.
+    quantiles
+        That sample's percentiles 0, 5, ... 100.
+    """
+
+    count: int
+    missing: int
+    zeros: int
+    minimum: float | None = None
+    maximum: float | None = None
+    histogram: tuple[int, ...] = ()
+    quantiles: tuple[float, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Profile:
+    """Exact counts and extremes, and a random sample of the finite values."""
+
+    count: int
+    missing: int
+    zeros: int
+    minimum: float
+    maximum: float
+    sample: Array
+
+    @classmethod
+    def of(cls, column: Column, share: float, seed: int) -> Profile:
+        """Profile rows that are `share` of all, so that the merged sample has a bounded size."""
+        values = values_of(column).reshape(-1)
+        stored = values.size
+        zeros = len(column) * math.prod(column.shape) - stored if isinstance(column, Sparse) else 0
+        low, high = _extremes(values)
+        if not math.isfinite(high - low):
+            values = values[np.isfinite(values)]
+            low, high = _extremes(values)
+        size = min(values.size, math.ceil(SAMPLE * share))
+        chosen = np.random.default_rng(seed).choice(values.size, size, replace=False)
+        sample = values[chosen].astype(np.float64)
+        return cls(values.size, stored - values.size, zeros, low, high, sample)
+
+    def merge(self, other: Profile) -> Profile:
+        return Profile(
+            self.count + other.count,
+            self.missing + other.missing,
+            self.zeros + other.zeros,
+            min(self.minimum, other.minimum),
+            max(self.maximum, other.maximum),
+            np.concatenate([self.sample, other.sample]),
+        )
+
+    def distribution(self) -> Distribution:
+        if not self.count:
+            return Distribution(0, self.missing, self.zeros)
+        # Halved, so that a span near the largest float doesn't overflow.
+        span = self.maximum / 2 - self.minimum / 2 or 1.0
+        places = (self.sample / 2 - self.minimum / 2) / span
+        histogram = np.histogram(places, HISTOGRAM_BINS, (0, 1))[0]
+        quantiles = np.percentile(self.sample, np.arange(0, 101, 5), method="nearest")
+        return Distribution(
+            self.count,
+            self.missing,
+            self.zeros,
+            self.minimum + 0.0,
+            self.maximum + 0.0,
+            tuple(histogram.tolist()),
+            tuple((quantiles + 0.0).tolist()),
+        )
+
+
+def _extremes(values: Array) -> tuple[float, float]:
+    if not values.size:
+        return math.inf, -math.inf
+    blocks = (values[start : start + _BLOCK] for start in range(0, values.size, _BLOCK))
+    lows, highs = zip(*((block.min(), block.max()) for block in blocks), strict=True)
+    return float(np.min(lows)), float(np.max(highs))
+
+
+def profile_fields(batch: Batch, all_rows: int, seed: int) -> dict[str, Profile]:
+    """Profile each field of real numbers, in a batch that is a part of `all_rows` rows."""
+    return {
+        name: Profile.of(column, len(column) / all_rows, seed)
+        for name, column in batch.items()
+        if values_of(column).dtype.kind in "biuf"
+    }

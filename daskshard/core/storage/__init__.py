@@ -1,0 +1,1 @@
+"""Files and folders, on a local disk or at an fsspec URL."""

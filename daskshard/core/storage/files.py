@@ -1,0 +1,204 @@
+"""Files and folders that work the same on a disk and at a URL."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+import uuid
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, BinaryIO, cast
+
+from daskshard.core.storage import remote
+from daskshard.core.storage.failures import explained, unless_absent
+from daskshard.core.storage.remote import TEMPORARY_ENDING, Buffer
+from daskshard.core.storage.urls import is_url, redact
+from daskshard.errors import DaskshardError
+
+_VERSION_KEYS = (
+    *("ETag", "etag", "mtime", "LastModified", "Last-Modified", "last_modified"),
+    *("updated", "modify", "created"),
+)
+_REMOVERS = 8
+
+
+@dataclass(frozen=True)
+class File:
+    """One state of a file: a new size or `version` means that it has changed."""
+
+    path: str
+    size: int
+    version: str
+
+    @classmethod
+    def find(cls, path: str) -> File | None:
+        with explained(path, "read"), unless_absent():
+            if is_url(path):
+                return cls.from_info(path, remote.info_of(path))
+            status = os.stat(path)
+            return cls(path, status.st_size, str(status.st_mtime_ns))
+        return None
+
+    @classmethod
+    def from_info(cls, path: str, info: dict[str, Any]) -> File:
+        version = next((info[key] for key in _VERSION_KEYS if info.get(key)), "")
+        version = version.timestamp() if isinstance(version, datetime) else version
+        return cls(path, int(info.get("size") or 0), str(version))
+
+    def __str__(self) -> str:
+        return redact(self.path)
+
+    def __repr__(self) -> str:  # Dask logs a failed task's arguments
+        return f"File({str(self)!r}, {self.size}, {self.version!r})"
+
+
+def open_file(path: str) -> BinaryIO:
+    """Open a local or remote file for reading at any place."""
+    return cast(BinaryIO, remote.RemoteFile(path)) if is_url(path) else open(path, "rb")
+
+
+def read_file(path: str, limit: int) -> bytes:
+    """A small file's content; one of over `limit` bytes is refused."""
+    with explained(path, "read"), open_file(path) as file:
+        content = file.read(min(limit, file.seek(0, os.SEEK_END) - file.seek(0)) + 1)
+    if len(content) > limit:
+        raise DaskshardError(
+            f"{redact(path)} is larger than the limit of {limit // 2**20} MiB for such a file. "
+            "Check that it is the file that you meant."
+        )
+    return content
+
+
+@dataclass(frozen=True)
+class Folder:
+    """A folder whose files are named by relative paths, and appear whole or not at all."""
+
+    url: str
+
+    @property
+    def local(self) -> bool:
+        return not is_url(self.url)
+
+    def __str__(self) -> str:
+        return redact(self.url)
+
+    def __repr__(self) -> str:
+        return f"Folder({str(self)!r})"
+
+    def __truediv__(self, name: str) -> Folder:
+        return Folder(self.path(name))
+
+    def path(self, name: str) -> str:
+        # A query that signs a whole folder stays at the end.
+        url, mark, query = self.url.partition("?") if self.url[:4] == "http" else (self.url, "", "")
+        return f"{url}/{name}{mark}{query}" if name else self.url
+
+    def find(self, name: str) -> File | None:
+        return File.find(self.path(name))
+
+    def files(self) -> dict[str, File]:
+        """Every file below the folder, by its relative path."""
+        with explained(self.url, "list"):
+            if self.local:
+                paths = (f"{top}/{name}" for top, _, names in os.walk(self.url) for name in names)
+                found = filter(None, map(File.find, paths))
+                return {file.path[len(self.url) + 1 :]: file for file in found}
+            infos = remote.retried(self.url, remote.list_below)
+            return {name: File.from_info(self.path(name), info) for name, info in infos.items()}
+
+    def read(self, name: str, start: int = 0, length: int | None = None) -> bytes:
+        """A file's bytes from `start`; fewer than `length` if the file ends sooner."""
+        path = self.path(name)
+        with explained(path, "read"):
+            if self.local:
+                with open(path, "rb") as file:
+                    file.seek(start)
+                    return file.read(length)
+            return remote.read_range(path, start, length)
+
+    def write(
+        self,
+        name: str,
+        chunks: Iterable[Buffer],
+        *,
+        sync: bool = True,
+        waiting: Callable[[], AbstractContextManager[None]] = contextlib.nullcontext,
+    ) -> None:
+        """Write a file whole, even if another process writes it at the same time.
+
+        With `sync`, it also outlasts a power cut; the wait for the disk passes in `waiting()`.
+        """
+        path = self.path(name)
+        with explained(path, "write"):
+            if not self.local:
+                remote.upload(path, chunks)
+                return
+            temporary = f"{path}.{uuid.uuid4().hex[:12]}{TEMPORARY_ENDING}"
+            try:
+                with open(temporary, "wb") as file:
+                    file.writelines(chunks)
+                    if sync:
+                        file.flush()
+                        with waiting():
+                            os.fsync(file.fileno())
+                            _release_cache(file.fileno())
+                os.replace(temporary, path)
+            except BaseException:
+                with contextlib.suppress(OSError):
+                    os.remove(temporary)
+                raise
+
+    def move(self, name: str, target: Folder) -> None:
+        """Give a file the same name in another folder of the same filesystem."""
+        with explained(target.path(name), "write"):
+            if self.local:
+                os.replace(self.path(name), target.path(name))
+            else:
+                remote.move(self.path(name), target.path(name))
+
+    def remove(self, name: str) -> None:
+        path = self.path(name)
+        with explained(path, "remove"), unless_absent():
+            if self.local:
+                os.remove(path)
+            else:
+                remote.retried(path, lambda fs, inner: fs.rm_file(inner))
+
+    def create(self) -> None:
+        if self.local:
+            with explained(self.url, "create"):
+                os.makedirs(self.url, exist_ok=True)
+
+    def sync(self) -> None:
+        """Make renames in the folder outlast a power cut, where the filesystem can."""
+        if self.local:
+            with contextlib.suppress(OSError):
+                descriptor = os.open(self.url, os.O_RDONLY)
+                try:
+                    os.fsync(descriptor)
+                finally:
+                    os.close(descriptor)
+
+    def remove_all(self) -> None:
+        if self.local:
+            shutil.rmtree(self.url, ignore_errors=True)
+            return
+        # One by one: fsspec's `rm` would take brackets in a name for a glob.
+        with ThreadPoolExecutor(_REMOVERS) as pool:
+            list(pool.map(self.remove, self.files()))
+
+    def remove_if_empty(self) -> None:
+        if self.local:
+            with contextlib.suppress(OSError):
+                os.rmdir(self.url)
+
+
+def _release_cache(descriptor: int) -> None:
+    """Let the next file have this one's pages, rather than push the input out of the cache."""
+    if hasattr(os, "posix_fadvise"):
+        with contextlib.suppress(OSError):
+            os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)

@@ -1,0 +1,268 @@
+"""Reading and writing through fsspec, with retries, and without half-written objects."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import functools
+import io
+import itertools
+import os
+import posixpath
+import random
+import time
+import uuid
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeAlias, TypeVar
+
+from daskshard.core.storage.failures import code_of, explained, failure, is_absent, may_pass
+from daskshard.core.storage.urls import protocol_of, redact, secrets_in
+from daskshard.errors import DaskshardError
+
+Buffer: TypeAlias = "bytes | bytearray | memoryview"
+Result = TypeVar("Result")
+
+TEMPORARY_ENDING = ".partial"
+RETRY_PAUSES = (0.2, 1.0, 4.0)
+PART_BYTES = 16 * 2**20
+LEAST_AHEAD, MOST_AHEAD = 2**18, 2**22
+
+# Here an object appears only once it is whole, and folders need no making.
+_OBJECT_STORES = {
+    **dict.fromkeys(("s3", "s3a"), "s3fs"),
+    **dict.fromkeys(("gs", "gcs"), "gcsfs"),
+    **dict.fromkeys(("abfs", "abfss", "az"), "adlfs"),
+    "oss": "ossfs",
+}
+_PACKAGES = {
+    **_OBJECT_STORES,
+    **dict.fromkeys(("http", "https"), "aiohttp"),
+    **dict.fromkeys(("sftp", "ssh"), "paramiko"),
+    "hf": "huggingface_hub",
+    "root": "fsspec-xrootd",
+}
+
+# A forked child gets filesystems of its own from fsspec. If it dropped the parent's, their
+# finalizers would close connections that the parent still uses.
+_kept: dict[int, Any] = {}
+
+
+def filesystem(url: str) -> tuple[Any, str]:
+    """The fsspec filesystem of a URL, and the path within it. Keep neither across a fork."""
+    import fsspec
+
+    protocol = protocol_of(url)
+    if protocol in _OBJECT_STORES and secrets_in(url):
+        raise DaskshardError(
+            f"The URL of {redact(url)} holds credentials, which {_PACKAGES[protocol]} doesn't take "
+            "from there. Give them in its environment variables or configuration files."
+        )
+    try:
+        with explained(url, "reach"):
+            # Listings must be fresh: other processes write while we look.
+            fs, path = fsspec.url_to_fs(url, use_listings_cache=False)
+    except ImportError as error:
+        fix = f"pip install {_PACKAGES[protocol]}" if protocol in _PACKAGES else str(error)
+        raise DaskshardError(f"{redact(url)} needs a driver that isn't installed: {fix}") from None
+    except ValueError as error:
+        raise DaskshardError(f"Can't reach {redact(url)}: {redact(str(error))}.") from None
+    if fs.async_impl and fs.cachable:
+        _kept[id(fs)] = fs
+    return fs, path
+
+
+def retried(url: str, call: Callable[[Any, str], Result]) -> Result:
+    """`call(filesystem, path)`, again after an error that may pass."""
+    for pause in RETRY_PAUSES:
+        try:
+            return call(*filesystem(url))
+        except Exception as error:
+            if not may_pass(error):
+                raise
+        time.sleep(pause * random.SystemRandom().uniform(0.5, 1))  # workers shouldn't be in step
+    return call(*filesystem(url))
+
+
+def info_of(url: str) -> dict[str, Any]:
+    return retried(url, lambda fs, path: dict(fs.info(path)))
+
+
+def list_below(fs: Any, root: str) -> dict[str, dict[str, Any]]:
+    """Files by relative path, without the empty objects that some tools leave to mark folders."""
+    # Unless told to raise, fsspec leaves out the folders that it fails to list.
+    strict = {} if fs.async_impl else {"on_error": _raise_unless_absent}
+    found = fs.find(root, detail=True, **strict)
+    names = {path[len(root.rstrip("/")) + 1 :]: info for path, info in found.items()}
+    return {name: info for name, info in names.items() if name and not name.endswith("/")}
+
+
+def _raise_unless_absent(error: OSError) -> None:
+    if not is_absent(error):
+        raise error
+
+
+def read_range(url: str, start: int, length: int | None) -> bytes:
+    """Fewer than `length` bytes if the file ends sooner."""
+    if length == 0:
+        return b""
+    end = None if length is None else start + length
+    try:
+        content = retried(url, lambda fs, path: bytes(fs.cat_file(path, start=start, end=end)))
+    except Exception as error:
+        if code_of(error) in ("416", "InvalidRange"):
+            return b""
+        raise
+    # A plain web server ignores the range, and sends all.
+    return content[start:end] if length is not None and len(content) > length else content
+
+
+class RemoteFile(io.RawIOBase):
+    """Reads a little ahead, and more while reads follow each other. It holds no connection."""
+
+    def __init__(self, url: str) -> None:
+        self._url, self._place = url, 0
+        self._spans: collections.deque[tuple[int, bytes]] = collections.deque(maxlen=8)
+        size = info_of(url).get("size")
+        if size is None:  # a web server need not say
+            self._spans.append((0, retried(url, lambda fs, path: bytes(fs.cat_file(path)))))
+        self._size = len(self._spans[0][1]) if size is None else int(size)
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        place = offset + (0, self._place, self._size)[whence]
+        if place < 0:
+            raise OSError("a seek to before the start of the file")
+        self._place = place
+        return place
+
+    def readinto(self, buffer: Any) -> int:
+        view = memoryview(buffer).cast("B")
+        content = self.read(len(view))
+        view[: len(content)] = content
+        return len(content)
+
+    def read(self, size: int | None = -1) -> bytes:
+        start = self._place
+        end = self._size if size is None or size < 0 else min(start + size, self._size)
+        if end <= start:
+            return b""
+        first, content = self._span(start, end)
+        self._place = end
+        return content[start - first : end - first]
+
+    def _span(self, start: int, end: int) -> tuple[int, bytes]:
+        ahead = LEAST_AHEAD
+        for first, content in self._spans:
+            if first <= start and end <= first + len(content):
+                return first, content
+            if first <= start <= first + len(content):
+                ahead = max(ahead, min(2 * len(content), MOST_AHEAD))
+        # A footer is read backwards, so near the end the span grows the other way.
+        last = min(max(end, start + ahead), self._size)
+        first = max(0, min(start, last - LEAST_AHEAD))
+        # Our own error, which the readers of formats won't take for a damaged file.
+        with explained(self._url, "read"):
+            content = read_range(self._url, first, last - first)
+        if len(content) != last - first:
+            raise DaskshardError(
+                f"{redact(self._url)} changed while it was read. Run the same command again."
+            )
+        if len(content) <= MOST_AHEAD:
+            self._spans.appendleft((first, content))
+        return first, content
+
+
+def upload(url: str, chunks: Iterable[Buffer]) -> None:
+    """Write a file that appears whole or not at all, holding few of its parts in memory."""
+    if protocol_of(url) in _OBJECT_STORES:
+        if protocol_of(url).startswith("s3"):
+            _require_bucket("/".join(url.split("/")[:3]))
+        _send(url, _parts(chunks))
+        return
+    ending = f".{uuid.uuid4().hex[:12]}{TEMPORARY_ENDING}"
+    _make_parent(url)
+    try:
+        _send(url + ending, _parts(chunks))
+        retried(url, lambda fs, path: _rename(fs, path + ending, path))
+    except BaseException:
+        with contextlib.suppress(OSError):
+            fs, path = filesystem(url)
+            fs.rm_file(path + ending)
+        raise
+
+
+def move(url: str, target: str) -> None:
+    if protocol_of(url) in _OBJECT_STORES:
+        retried(url, lambda fs, path: fs.cp_file(path, filesystem(target)[1]))
+        retried(url, lambda fs, path: fs.rm_file(path))
+    else:
+        _make_parent(target)
+        retried(url, lambda fs, path: _rename(fs, path, filesystem(target)[1]))
+
+
+def _rename(fs: Any, path: str, target: str) -> None:
+    from fsspec import AbstractFileSystem
+
+    if type(fs).mv is AbstractFileSystem.mv:  # which would take brackets in a name for a glob
+        fs.cp_file(path, target)
+        fs.rm_file(path)
+    else:
+        fs.mv(path, target)
+
+
+def _make_parent(url: str) -> None:
+    with contextlib.suppress(FileExistsError):
+        retried(url, lambda fs, path: fs.makedirs(posixpath.dirname(path), exist_ok=True))
+
+
+@functools.cache
+def _require_bucket(url: str) -> None:
+    """Some stores make a bucket for whoever writes to it, which would hide a misspelt name."""
+    try:
+        info_of(url)
+    except FileNotFoundError:
+        raise failure(url, "write", "NoSuchBucket") from None
+    except PermissionError:  # a key may be good for one prefix only
+        return
+
+
+def _parts(chunks: Iterable[Buffer]) -> Iterator[bytes]:
+    """The same bytes in parts of PART_BYTES. The last is shorter, and may be empty."""
+    held = io.BytesIO()
+    for chunk in chunks:
+        rest = memoryview(chunk)
+        while rest.nbytes:
+            rest = rest.cast("B")
+            rest = rest[held.write(rest[: PART_BYTES - held.tell()]) :]
+            if held.tell() == PART_BYTES:
+                yield held.getvalue()
+                held = io.BytesIO()
+    yield held.getvalue()
+
+
+def _send(url: str, parts: Iterator[bytes]) -> None:
+    first = next(parts)
+    if len(first) < PART_BYTES:
+        retried(url, lambda fs, path: fs.pipe_file(path, first))
+        return
+    from fsspec.spec import AbstractBufferedFile
+
+    # The driver retries each part; the parts can't be made a second time here.
+    file = retried(url, lambda fs, path: fs.open(path, "wb", block_size=PART_BYTES))
+    try:
+        for part in itertools.chain([first], parts):
+            file.write(part)
+        file.close()
+    except BaseException:
+        if isinstance(file, AbstractBufferedFile):
+            file.closed = True  # else its finalizer would commit what there is
+            with contextlib.suppress(DaskshardError), explained(url, "write"):
+                file.discard()
+        else:
+            file.close()
+        raise

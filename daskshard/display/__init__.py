@@ -1,0 +1,1 @@
+"""Progress, plots and markup, for terminals, notebooks, the dashboard and the report."""

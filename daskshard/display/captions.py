@@ -1,0 +1,39 @@
+"""Numbers, durations and distributions in words."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from daskshard.core.statistics.profile import Distribution
+from daskshard.display.markup import percent
+
+
+def number(value: float, unit: str | None = None, digits: int = 4) -> str:
+    if unit and unit.startswith("datetime64") and abs(value) < 2**63:
+        time = np.array(int(value)).astype(unit).astype("datetime64[m]")
+        return str(time).replace("T", " ")
+    if abs(value) < 1e9 and value == int(value):
+        return f"{int(value):,}"
+    return f"{value:.{digits}g}"
+
+
+def duration(seconds: float) -> str:
+    minutes, rest = divmod(round(seconds), 60)
+    if minutes >= 60:
+        return f"{minutes // 60} h {minutes % 60} min"
+    return f"{minutes} min {rest} s" if minutes else f"{rest} s"
+
+
+def all_values(found: Distribution) -> int:
+    return found.count + found.missing + found.zeros
+
+
+def spread(found: Distribution, unit: str | None = None) -> str:
+    """A histogram's caption: its range, and what it leaves out."""
+    parts = []
+    if found.minimum is not None and found.maximum is not None:
+        ends = dict.fromkeys(number(end, unit) for end in (found.minimum, found.maximum))
+        parts.append(" to ".join(ends))
+    left_out = {"zeros, not drawn": found.zeros, "not finite": found.missing}
+    parts += [f"{percent(n / all_values(found))} {what}" for what, n in left_out.items() if n]
+    return " · ".join(parts) or "no values"

@@ -1,0 +1,179 @@
+"""The Bokeh plots of the report and the dashboard.
+
+No plot is given a user's text: Bokeh would take ``$$x$$`` in a title or label for TeX.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from bokeh.models import (
+    BasicTickFormatter,
+    ColumnDataSource,
+    CustomJSTickFormatter,
+    HoverTool,
+    NumeralTickFormatter,
+)
+from bokeh.plotting import figure
+
+from daskshard.core.batch import Array
+from daskshard.core.statistics.profile import Distribution
+from daskshard.display.captions import number
+
+COLORS = ("#2f6fb0", "#e08a1e", "#2a9d78", "#b5508f", "#7663c4", "#8c6d46", "#c8453b", "#56b4e9")
+BLUE, GREY = COLORS[0], "#8795a5"
+HEIGHT = 130
+_WITH_PREFIX = """
+const power = Math.max(0, Math.min(4, Math.floor(Math.log10(tick || 1) / 3)))
+return +(tick / 1000 ** power).toFixed(2) + ["", " k", " M", " G", " T"][power]
+"""
+
+
+def _figure(height: int = HEIGHT, **options: Any) -> Any:
+    plot = figure(
+        height=height, sizing_mode="stretch_width", tools="", toolbar_location=None, **options
+    )
+    plot.outline_line_color = plot.xgrid.grid_line_color = None
+    plot.ygrid.grid_line_color = "#edf1f5"
+    plot.axis.axis_line_color = plot.axis.major_tick_line_color = "#c3ccd6"
+    plot.axis.minor_tick_line_color = plot.yaxis.axis_line_color = None
+    plot.axis.major_label_text_color = plot.axis.axis_label_text_color = "#5b6876"
+    plot.axis.major_label_text_font_size = plot.axis.axis_label_text_font_size = "11px"
+    plot.axis.axis_label_text_font_style = "normal"
+    plot.xaxis.ticker.desired_num_ticks, plot.yaxis.ticker.desired_num_ticks = 4, 3
+    plot.min_border_right = 20
+    return plot
+
+
+@dataclass(frozen=True)
+class _Axis:
+    """An axis of values. Where Bokeh can't tick them, it runs from 0 to 1 and names its ends."""
+
+    low: float
+    high: float
+    unit: str | None
+
+    @property
+    def plain(self) -> bool:
+        span, size = self.high - self.low, max(abs(self.low), abs(self.high))
+        return "datetime" not in (self.unit or "") and size * 1e-5 < span and 1e-30 < span < 1e30
+
+    def place(self, values: Sequence[float] | Array) -> Array:
+        found = np.asarray(values, np.float64)
+        if self.plain:
+            return found
+        half = self.high / 2 - self.low / 2
+        return (found / 2 - self.low / 2) / half if half else np.full_like(found, 0.5)
+
+    def figure(self, **options: Any) -> Any:
+        if self.plain:
+            margin = (self.high - self.low) / 50
+            plot = _figure(x_range=(self.low - margin, self.high + margin), **options)
+            plot.xaxis.formatter = BasicTickFormatter(precision="auto", power_limit_high=6)
+            return plot
+        plot = _figure(x_range=(-0.25, 1.25), **options)
+        ends = {0: self.low, 1: self.high} if self.low < self.high else {0.5: self.low}
+        plot.xaxis.ticker = list(ends)
+        plot.xaxis.major_label_overrides = {
+            place: number(value, self.unit, digits=9) for place, value in ends.items()
+        }
+        return plot
+
+
+def histogram(found: Distribution, color: str = BLUE, unit: str | None = None) -> Any:
+    """The share of values in each bin; on a log scale where one bin would hide the others."""
+    axis = _Axis(found.minimum or 0.0, found.maximum or 0.0, unit)
+    shares = np.array(found.histogram or [0]) / max(sum(found.histogram), 1)
+    along = np.linspace(0, 1, len(shares) + 1)
+    edges = axis.low * (1 - along) + axis.high * along
+    places = edges if axis.plain else along
+    if axis.low == axis.high:
+        shares, edges, places = np.ones(1), edges[:2], np.array([0.47, 0.53])
+    held = np.flatnonzero(shares)
+    log = len(held) > 2 and shares.max() > 0.7
+    floor = shares[held].min() / 3 if log else 0
+    top = 1.5 if log else 1.05 * (shares.max() or 1)
+    plot = axis.figure(y_axis_type="log" if log else "linear", y_range=(floor, top))
+    plot.yaxis.formatter = NumeralTickFormatter(format="0.[00]%")
+    bins = {
+        "left": places[held],
+        "right": places[held + 1],
+        "top": shares[held],
+        "span": [f"{number(edges[i], unit)} to {number(edges[i + 1], unit)}" for i in held],
+    }
+    plot.quad(source=bins, bottom=floor, fill_color=color, line_color="white", line_width=0.5)
+    plot.add_tools(HoverTool(tooltips="@span: @top{0.0[0]%}"))
+    return plot
+
+
+def boxes(splits: Sequence[Distribution | None], unit: str | None = None) -> Any:
+    """For each split, in its color: the median, the middle half, and percentiles 5 to 95."""
+    drawn = {place: found for place, found in enumerate(splits) if found and found.quantiles}
+    marks = np.array([found.quantiles for found in drawn.values()])[:, [1, 5, 10, 15, 19]]
+    axis = _Axis(float(marks.min()), float(marks.max()), unit)
+    plot = axis.figure(y_range=(len(splits) - 0.3, -0.7))
+    plot.yaxis.visible = plot.ygrid.visible = False
+    plot.min_border_left = 20
+    columns = dict(zip(("p5", "p25", "p50", "p75", "p95"), axis.place(marks).T, strict=True))
+    source = ColumnDataSource({**columns, "y": list(drawn), "color": [COLORS[n] for n in drawn]})
+    plot.segment("p5", "y", "p95", "y", color="color", line_width=2, source=source)
+    plot.hbar("y", 0.5, "p75", "p25", color="color", source=source)
+    plot.scatter("p50", "y", size=7, fill_color="white", line_color="color", source=source)
+    return plot
+
+
+def shard_sizes(sizes: Sequence[Sequence[int]], most: int = 200) -> Any:
+    """Each split's shards in order. Of many, a bar is a run's mean, and a line its extremes."""
+    step, start = math.ceil(sum(map(len, sizes)) / most), 0
+    plot = _figure(170, x_axis_label="shard", y_axis_label="bytes")
+    for place, own in enumerate(sizes):
+        values, firsts = np.array(own, np.float64), np.arange(0, len(own), step)
+        counts = np.diff(firsts, append=len(own))
+        middles = start + firsts + (counts - 1) / 2
+        means = np.add.reduceat(values, firsts) / counts
+        plot.vbar(middles, counts * 0.85, means, color=COLORS[place % len(COLORS)])
+        if step > 1:
+            low, high = (end.reduceat(values, firsts) for end in (np.minimum, np.maximum))
+            plot.segment(middles, low, middles, high, color="#1c2733")
+        start += len(own)
+    plot.y_range.start, plot.xaxis.ticker.min_interval = 0, 1
+    plot.yaxis.formatter = CustomJSTickFormatter(code=_WITH_PREFIX)
+    return plot
+
+
+def image(values: Array, aspect: float | None) -> Any:
+    """Two axes of float32, with the first row on top."""
+    rows, columns = values.shape
+    plot = _figure(150, x_range=(0, columns), y_range=(rows, 0))
+    if aspect and 0.3 < aspect < 1.8:  # square pixels, where they fit
+        plot.sizing_mode, plot.width = "fixed", round(plot.height * aspect)
+    plot.image([np.ascontiguousarray(values)], x=0, y=0, dw=columns, dh=rows, palette="Viridis256")
+    plot.axis.visible = plot.grid.visible = False
+    plot.min_border = plot.min_border_right = 2
+    plot.add_tools(HoverTool(tooltips="@image"))
+    return plot
+
+
+def traces(channels: Array) -> Any:
+    """A line for each column of `channels`."""
+    plot, places = _figure(150), np.arange(len(channels), dtype=np.int32)
+    plot.xaxis.ticker.min_interval = 1
+    for channel, color in zip(channels.T, COLORS, strict=False):
+        plot.line(places, channel, color=color)
+        if len(places) <= 32:
+            plot.scatter(places, channel, color=color, size=4)
+    return plot
+
+
+def rate(source: Any, column: str, label: str) -> Any:
+    """A column of a growing source, over its `seconds`."""
+    plot = _figure(150, x_axis_label="seconds", y_axis_label=label)
+    plot.varea("seconds", 0, column, source=source, color=BLUE, alpha=0.12)
+    plot.line("seconds", column, source=source, color=BLUE, line_width=2)
+    plot.y_range.start, plot.x_range.range_padding = 0, 0
+    plot.yaxis.formatter = CustomJSTickFormatter(code=_WITH_PREFIX)
+    return plot

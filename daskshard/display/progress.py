@@ -1,0 +1,89 @@
+"""How far a build is. The terminal and the dashboard both show this."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+
+from daskshard.core.statistics.profile import Distribution
+
+STAGES = ("survey", "summarize", "plan", "write", "commit")
+
+
+@dataclass
+class Stage:
+    """`done` of `total` units, of which `resumed` were done by an earlier attempt."""
+
+    unit: str
+    total: int
+    done: int = 0
+    resumed: int = 0
+    rows: int = 0
+    bytes: int = 0
+    started: float = field(default_factory=time.time)
+    ended: float | None = None
+
+    @property
+    def seconds(self) -> float:
+        return (self.ended or time.time()) - self.started
+
+    @property
+    def seconds_left(self) -> float | None:
+        own = self.done - self.resumed
+        return self.seconds * (self.total - self.done) / own if own else None
+
+
+class Progress:
+    """The state of a build. Each of `listeners` is called after a change, from any thread."""
+
+    def __init__(self, say: Callable[[str], None] = lambda text: None) -> None:
+        self.say = say
+        self.stages: dict[str, Stage] = {}
+        self.dropped: dict[str, int] = {}
+        self.distributions: dict[str, Distribution] = {}
+        self.listeners: list[Callable[[Progress], None]] = []
+        self._seen: set[Hashable] = set()
+        self._lock = threading.Lock()
+
+    def begin(self, name: str, total: int = 1, unit: str = "", resumed: int = 0) -> None:
+        """Start a stage, which ends the one before."""
+        self.end()
+        with self._lock:
+            self._seen = set()
+            self.stages = {**self.stages, name: Stage(unit, total, resumed, resumed)}
+        self.changed()
+
+    def advance(
+        self,
+        name: str,
+        key: Hashable,
+        rows: int = 0,
+        nbytes: int = 0,
+        dropped: dict[str, int] | None = None,
+    ) -> None:
+        """Count one unit, once: after losing a worker, Dask runs finished tasks again."""
+        with self._lock:
+            stage = self.stages[name]
+            if stage.ended or key in self._seen:
+                return
+            self._seen.add(key)
+            stage.done, stage.rows, stage.bytes = (
+                stage.done + 1,
+                stage.rows + rows,
+                stage.bytes + nbytes,
+            )
+            more = {cause: self.dropped.get(cause, 0) + n for cause, n in (dropped or {}).items()}
+            self.dropped = self.dropped | more
+        self.changed()
+
+    def end(self) -> None:
+        with self._lock:
+            for stage in self.stages.values():
+                stage.done, stage.ended = stage.total, stage.ended or time.time()
+        self.changed()
+
+    def changed(self) -> None:
+        for listener in self.listeners:
+            listener(self)

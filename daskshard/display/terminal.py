@@ -1,0 +1,104 @@
+"""Progress bars, on standard error or in a notebook."""
+
+from __future__ import annotations
+
+import contextlib
+import html
+import sys
+import time
+from collections.abc import Iterator
+
+from daskshard.core.wording import printable
+from daskshard.display.progress import Progress, Stage
+
+_NOTEBOOK_SECONDS = 0.25
+
+
+def _counts(stage: Stage) -> str:
+    rate = f", {stage.rows / stage.seconds:,.0f} rows/s" if stage.rows else ""
+    return f"{stage.done:,}/{stage.total:,} {stage.unit}{rate}"
+
+
+def _shown(progress: Progress) -> dict[str, Stage]:
+    return {name: stage for name, stage in progress.stages.items() if stage.unit}
+
+
+@contextlib.contextmanager
+def show_progress(quiet: bool) -> Iterator[Progress]:
+    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    if quiet:
+        yield Progress()
+    elif hasattr(shell, "kernel"):
+        yield _in_notebook()
+    elif sys.stderr.isatty():
+        with _with_bars() as progress:
+            yield progress
+    else:
+        yield _in_log()
+
+
+def _say(text: str) -> None:
+    print(printable(text), file=sys.stderr, flush=True)
+
+
+def _in_log() -> Progress:
+    """A line for each stage's end, and one a minute in between."""
+    progress, last, ended = Progress(_say), [time.monotonic()], set()
+
+    def report(progress: Progress) -> None:
+        for name, stage in _shown(progress).items():
+            if name not in ended and (stage.ended or time.monotonic() > last[0] + 60):
+                last[0] = time.monotonic()
+                ended.update([name] * bool(stage.ended))
+                _say(f"{name:<9} {_counts(stage)}, {stage.seconds:.1f} s")
+
+    progress.listeners.append(report)
+    return progress
+
+
+@contextlib.contextmanager
+def _with_bars() -> Iterator[Progress]:
+    from rich import progress as rich
+    from rich.console import Console
+
+    columns = (
+        rich.TextColumn("{task.description:<9}"),
+        rich.BarColumn(),
+        rich.TextColumn("{task.fields[counts]}"),
+        rich.TimeRemainingColumn(elapsed_when_finished=True),
+    )
+    with rich.Progress(*columns, console=Console(stderr=True), redirect_stdout=False) as bars:
+        progress, tasks = Progress(_say), {}
+
+        def report(progress: Progress) -> None:
+            for name, stage in _shown(progress).items():
+                if name not in tasks:
+                    tasks[name] = bars.add_task(name, total=stage.total, counts="")
+                bars.update(tasks[name], completed=stage.done, counts=_counts(stage))
+
+        progress.listeners.append(report)
+        yield progress
+
+
+def _in_notebook() -> Progress:
+    """Plain HTML, which needs no widget extension."""
+    display = sys.modules["IPython"].display.display
+    handle, last = display({"text/plain": ""}, raw=True, display_id=True), [0.0]
+    progress = Progress(lambda text: print(printable(text)))
+
+    def report(progress: Progress) -> None:
+        stages = _shown(progress)
+        running = any(not stage.ended for stage in stages.values())
+        if running and time.monotonic() < last[0] + _NOTEBOOK_SECONDS:
+            return
+        last[0] = time.monotonic()
+        rows = "".join(
+            f"<tr><td>{name}</td><td><progress value={stage.done} max={stage.total}></progress>"
+            f"</td><td>{html.escape(_counts(stage))}</td></tr>"
+            for name, stage in stages.items()
+        )
+        text = "\n".join(f"{name} {_counts(stage)}" for name, stage in stages.items())
+        handle.update({"text/html": f"<table>{rows}</table>", "text/plain": text}, raw=True)
+
+    progress.listeners.append(report)
+    return progress

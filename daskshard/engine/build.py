@@ -1,0 +1,159 @@
+"""`build`: run a job."""
+
+from __future__ import annotations
+
+import os
+import time
+from dataclasses import dataclass
+
+from daskshard.cluster.connection import Cluster
+from daskshard.cluster.existing import ActiveClient
+from daskshard.cluster.local.cluster import Local
+from daskshard.cluster.session import session
+from daskshard.core.storage.files import Folder
+from daskshard.core.storage.names import BUILD
+from daskshard.core.storage.urls import PathLike, absolute
+from daskshard.core.wording import printable, size_text
+from daskshard.display.terminal import show_progress
+from daskshard.engine.output.origin import origin_of
+from daskshard.engine.output.workspace import Workspace, current_dataset, refuse_holding_input
+from daskshard.errors import UsageError, warn
+from daskshard.format.manifest import Manifest
+from daskshard.job.job import Job
+
+
+@dataclass(frozen=True)
+class BuildResult:
+    """What a dataset holds. Print it for a summary.
+
+    Attributes
+    ----------
+    rows, shards
+        What was written to each split.
+    dropped
+        The other rows that were read, by cause.
+    changed
+        Values that steps filled or clipped, by cause.
+    not_finite
+        NaN and infinite values that were written, by field.
+    up_to_date
+        Whether the dataset was there already.
+    """
+
+    path: str
+    rows_read: int
+    rows: dict[str, int]
+    dropped: dict[str, int]
+    changed: dict[str, int]
+    not_finite: dict[str, int]
+    shards: dict[str, int]
+    bytes: int
+    seconds: float
+    up_to_date: bool
+
+    def __str__(self) -> str:
+        splits = ", ".join(f"{name} {rows:,}" for name, rows in self.rows.items())
+        lines = [
+            f"{self.path} is up to date." if self.up_to_date else f"Built {self.path}",
+            f"  rows read     {self.rows_read:,}",
+            f"  rows dropped  {sum(self.dropped.values()):,}",
+            *(f"    {count:,} {cause}" for cause, count in self.dropped.items()),
+            f"  rows written  {sum(self.rows.values()):,}" + f" ({splits})" * (len(self.rows) > 1),
+            *(f"    {count:,} {cause}" for cause, count in self.changed.items()),
+            *(
+                f"    {count:,} values of {name} are not finite"
+                for name, count in self.not_finite.items()
+            ),
+            f"  shards        {sum(self.shards.values()):,} ({size_text(self.bytes)})",
+            f"  time          {self.seconds:.1f} s",
+        ]
+        return printable("\n".join(lines))
+
+
+def build(
+    job: Job,
+    output: PathLike,
+    *,
+    overwrite: bool = False,
+    quiet: bool = False,
+    workers: int | None = None,
+    cluster: Cluster | None = None,
+    performance_report: PathLike | None = None,
+) -> BuildResult:
+    """Run a job, and commit its dataset to a folder.
+
+    The same call again finishes an interrupted build, or finds the dataset up to date.
+
+    Parameters
+    ----------
+    job
+        From `daskshard.recipes`, or a `Job` of your own.
+    output
+        A folder or an fsspec URL.
+    overwrite
+        Replace the dataset that is there, once the new one is whole. No other file is touched.
+    quiet
+        Show warnings only.
+    workers
+        The size of the local cluster that starts if no Dask client is active.
+    cluster
+        Where to run instead: one of `daskshard.cluster`.
+    performance_report
+        An HTML file for Dask's performance report.
+
+    Examples
+    --------
+    >>> build(daskshard.recipes.auto("trips.parquet"), "trips", quiet=True).rows
+    {'train': 1000}
+    """
+    started = time.perf_counter()
+    if workers is not None and cluster is not None:
+        raise UsageError("Give either `workers` or `cluster`.")
+    cluster = cluster or ActiveClient.find() or Local(workers)
+    folder = Folder(absolute(output))
+    inputs, notes = job.source.locate()
+    for note in notes:
+        warn(note)
+    origin = origin_of(job, inputs)
+    refuse_holding_input(folder, origin)
+
+    # Without unfinished work there is no need to write, so a read-only folder can be up to date.
+    manifest = None if (folder / BUILD).files() else current_dataset(folder, origin, overwrite)
+    up_to_date = manifest is not None
+    if manifest is None:
+        with Workspace.open(folder, origin, overwrite) as workspace:
+            manifest, up_to_date = workspace.finished, workspace.finished is not None
+            if manifest is None:
+                files = [file for input in inputs for file in input.files]
+                report = None if performance_report is None else os.fspath(performance_report)
+                with (
+                    show_progress(quiet) as progress,
+                    session(cluster, progress, files, workspace.work.folder, report) as connection,
+                ):
+                    from daskshard.engine.stages import run_stages
+
+                    manifest = run_stages(job, inputs, notes, workspace, connection, progress)
+    result = _result(folder, manifest, time.perf_counter() - started, up_to_date)
+    if not quiet:
+        print(result)
+    return result
+
+
+def _result(folder: Folder, manifest: Manifest, seconds: float, up_to_date: bool) -> BuildResult:
+    missing: dict[str, int] = {}
+    for split in manifest.splits.values():
+        for name, distribution in split.after.items():
+            if distribution.missing:
+                missing[name] = missing.get(name, 0) + distribution.missing
+    return BuildResult(
+        path=str(folder),
+        rows_read=manifest.rows_read,
+        rows={name: split.rows for name, split in manifest.splits.items()},
+        dropped=manifest.dropped,
+        changed=manifest.changed,
+        not_finite=missing,
+        shards={name: len(split.shards) for name, split in manifest.splits.items()},
+        bytes=manifest.bytes,
+        seconds=seconds,
+        up_to_date=up_to_date,
+    )

@@ -1,0 +1,272 @@
+"""A build's hold on its output folder, from the first check to the commit.
+
+Everything unfinished is in `OUT/.build/`. `state.json` there says what the work is for, and
+`commit.json`, once the new dataset is whole, what is left to move. Each step of a commit can be
+repeated, so the next build finishes one that was cut short.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import posixpath
+import re
+import secrets
+from collections.abc import Iterator
+from pathlib import PurePosixPath
+from typing import Any
+
+from daskshard.core.declarations import as_data
+from daskshard.core.storage.files import Folder
+from daskshard.core.storage.names import BUILD, MANIFEST, is_inside
+from daskshard.core.storage.remote import TEMPORARY_ENDING
+from daskshard.core.version import __version__
+from daskshard.core.wording import listing
+from daskshard.engine.output.checkpoints import Work
+from daskshard.engine.output.lease import Lease
+from daskshard.engine.output.origin import changes
+from daskshard.errors import DaskshardError, warn
+from daskshard.format import generator as generator_format
+from daskshard.format.generator import METADATA
+from daskshard.format.manifest import Manifest, Origin
+
+_STATE, _COMMIT = "state.json", "commit.json"
+_WORK = r"work-[0-9a-f]{12}"
+_OURS = re.compile(rf"{_WORK}/|{_STATE}|{_COMMIT}")  # other programs have a .build too
+
+
+def refuse_holding_input(folder: Folder, origin: Origin) -> None:
+    if folder.local and os.path.exists(folder.url) and not os.path.isdir(folder.url):
+        raise DaskshardError(f"The output {folder} is a file. Name a folder.")
+    roots = (str(folder), os.path.realpath(folder.url))
+    for path in origin.inputs:
+        if any(
+            p.startswith(f"{r.rstrip('/')}/") for r in roots for p in (path, os.path.realpath(path))
+        ):
+            raise DaskshardError(
+                f"The output folder {folder} holds the input {path}. Choose another folder."
+            )
+
+
+def current_dataset(folder: Folder, origin: Origin, overwrite: bool) -> Manifest | None:
+    """The dataset that is there, if it is up to date; an error if another one is in the way."""
+    manifest = Manifest.find(folder)
+    if overwrite or (manifest is None and generator_format.read_metadata(folder) is None):
+        return None
+    if manifest is None:
+        problem = "that OptimizedDataGenerator wrote"
+    elif found := changes(manifest.origin, origin):
+        problem = f"from other inputs or options: {listing(found, 4)}"
+    else:
+        files = folder.files()
+        sizes = {shard.name: shard.bytes for shard in manifest.shards}
+        damaged = [
+            name
+            for name in manifest.files()
+            if name not in files or files[name].size != sizes.get(name, files[name].size)
+        ]
+        if not damaged:
+            return manifest
+        problem = f"with files missing or cut short: {listing(damaged, 4)}"
+    raise DaskshardError(
+        f"{folder} holds a dataset {problem}. "
+        "Replace it with --overwrite, or choose another folder."
+    )
+
+
+class Workspace:
+    """Made by `open`. If `finished` is None, there is a dataset to build in `work`."""
+
+    def __init__(self, folder: Folder, origin: Origin, lease: Lease) -> None:
+        self.folder, self.origin, self._lease = folder, origin, lease
+        self._hidden = folder / BUILD
+        self._state: dict[str, Any] = self._read(_STATE) or {}
+        self.finished: Manifest | None = None
+
+    @classmethod
+    @contextlib.contextmanager
+    def open(cls, folder: Folder, origin: Origin, overwrite: bool) -> Iterator[Workspace]:
+        existed = not folder.local or os.path.isdir(folder.url)
+        try:
+            with Lease(folder / BUILD / "leases", folder).held() as lease:
+                workspace = cls(folder, origin, lease)
+                workspace._take_up(overwrite)
+                try:
+                    yield workspace
+                except BaseException:
+                    with contextlib.suppress(DaskshardError):
+                        workspace._leave_unfinished()
+                    raise
+        finally:
+            (folder / BUILD).remove_if_empty()
+            if not existed:
+                folder.remove_if_empty()
+
+    @property
+    def work(self) -> Work:
+        folder = self._hidden / self._state["work"]
+        return Work(folder, self.folder if self._state["direct"] else folder / "shards")
+
+    def _take_up(self, overwrite: bool) -> None:
+        """Finish an earlier commit, then keep or drop earlier work."""
+        if self._read(_COMMIT):
+            self._finish_commit()
+            manifest = Manifest.find(self.folder)
+            overwrite &= manifest is None or bool(changes(manifest.origin, self.origin))
+        self.finished = current_dataset(self.folder, self.origin, overwrite)
+        if self.finished:
+            self._discard()
+            return
+        if self._state:
+            old = self._state["origin"]
+            inputs = {path: tuple(version) for path, version in old["inputs"].items()}
+            found = changes(Origin(**{**old, "inputs": inputs}), self.origin)
+            if found and not overwrite and self._has_progress():
+                raise DaskshardError(
+                    f"{self.folder} holds an unfinished build from other inputs or options: "
+                    f"{listing(found, 4)}. Start afresh with --overwrite."
+                )
+            if not found and self._state["version"] == __version__:
+                self._remove_temporaries()
+                self.work.staged.create()
+                return
+        self._discard()
+        # An object store has no cheap rename, so shards go to their place if it is free.
+        direct = not self.folder.local and not self._owned()
+        self._state = {"work": f"work-{secrets.token_hex(6)}", "direct": direct, "claimed": []}
+        self._write(_STATE, self._state | {"origin": as_data(self.origin), "version": __version__})
+        self._state = self._read(_STATE)
+        self.work.staged.create()
+
+    def claim(self, names: list[str]) -> None:
+        """Make room for the new dataset's files, unless that would replace someone else's."""
+        if len(set(names)) < len(names):
+            raise DaskshardError("Two shards would get one name. Change the layout's names.")
+        others = self._others_beside(names)
+        parents = {posixpath.dirname(name) for name in names}
+        strays = sorted(n for n in others if ".tfrec" in n and posixpath.dirname(n) in parents)
+        if strays:
+            warn(f"{self.folder} keeps records that aren't this dataset's: {listing(strays, 4)}.")
+        if self._state["direct"]:
+            self._state["claimed"] = names
+            self._write(_STATE, self._state)
+        for parent in parents:
+            (self.work.shards / parent).create()
+
+    def _others_beside(self, names: list[str]) -> set[str]:
+        """The files that no dataset lists. None may stand in the way of `names`."""
+        ours = {*self._owned(), *self._state["claimed"]}
+        others = self.folder.files().keys() - ours
+        folders = {str(parent) for name in names for parent in PurePosixPath(name).parents}
+        unknown = others & {*names, *folders}
+        if self.folder.local:  # a listing leaves out folders, and doesn't follow links to them
+            paths = {name: self.folder.path(name) for name in names}
+            unknown |= {n for n, path in paths.items() if n not in ours and os.path.lexists(path)}
+        if unknown:
+            raise DaskshardError(
+                f"{self.folder} holds files that the dataset would replace, and that no manifest "
+                f"lists: {listing(sorted(unknown), 4)}. Move them away, or choose another folder."
+            )
+        return others
+
+    def commit(self, manifest: Manifest, other_files: dict[str, bytes]) -> None:
+        self._lease.check()
+        waiting = self.work.folder / "shards"
+        for name, content in {**other_files, MANIFEST: manifest.to_json().encode()}.items():
+            waiting.write(name, [content])
+        files = self.work.shards.files()
+        for shard in manifest.shards:
+            if shard.name not in files or files[shard.name].size != shard.bytes:
+                raise DaskshardError(
+                    f"{self.work.shards.path(shard.name)} is gone or cut short since it was "
+                    "written. Run the same command again."
+                )
+        for parent in {posixpath.dirname(name) for name in manifest.files()}:
+            (waiting / parent).sync()
+        new = [*manifest.files(), MANIFEST]
+        self._others_beside(new)  # again: hours may have passed
+        self._write(_COMMIT, {"old": self._owned(), "new": new})
+        self._finish_commit()
+
+    def _finish_commit(self) -> None:
+        commit = self._read(_COMMIT)
+        waiting = self.work.folder / "shards" if self._state else self._hidden / "nothing"
+        pending = waiting.files()
+        if MANIFEST in pending:
+            old, new = (list(filter(is_inside, commit[side])) for side in ("old", "new"))
+            kept = set(new) - pending.keys()  # moved in already
+            described = [n for n in old if posixpath.basename(n) == METADATA] + [MANIFEST]
+            stale = set(old).difference(new)
+            for name in [*described, *sorted(stale)]:
+                if name not in kept:
+                    self.folder.remove(name)
+            self.folder.sync()
+            parents = {posixpath.dirname(name) for name in new}
+            for parent in parents:
+                (self.folder / parent).create()
+            for name in new[:-1]:
+                if name in pending:
+                    waiting.move(name, self.folder)
+            for parent in parents:
+                (self.folder / parent).sync()
+            waiting.move(MANIFEST, self.folder)
+            self.folder.sync()
+            for parent in {posixpath.dirname(name) for name in stale}:
+                (self.folder / parent).remove_if_empty()
+        self._state["claimed"] = []
+        self._discard()
+
+    def _owned(self) -> list[str]:
+        """The files that the dataset in the folder lists as its own."""
+        if manifest := Manifest.find(self.folder):
+            return [*manifest.files(), MANIFEST]
+        if metadata := generator_format.read_metadata(self.folder):
+            return [*generator_format.shard_names(metadata), METADATA]
+        return []
+
+    def _has_progress(self) -> bool:
+        return any(name.endswith(".note") for name in self.work.folder.files())
+
+    def _leave_unfinished(self) -> None:
+        self._lease.check()
+        if self._state and self._has_progress():
+            self._remove_temporaries()
+        elif not self._read(_COMMIT):
+            self._discard()
+
+    def _remove_temporaries(self) -> None:
+        for name in self._hidden.files():
+            if _OURS.match(name) and name.endswith(TEMPORARY_ENDING):
+                self._hidden.remove(name)
+
+    def _discard(self) -> None:
+        """Remove all work. The records of it go last, so that this too can be cut short."""
+        for name in filter(is_inside, self._state.get("claimed", ())):
+            self.folder.remove(name)
+        # A task that outlived its build may have kept that build's folder from going.
+        names = os.listdir(self._hidden.url) if self.folder.local else self._hidden.files()
+        for work in {name.split("/")[0] for name in names}:
+            if re.fullmatch(_WORK, work):
+                (self._hidden / work).remove_all()
+        self._remove_temporaries()
+        self._hidden.remove(_STATE)
+        self._hidden.remove(_COMMIT)
+        self._state = {}
+
+    def _read(self, name: str) -> Any:
+        if self._hidden.find(name) is None:
+            return None
+        try:
+            data = json.loads(self._hidden.read(name))
+            if name == _STATE and not re.fullmatch(_WORK, data["work"]):
+                raise ValueError(data["work"])
+        except (ValueError, KeyError, TypeError, AttributeError):
+            raise DaskshardError(
+                f"{self._hidden / name} is damaged. Remove {self._hidden}, and build again."
+            ) from None
+        return data
+
+    def _write(self, name: str, data: Any) -> None:
+        self._hidden.write(name, [json.dumps(data).encode()])
+        self._hidden.sync()

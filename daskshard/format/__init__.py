@@ -1,0 +1,1 @@
+"""What a dataset is on disk: its manifest, and TFRecord shards, without TensorFlow."""

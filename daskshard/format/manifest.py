@@ -1,0 +1,203 @@
+"""`manifest.json`: what a dataset holds, and how it was made."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import json
+from dataclasses import dataclass
+from typing import Any
+
+import pydantic
+
+from daskshard.core.cuts import Cuts
+from daskshard.core.declarations import as_data, checker, explain
+from daskshard.core.schema import DTYPES, Field
+from daskshard.core.statistics.profile import Distribution
+from daskshard.core.storage.files import Folder, read_file
+from daskshard.core.storage.names import MANIFEST, is_inside
+from daskshard.errors import DaskshardError
+from daskshard.format.layout import RecordFormat, index_name
+
+FORMAT_VERSION = 1
+SIZE_LIMIT = 128 * 2**20
+_MOST_AXES = 31  # NumPy 1 has 32, and one is the rows
+
+
+@dataclass(frozen=True)
+class Shard:
+    """One file of records.
+
+    Attributes
+    ----------
+    name
+        Its path within the dataset's folder.
+    crc32c, tail
+        The checksum of the whole file, and its last bytes in hex. Those end in the last record's
+        checksum, so that a reader can tell one shard from another without reading it all.
+    index_crc32c
+        The checksum of its `.tfindex`, if it has one.
+    groups
+        Where batches are grouped by a field: runs of its values, as (value, rows).
+    """
+
+    name: str
+    rows: int
+    records: int
+    bytes: int
+    crc32c: int | None = None
+    tail: str | None = None
+    index_crc32c: int | None = None
+    groups: tuple[tuple[int, int], ...] = ()
+
+
+@dataclass(frozen=True)
+class StoredSplit:
+    """One split's shards, in the order of its rows.
+
+    Attributes
+    ----------
+    batches
+        The planned batches. In the ``batches`` layout these are the records.
+    before, after
+        The spread of each field of numbers, as read and as written.
+    """
+
+    rows: int
+    batch_size: int
+    batches: Cuts
+    shards: tuple[Shard, ...]
+    before: dict[str, Distribution] = dataclasses.field(default_factory=dict)
+    after: dict[str, Distribution] = dataclasses.field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Origin:
+    """All that decides a dataset's bytes.
+
+    Attributes
+    ----------
+    job
+        The job, as its job file would give it.
+    inputs
+        The size and version of each input file, in order.
+    dependencies
+        A digest of everything else that the job reads, such as lists of row numbers.
+    """
+
+    job: dict[str, Any]
+    inputs: dict[str, tuple[int, str]]
+    dependencies: dict[str, str] = dataclasses.field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """A dataset's own description.
+
+    Attributes
+    ----------
+    input_fields
+        The fields as they were read, before the steps.
+    steps
+        The steps as they were applied, with their fitted values.
+    statistics
+        For each step that was fitted here, what it measured, with error bounds.
+    dropped
+        Rows that were read and not written, by cause.
+    changed
+        Values that a step filled or clipped, by cause.
+    group_by
+        The field whose value all rows of a planned batch share, if any.
+    other_files
+        Files of the dataset besides shards, indexes and the manifest.
+    """
+
+    format_version: int
+    written_by: str
+    origin: Origin
+    input_fields: dict[str, Field]
+    records: RecordFormat
+    splits: dict[str, StoredSplit]
+    rows_read: int
+    steps: tuple[dict[str, Any], ...] = ()
+    statistics: tuple[dict[str, Any], ...] = ()
+    dropped: dict[str, int] = dataclasses.field(default_factory=dict)
+    changed: dict[str, int] = dataclasses.field(default_factory=dict)
+    warnings: tuple[str, ...] = ()
+    group_by: str | None = None
+    other_files: tuple[str, ...] = ()
+
+    @property
+    def shards(self) -> list[Shard]:
+        return [shard for split in self.splits.values() for shard in split.shards]
+
+    @property
+    def rows(self) -> int:
+        return sum(split.rows for split in self.splits.values())
+
+    @property
+    def bytes(self) -> int:
+        return sum(shard.bytes for shard in self.shards)
+
+    def files(self) -> list[str]:
+        """Every file of the dataset but the manifest."""
+        indexes = [index_name(s.name) for s in self.shards if s.index_crc32c is not None]
+        return [shard.name for shard in self.shards] + indexes + list(self.other_files)
+
+    def to_json(self) -> str:
+        """One line for each key, and for each split."""
+        data = as_data(self)
+        splits = ",\n".join(f"  {_compact(k)}: {_compact(v)}" for k, v in data["splits"].items())
+        texts = {key: _compact(value) for key, value in data.items()}
+        texts["splits"] = f"{{\n{splits}\n }}"
+        return "{\n" + ",\n".join(f' "{key}": {text}' for key, text in texts.items()) + "\n}\n"
+
+    @classmethod
+    def from_json(cls, content: str | bytearray | Any, where: str) -> Manifest:
+        try:
+            data = json.loads(content)
+            version = data.get("format_version") if isinstance(data, dict) else None
+            if isinstance(version, int) and version > FORMAT_VERSION:
+                raise DaskshardError(
+                    f"{where} has format version {version}, and this daskshard reads up to "
+                    f"{FORMAT_VERSION}. Upgrade daskshard."
+                )
+            manifest = checker(Manifest).validate_python(data)
+            manifest._check()
+        except (ValueError, RecursionError) as error:
+            cause = explain(error) if isinstance(error, pydantic.ValidationError) else f"{error}."
+            raise DaskshardError(
+                f"{where} is damaged, or is no daskshard manifest: {cause} "
+                "Restore it, or build the dataset again in another folder."
+            ) from None
+        return manifest
+
+    @classmethod
+    def find(cls, folder: Folder) -> Manifest | None:
+        """The folder's manifest, if it has one."""
+        file = folder.find(MANIFEST)
+        return None if file is None else cls.from_json(read_file(file.path, SIZE_LIMIT), str(file))
+
+    def _check(self) -> None:
+        lengths = filter(None, self.records.lengths.values())
+        "".join([*self.files(), *self.splits, *self.records.fields, *lengths]).encode()  # or raises
+        for name in self.files():
+            if not is_inside(name):
+                raise ValueError(f"it names {name!r}, which is outside its folder")
+        for name, field in self.records.fields.items():
+            lengths_fit = None not in field.shape[1:] and min(field.item_shape, default=0) >= 0
+            if field.dtype not in DTYPES or not lengths_fit or len(field.shape) > _MOST_AXES:
+                raise ValueError(f"field {name!r} has no valid type")
+        for name, split in self.splits.items():
+            counts = [n for run in split.batches.runs for n in run] + [split.batch_size, split.rows]
+            counts += [
+                n for shard in split.shards for n in (shard.rows, shard.records, shard.bytes)
+            ]
+            totals = {split.rows, split.batches.rows, sum(shard.rows for shard in split.shards)}
+            if min(counts) < 1 or max(counts) >= 2**62 or len(totals) > 1:
+                raise ValueError(f"the rows of split {name!r} don't add up")
+        if not self.splits or not self.records.fields:
+            raise ValueError("it lists no rows")
+
+
+_compact = functools.partial(json.dumps, allow_nan=False)

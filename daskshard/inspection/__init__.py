@@ -1,1 +1,0 @@
-"""What `daskshard inspect` shows."""

@@ -1,0 +1,217 @@
+"""A job: all that decides a dataset, as frozen data."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+import re
+from dataclasses import KW_ONLY
+from typing import Annotated, Literal
+
+import pydantic
+
+from daskshard.core.declarations import Count, Items, Location, Names, declaration
+from daskshard.core.storage.names import is_inside
+from daskshard.errors import UsageError
+from daskshard.filters import AnyFilter
+from daskshard.sources import AnySource
+from daskshard.steps import AnyStep
+
+TRAIN = "train"
+_PLACEHOLDER = r"\{split\}|\{(index|number|count)(:0(\d\d?|\{digits\})d?)?\}"
+
+
+@declaration
+class Split:
+    """How rows are shared among splits. Splits are drawn on input rows, before filters.
+
+    Statistics come from ``train``, or else from the first split.
+
+    Parameters
+    ----------
+    fractions
+        Each split's share; they sum to 1. The counts are exact.
+    contiguous
+        Take the fractions as consecutive blocks, and not at random.
+    within
+        A field that comes from the files' paths: divide the rows of each of its values apart,
+        with at least one in each split where there are enough.
+    rows
+        In the place of fractions: each split's file of row numbers. Other rows are left out.
+    files
+        Splits that take whole files, by a glob of the file's name. Without fractions, other files
+        are left out.
+
+    Examples
+    --------
+    >>> Split({"train": 0.8, "val": 0.2}).names
+    ('train', 'val')
+    """
+
+    fractions: dict[str, float] = dataclasses.field(default_factory=dict)
+    _: KW_ONLY
+    contiguous: bool = False
+    within: str | None = None
+    rows: dict[str, Location] = dataclasses.field(default_factory=dict)
+    files: dict[str, str] = dataclasses.field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if not self.names or (self.rows and (self.fractions or self.files)):
+            raise UsageError("Give a split either fractions or lists of rows.")
+        if (self.contiguous or self.within) and not self.fractions:
+            raise UsageError("`contiguous` and `within` need split fractions.")
+        total = sum(self.fractions.values())
+        if self.fractions and not (math.isclose(total, 1) and min(self.fractions.values()) > 0):
+            raise UsageError(f"Split fractions must be above 0 and sum to 1; these make {total:g}.")
+        for name in self.names:
+            if not re.fullmatch(r"\w[\w-]{0,63}", name):
+                raise UsageError(f"Name splits with letters, digits, _ and -, unlike {name!r}.")
+        if len(self.names) > 100 or len(set(map(str.casefold, self.names))) < len(self.names):
+            raise UsageError("Give at most 100 splits, whose names differ by more than case.")
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple({**self.fractions, **self.rows, **self.files})
+
+
+@declaration
+class Batches:
+    """The batches that a dataset is planned for.
+
+    Parameters
+    ----------
+    size
+        Rows in a batch.
+    optimize
+        Take the size within half of `size` that leaves the fewest rows over.
+    tail_tol
+        A last batch under this share of the size evens out with the one before.
+    group_by
+        An integer field. The loader's batches, in order, never mix two of its values, and
+        samplers can draw by it.
+    """
+
+    size: Annotated[int, pydantic.Field(ge=1, lt=2**31)] = 256
+    _: KW_ONLY
+    optimize: bool = False
+    tail_tol: Annotated[float, pydantic.Field(ge=0, le=1)] = 0.0
+    group_by: str | None = None
+
+
+@declaration
+class Layout:
+    """How rows are stored.
+
+    Parameters
+    ----------
+    records
+        ``batches``: a record is a batch, with a serialized tensor for each field. ``rows``: a
+        record is a row, in plain float, int64 and bytes lists where those lose nothing.
+    records_per_shard
+        The most in a shard. By default, shards are of about 64 MB.
+    even
+        Share the records evenly among the shards; otherwise, fill each in turn.
+    names
+        Shards' names, with ``{split}``, ``{index}`` (from 0), ``{number}`` (from 1) and
+        ``{count}``. ``{index:05}`` pads to 5 digits, and ``{index:0{digits}}`` to the count's.
+    compression
+        ``none`` or ``gzip``.
+    tensors
+        Fields that the ``rows`` layout stores as serialized tensors in any case.
+    lengths
+        Names for ragged fields' lengths, in the place of ``<name>_length``. With None, batches
+        come without them.
+    metadata
+        ``generator`` adds the `metadata.json` that `OptimizedDataGenerator` loads;
+        ``shuffling_generator`` also tells it to shuffle as it loads.
+    """
+
+    records: Literal["batches", "rows"] = "batches"
+    _: KW_ONLY
+    records_per_shard: Count | None = None
+    even: bool = True
+    names: str = "{split}-{index:05}-of-{count:05}.tfrecord"
+    compression: Literal["none", "gzip"] = "none"
+    tensors: Names = ()
+    lengths: dict[str, str | None] = dataclasses.field(default_factory=dict)
+    metadata: Literal["none", "generator", "shuffling_generator"] = "none"
+
+    def __post_init__(self) -> None:
+        plain = re.sub(_PLACEHOLDER, "0", self.names)
+        numbered = "{index" in self.names or "{number" in self.names
+        if re.search("[{}]", plain) or not numbered or not is_inside(plain):
+            raise UsageError(
+                f"Shard names need {{index}} or {{number}}, may have {{split}} and {{count}}, and "
+                f"must stay in the folder, unlike {self.names!r}."
+            )
+        if not re.search(r"\.tfrec\w*(\.gz)?$", plain):
+            raise UsageError(f"Shard names must end in .tfrecord, unlike {self.names!r}.")
+
+    def name(self, split: str, index: int, count: int) -> str:
+        digits = len(str(count))
+        return self.names.format(
+            split=split, index=index, number=index + 1, count=count, digits=digits
+        )
+
+
+@declaration
+class Job:
+    """What to read, how to change it, and how to store it. `build` runs it.
+
+    Parameters
+    ----------
+    source
+        From `daskshard.sources`.
+    filters
+        From `daskshard.filters`. They see the source's fields.
+    steps
+        From `daskshard.steps`, in order.
+    split
+        By default, every row is in ``train``.
+    shuffle
+        Put each split's rows in one random order.
+    seed
+        Decides random splits and the shuffle.
+    batches, layout
+        The planned batches, and how rows are stored.
+    statistics_from
+        Another dataset's folder, whose fitted values and input types to use.
+    piece_bytes
+        About how much input one task holds in memory.
+
+    Examples
+    --------
+    >>> from daskshard import filters, sources, steps
+    >>> job = Job(
+    ...     sources.Parquet("trips", fields=["fare", "miles"]),
+    ...     filters=[filters.Finite("fare")],
+    ...     steps=[steps.Standardize("miles")],
+    ...     split=Split({"train": 0.9, "val": 0.1}),
+    ...     shuffle=True,
+    ... )
+    """
+
+    source: AnySource
+    _: KW_ONLY
+    filters: Items[AnyFilter] = ()
+    steps: Items[AnyStep] = ()
+    split: Split | None = None
+    shuffle: bool = False
+    seed: Annotated[int, pydantic.Field(ge=0)] = 0
+    batches: Batches = dataclasses.field(default_factory=Batches)
+    layout: Layout = dataclasses.field(default_factory=Layout)
+    statistics_from: Location | None = None
+    piece_bytes: Count = 32 * 2**20
+
+    def __post_init__(self) -> None:
+        if len(self.split_names) > 1 and "{split}" not in self.layout.names:
+            raise UsageError("With several splits, the layout's names need {split}.")
+
+    @property
+    def split_names(self) -> tuple[str, ...]:
+        return self.split.names if self.split else (TRAIN,)
+
+    @property
+    def training_split(self) -> int:
+        """The number of the split that statistics come from."""
+        return self.split_names.index(TRAIN) if TRAIN in self.split_names else 0

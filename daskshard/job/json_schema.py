@@ -1,0 +1,44 @@
+"""A JSON Schema of job files, for editors."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from pydantic.json_schema import GenerateJsonSchema
+
+from daskshard.core.declarations import OneOrMore, checker
+from daskshard.job.job import Job
+from daskshard.job.options import meanings_of, summary_of
+
+
+class _AsJobFilesAreRead(GenerateJsonSchema):
+    def str_schema(self, schema: Any) -> dict[str, Any]:
+        return {**super().str_schema(schema), "type": ["string", "number"]}  # a column named 0
+
+    def function_before_schema(self, schema: Any) -> dict[str, Any]:
+        result = super().function_before_schema(schema)
+        if schema["function"]["function"] is OneOrMore.func and "items" in result:
+            return {"anyOf": [result, result["items"]]}
+        return result
+
+    def dataclass_schema(self, schema: Any) -> dict[str, Any]:
+        result, cls = super().dataclass_schema(schema), schema["cls"]
+        result["description"] = summary_of(cls)
+        for name, meaning in meanings_of(cls).items():
+            result["properties"].get(name, {})["description"] = meaning
+        if "type" in result["properties"]:
+            result["properties"]["type"] = {"const": cls.type, "description": summary_of(cls)}
+            result["required"] = ["type", *result.get("required", ())]
+        return result
+
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+
+def job_schema() -> dict[str, Any]:
+    schema = checker(Job).json_schema(schema_generator=_AsJobFilesAreRead)
+    for name, slot in schema["properties"].items():
+        if name not in schema["required"]:  # all that is under such a key may be commented out
+            meaning = {"description": slot.pop("description")} if "description" in slot else {}
+            schema["properties"][name] = {**meaning, "anyOf": [slot, {"type": "null"}]}
+    return {"$schema": GenerateJsonSchema.schema_dialect, **schema}

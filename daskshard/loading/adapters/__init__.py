@@ -1,0 +1,1 @@
+"""A loader's batches for Keras, tf.data and PyTorch."""

@@ -1,0 +1,99 @@
+"""`plan`: what a build would do, from the files' headers alone."""
+
+from __future__ import annotations
+
+import html
+from dataclasses import dataclass
+
+from daskshard.core.wording import counted, printable, size_text
+from daskshard.errors import warn
+from daskshard.job.job import Job
+from daskshard.planning import planner
+from daskshard.planning.survey import survey_inputs
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What a job would read and write. Print it for a table.
+
+    Attributes
+    ----------
+    files, pieces, rows_read
+        What is read.
+    fields
+        Each written field's type, as text.
+    rows, batch_size, batches, shards
+        Each split's numbers.
+    upper_bounds
+        Whether filters may make the numbers smaller.
+    output_bytes
+        The size of the output, before any compression.
+    staging_bytes
+        About the space that the output folder needs besides, while the build runs.
+    worker_bytes
+        The memory that a worker needs for each of its threads.
+    """
+
+    files: int
+    pieces: int
+    rows_read: int
+    fields: dict[str, str]
+    rows: dict[str, int]
+    batch_size: dict[str, int]
+    batches: dict[str, int]
+    shards: dict[str, int]
+    upper_bounds: bool
+    output_bytes: int
+    staging_bytes: int
+    worker_bytes: int
+
+    def __str__(self) -> str:
+        most = "at most " * self.upper_bounds
+        read = {"row": self.rows_read, "file": self.files, "piece": self.pieces}
+        lines = [("input", ", ".join(counted(count, noun) for noun, count in read.items()))]
+        lines += [("field", f"{name}: {field}") for name, field in self.fields.items()]
+        for name, rows in self.rows.items():
+            batches = f"{counted(self.batches[name], 'batch')} of up to {self.batch_size[name]:,}"
+            shards = counted(self.shards[name], "shard")
+            lines.append(("split", f"{name}: {most}{counted(rows, 'row')}, {batches}, {shards}"))
+        lines.append(("output", f"{most or 'about '}{size_text(self.output_bytes)}"))
+        if self.staging_bytes:
+            lines.append(("staging", f"about {size_text(self.staging_bytes)} more, while it runs"))
+        lines.append(("memory", f"about {size_text(self.worker_bytes)} a worker"))
+        if self.upper_bounds:
+            lines.append(("note", "counts are upper bounds, since filters apply"))
+        return printable("\n".join(f"{label:<8} {text}" for label, text in lines))
+
+    def _repr_html_(self) -> str:
+        return f"<pre>{html.escape(str(self))}</pre>"
+
+
+def plan(job: Job) -> Plan:
+    """Work out a job's batches, shards and needs. It starts no cluster, and writes nothing.
+
+    Examples
+    --------
+    >>> plan(daskshard.recipes.auto("trips.parquet", batch_size=500)).batches
+    {'train': 2}
+    """
+    inputs, notes = job.source.locate()
+    survey = survey_inputs(job.source, inputs, job.piece_bytes, exact=False)
+    for note in notes + survey.warnings:
+        warn(note)
+    outline = planner.outline(job, survey)
+    counts = outline.assignment.counts
+    splits = planner.plan_splits(outline, [outline.runs(*pair) for pair in enumerate(counts)])
+    return Plan(
+        files=len({file for input in inputs for file in input.files}),
+        pieces=len(survey.pieces),
+        rows_read=survey.rows + sum(survey.dropped.values()),
+        fields={name: str(field) for name, field in outline.format.fields.items()},
+        rows={name: split.batches.rows for name, split in splits.items()},
+        batch_size={name: split.batch_size for name, split in splits.items()},
+        batches={name: len(split.batches) for name, split in splits.items()},
+        shards={name: len(split.shards) for name, split in splits.items()},
+        upper_bounds=bool(job.filters),
+        output_bytes=sum(split.nbytes for split in splits.values()),
+        staging_bytes=outline.staged_bytes,
+        worker_bytes=planner.worker_memory(outline, splits),
+    )

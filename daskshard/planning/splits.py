@@ -1,0 +1,125 @@
+"""Which split each input row is in, in a form that a task works out for its own piece."""
+
+from __future__ import annotations
+
+import fnmatch
+import posixpath
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from daskshard.core.batch import Array
+from daskshard.core.cuts import apportion
+from daskshard.core.permutation import permute
+from daskshard.errors import DaskshardError, UsageError
+from daskshard.job.job import Job, Split
+from daskshard.planning.row_lists import read_row_lists
+from daskshard.planning.survey import Survey
+
+LEFT_OUT = -1
+
+
+@dataclass(frozen=True)
+class Drawn:
+    """Rows that start at `offset` in a pool of `ends[-1]`; a row's place there gives its split."""
+
+    offset: int
+    ends: tuple[int, ...]
+    seed: tuple[object, ...] | None  # None keeps the rows' order
+
+
+Labels = int | Drawn | Array
+"""A piece's splits: one number for all its rows, a draw, or a number for each row."""
+
+
+def label_rows(labels: Labels, rows: int) -> Array:
+    if isinstance(labels, Drawn):
+        places = np.arange(labels.offset, labels.offset + rows)
+        if labels.seed is not None:
+            places = permute(places, labels.ends[-1], "split", *labels.seed)
+        return np.searchsorted(labels.ends, places, "right").astype(np.int8)
+    return np.full(rows, labels, np.int8)
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """Each piece's labels, and each split's rows before filters."""
+
+    labels: list[Labels]
+    counts: list[int]
+
+    @property
+    def by_piece(self) -> bool:
+        """Whether every piece lies whole in one split, or is left out."""
+        return all(isinstance(labels, int) for labels in self.labels)
+
+
+def assign_splits(job: Job, survey: Survey) -> Assignment:
+    if job.split is None:
+        return Assignment([0] * len(survey.pieces), [survey.rows])
+    if job.split.rows:
+        assignment = _listed(job.split, survey)
+    else:
+        assignment = _drawn(job.split, survey, job.seed)
+    for name, count in zip(job.split_names, assignment.counts, strict=True):
+        if not count:
+            raise DaskshardError(
+                f"Split {name!r} gets none of the {survey.rows:,} rows of {survey.inputs[0]}. "
+                "Give it more, or leave it out."
+            )
+    return assignment
+
+
+def _listed(split: Split, survey: Survey) -> Assignment:
+    lists = read_row_lists(split.rows, survey.rows)
+    labels: list[Any] = [LEFT_OUT] * len(survey.pieces)
+    for number, name in enumerate(split.names):
+        rows = np.sort(lists[name])
+        for index, own in enumerate(np.split(rows, rows.searchsorted(survey.starts[1:-1]))):
+            if own.size:
+                if isinstance(labels[index], int):
+                    labels[index] = np.full(survey.pieces[index].rows, LEFT_OUT, np.int8)
+                labels[index][own - survey.starts[index]] = number
+    return Assignment(labels, [len(lists[name]) for name in split.names])
+
+
+def _drawn(split: Split, survey: Survey, seed: int) -> Assignment:
+    names = split.names
+    labels: list[Labels] = [LEFT_OUT] * len(survey.pieces)
+    counts = [0] * len(names)
+    pools = defaultdict(list)
+    for index, piece in enumerate(survey.pieces):
+        file = posixpath.basename(piece.input.files[0].path)
+        owner = next(
+            (n for n, glob in split.files.items() if fnmatch.fnmatchcase(file, glob)), None
+        )
+        if owner is not None:
+            labels[index] = number = names.index(owner)
+            counts[number] += piece.rows
+        elif split.within and split.within not in piece.input.constants:
+            raise UsageError(f"Split `within` needs a field from the paths, not {split.within!r}.")
+        elif split.fractions:
+            pools[piece.input.constants[split.within] if split.within else None].append(index)
+    for pool, indexes in enumerate(pools.values()):
+        rows = sum(survey.pieces[index].rows for index in indexes)
+        shares = apportion(rows, list(split.fractions.values()))
+        if split.within:
+            _give_each_one(shares, names.index("train") if "train" in split.fractions else 0)
+        for number, share in enumerate(shares):
+            counts[number] += share
+        offset, ends = 0, tuple(np.cumsum(shares).tolist())
+        for index in indexes:
+            labels[index] = Drawn(offset, ends, None if split.contiguous else (seed, pool))
+            offset += survey.pieces[index].rows
+    return Assignment(labels, counts)
+
+
+def _give_each_one(shares: list[int], training: int) -> None:
+    """Move rows from the largest shares to empty ones. The training split is served first."""
+    for number in sorted(range(len(shares)), key=lambda number: number != training):
+        largest = shares.index(max(shares))
+        if not shares[number] and (shares[largest] > 1 or number == training):
+            shares[largest] -= 1
+            shares[number] = 1

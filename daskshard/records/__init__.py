@@ -1,1 +1,0 @@
-"""TFRecord files, `tf.train.Example` and serialized tensors, without TensorFlow."""

@@ -1,0 +1,1 @@
+"""An optional fast path for large, sparse tensors. Arrow reads whatever it leaves."""

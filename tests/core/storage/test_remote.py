@@ -1,0 +1,225 @@
+"""What holds on any fsspec store, shown on memory and on a web server that misbehaves."""
+
+import http.server
+import importlib.util
+import io
+import re
+import secrets
+import sys
+import threading
+import traceback
+
+import fsspec
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from fsspec.implementations.memory import MemoryFileSystem
+from hypothesis import given
+from hypothesis import strategies as st
+
+from daskshard import DaskshardError, recipes
+from daskshard.core.storage import remote
+from daskshard.core.storage.files import File, Folder, open_file, read_file
+from daskshard.core.storage.urls import absolute, redact
+from tests.support import shard_bytes
+
+CONTENT = np.random.default_rng(0).bytes(3 * 2**20)
+
+
+@pytest.fixture(autouse=True)
+def no_pauses(monkeypatch):
+    monkeypatch.setattr(remote, "RETRY_PAUSES", (0,) * len(remote.RETRY_PAUSES))
+
+
+@pytest.fixture(params=["memory", "local"])
+def folder(request, tmp_path):
+    """`local://` stands for the stores that have real folders, such as SFTP."""
+    folder = Folder(f"{request.param}://{tmp_path}/set[1]")
+    yield folder
+    folder.remove_all()
+
+
+@pytest.fixture
+def web():
+    """Serves `files`; first it answers with each of `faults`, a status or "cut"."""
+    pytest.importorskip("aiohttp", reason="needs the package aiohttp")
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            content = server.files.get(self.path.partition("?")[0])
+            fault = server.faults.pop(0) if server.faults else None
+            if content is None or isinstance(fault, int):
+                return self.send_error(fault or 404)
+            span = server.ranges and re.match(r"bytes=(\d+)-(\d*)", self.headers.get("Range", ""))
+            if span:
+                content = content[int(span[1]) : int(span[2] or len(content)) + 1]
+            self.send_response(206 if span else 200)
+            self.send_header("Content-Length", str(len(content)))
+            self.end_headers()
+            if self.command == "GET":
+                server.sent.append(len(content))
+                self.wfile.write(content[: len(content) // 2] if fault else content)
+
+        do_HEAD = do_GET
+
+        def log_message(self, *_):
+            pass
+
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.files, server.faults, server.sent, server.ranges = {"/a": CONTENT}, [], [], True
+        server.url = f"http://127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+def test_a_folder_is_written_listed_read_moved_and_removed(folder):
+    folder.write("a/b", [b"12", memoryview(np.zeros((0, 2))), memoryview(np.eye(2, dtype="u1"))])
+    folder.write("empty", [])
+    assert {name: file.size for name, file in folder.files().items()} == {"a/b": 6, "empty": 0}
+    assert folder.files()["a/b"] == folder.find("a/b")
+    assert [folder.read("a/b", *span) for span in [(), (1, 2), (5, 9), (9, 1), (1, 0)]] == [
+        *(b"12\1\0\0\1", b"2\1", b"\1", b"", b"")
+    ]
+    folder.move("a/b", folder / "c")
+    assert set(folder.files()) == {"c/a/b", "empty"}
+    folder.remove_all()
+    assert (folder.files(), folder.find("empty")) == ({}, None)
+
+
+def test_a_file_stays_the_old_one_until_the_new_one_is_whole(folder, monkeypatch):
+    monkeypatch.setattr(remote, "PART_BYTES", 4)
+    folder.write("a", [b"old"])
+
+    def chunks(fail):
+        for _ in range(3):
+            yield b"newer"
+            assert folder.read("a") == b"old"
+        if fail:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        folder.write("a", chunks(fail=True))
+    assert list(folder.files()) == ["a"]
+    folder.write("a", chunks(fail=False))
+    assert folder.read("a") == b"newer" * 3
+
+
+@given(st.lists(st.tuples(st.integers(0, len(CONTENT) + 9), st.integers(-1, 2**20)), max_size=12))
+def test_an_open_file_reads_as_a_local_one(reads):
+    fsspec.filesystem("memory").pipe_file("/content", CONTENT)
+    ours, theirs = open_file("memory://content"), io.BytesIO(CONTENT)
+    for place, size in reads:
+        assert ours.seek(place) == theirs.seek(place)
+        assert [ours.read(size), ours.read(7)] == [theirs.read(size), theirs.read(7)]
+        assert ours.tell() == theirs.tell()
+
+
+def test_a_footer_costs_little_and_a_scan_few_requests(web):
+    with open_file(f"{web.url}/a") as file:
+        for back in (8, 5000, 60000):
+            file.seek(-back, 2)
+            assert file.read(back) == CONTENT[-back:]
+        assert web.sent == [remote.LEAST_AHEAD]
+        file.seek(0)
+        assert b"".join(iter(lambda: file.read(5000), b"")) == CONTENT
+    assert len(web.sent) <= 6
+
+
+def test_a_server_that_ignores_ranges_gives_the_right_bytes(web):
+    web.ranges = False
+    assert Folder(web.url).read("a", 100, 5) == CONTENT[100:105]
+
+
+@pytest.mark.parametrize("fault", [503, 500, 429, "cut"])
+def test_a_passing_error_is_retried_but_not_for_ever(web, fault):
+    web.faults = [fault] * 3
+    assert Folder(web.url).read("a", 5, 1000) == CONTENT[5:1005]
+    web.faults = [fault] * 10
+    with pytest.raises(DaskshardError, match="same command again"):
+        Folder(web.url).read("a", 5, 1000)
+    assert len(web.faults) == 6
+
+
+def test_a_refusal_or_an_outage_is_not_taken_for_a_missing_file(web):
+    assert File.find(f"{web.url}/nothing") is None
+    for status, words in [(403, "refused access"), (503, "503")]:
+        web.faults = [status] * 20
+        with pytest.raises(DaskshardError, match=words):
+            File.find(f"{web.url}/a")
+
+
+@pytest.mark.parametrize("method", ["pipe_file", "find", "cp_file", "rm_file", "info"])
+def test_writes_and_listings_are_retried(monkeypatch, method):
+    real, faults = getattr(MemoryFileSystem, method), [ConnectionResetError(), TimeoutError()]
+
+    def flaky(*args, **options):
+        if faults:
+            raise faults.pop()
+        return real(*args, **options)
+
+    monkeypatch.setattr(MemoryFileSystem, method, flaky)
+    folder = Folder(f"memory://{secrets.token_hex(4)}")
+    folder.write("a", iter([b"1", b"2"]))
+    assert (list(folder.files()), read_file(folder.find("a").path, 9)) == (["a"], b"12")
+    assert not faults
+
+
+@pytest.mark.parametrize("status", [400, 403, 404, 503])
+def test_no_error_or_traceback_holds_a_password_or_a_signature(web, status):
+    url, web.faults = web.url.replace("//", "//me:hunter2@") + "/a?Signature=abc123", [status] * 20
+    with pytest.raises(DaskshardError) as caught:
+        read_file(url, 9)
+    shown = "".join(traceback.format_exception(caught.value)) + repr(File(url, 1, ""))
+    assert f"{web.url}/a: " in shown
+    assert not re.search("hunter2|abc123", shown)
+
+
+def test_a_signed_url_is_read_and_its_secrets_stay_out_of_the_dataset(web, build, tmp_path):
+    pq.write_table(pa.table({"x": np.arange(50)}), tmp_path / "a.parquet")
+    web.files["/a.parquet"] = (tmp_path / "a.parquet").read_bytes()
+    url = web.url.replace("//", "//me:hunter2@") + "/a.parquet?Key=k/1&Signature=abc123"
+    out = build(recipes.auto(url))
+    assert shard_bytes(out) == shard_bytes(build(recipes.auto((tmp_path / "a.parquet").as_uri())))
+    assert not re.search("hunter2|abc123", (out / "manifest.json").read_text())
+
+
+@pytest.mark.parametrize(
+    ("url", "shown"),
+    [
+        ("sftp://me:p@ss@host/a", "sftp://host/a"),
+        ("s3://key:se/cr+et@bucket/a", "s3://bucket/a"),
+        ("https://token@host/a?sig=1#x and more", "https://host/a and more"),
+        ("az://container/a?sv=1&sig=2", "az://container/a"),
+        ("zip://a::https://me:pw@host/b?x", "zip://a::https://host/b"),
+        ("http://host:80/a@b", None),
+        ("s3://bucket/run@2/part-?.parquet", None),
+        ("abfss://container@account/a", None),
+        ("/data/me:pw@host?x=1", None),
+    ],
+)
+def test_only_secrets_are_taken_out_of_a_url(url, shown):
+    assert redact(url) == (shown or url)
+
+
+def test_keys_in_a_buckets_url_are_refused_unseen():
+    with pytest.raises(DaskshardError, match=r"^The URL of s3://bucket/a holds credentials"):
+        File.find("s3://key:se/cret@bucket/a")
+
+
+def test_a_missing_driver_gives_the_command_that_installs_it(monkeypatch):
+    if importlib.util.find_spec("gcsfs"):
+        monkeypatch.setitem(sys.modules, "gcsfs", None)
+    with pytest.raises(DaskshardError, match=r"pip install gcsfs$"):
+        remote.filesystem("gs://bucket/a")
+    with pytest.raises(DaskshardError, match="not known: nothing"):
+        remote.filesystem("nothing://bucket/a")
+
+
+def test_a_location_is_the_one_that_the_system_would_open(tmp_path):
+    (tmp_path / "deep/er").mkdir(parents=True)
+    (tmp_path / "link").symlink_to("deep/er")
+    assert absolute("../x", str(tmp_path / "link")) == str(tmp_path / "deep/x")
+    assert absolute((tmp_path / "a b").as_uri()) == str(tmp_path / "a b")
+    assert absolute("in/", "s3://bucket/jobs") == "s3://bucket/jobs/in"

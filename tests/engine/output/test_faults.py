@@ -1,0 +1,263 @@
+import builtins
+import contextlib
+import itertools
+import json
+import os
+import shutil
+import subprocess
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+import daskshard
+from daskshard import DaskshardError
+from daskshard.core.storage.files import Folder
+from daskshard.engine.output import lease
+from daskshard.engine.output.workspace import Workspace
+from daskshard.format.manifest import Manifest
+from tests.cluster.builds import contents, job_of, write_input
+from tests.support import environment, program
+
+
+@pytest.fixture(scope="module")
+def input(tmp_path_factory):
+    return write_input(tmp_path_factory.mktemp("input"))
+
+
+@pytest.fixture(scope="module")
+def undisturbed(build, input):
+    return contents(build(job_of(input)))
+
+
+@contextlib.contextmanager
+def full_disk(start):
+    """From the first file with `start` in its path, writes go to a device that is always full."""
+    if not os.path.exists("/dev/full"):
+        pytest.skip("needs /dev/full")
+    full, real_open = threading.Event(), builtins.open
+
+    def opened(path, mode="r", *args, **options):
+        if mode == "wb" and "/.build/" in str(path) and (start in str(path) or full.is_set()):
+            full.set()
+            real_open(path, mode).close()
+            path = "/dev/full"
+        return real_open(path, mode, *args, **options)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(builtins, "open", opened)
+        yield
+
+
+@pytest.mark.parametrize(
+    "start", ["leases/", "state.json", "staged/2", "train-00004", "manifest.json", "commit.json"]
+)
+def test_a_full_disk_costs_neither_dataset(start, build, input, undisturbed, tmp_path):
+    old = contents(build(job_of(input, shards=2), tmp_path))
+    with full_disk(start), pytest.raises(DaskshardError, match=r"No space left.*Free some space"):
+        build(job_of(input), tmp_path, overwrite=True)
+    assert old.items() <= contents(tmp_path).items()
+    assert contents(build(job_of(input), tmp_path, overwrite=True)) == undisturbed
+
+
+def test_a_folder_that_cannot_be_written_is_a_short_error(input, tmp_path):
+    tmp_path.chmod(0o555)
+    plain = [program("setpriv"), "--bounding-set=-dac_override"] if os.geteuid() == 0 else []
+    command = [*plain, sys.executable, "-m", "daskshard", "build", input, "-o", tmp_path]
+    done = subprocess.run(command, env=environment(), capture_output=True, text=True)
+    assert done.returncode == 1
+    assert done.stderr.endswith("Permission denied. Check its permissions.\n")
+    assert done.stderr.count("\n") == 1
+    assert not any(tmp_path.iterdir())
+
+
+def test_work_from_another_input_is_never_mixed_in(build, tmp_path):
+    input, out = write_input(tmp_path / "in"), tmp_path / "out"
+    with full_disk("train-00004"), pytest.raises(DaskshardError):
+        build(job_of(input), out)
+    write_input(input, files=1, seed=1)
+    with pytest.raises(DaskshardError, match=r"unfinished.*changed input .*part-0.*--overwrite"):
+        build(job_of(input), out)
+    assert contents(build(job_of(input), out, overwrite=True)) == contents(build(job_of(input)))
+
+
+@pytest.mark.parametrize("moment", ["staged/0", "train-00004"])
+@pytest.mark.parametrize("files", [4, 5])
+def test_an_input_that_changes_during_a_build_fails_it(moment, files, build, tmp_path, monkeypatch):
+    input, out = write_input(tmp_path / "in"), tmp_path / "out"
+    other = write_input(tmp_path / "other", files, seed=1) / f"part-{files - 1}.parquet"
+    replace = os.replace
+
+    def meddling(source, target):
+        if moment in str(target) and other.exists():
+            replace(other, input / other.name)
+        replace(source, target)
+
+    monkeypatch.setattr(os, "replace", meddling)
+    with pytest.raises(DaskshardError, match=f"{other.name}.* changed during the build"):
+        build(job_of(input), out)
+    assert not (out / "manifest.json").exists()
+    assert contents(build(job_of(input), out, overwrite=True)) == contents(build(job_of(input)))
+
+
+def test_a_shard_may_be_written_twice_at_once(build, input, undisturbed, monkeypatch):
+    """As when a worker that Dask has given up for lost is still running."""
+    from daskshard.engine import write
+
+    write_rows, replace, meetings = write._write_rows, os.replace, {}
+
+    def together(source, target):
+        if "/shards/train-" in str(target):
+            meetings.setdefault(target, threading.Barrier(2)).wait(60)
+        replace(source, target)
+
+    def twice(*arguments):
+        with ThreadPoolExecutor(2) as pool:
+            first, second = pool.map(lambda _: write_rows(*arguments), range(2))
+        assert first["shard"] == second["shard"]
+        return second
+
+    monkeypatch.setattr(os, "replace", together)
+    monkeypatch.setattr(write, "_write_rows", twice)
+    monkeypatch.setattr(write, "_making_way", contextlib.nullcontext)
+    assert contents(build(job_of(input))) == undisturbed
+    assert len(meetings) == 16
+
+
+@pytest.mark.parametrize("damaged", ["*/staged/1", "*/summary.note", "*/shards/train-*.tfrecord"])
+def test_work_that_a_power_cut_damaged_is_done_again(damaged, build, input, undisturbed, tmp_path):
+    with full_disk("train-00004"), pytest.raises(DaskshardError):
+        build(job_of(input), tmp_path)
+    files = list(tmp_path.glob(f".build/{damaged}"))
+    assert files
+    for file in files:
+        file.write_bytes(file.read_bytes()[:40])
+    if "staged" in damaged:
+        with pytest.raises(DaskshardError, match="Run the same command again"):
+            build(job_of(input), tmp_path)
+    assert contents(build(job_of(input), tmp_path)) == undisturbed
+
+
+def visible(files):
+    return {name: content for name, content in files.items() if not name.startswith(".build")}
+
+
+def test_a_commit_may_be_cut_at_any_file_operation(build, input, tmp_path, monkeypatch):
+    """The folder is copied before each operation, which is what a SIGKILL there would leave."""
+    out, cuts = tmp_path / "out", []
+    layout = daskshard.Layout(records_per_shard=2, names="{index}.tfrecord")
+    old = contents(build(job_of(input, shards=4, layout=layout), out))
+    job = job_of(input, shards=2, layout=layout, seed=1)
+    commit = Workspace.commit
+
+    def copying(operation):
+        def copy_first(*arguments, **options):
+            if threading.current_thread() is threading.main_thread():
+                cuts.append(shutil.copytree(out, tmp_path / str(len(cuts))))
+            return operation(*arguments, **options)
+
+        return copy_first
+
+    def watched(*arguments):
+        with monkeypatch.context() as patch:
+            for name in ("replace", "remove", "unlink", "rmdir"):
+                patch.setattr(os, name, copying(getattr(os, name)))
+            commit(*arguments)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Workspace, "commit", watched)
+        new = contents(build(job, out, overwrite=True))
+
+    seen = []
+    for cut in cuts:
+        files = visible(contents(cut))
+        seen.append("none" if "manifest.json" not in files else "old" if files == old else "new")
+        assert seen[-1] != "new" or files == new
+        shutil.rmtree(cut / ".build/leases")  # of this process, which a SIGKILL would have ended
+        assert contents(build(job, cut, overwrite=True)) == new
+    assert [state for state, _ in itertools.groupby(seen)] == ["old", "none", "new"]
+
+
+@pytest.mark.parametrize("overwriting", [False, True])
+def test_a_commit_to_an_object_store_may_be_cut_too(overwriting, build, input, monkeypatch):
+    from fsspec.implementations.memory import MemoryFileSystem as Store
+
+    url, cuts, job = "memory://cut", [], job_of(input, shards=2, seed=1)
+    monkeypatch.setattr(Store, "store", {})
+    if overwriting:
+        build(job_of(input, shards=4), url)
+
+    def stored():
+        return {name: file.getvalue() for name, file in list(Store.store.items())}
+
+    def copying(operation):
+        def copy_first(*arguments, **options):
+            if Folder(url).find(".build/commit.json"):
+                cuts.append({n: c for n, c in stored().items() if "/leases/" not in n})
+            return operation(*arguments, **options)
+
+        return copy_first
+
+    with monkeypatch.context() as patch:
+        for name in ("cp_file", "rm_file"):
+            patch.setattr(Store, name, copying(getattr(Store, name)))
+        build(job, url, overwrite=True)
+    new = stored()
+    assert len(new) == len(Manifest.find(Folder(url)).files()) + 1
+    assert cuts
+    for cut in cuts:
+        Store.store.clear()
+        Store().pipe(cut)
+        build(job, url)
+        assert stored() == new
+
+
+def test_of_builds_that_start_at_once_one_gets_the_folder(tmp_path):
+    folder, start, tried = Folder(str(tmp_path)), threading.Barrier(4), threading.Barrier(4)
+
+    def attempt(_):
+        start.wait()
+        try:
+            with lease.Lease(folder / "leases", folder).held():
+                tried.wait()
+                return "held"
+        except DaskshardError as error:
+            tried.wait()
+            return str(error)[:24]
+
+    with ThreadPoolExecutor(4) as pool:
+        assert sorted(pool.map(attempt, range(4))) == ["Another build is writing"] * 3 + ["held"]
+
+
+def test_a_lease_from_another_machine_holds_while_it_is_renewed(tmp_path, monkeypatch):
+    monkeypatch.setattr(lease, "RENEW_SECONDS", 0.05)
+    folder = Folder(str(tmp_path))
+    with monkeypatch.context() as patch:
+        patch.setattr(lease, "_machine", lambda: "node7")
+        theirs = lease.Lease(folder / "leases", folder)
+    with theirs.held(), pytest.raises(DaskshardError, match="on node7"):
+        lease.Lease(folder / "leases", folder).held().__enter__()
+
+    (tmp_path / "leases").mkdir()
+    stale = {"machine": "node7", "pid": 1, "started": 0, "renewed": time.time() - 60}
+    (tmp_path / "leases/old.json").write_text(json.dumps(stale))
+    (tmp_path / "leases/old.json.0.partial").touch()
+    with lease.Lease(folder / "leases", folder).held():
+        pass
+    assert not any(tmp_path.iterdir())
+
+
+def test_a_build_that_lost_its_lease_commits_nothing(build, input, tmp_path, monkeypatch):
+    replace = os.replace
+
+    def taken_over(source, target):
+        if "train-00004" in str(target):
+            shutil.rmtree(tmp_path / ".build/leases", ignore_errors=True)
+        replace(source, target)
+
+    monkeypatch.setattr(os, "replace", taken_over)
+    with pytest.raises(DaskshardError, match="Another build has taken over"):
+        build(job_of(input), tmp_path)
+    assert os.listdir(tmp_path) == [".build"]
