@@ -11,13 +11,14 @@ from daskshard import Job, Split
 from daskshard.core.cuts import even
 from daskshard.core.schema import Field
 from daskshard.core.storage.files import File, Folder
-from daskshard.engine import frames
-from daskshard.engine.output.checkpoints import Work
-from daskshard.engine.regroup import regrouping
-from daskshard.engine.route import Block, Route
-from daskshard.engine.summarize import Summary, first_reduction
-from daskshard.engine.write import receipt_frame
-from daskshard.planning import planner
+from daskshard.engine.context import TaskContext
+from daskshard.engine.first_pass import first_pass
+from daskshard.engine.output.checkpoints import Checkpoints
+from daskshard.engine.regroup import regroup_pass
+from daskshard.engine.summarize import RowSummary
+from daskshard.engine.write import write_pass
+from daskshard.planning.build_plan import plan_build
+from daskshard.planning.route import Block, Regrouped
 from daskshard.planning.survey import survey_inputs
 from daskshard.sources import Parquet
 from daskshard.sources.base import Description, Input, Piece
@@ -40,34 +41,27 @@ def main(pieces):
     job = Job(Parquet("simulated"), split=Split({"train": 0.8, "val": 0.2}), shuffle=True)
     inputs = [Input((File(f"/simulated/part.{n}.parquet", 1, "1"),)) for n in range(pieces)]
     survey = survey_inputs(job.source, inputs, job.piece_bytes, exact=False, map=describe)
-    outline = planner.outline(job, survey)
-    counts = outline.assignment.counts
-    runs = [outline.runs(split, rows) for split, rows in enumerate(counts)]
-    splits = planner.plan_splits(outline, runs)
+    plan = plan_build(job, survey)
+    splits = plan.shards()
     shards = sum(len(split.shards) for split in splits.values())
     report(f"plan of {survey.rows:,} rows, {shards:,} shards")
 
-    route = Route.of(outline, Work(Folder("/simulated/work"), Folder("/simulated/out")))
+    context = TaskContext.of(plan, Checkpoints(Folder("/simulated/work"), Folder("/simulated/out")))
     sizes = [
         (split, stop - first)
-        for split, buckets in enumerate(route.shuffle.buckets)
-        for first, stop in even(counts[split], buckets)
+        for split, buckets in enumerate(plan.route.shuffle.buckets)
+        for first, stop in even(plan.assignment.counts[split], buckets)
     ]
     blocks = [Block(split, number, rows) for number, (split, rows) in enumerate(sizes)]
-    summary = Summary(blocks, runs, (), [], [], {}, {}, {})
-    passes = {
-        "summarize": lambda: first_reduction(route, outline),
-        "regroup": lambda: regrouping(route, route.shuffle),
-        "write": lambda: receipt_frame(route, outline, summary, splits).optimize(),
-    }
-    if route.shuffle.band == 1:
-        del passes["regroup"]
-    with frames.graph_options():
-        graphs = {name: make() for name, make in passes.items()}
-        report("the dataframes of all passes")
-        # In a build, the scheduler does this, for one pass at a time.
-        for name, frame in graphs.items():
-            report(f"{name}: {len(frame.__dask_graph__()):,} tasks")
+    summary = RowSummary(blocks, [], plan.pipeline.fit({}), {}, {}, {})
+    passes = {"summarize": first_pass(plan, context)}
+    if isinstance(plan.route, Regrouped):
+        passes["regroup"] = regroup_pass(plan.route, context)
+    passes["write"] = write_pass(plan, summary, splits, context, [*range(shards)])
+    report("the dataframes of all passes")
+    # In a build, the scheduler does this, for one pass at a time.
+    for name, tasks in passes.items():
+        report(f"{name}: {tasks.task_count():,} tasks")
 
 
 if __name__ == "__main__":

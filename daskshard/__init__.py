@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from daskshard.job.reading import read_job
     from daskshard.loading.loader import Loader, load
     from daskshard.loading.verification import Verified, verify
-    from daskshard.planning.plan import Plan, plan
+    from daskshard.planning.dry_run import Plan, plan
 
 __all__ = [
     "Batches",
@@ -48,7 +48,7 @@ _HOMES = {
     **dict.fromkeys(("BuildResult", "build"), "engine.build"),
     **dict.fromkeys(("Batches", "Job", "Layout", "Split"), "job.job"),
     **dict.fromkeys(("Loader", "load"), "loading.loader"),
-    **dict.fromkeys(("Plan", "plan"), "planning.plan"),
+    **dict.fromkeys(("Plan", "plan"), "planning.dry_run"),
     "read_job": "job.reading",
     **dict.fromkeys(("Verified", "verify"), "loading.verification"),
 }

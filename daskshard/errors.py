@@ -2,15 +2,25 @@
 
 from __future__ import annotations
 
+import contextlib
 import warnings
+from collections.abc import Iterator
 
 
 class DaskshardError(Exception):
     """Bad data, or a failed build or check. The message names the file, cause and fix."""
 
+    def __init__(self, *args: object, file: object = None) -> None:
+        super().__init__(*args)
+        self.file = None if file is None else str(file)  # the file that the message names
+
 
 class UsageError(DaskshardError, ValueError):
     """A wrong call: an option that is unknown, out of range, or at odds with another."""
+
+
+class MissingFileError(DaskshardError):
+    """A file doesn't exist, on a disk or at a URL. Any other failure to read it is not this."""
 
 
 class DaskshardWarning(UserWarning):
@@ -19,3 +29,14 @@ class DaskshardWarning(UserWarning):
 
 def warn(message: str) -> None:
     warnings.warn(message, DaskshardWarning, stacklevel=2)
+
+
+@contextlib.contextmanager
+def naming(file: object) -> Iterator[None]:
+    """Put a file's name in front of our errors, unless they name a file already."""
+    try:
+        yield
+    except DaskshardError as error:
+        if error.file is not None:
+            raise
+        raise DaskshardError(f"{file}: {error}", file=file) from error

@@ -45,7 +45,7 @@ def _field_notes(job: Job) -> list[str]:
     inputs = source.locate()[0]
     filled = (input for input in inputs if source.describe(input, size, False).pieces)
     survey = survey_inputs(source, [next(filled, inputs[0])], size, exact=False)
-    lines = field_lines(survey.schema, scalar)
+    lines = field_lines(survey.input_fields, scalar)
     more = [f"and {len(lines) - _MOST_FIELDS:,} more"] * (len(lines) > _MOST_FIELDS)
     return [
         "The source's fields, as in its first file:",

@@ -96,8 +96,43 @@ class Sparse:
         return Sparse(self.values[items], self.cells[items], offsets, self.shape)
 
 
-Column: TypeAlias = "Array | Ragged | Sparse"
+Unmasked: TypeAlias = "Array | Ragged | Sparse"
+
+
+@dataclass(frozen=True, eq=False)
+class Masked:
+    """A column with missing values. In their places, `data` holds 0, empty text or NaN.
+
+    Attributes
+    ----------
+    null_rows
+        Whether each row is missing as a whole. A missing ragged row is empty.
+    null_items
+        Whether each value within the rows is missing, laid out like `data` with its zeros.
+    """
+
+    data: Unmasked
+    null_rows: Array | None = None
+    null_items: Array | Ragged | None = None
+
+    def __len__(self) -> int:
+        return len(self.data)
+
+    def __getitem__(self, rows: Rows) -> Masked:
+        return Masked(
+            self.data[rows],
+            None if self.null_rows is None else self.null_rows[rows],
+            None if self.null_items is None else self.null_items[rows],
+        )
+
+
+Column: TypeAlias = "Unmasked | Masked"
 Batch: TypeAlias = "dict[str, Column]"
+
+
+def unmasked(column: Column) -> Unmasked:
+    """Return the column's data, with fillers where values are missing."""
+    return column.data if isinstance(column, Masked) else column
 
 
 def row_count(batch: Batch) -> int:
@@ -118,6 +153,10 @@ def concat(columns: Sequence[Any]) -> Column:
         return first
     if isinstance(first, np.ndarray):
         return np.concatenate(columns)
+    if isinstance(first, Masked):
+        parts = zip(*((c.data, c.null_rows, c.null_items) for c in columns), strict=True)
+        joined: list[Any] = [None if part[0] is None else concat(part) for part in parts]
+        return Masked(*joined)
     values = np.concatenate([column.values for column in columns])
     offsets = offsets_of(np.concatenate([np.diff(column.offsets) for column in columns]))
     if isinstance(first, Ragged):
@@ -128,16 +167,20 @@ def concat(columns: Sequence[Any]) -> Column:
 
 def values_of(column: Column) -> Array:
     """The stored values: all of them, but for a sparse column's zeros."""
-    return column if isinstance(column, np.ndarray) else column.values
+    data = unmasked(column)
+    return data if isinstance(data, np.ndarray) else data.values
 
 
 def with_values(column: Column, values: Array) -> Column:
-    """The same rows around other stored values."""
+    """Return the same rows, with any masks, around other stored values."""
+    if isinstance(column, Masked):
+        return replace(column, data=unmasked(with_values(column.data, values)))
     return values if isinstance(column, np.ndarray) else replace(column, values=values)
 
 
 def with_zeros(column: Column) -> Array | Ragged:
-    """The column with all its values stored."""
+    """Return the column's data with all its values stored, and without any masks."""
+    column = unmasked(column)
     if not isinstance(column, Sparse):
         return column
     rows = np.zeros((len(column), *column.shape), column.values.dtype)
@@ -147,6 +190,7 @@ def with_zeros(column: Column) -> Array | Ragged:
 
 def sum_by_row(column: Column, amounts: Array) -> Array:
     """Add up, for each row, whole numbers or flags that are laid out like the stored values."""
+    column = unmasked(column)
     per_item = amounts.sum(axis=tuple(range(1, amounts.ndim)), dtype=np.int64)
     if isinstance(column, np.ndarray):
         return np.asarray(per_item)
@@ -154,9 +198,9 @@ def sum_by_row(column: Column, amounts: Array) -> Array:
 
 
 def row_bytes(batch: Batch) -> Array:
-    """The size of each row's values, once its zeros are written out."""
+    """The size of each row's values, once its zeros are written out. Masks aren't counted."""
     sizes = np.zeros(row_count(batch), np.int64)
-    for column in batch.values():
+    for column in map(unmasked, batch.values()):
         values = values_of(column)
         if values.dtype == object:
             lengths = np.fromiter(map(len, values.flat), np.int64, values.size)

@@ -168,7 +168,7 @@ def as_data(value: Any) -> Any:
         data = {"type": getattr(value, "type")} if hasattr(value, "type") else {}  # noqa: B009
         for field in dataclasses.fields(value):
             if not _same(item := getattr(value, field.name), default_of(field)):
-                data[field.name] = as_data(item)
+                data[field.metadata.get("alias", field.name)] = as_data(item)
         return data
     if isinstance(value, dict):
         return {key: as_data(item) for key, item in value.items()}

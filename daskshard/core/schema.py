@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -9,11 +10,23 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from daskshard.core.batch import Array, Batch, Column, Ragged, Sparse, values_of, with_values
+from daskshard.core.batch import (
+    Array,
+    Batch,
+    Column,
+    Masked,
+    Ragged,
+    Sparse,
+    Unmasked,
+    values_of,
+    with_values,
+    with_zeros,
+)
 from daskshard.errors import DaskshardError
 
 TEXT = "bytes"
-ROW_MARK, ITEM_MARK = MARKS = ("_missing", "_item_missing")
+ROW_MASK_ENDING, ITEM_MASK_ENDING = "_missing", "_item_missing"
+ROW_MARK, ITEM_MARK = MARKS = (ROW_MASK_ENDING, ITEM_MASK_ENDING)
 DTYPES = frozenset(
     {TEXT, "bool", "float16", "float32", "float64", "complex64", "complex128"}
     | {f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)}
@@ -34,9 +47,11 @@ class Field:
         What the numbers count; for times, a NumPy type such as ``datetime64[ns]``.
     sparse
         Whether only the non-zero values are held in memory.
-    marks
-        The field whose missing values this one marks. A file that lacks it has none missing.
-    vacant
+    null_rows, null_items
+        Whether its columns are `Masked`, with a mask of whole rows, or of the values within them.
+    mask_of
+        Only in what is written: the field whose null mask this one is.
+    all_null
         Whether the file holds no value here, so that other files decide the type.
     """
 
@@ -44,8 +59,10 @@ class Field:
     shape: tuple[int | None, ...] = ()
     unit: str | None = None
     sparse: bool = False
-    marks: str | None = None
-    vacant: bool = False
+    null_rows: bool = False
+    null_items: bool = False
+    mask_of: str | None = dataclasses.field(default=None, metadata={"alias": "marks"})
+    all_null: bool = False
 
     @property
     def numpy_dtype(self) -> np.dtype[Any]:
@@ -79,10 +96,13 @@ Schema: TypeAlias = "dict[str, Field]"
 
 def mark_of(name: str, shape: tuple[int | None, ...] = ()) -> tuple[str, Field]:
     """The field that tells which rows of another are missing or, with a shape, which items."""
-    return name + (ITEM_MARK if shape else ROW_MARK), Field("bool", shape, marks=name)
+    return name + (ITEM_MARK if shape else ROW_MARK), Field("bool", shape, mask_of=name)
 
 
 def field_of(column: Column) -> Field:
+    if isinstance(column, Masked):
+        rows, items = column.null_rows is not None, column.null_items is not None
+        return replace(field_of(column.data), null_rows=rows, null_items=items)
     values = values_of(column)
     dtype = TEXT if values.dtype == object else values.dtype.name
     if isinstance(column, Sparse):
@@ -92,12 +112,25 @@ def field_of(column: Column) -> Field:
     return Field(dtype, values.shape[1:])
 
 
+def row_width(schema: Schema) -> int:
+    """Return the bytes of a dense row, in which a ragged field counts as one item."""
+    return sum(field.item_bytes for field in schema.values())
+
+
 def schema_of(batch: Batch) -> Schema:
     return {name: field_of(column) for name, column in batch.items()}
 
 
 def blank(field: Field, rows: int = 0) -> Column:
-    """Rows of zeros, of empty text, or of length 0."""
+    """Return rows of zeros, of empty text, or of length 0, of which none is missing."""
+    data = _blank_data(field, rows)
+    if not (field.null_rows or field.null_items):
+        return data
+    items = with_zeros(_blank_data(Field("bool", field.shape), rows)) if field.null_items else None
+    return Masked(data, np.zeros(rows, bool) if field.null_rows else None, items)
+
+
+def _blank_data(field: Field, rows: int) -> Unmasked:
     offsets = np.zeros(rows + 1, np.int64)
     if field.sparse:
         cells = np.zeros(0, Sparse.cell_dtype(field.item_shape))
@@ -115,9 +148,9 @@ def widen(one: Field, other: Field) -> Field | None:
     """The narrowest type that holds the rows of both, if there is one."""
     if one == other:
         return one
-    if one.vacant or other.vacant:
-        vacant, filled = (one, other) if one.vacant else (other, one)
-        if vacant.shape in ((), filled.shape):
+    if one.all_null or other.all_null:
+        all_null, filled = (one, other) if one.all_null else (other, one)
+        if all_null.shape in ((), filled.shape):
             return filled
         return replace(filled, shape=(None, *filled.shape[1:])) if filled.shape else None
     if len(one.shape) != len(other.shape) or one.shape[1:] != other.shape[1:]:
@@ -151,14 +184,14 @@ def unify(schemas: Iterable[tuple[str, Schema]]) -> Schema:
         if schema == unified:
             continue
         for name in sorted(unified.keys() ^ schema.keys()):
-            if not (unified.get(name) or schema[name]).marks:
+            if not (unified.get(name) or schema[name]).mask_of:
                 has, lacks = (file, first_file) if name in schema else (first_file, file)
                 raise DaskshardError(
                     f"{lacks} has no field {name!r}, but {has} has. "
                     "Name the fields that all files share, or leave one of the files out."
                 )
         for name, field in schema.items():
-            if (marks := (field.marks, unified.get(name, field).marks)).count(None) == 1:
+            if (marks := (field.mask_of, unified.get(name, field).mask_of)).count(None) == 1:
                 raise DaskshardError(
                     f"{marks[0] or marks[1]!r} has nulls in one of {origin[name]} and {file}, "
                     f"which a field {name!r} would mark, but a column has that name. Rename it."
@@ -179,12 +212,12 @@ def _settle(schema: Schema) -> Schema:
     """Drop marks that NaN makes needless, and give marks on items their field's shape."""
     settled = {}
     for name, field in schema.items():
-        if field.marks:
-            marked = schema[field.marks]
+        if field.mask_of:
+            marked = schema[field.mask_of]
             if marked.numpy_dtype.kind == "f" and (field.shape or not marked.shape):
                 continue
             field = replace(field, shape=marked.shape if field.shape else ())
-        settled[name] = replace(field, vacant=False)
+        settled[name] = replace(field, all_null=False)
     return settled
 
 

@@ -20,6 +20,7 @@ from daskshard.engine.output.workspace import Workspace, current_dataset, refuse
 from daskshard.errors import UsageError, warn
 from daskshard.format.manifest import Manifest
 from daskshard.job.job import Job
+from daskshard.sources.base import Input
 
 
 @dataclass(frozen=True)
@@ -52,13 +53,15 @@ class BuildResult:
     up_to_date: bool
 
     def __str__(self) -> str:
-        splits = ", ".join(f"{name} {rows:,}" for name, rows in self.rows.items())
+        written = f"{sum(self.rows.values()):,}"
+        if len(self.rows) > 1:
+            written += f" ({', '.join(f'{name} {rows:,}' for name, rows in self.rows.items())})"
         lines = [
             f"{self.path} is up to date." if self.up_to_date else f"Built {self.path}",
             f"  rows read     {self.rows_read:,}",
             f"  rows dropped  {sum(self.dropped.values()):,}",
             *(f"    {count:,} {cause}" for cause, count in self.dropped.items()),
-            f"  rows written  {sum(self.rows.values()):,}" + f" ({splits})" * (len(self.rows) > 1),
+            f"  rows written  {written}",
             *(f"    {count:,} {cause}" for cause, count in self.changed.items()),
             *(
                 f"    {count:,} values of {name} are not finite"
@@ -111,9 +114,9 @@ def build(
         raise UsageError("Give either `workers` or `cluster`.")
     cluster = cluster or ActiveClient.find() or Local(workers)
     folder = Folder(absolute(output))
-    inputs, notes = job.source.locate()
-    for note in notes:
-        warn(note)
+    inputs, warnings = job.source.locate()
+    for warning in warnings:
+        warn(warning)
     origin = origin_of(job, inputs)
     refuse_holding_input(folder, origin)
 
@@ -122,21 +125,36 @@ def build(
     up_to_date = manifest is not None
     if manifest is None:
         with Workspace.open(folder, origin, overwrite) as workspace:
-            manifest, up_to_date = workspace.finished, workspace.finished is not None
-            if manifest is None:
-                files = [file for input in inputs for file in input.files]
-                report = None if performance_report is None else os.fspath(performance_report)
-                with (
-                    show_progress(quiet) as progress,
-                    session(cluster, progress, files, workspace.work.folder, report) as connection,
-                ):
-                    from daskshard.engine.stages import run_stages
-
-                    manifest = run_stages(job, inputs, notes, workspace, connection, progress)
+            up_to_date = workspace.finished is not None
+            manifest = workspace.finished or _run(
+                job, inputs, warnings, workspace, cluster, quiet, performance_report
+            )
     result = _result(folder, manifest, time.perf_counter() - started, up_to_date)
     if not quiet:
         print(result)
     return result
+
+
+def _run(
+    job: Job,
+    inputs: list[Input],
+    warnings: list[str],
+    workspace: Workspace,
+    cluster: Cluster,
+    quiet: bool,
+    performance_report: PathLike | None,
+) -> Manifest:
+    """Start or join the cluster, and run the stages on it."""
+    files = [file for input in inputs for file in input.files]
+    report = None if performance_report is None else os.fspath(performance_report)
+    with (
+        show_progress(quiet) as progress,
+        session(cluster, progress, files, workspace.checkpoints.folder, report) as connection,
+    ):
+        # Only now, since it imports Dask: a dataset that is up to date needs none.
+        from daskshard.engine.stages import run_stages
+
+        return run_stages(job, inputs, warnings, workspace, connection, progress)
 
 
 def _result(folder: Folder, manifest: Manifest, seconds: float, up_to_date: bool) -> BuildResult:

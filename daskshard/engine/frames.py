@@ -1,140 +1,171 @@
-"""Batches as narrow Arrow tables and pandas frames, without copies.
+"""How batches ride in Dask dataframes. No other module knows it.
 
-A field is one column: of numbers if it has one number a row, and otherwise of each row's bytes.
-That holds dense, ragged and sparse rows alike, and Dask and Arrow slice, join and reorder it
-without knowing which.
+A partition is a pandas frame around a table of `engine.tables`, indexed by its rows' numbers. A
+task's result is the one cell of a frame of its own. Callers see only batches and results.
 """
 
 from __future__ import annotations
 
 import contextlib
-import math
+import functools
 import secrets
 from collections import UserList
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import repeat
 from typing import Any
 
 import dask
 import dask.dataframe as dd
-import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from daskshard.core.batch import Array, Batch, Column, Ragged, Sparse, values_of
-from daskshard.core.schema import TEXT, Field, Schema, empty_batch, field_of
+from daskshard.cluster.connection import Connection
+from daskshard.core.batch import Batch
+from daskshard.core.schema import Schema, empty_batch
+from daskshard.core.statistics import merge
+from daskshard.engine.tables import from_table, to_table
+
+_FAN_IN = 8
 
 
-@contextlib.contextmanager
-def graph_options() -> Iterator[None]:
+@dataclass(frozen=True)
+class Finished:
+    """What a reader gives in the place of rows whose summary an earlier attempt has saved."""
+
+    summary: Any
+
+
+@dataclass(frozen=True)
+class BatchFrame:
+    """A Dask dataframe whose partitions are batches of `schema`."""
+
+    frame: Any
+    schema: Schema
+
+    @classmethod
+    def read(
+        cls,
+        read: Callable[[Any], Any],
+        tasks: Sequence[Any],
+        schema: Schema,
+        *,
+        name: str,
+        starts: list[int] | None = None,
+    ) -> BatchFrame:
+        """Make a partition of the table `read(task)` for each task.
+
+        `starts` has the number of each partition's first row, and then the number of rows.
+        """
+        with _graph_options():
+            frame = dd.from_map(
+                _read_partition,
+                _Tasks(zip(tasks, starts or repeat(0), strict=False)),
+                args=[_Shared(read)],
+                meta=to_frame(to_table(empty_batch(schema))),
+                divisions=starts,
+                label=name,
+                enforce_metadata=False,
+            )
+        return cls(frame, schema)
+
+    def reduction(self, summarize: Callable[[Any, Batch], Any]) -> Results:
+        """Merge each `summarize(task, batch)` in a tree, whose shape only their number decides."""
+        with _graph_options():
+            summaries = self.frame.map_partitions(
+                _summarize_partition,
+                _Shared((summarize, self.schema)),
+                meta=_no_results(),
+                enforce_metadata=False,
+                token="summarize",
+            )
+            tree = summaries.reduction(_merge_results, meta=_no_results(), split_every=_FAN_IN)
+            # Optimized here, so that rows are read and summarized in one task, and never travel.
+            return Results(tree.optimize())
+
+    def repartition(self, starts: list[int]) -> BatchFrame:
+        """Cut the rows anew, at these first rows. The last entry is the number of rows."""
+        # No row has that last number, so it does no harm that Dask's last division is closed.
+        with _graph_options():
+            return BatchFrame(self.frame.repartition(divisions=starts), self.schema)
+
+    def map_partitions(
+        self, function: Callable[[int, Batch], Any], *, name: str, only: list[int]
+    ) -> Results:
+        """Call `function(first row's number, batch)` for the partitions that `only` lists.
+
+        The function may be large: each worker gets it once.
+        """
+        shared = _Shared((function, self.schema))
+        with _graph_options():
+            results = self.frame.map_partitions(
+                _map_partition,
+                dask.delayed(shared, name=f"{name}-plan-{shared.token}", traverse=False),
+                meta=_no_results(),
+                enforce_metadata=False,
+                transform_divisions=False,
+                token=name,
+            )
+            return Results(results.partitions[only] if len(only) < results.npartitions else results)
+
+
+@dataclass(frozen=True)
+class Results:
+    """The results of tasks that haven't run yet, one in each partition."""
+
+    frame: Any
+
+    def as_finished(self, connection: Connection) -> Iterator[tuple[int, Any]]:
+        """Run the tasks, and yield the place and the value of each result as it comes."""
+        with _graph_options():
+            partitions = connection.results(self.frame)
+        for place, partition in partitions:
+            yield place, partition["result"].iloc[0].value
+
+    def compute(self, connection: Connection) -> Any:
+        """Run the tasks of a reduction, and return its result."""
+        ((_, result),) = self.as_finished(connection)
+        return result
+
+    def task_count(self) -> int:
+        with _graph_options():
+            return len(self.frame.optimize().__dask_graph__())
+
+
+def _graph_options() -> contextlib.AbstractContextManager[Any]:
     """Keep Dask from turning our columns into strings, and from joining our partitions."""
-    with dask.config.set({"dataframe.convert-string": False, "optimization.tune.active": False}):
-        yield
+    return dask.config.set({"dataframe.convert-string": False, "optimization.tune.active": False})
+
+
+class _Shared:
+    """A value that Dask and pandas neither search, copy nor hash.
+
+    Its token is new each time, so Dask takes no task's result from an earlier build.
+    """
+
+    def __init__(self, value: Any) -> None:
+        self.value, self.token = value, secrets.token_hex(16)
+
+    def __dask_tokenize__(self) -> str:
+        return self.token
+
+    def __deepcopy__(self, memo: Any) -> _Shared:  # pandas copies a frame's attrs at every step
+        return self
 
 
 class _Tasks(UserList[Any]):
-    """A list with a name, which spares Dask the hashing of all its items."""
+    """A list with a token, which spares Dask the hashing of all its items."""
 
-    def __init__(self, items: Sequence[Any]) -> None:
+    def __init__(self, items: Any) -> None:
         super().__init__(items)
-        self.name = secrets.token_hex(16)
+        self.token = secrets.token_hex(16)
 
     def __dask_tokenize__(self) -> str:
-        return self.name
-
-
-def from_tasks(
-    read: Callable[[Any, Any], pd.DataFrame],
-    tasks: Sequence[Any],
-    shared: Any,
-    schema: Schema,
-    *,
-    label: str,
-    divisions: list[int] | None = None,
-) -> Any:
-    """A Dask dataframe with the partition `read(task, shared)` for each task."""
-    return dd.from_map(
-        read,
-        _Tasks(tasks),
-        args=[shared],
-        meta=to_frame(to_table(empty_batch(schema))),
-        divisions=divisions,
-        label=label,
-        enforce_metadata=False,
-    )
-
-
-def _cells_name(name: str) -> str:
-    return f"{name}\0cells"
-
-
-def _is_number(field: Field) -> bool:
-    return not (field.shape or field.sparse) and (
-        field.numpy_dtype.kind in "iu" or field.dtype in ("float32", "float64")
-    )
-
-
-def to_table(batch: Batch) -> Any:
-    arrays = {}
-    for name, column in batch.items():
-        field, values = field_of(column), values_of(column)
-        items = np.arange(len(column) + 1) if isinstance(column, np.ndarray) else column.offsets
-        offsets = items * math.prod(values.shape[1:])
-        if _is_number(field):
-            arrays[name] = pa.array(values)
-        elif field.dtype == TEXT:
-            texts = pa.array(values.reshape(-1), pa.large_binary())
-            arrays[name] = pa.LargeListArray.from_arrays(offsets, texts) if field.shape else texts
-        else:
-            arrays[name] = _as_bytes(values, offsets)
-        if isinstance(column, Sparse):
-            arrays[_cells_name(name)] = _as_bytes(column.cells, offsets)
-    return pa.table(arrays)
-
-
-def _as_bytes(values: Array, offsets: Array) -> Any:
-    content = np.ascontiguousarray(values).reshape(-1).view(np.uint8)
-    buffers = [None, pa.py_buffer(offsets * values.itemsize), pa.py_buffer(content)]
-    return pa.Array.from_buffers(pa.large_binary(), len(offsets) - 1, buffers)
-
-
-def from_table(table: Any, schema: Schema) -> Batch:
-    if not table.num_rows:
-        return empty_batch(schema)
-    return {name: _column(table, name, field) for name, field in schema.items()}
-
-
-def _column(table: Any, name: str, field: Field) -> Column:
-    array = _whole(table[name])
-    if _is_number(field) or (field.dtype == TEXT and not field.shape):
-        return np.asarray(array.to_numpy(zero_copy_only=False))
-    if field.dtype == TEXT:
-        values, offsets = array.flatten().to_numpy(zero_copy_only=False), array.offsets.to_numpy()
-        offsets = offsets - offsets[0]
-    else:
-        values, offsets = _from_bytes(array, field.numpy_dtype)
-    shape = field.item_shape
-    if field.sparse:
-        cells = _from_bytes(_whole(table[_cells_name(name)]), Sparse.cell_dtype(shape))[0]
-        return Sparse(values, cells, offsets, shape)
-    if field.ragged:
-        offsets = offsets // max(1, math.prod(shape))
-        return Ragged(values.reshape(offsets[-1], *shape), offsets)
-    return np.asarray(values.reshape(len(array), *shape))
-
-
-def _whole(chunks: Any) -> Any:
-    return chunks.chunk(0) if chunks.num_chunks == 1 else chunks.combine_chunks()
-
-
-def _from_bytes(array: Any, dtype: np.dtype[Any]) -> tuple[Array, Array]:
-    _, offsets, content = array.buffers()
-    ends = np.frombuffer(offsets, np.int64, len(array) + 1, array.offset * 8)
-    values = np.frombuffer(content or b"", np.uint8)[ends[0] : ends[-1]].view(dtype)
-    return values, (ends - ends[0]) // dtype.itemsize
+        return self.token
 
 
 def to_frame(table: Any, start: int = 0) -> pd.DataFrame:
-    """A frame whose index counts rows from `start`."""
+    """Return a frame of the table's rows, whose index counts from `start`."""
     columns = map(pd.arrays.ArrowExtensionArray, table.columns)
     index = pd.RangeIndex(start, start + table.num_rows)
     return pd.DataFrame(dict(zip(table.column_names, columns, strict=True)), index, copy=False)
@@ -143,3 +174,42 @@ def to_frame(table: Any, start: int = 0) -> pd.DataFrame:
 def to_batch(frame: pd.DataFrame, schema: Schema) -> Batch:
     table = pa.table({name: column.array.__arrow_array__() for name, column in frame.items()})
     return from_table(table, schema)
+
+
+def _read_partition(item: tuple[Any, int], read: _Shared) -> pd.DataFrame:
+    task, start = item
+    rows = read.value(task)
+    if isinstance(rows, Finished):
+        frame, task = pd.DataFrame(), rows
+    else:
+        frame = to_frame(rows, start)
+    frame.attrs = {"task": _Shared(task)}
+    return frame
+
+
+def _summarize_partition(frame: pd.DataFrame, shared: _Shared) -> pd.DataFrame:
+    summarize, schema = shared.value
+    task = frame.attrs["task"].value
+    if isinstance(task, Finished):
+        return _result_frame(task.summary)
+    return _result_frame(summarize(task, to_batch(frame, schema)))
+
+
+def _map_partition(frame: pd.DataFrame, shared: _Shared) -> pd.DataFrame:
+    function, schema = shared.value
+    # Dask may renumber partitions, so only the index tells which one this is.
+    return _result_frame(function(int(frame.index[0]), to_batch(frame, schema)))
+
+
+def _merge_results(results: pd.DataFrame) -> pd.DataFrame:
+    # Dask also calls this on an example of its own, to learn the result's type.
+    summaries = [cell.value for cell in results["result"] if isinstance(cell, _Shared)]
+    return _result_frame(functools.reduce(merge, summaries) if summaries else None)
+
+
+def _result_frame(result: Any) -> pd.DataFrame:
+    return pd.DataFrame({"result": [_Shared(result)]})
+
+
+def _no_results() -> pd.DataFrame:
+    return pd.DataFrame({"result": pd.Series(dtype=object)})

@@ -1,57 +1,38 @@
-"""The extra pass of a very large shuffle, from bands to buckets. `shuffle` says why."""
+"""The tasks of a very large shuffle's extra pass. `planning.shuffle` says why it is needed."""
 
 from __future__ import annotations
 
-from itertools import product
-from typing import Any
+from dataclasses import dataclass
 
-import numpy as np
-import pandas as pd
-from distributed import get_worker
-
-from daskshard.core.batch import take
-from daskshard.engine import frames
-from daskshard.engine.route import Route
-from daskshard.engine.staging import stage, tally, unstage
-from daskshard.engine.tree import reduction
-from daskshard.planning.shuffle import KEY, Shuffle, regrouped_name
+from daskshard.core.batch import Batch
+from daskshard.engine.context import TaskContext
+from daskshard.engine.frames import BatchFrame, Finished, Results
+from daskshard.engine.staging import unstage
+from daskshard.planning.route import Counts, Regrouped, Regrouping, Table
 
 
-def regrouping(route: Route, shuffle: Shuffle) -> Any:
-    """A reduction that regroups the staged rows, and counts those of each bucket."""
-    frame = frames.from_tasks(
-        _read_band,
-        list(product(shuffle.groups, range(shuffle.bands))),
-        route,
-        route.staged_schema,
-        label="regroup",
-    )
-    return reduction(frame, _stage_buckets, route, shuffle)
+def regroup_pass(route: Regrouped, context: TaskContext) -> Results:
+    """Return the reduction that regroups the staged rows, and counts those of each bucket."""
+    work = _RegroupPass(route, context)
+    coarse = BatchFrame.read(work.read, route.regroupings(), route.staged_schema, name="regroup")
+    return coarse.reduction(work.regroup)
 
 
-def _read_band(task: tuple[range, int], route: Route) -> pd.DataFrame:
-    group, band = task
-    frame = pd.DataFrame()
-    if route.work.recall(f"staged/{regrouped_name(group, band)}") is None:
-        frame = frames.to_frame(
-            unstage(route.work.staged, map(str, group), band, route.staged_schema)
-        )
-    frame.attrs = {"task": task}
-    return frame
+@dataclass(frozen=True)
+class _RegroupPass:
+    route: Regrouped
+    context: TaskContext
 
+    def read(self, task: Regrouping) -> Table | Finished:
+        checkpoints = self.context.checkpoints
+        if (counts := checkpoints.load_staged(task.name)) is not None:
+            self.context.report("regroup", task.name, sum(counts.values()))
+            return Finished(counts)
+        names = map(str, task.pieces)
+        return unstage(checkpoints.staged, names, task.coarse_bucket, self.route.staged_schema)
 
-def _stage_buckets(frame: pd.DataFrame, route: Route, shuffle: Shuffle) -> dict[int, int]:
-    group, band = frame.attrs["task"]
-    name = regrouped_name(group, band)
-    counts: dict[int, int] | None = route.work.recall(f"staged/{name}")
-    if counts is None:
-        batch = frames.to_batch(frame, route.staged_schema)
-        buckets = shuffle.bucket_of(np.asarray(batch[KEY]))
-        order = np.argsort(buckets, kind="stable")
-        stage(
-            route.work.staged, name, take(batch, order), buckets[order] % shuffle.band, shuffle.band
-        )
-        counts = tally(buckets)
-        route.work.remember(f"staged/{name}", counts)
-    get_worker().log_event(f"{route.attempt}-regroup", [name, sum(counts.values())])
-    return counts
+    def regroup(self, task: Regrouping, batch: Batch) -> Counts:
+        counts = self.route.regroup(task, batch, self.context)
+        self.context.checkpoints.save_staged(task.name, counts)
+        self.context.report("regroup", task.name, sum(counts.values()))
+        return counts

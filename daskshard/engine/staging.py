@@ -1,6 +1,6 @@
 """Rows on disk between the passes, so that memory stays flat and a lost worker loses none.
 
-A piece's file holds its rows in sections, one for each split or, in a shuffle, for each bucket.
+A staged file holds its rows in sections, one for each split or, in a shuffle, for each bucket.
 It starts with each section's offset, length and CRC32C, and a section is an Arrow record batch.
 """
 
@@ -15,32 +15,24 @@ import pyarrow as pa
 from daskshard.core.batch import Array, Batch
 from daskshard.core.schema import Schema, empty_batch
 from daskshard.core.storage.files import Folder
-from daskshard.engine import frames
-from daskshard.errors import DaskshardError
+from daskshard.engine.tables import to_table
+from daskshard.errors import DaskshardError, MissingFileError
 from daskshard.format.wire import crc32c
+from daskshard.planning.route import tally
 
 _ENTRY_BYTES = 24
 
 
 class DamagedStaging(DaskshardError):
-    """Staged rows aren't synced, since they can be made again; a power cut may damage them."""
-
-    def __init__(self, where: object) -> None:
-        super().__init__(where)
+    """Staged rows are lost or damaged. They aren't synced, since they can be made again."""
 
     def __str__(self) -> str:
         return f"Staged rows in {self.args[0]} were damaged. Run the same command again."
 
 
-def tally(sections: Array) -> dict[int, int]:
-    """The rows in each section that has any."""
-    counts = np.bincount(sections)
-    return {section: int(counts[section]) for section in np.flatnonzero(counts).tolist()}
-
-
 def stage(folder: Folder, name: str, batch: Batch, sections: Array, count: int) -> None:
     """Write rows that are in the order of their `sections`, which are numbers below `count`."""
-    table = frames.to_table(batch)
+    table = to_table(batch)
     entries, chunks = np.zeros((count, 3), "<i8"), []
     place, row = entries.nbytes, 0
     for section, rows in tally(sections).items():
@@ -52,18 +44,22 @@ def stage(folder: Folder, name: str, batch: Batch, sections: Array, count: int) 
 
 
 def unstage(folder: Folder, names: Iterable[str], section: int, schema: Schema) -> Any:
-    """A table of one section of each of the files. The caller checks its number of rows."""
-    columns, batches = frames.to_table(empty_batch(schema)).schema, []
-    for name in names:
-        try:
-            entry = folder.read(name, section * _ENTRY_BYTES, _ENTRY_BYTES)
-        except DaskshardError as error:
-            gone = isinstance(error.__cause__, FileNotFoundError)
-            raise DamagedStaging(folder) if gone else error from None
-        place, length, crc = np.frombuffer(entry.ljust(_ENTRY_BYTES, b"\0"), "<i8").tolist()
-        if length > 0:
-            content = folder.read(name, place, length)
-            if crc32c(content) != crc:
-                raise DamagedStaging(folder)
-            batches.append(pa.ipc.read_record_batch(pa.py_buffer(content), columns))
+    """Return a table of one section of each of the files. The caller checks its number of rows."""
+    columns = to_table(empty_batch(schema)).schema
+    try:
+        contents = [_read_section(folder, name, section) for name in names]
+    except MissingFileError:
+        raise DamagedStaging(folder) from None
+    batches = [pa.ipc.read_record_batch(pa.py_buffer(one), columns) for one in contents if one]
     return pa.Table.from_batches(batches, columns)
+
+
+def _read_section(folder: Folder, name: str, section: int) -> bytes:
+    entry = folder.read(name, section * _ENTRY_BYTES, _ENTRY_BYTES)
+    place, length, crc = np.frombuffer(entry.ljust(_ENTRY_BYTES, b"\0"), "<i8").tolist()
+    if length <= 0:
+        return b""
+    content = folder.read(name, place, length)
+    if crc32c(content) != crc:
+        raise DamagedStaging(folder)
+    return content

@@ -4,194 +4,162 @@ from __future__ import annotations
 
 import contextlib
 import threading
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
-import dask
 import numpy as np
-import pandas as pd
 from distributed import secede
 
 from daskshard.cluster.connection import Connection
-from daskshard.core.batch import Array, Batch, offsets_of
+from daskshard.core.batch import Array, Batch, offsets_of, row_count
+from daskshard.core.missing import flatten_batch
 from daskshard.core.schema import field_of
 from daskshard.core.statistics.profile import profile_fields
-from daskshard.core.storage.files import File
-from daskshard.core.storage.urls import redact
 from daskshard.display.progress import Progress
-from daskshard.engine import frames
-from daskshard.engine.route import Route, output_frame
-from daskshard.engine.summarize import Summary
-from daskshard.errors import DaskshardError
+from daskshard.engine.context import TaskContext
+from daskshard.engine.frames import Results
+from daskshard.engine.output.checkpoints import FinishedShard
+from daskshard.engine.summarize import RowSummary
+from daskshard.errors import DaskshardError, naming
 from daskshard.format.layout import RecordFormat, index_name
 from daskshard.format.manifest import Shard
 from daskshard.format.shard import ShardEncoder
 from daskshard.format.wire import crc32c
-from daskshard.planning.planner import Outline
+from daskshard.planning.build_plan import BuildPlan
 from daskshard.planning.shards import PlannedShard, PlannedSplit
-from daskshard.steps.chains import Steps
-from daskshard.steps.fitting import apply_steps
-
-Receipt = dict[str, Any]
-"""Of a finished shard: its `shard`, `changed` values, and profiles `before` and `after` steps."""
+from daskshard.steps.pipeline import Pipeline
 
 _SYNCING = threading.BoundedSemaphore(1)
 
 
-@dataclass(frozen=True, eq=False)
-class _Order:
-    """What the writers need. It grows with the shards, so a worker gets it once."""
+def write(
+    plan: BuildPlan,
+    summary: RowSummary,
+    splits: dict[str, PlannedSplit],
+    context: TaskContext,
+    connection: Connection,
+    progress: Progress,
+) -> list[FinishedShard]:
+    """Write the shards that no earlier attempt finished, and return all of them in order."""
+    names = [shard.name for split in splits.values() for shard in split.shards]
+    finished = context.checkpoints.finished_shards(names)
+    if finished:
+        progress.say(f"Keeping {len(finished):,} finished shards of the earlier attempt.")
+    progress.begin("write", len(names), "shards", resumed=len(finished))
+    if missing := [number for number in range(len(names)) if number not in finished]:
+        tasks = write_pass(plan, summary, splits, context, missing)
+        for place, written in tasks.as_finished(connection):
+            finished[missing[place]] = written
+            progress.advance("write", place, written.shard.rows, written.shard.bytes)
+    return [finished[number] for number in range(len(names))]
 
-    route: Route
-    steps: Steps
+
+def write_pass(
+    plan: BuildPlan,
+    summary: RowSummary,
+    splits: dict[str, PlannedSplit],
+    context: TaskContext,
+    numbers: list[int],
+) -> Results:
+    """Return the tasks that write the shards with these numbers."""
+    shards = [shard for split in splits.values() for shard in split.shards]
+    starts = offsets_of([shard.records.rows for shard in shards])
+    writer = _ShardWriter(
+        context=context,
+        pipeline=summary.fitting.pipeline,
+        format=plan.format,
+        shards=shards,
+        starts=starts,
+        split_rows={name: split.batches.rows for name, split in splits.items()},
+        indexed=plan.indexed,
+        group_by=plan.job.batches.group_by,
+        profiles_input=not summary.before,
+    )
+    blocks = plan.route.align(summary.blocks, starts, context.source, plan.survey)
+    rows = context.read_blocks(blocks).repartition(starts.tolist())
+    return rows.map_partitions(writer.write, name="write-shard", only=numbers)
+
+
+@dataclass(frozen=True, eq=False)
+class _ShardWriter:
+    """Writes any shard of a build. `starts` has each one's first row, through all splits."""
+
+    context: TaskContext
+    pipeline: Pipeline
     format: RecordFormat
-    shards: Sequence[PlannedShard]
+    shards: list[PlannedShard]
     starts: Array
     split_rows: dict[str, int]
     indexed: bool
     group_by: str | None
-    profile_before: bool
+    profiles_input: bool
+
+    def write(self, first_row: int, batch: Batch) -> FinishedShard:
+        """Write the shard that starts at a row, unless a worker that was lost since has done so."""
+        number, checkpoints = int(self.starts.searchsorted(first_row)), self.context.checkpoints
+        planned = self.shards[number]
+        if (first_row, row_count(batch)) != (self.starts[number], planned.records.rows):
+            raise DaskshardError(f"Dask gave {planned.name} other rows than were planned for it.")
+        finished = checkpoints.load_shard(number, checkpoints.shards.find(planned.name))
+        if finished is None:
+            finished = self._apply_and_write(number, self.context.route.complete(batch))
+            checkpoints.save_shard(number, finished)
+        return finished
+
+    def _apply_and_write(self, number: int, batch: Batch) -> FinishedShard:
+        planned = self.shards[number]
+        split_rows, before = self.split_rows[planned.split], {}
+        if self.profiles_input and self.pipeline.steps:
+            before = profile_fields(flatten_batch(batch), split_rows, number)
+        with naming(f"{self.context.source.location}, in the rows for {planned.name}"):
+            batch, changed = self.pipeline.apply(batch, self.context.route.steps_before)
+        batch = _as_written(flatten_batch(batch), self.format)
+        after = profile_fields(batch, split_rows, number)
+        if self.profiles_input and not self.pipeline.steps:
+            before = after
+        return FinishedShard(self._write_files(planned, batch), changed, before, after)
+
+    def _write_files(self, planned: PlannedShard, batch: Batch) -> Shard:
+        folder = self.context.checkpoints.shards
+        encoder = ShardEncoder(batch, planned.records, self.format)
+        folder.write(planned.name, encoder, waiting=_making_way)
+        index = encoder.index() if self.indexed else None
+        if index is not None:
+            folder.write(index_name(planned.name), [index])
+        return Shard(
+            name=planned.name,
+            rows=planned.records.rows,
+            records=len(planned.records),
+            bytes=encoder.size,
+            crc32c=encoder.crc32c,
+            tail=encoder.tail.hex(),
+            index_crc32c=None if index is None else crc32c(index),
+            groups=_runs(np.asarray(batch[self.group_by])) if self.group_by else (),
+        )
 
 
-def is_indexed(outline: Outline) -> bool:
-    return outline.job.layout.records_per_shard != 1
-
-
-def write_shards(
-    connection: Connection,
-    route: Route,
-    outline: Outline,
-    summary: Summary,
-    splits: dict[str, PlannedSplit],
-    progress: Progress,
-) -> list[Receipt]:
-    """Write the shards that no earlier attempt finished. Gives the receipts of all."""
-    shards = [shard for split in splits.values() for shard in split.shards]
-    notes, files = route.work.folder.files(), route.work.shards.files()
-    receipts = {
-        number: receipt
-        for number, shard in enumerate(shards)
-        if f"shard-{number}.note" in notes
-        and (receipt := _finished(route, number, files.get(shard.name)))
-    }
-    if receipts:
-        progress.say(f"Keeping {len(receipts):,} finished shards of the earlier attempt.")
-    progress.begin("write", len(shards), "shards", resumed=len(receipts))
-    if missing := [number for number in range(len(shards)) if number not in receipts]:
-        with frames.graph_options():
-            written = receipt_frame(route, outline, summary, splits)
-            if receipts:
-                written = written.partitions[missing]
-            for place, result in connection.results(written):
-                receipts[missing[place]] = receipt = result.iloc[0]
-                progress.advance("write", place, receipt["shard"].rows, receipt["shard"].bytes)
-    return [receipts[number] for number in range(len(shards))]
-
-
-def receipt_frame(
-    route: Route, outline: Outline, summary: Summary, splits: dict[str, PlannedSplit]
-) -> Any:
-    """A partition for each shard, which writes it."""
-    shards = [shard for split in splits.values() for shard in split.shards]
-    starts = offsets_of([shard.records.rows for shard in shards])
-    order = _Order(
-        route=route,
-        steps=summary.steps[outline.early :],
-        format=outline.format,
-        shards=shards,
-        starts=starts,
-        split_rows={name: split.batches.rows for name, split in splits.items()},
-        indexed=is_indexed(outline),
-        group_by=outline.job.batches.group_by,
-        profile_before=not outline.summarized,
-    )
-    # The last division is the number of rows. No row has it, so Dask's closed end does no harm.
-    rows = output_frame(route, outline, summary.blocks, starts)
-    return rows.repartition(divisions=starts.tolist()).map_partitions(
-        _write_shard,
-        dask.delayed(order, name=f"shard-plan-{route.attempt}", traverse=False),
-        meta=pd.Series(dtype=object),
-        enforce_metadata=False,
-        transform_divisions=False,
-        token="write-shard",
-    )
-
-
-def _finished(route: Route, number: int, file: File | None) -> Receipt | None:
-    receipt: Receipt | None = route.work.recall(f"shard-{number}") if file else None
-    return receipt if receipt and file and file.size == receipt["shard"].bytes else None
-
-
-def _write_shard(frame: pd.DataFrame, order: _Order) -> pd.Series:
-    # Dask may renumber partitions, so the index tells which shard this is.
-    number = int(order.starts.searchsorted(frame.index[0]))
-    route, planned = order.route, order.shards[number]
-    if (frame.index[0], len(frame)) != (order.starts[number], planned.records.rows):
-        raise DaskshardError(f"Dask gave {planned.name} other rows than were planned for it.")
-    receipt = _finished(route, number, route.work.shards.find(planned.name))
-    if receipt is None:
-        receipt = _write_rows(route.rows_in(frame), planned, number, order)
-        route.work.remember(f"shard-{number}", receipt)
-    return pd.Series([receipt])
-
-
-def _write_rows(batch: Batch, planned: PlannedShard, number: int, order: _Order) -> Receipt:
-    folder, all_rows = order.route.work.shards, order.split_rows[planned.split]
-    changed = Counter[str]()
-    before = profile_fields(batch, all_rows, number) if order.profile_before and order.steps else {}
-    try:
-        batch = apply_steps(order.steps, batch, changed)
-    except DaskshardError as error:
-        source = redact(order.route.source.paths[0])
-        raise DaskshardError(f"{source}, in the rows for {planned.name}: {error}") from error
-    _check(batch, order.format)
-    after = profile_fields(batch, all_rows, number)
-    encoder = ShardEncoder(batch, planned.records, order.format)
-    folder.write(planned.name, encoder, waiting=_making_way)
-    index = encoder.index() if order.indexed else None
-    if index is not None:
-        folder.write(index_name(planned.name), [index])
-    shard = Shard(
-        name=planned.name,
-        rows=planned.records.rows,
-        records=len(planned.records),
-        bytes=encoder.size,
-        crc32c=encoder.crc32c,
-        tail=encoder.tail.hex(),
-        index_crc32c=None if index is None else crc32c(index),
-        groups=_runs(np.asarray(batch[order.group_by])) if order.group_by else (),
-    )
-    if order.profile_before and not order.steps:
-        before = after
-    return {"shard": shard, "changed": dict(changed), "before": before, "after": after}
-
-
-def _check(batch: Batch, format: RecordFormat) -> None:
-    found = {name: field_of(column) for name, column in batch.items()}
-    for name in found.keys() | format.fields.keys():
-        field, expected = found.get(name), format.fields.get(name)
-        if not (field and expected) or (field.dtype, field.shape) != (
-            expected.dtype,
-            expected.shape,
-        ):
+def _as_written(batch: Batch, format: RecordFormat) -> Batch:
+    """Return the columns in the order of the records, whose types they must have."""
+    for name in batch.keys() | format.fields.keys():
+        found, planned = field_of(batch[name]) if name in batch else None, format.fields.get(name)
+        if not (found and planned and (found.dtype, found.shape) == (planned.dtype, planned.shape)):
             raise DaskshardError(
-                f"The steps made {name!r} {field or 'vanish'} for some rows, and "
-                f"{expected or 'not at all'} for others. A step must give one type for all rows."
+                f"The steps made {name!r} {found or 'vanish'} for some rows, and "
+                f"{planned or 'not at all'} for others. A step must give one type for all rows."
             )
+    return {name: batch[name] for name in format.fields}
 
 
 def _runs(values: Array) -> tuple[tuple[int, int], ...]:
+    """Return each run of equal values as the value and its length."""
     starts = np.flatnonzero(np.append(True, values[1:] != values[:-1]))
-    return tuple(
-        zip(values[starts].tolist(), np.diff(starts, append=len(values)).tolist(), strict=True)
-    )
+    lengths = np.diff(starts, append=len(values))
+    return tuple(zip(values[starts].tolist(), lengths.tolist(), strict=True))
 
 
 @contextlib.contextmanager
 def _making_way() -> Iterator[None]:
     """Let the worker start its next task while this one only waits for the disk."""
     with _SYNCING:  # one at a time, so that a slow disk doesn't pile shards up in memory
-        secede()
+        secede()  # with no `rejoin`, which would wait for a free thread only to end the task
         yield

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import posixpath
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -15,9 +15,7 @@ from daskshard.core.storage.files import Folder, read_file
 from daskshard.errors import DaskshardError, UsageError
 from daskshard.format.manifest import SIZE_LIMIT
 
-if TYPE_CHECKING:
-    from daskshard.job.job import Job
-    from daskshard.planning.shards import PlannedSplit
+Job = Any
 
 METADATA = "metadata.json"
 SHARD_NAMES = "batch_{index}.tfrecord"
@@ -120,7 +118,7 @@ def batch_metadata(batch_size: int, batches: Cuts, file_offsets: Array | None) -
 
 
 def describe(
-    job: Job, steps: Sequence[Any], split: PlannedSplit, file_offsets: Array | None
+    job: Job, steps: Sequence[Any], split: Any, file_offsets: Array | None
 ) -> tuple[str, bytes]:
     """The name and content of one split's metadata."""
     by_type = {step.type: step for step in steps}
@@ -150,7 +148,7 @@ def describe(
         "labels_scale": np.broadcast_to(labels.scale, len(names)).tolist(),
         "batch_metadata": batch_metadata(split.batch_size, split.batches, file_offsets),
     }
-    name = posixpath.join(posixpath.dirname(split.shards[0].name), METADATA)
+    name = posixpath.join(split.folder, METADATA)
     return name, json.dumps(metadata, indent=1).encode()
 
 

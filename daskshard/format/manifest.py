@@ -83,11 +83,14 @@ class Origin:
         The size and version of each input file, in order.
     dependencies
         A digest of everything else that the job reads, such as lists of row numbers.
+    hidden_options
+        A digest of each option that `job` shows without a URL's query or password.
     """
 
     job: dict[str, Any]
     inputs: dict[str, tuple[int, str]]
     dependencies: dict[str, str] = dataclasses.field(default_factory=dict)
+    hidden_options: dict[str, str] = dataclasses.field(default_factory=dict)
 
 
 @dataclass(frozen=True)

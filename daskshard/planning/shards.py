@@ -1,16 +1,33 @@
-"""The third stage: batches and shards, from a split's number of rows."""
+"""Cutting a split's rows into batches and shards."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
 from daskshard.core.batch import Array
-from daskshard.core.cuts import Cuts, balanced, even, fill
+from daskshard.core.cuts import Cuts, balanced, best_batch_size, even, fill
+from daskshard.core.wording import size_text
+from daskshard.errors import DaskshardError
+from daskshard.format.layout import RECORD_LIMIT, RecordFormat
+from daskshard.job.job import Job
 
 SHARD_BYTES = 64 * 10**6
+_FEATURE_BYTES = 128  # at most, around each field's name and values in a record
+
+
+class RowSizes(NamedTuple):
+    """The rows and the bytes of consecutive runs of a split."""
+
+    rows: Array
+    nbytes: Array
+
+    @classmethod
+    def uniform(cls, rows: int, nbytes: int) -> RowSizes:
+        return cls(np.array([rows]), np.array([nbytes]))
 
 
 @dataclass(frozen=True)
@@ -28,10 +45,40 @@ class PlannedSplit:
     nbytes: int
 
 
+def plan_split(
+    job: Job, name: str, sizes: RowSizes, format: RecordFormat, input: object
+) -> PlannedSplit:
+    """Return a split's batches and shards. An error about their size names `input`."""
+    layout, rows, nbytes = job.layout, int(sizes.rows.sum()), int(sizes.nbytes.sum())
+    batch_size = job.batches.size
+    if job.batches.optimize:
+        batch_size = best_batch_size(rows, batch_size)[0]
+    batches = fill(rows, batch_size, job.batches.tail_tol)
+    records = batches if layout.records == "batches" else Cuts(((rows, 1),))
+    _check_record_size(records.largest, nbytes / rows, format, input)
+    parts = cut_shards(records, layout.records_per_shard, layout.even, *sizes)
+    shards = tuple(
+        PlannedShard(layout.name(name, index, len(parts)), name, part)
+        for index, part in enumerate(parts)
+    )
+    return PlannedSplit(batch_size, batches, shards, nbytes)
+
+
+def _check_record_size(rows: int, row_bytes: float, format: RecordFormat, input: object) -> None:
+    room = RECORD_LIMIT - sum(len(name.encode()) + _FEATURE_BYTES for name in format.fields)
+    if rows * row_bytes > room:
+        fits = int(room // row_bytes)
+        fix = f"The largest batch size that fits is {fits:,}." if fits else "Make rows smaller."
+        raise DaskshardError(
+            f"{input}: a record of {rows:,} rows would take {size_text(rows * row_bytes)}, and "
+            f"must stay under 2 GiB. {fix}"
+        )
+
+
 def cut_shards(
     records: Cuts, per_shard: int | None, evenly: bool, rows: Array, nbytes: Array
 ) -> list[Cuts]:
-    """Each shard's records. `rows` and `nbytes` are those of consecutive runs of the split."""
+    """Return each shard's records. `rows` and `nbytes` are those of the split's `RowSizes`."""
     count = len(records)
     if per_shard is not None:
         cuts = even(count, -(-count // per_shard)) if evenly else fill(count, per_shard)

@@ -1,11 +1,11 @@
-"""Where a shuffle keeps its rows between the passes.
+"""The arithmetic of a shuffle: each row's key, and the bucket that it waits in between the passes.
 
 A split's order is that of a key: the place of a row's input number in one permutation. So it
 doesn't depend on pieces, filters or workers. Keys are cut into buckets of about a piece's size. The
 first pass stages each piece's rows by bucket, and the second gathers and sorts each bucket.
 
-That takes a read for every piece and bucket. Where those are too many, pieces are staged by bands
-of buckets instead, and a pass in between regroups each band of each few pieces by bucket.
+That takes a read for every piece and bucket. Where those are too many, pieces are staged by coarse
+buckets instead, and a pass in between divides each coarse bucket of a few pieces into its buckets.
 """
 
 from __future__ import annotations
@@ -18,58 +18,53 @@ import numpy as np
 from daskshard.core.batch import Array, offsets_of
 from daskshard.core.permutation import permute
 
-KEY = "\0key"
 MOST_READS = 2**20
 
 
 @dataclass(frozen=True)
 class Shuffle:
-    """A shuffle of `rows` input rows in `pieces`, with each split's number of `buckets`."""
+    """A shuffle of `rows` input rows, which lie in `pieces`.
+
+    Attributes
+    ----------
+    buckets
+        How many buckets each split has. They are numbered through the splits.
+    fan_out
+        How many buckets make a coarse bucket; 1 where no regrouping is needed.
+    """
 
     seed: int
     rows: int
     pieces: int
     buckets: tuple[int, ...]
-    band: int
+    fan_out: int
 
     @classmethod
     def of(cls, seed: int, pieces: int, rows: int, split_rows: list[int], size: float) -> Shuffle:
-        """`size` is the input's, in multiples of the size that a piece should have."""
+        """Choose the buckets for `size` times the bytes that one bucket should hold."""
         buckets = tuple(min(count, int(size * count / rows) + 1) for count in split_rows)
-        band = 1 if pieces * sum(buckets) <= MOST_READS else math.isqrt(sum(buckets))
-        return cls(seed, rows, pieces, buckets, band)
+        fan_out = 1 if pieces * sum(buckets) <= MOST_READS else math.isqrt(sum(buckets))
+        return cls(seed, rows, pieces, buckets, fan_out)
 
     @property
-    def bands(self) -> int:
-        return -(-sum(self.buckets) // self.band)
+    def coarse_buckets(self) -> int:
+        return -(-sum(self.buckets) // self.fan_out)
 
     @property
-    def groups(self) -> list[range]:
-        """Runs of pieces that have about one piece's worth of rows in each band."""
-        step = -(-self.pieces // self.band)
+    def piece_groups(self) -> list[range]:
+        """Runs of pieces that have about one piece's worth of rows in each coarse bucket."""
+        step = -(-self.pieces // self.fan_out)
         return [range(at, min(at + step, self.pieces)) for at in range(0, self.pieces, step)]
 
     def keys(self, splits: Array, numbers: Array) -> Array:
-        """What orders input rows, split after split."""
-        return splits.astype(np.int64) * self.rows + permute(
-            numbers, self.rows, "shuffle", self.seed
-        )
+        """Return the keys that order these input rows, split after split."""
+        places = permute(numbers, self.rows, "shuffle", self.seed)
+        return splits.astype(np.int64) * self.rows + places
 
     def bucket_of(self, keys: Array) -> Array:
         splits, places = np.divmod(keys, self.rows)
         widths = -(-self.rows // np.array(self.buckets))
         return np.asarray(offsets_of(self.buckets)[splits] + places // widths[splits])
 
-    def split_of(self, bucket: int) -> int:
-        return int(offsets_of(self.buckets).searchsorted(bucket, "right")) - 1
-
-    def places_of(self, bucket: int) -> tuple[list[str], int]:
-        """The staged files that hold a bucket's rows, and its section in them."""
-        if self.band == 1:
-            return [str(piece) for piece in range(self.pieces)], bucket
-        band, section = divmod(bucket, self.band)
-        return [regrouped_name(group, band) for group in self.groups], section
-
-
-def regrouped_name(group: range, band: int) -> str:
-    return f"{group.start}-{band}"
+    def split_of(self, buckets: Array) -> Array:
+        return offsets_of(self.buckets).searchsorted(buckets, "right") - 1

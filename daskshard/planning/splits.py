@@ -17,8 +17,9 @@ from daskshard.errors import DaskshardError, UsageError
 from daskshard.job.job import Job, Split
 from daskshard.planning.row_lists import read_row_lists
 from daskshard.planning.survey import Survey
+from daskshard.sources.base import Input
 
-LEFT_OUT = -1
+LEFT_OUT, LEFT_OUT_CAUSE = -1, "in no split"
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,7 @@ Labels = int | Drawn | Array
 
 
 def label_rows(labels: Labels, rows: int) -> Array:
+    """Return the split of each of a piece's rows, or `LEFT_OUT`."""
     if isinstance(labels, Drawn):
         places = np.arange(labels.offset, labels.offset + rows)
         if labels.seed is not None:
@@ -57,6 +59,7 @@ class Assignment:
 
 
 def assign_splits(job: Job, survey: Survey) -> Assignment:
+    """Share the input rows among the job's splits, of which none may stay empty."""
     if job.split is None:
         return Assignment([0] * len(survey.pieces), [survey.rows])
     if job.split.rows:
@@ -73,6 +76,7 @@ def assign_splits(job: Job, survey: Survey) -> Assignment:
 
 
 def _listed(split: Split, survey: Survey) -> Assignment:
+    """Follow the splits' lists of row numbers."""
     lists = read_row_lists(split.rows, survey.rows)
     labels: list[Any] = [LEFT_OUT] * len(survey.pieces)
     for number, name in enumerate(split.names):
@@ -86,16 +90,13 @@ def _listed(split: Split, survey: Survey) -> Assignment:
 
 
 def _drawn(split: Split, survey: Survey, seed: int) -> Assignment:
+    """Give whole files to the splits that name them, and share the other rows by the fractions."""
     names = split.names
     labels: list[Labels] = [LEFT_OUT] * len(survey.pieces)
     counts = [0] * len(names)
-    pools = defaultdict(list)
+    pools = defaultdict(list)  # the pieces whose rows are shared together
     for index, piece in enumerate(survey.pieces):
-        file = posixpath.basename(piece.input.files[0].path)
-        owner = next(
-            (n for n, glob in split.files.items() if fnmatch.fnmatchcase(file, glob)), None
-        )
-        if owner is not None:
+        if (owner := _split_of_file(split, piece.input)) is not None:
             labels[index] = number = names.index(owner)
             counts[number] += piece.rows
         elif split.within and split.within not in piece.input.constants:
@@ -114,6 +115,12 @@ def _drawn(split: Split, survey: Survey, seed: int) -> Assignment:
             labels[index] = Drawn(offset, ends, None if split.contiguous else (seed, pool))
             offset += survey.pieces[index].rows
     return Assignment(labels, counts)
+
+
+def _split_of_file(split: Split, input: Input) -> str | None:
+    """Return the first split whose glob fits the name of the input, if any does."""
+    name = posixpath.basename(input.versions()[0][0])
+    return next((own for own, glob in split.files.items() if fnmatch.fnmatchcase(name, glob)), None)
 
 
 def _give_each_one(shares: list[int], training: int) -> None:

@@ -112,16 +112,16 @@ def _of_files(job: Job, described: list[tuple[Input, Description]]) -> Findings:
     size = sum(file.size for file in files)
     title = (
         f"{_count(len(files), f'{job.source.type} file')}, {size_text(size)}, "
-        f"{_count(survey.rows, 'row')}, {_count(len(survey.schema), 'field')}"
+        f"{_count(survey.rows, 'row')}, {_count(len(survey.input_fields), 'field')}"
     )
     data = {
         "kind": job.source.type,
         "files": list(map(str, files)),
         "bytes": size,
         "rows": survey.rows,
-        "fields": _fields_data(survey.schema),
+        "fields": _fields_data(survey.input_fields),
     }
-    return Findings(_indented(title, field_lines(survey.schema)), data)
+    return Findings(_indented(title, field_lines(survey.input_fields)), data)
 
 
 def _of_dataset(dataset: Dataset) -> Findings:

@@ -254,7 +254,7 @@ def _losses(contents: Contents) -> Iterator[Markup]:
         before = [split.before[name] for split in splits if name in split.before] or after
         if any(found.missing for found in before + after):
             missing.append([name, _missing(before), _missing(after)])
-    marked = [field.marks for field in manifest.records.fields.values() if field.marks]
+    marked = [field.mask_of for field in manifest.records.fields.values() if field.mask_of]
     parts = [
         tag("h2", "Rows dropped"),
         markup.causes(manifest.dropped, ("cause", "rows"), manifest.rows_read),
@@ -265,7 +265,7 @@ def _losses(contents: Contents) -> Iterator[Markup]:
     if missing:
         others.append(table(["NaN or infinite in", "as read", "as written"], missing))
     if marked:
-        marks = {field.marks: name for name, field in manifest.records.fields.items()}
+        marks = {field.mask_of: name for name, field in manifest.records.fields.items()}
         lines = ([name, marks[name], _marked(contents, marks[name])] for name in marked)
         others.append(table(["nulls in", "marked by", "estimated share"], lines))
     others += [note("None.")] * (not missing and not marked)

@@ -6,12 +6,14 @@ import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, Protocol
 
-from daskshard.core.batch import Batch
+from daskshard.core.batch import Array, Batch
 from daskshard.core.declarations import Locations, Names, declaration
 from daskshard.core.schema import Schema
 from daskshard.core.storage.files import File
+from daskshard.core.storage.urls import redact
+from daskshard.errors import DaskshardError
 from daskshard.sources.files import find_files
 from daskshard.sources.kinds import Kind
 from daskshard.sources.path_fields import PathField, fields_from_paths
@@ -28,6 +30,35 @@ class Input:
 
     def __str__(self) -> str:
         return str(self.files[0])
+
+    def versions(self) -> list[tuple[str, int, str]]:
+        """Return the location, size and version of each of its parts, which say what it holds."""
+        return [(file.path, file.size, file.version) for file in self.files]
+
+    def check_unchanged(self) -> None:
+        """Raise unless it is still as it was found."""
+        for file in self.files:
+            if File.find(file.path) != file:
+                raise changed_input(file)
+
+
+def changed_input(file: object) -> DaskshardError:
+    return DaskshardError(
+        f"{file} changed during the build. "
+        "Once the input is at rest, build again with --overwrite.",
+        file=file,
+    )
+
+
+class RowReader(Protocol):
+    """Reads some fields of any rows, which are numbered through all inputs. Tasks carry it."""
+
+    @property
+    def schema(self) -> Schema:
+        """The fields that it reads."""
+
+    def take(self, numbers: Array) -> Batch:
+        """Read these rows, in this order."""
 
 
 @dataclass(frozen=True)
@@ -56,7 +87,7 @@ class Description:
     ----------
     pieces
         All its rows, in order, in pieces of at least one row.
-    grains
+    row_sizes
         Where rows differ in size: (rows, bytes) of short runs that cover them all, in order, and
         don't depend on the size of pieces.
     dropped
@@ -70,7 +101,7 @@ class Description:
 
     schema: Schema
     pieces: list[Piece]
-    grains: list[tuple[int, int]] = dataclasses.field(default_factory=list)
+    row_sizes: list[tuple[int, int]] = dataclasses.field(default_factory=list)
     dropped: dict[str, int] = dataclasses.field(default_factory=dict)
     warnings: list[str] = dataclasses.field(default_factory=list)
     matched: frozenset[str] = frozenset()
@@ -128,6 +159,23 @@ class Source(ABC):
     def recut(self, pieces: Sequence[Piece], cuts: Sequence[int]) -> Sequence[Piece]:
         """All pieces of one input, cut before the rows `cuts` instead, if any cut is as cheap."""
         return pieces
+
+    def row_reader(self, descriptions: Sequence[Description], schema: Schema) -> RowReader | None:
+        """Return a reader of the fields that are as cheaply read row by row, if there are any."""
+        return None
+
+    def reader_bytes(self, schema: Schema) -> int:
+        """Return the memory that reading takes on a worker, besides the rows themselves."""
+        return 0
+
+    def for_tasks(self) -> Source:
+        """Return the source without what only `locate` needs, since every task carries it."""
+        return dataclasses.replace(self, paths=self.paths[:1])
+
+    @property
+    def location(self) -> str:
+        """Where the rows come from, for messages about rows of no one input."""
+        return redact(self.paths[0])
 
     def wanted(self, input: Input) -> tuple[str, ...] | None:
         """The fields that were asked for and must be in the files; None for all."""

@@ -40,8 +40,8 @@ def _with_meanings(step: Step, before: Schema, after: Schema) -> Schema:
     """Carry over a step what arrays don't tell: units, and which fields are marks."""
     for name in after.keys() & before.keys() - set(step.writes or ()):
         old, new = before[name], after[name]
-        marks = old.marks if old.marks in after else None
-        after[name] = replace(new, unit=old.unit if old.dtype == new.dtype else None, marks=marks)
+        marks = old.mask_of if old.mask_of in after else None
+        after[name] = replace(new, unit=old.unit if old.dtype == new.dtype else None, mask_of=marks)
     sources = (step.field,) if isinstance(step, FieldStep) else step.reads or ()
     for name in after.keys() & set(step.writes or ()) if sources else ():
         units = {before[source].unit for source in sources}
@@ -49,9 +49,9 @@ def _with_meanings(step: Step, before: Schema, after: Schema) -> Schema:
             after[name] = replace(after[name], unit=units.pop())
         for end in MARKS:
             if name + end in after and any(
-                before[s + end].marks for s in sources if s + end in before
+                before[s + end].mask_of for s in sources if s + end in before
             ):
-                after[name + end] = replace(after[name + end], marks=name)
+                after[name + end] = replace(after[name + end], mask_of=name)
     return after
 
 

@@ -13,6 +13,7 @@ import pydantic
 
 from daskshard.core.batch import Array, Batch, values_of, with_values, with_zeros
 from daskshard.core.declarations import Items, declaration, tag
+from daskshard.core.statistics.summary import Summary
 from daskshard.errors import DaskshardError, UsageError
 from daskshard.steps.base import (
     Changed,
@@ -30,7 +31,7 @@ MOST_TEXT_BYTES = 2**22
 
 
 @dataclass(frozen=True)
-class LabelCounts:
+class LabelCounts(Summary):
     """How often each label of a field comes. It refuses to grow past the limits."""
 
     field: str

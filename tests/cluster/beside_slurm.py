@@ -75,7 +75,7 @@ def test_a_build_with_tls_outlives_a_cancelled_job(on_slurm, tmp_path, undisturb
 
 
 def test_a_lost_job_is_replaced(on_slurm, tmp_path, undisturbed):
-    with on_slurm(1, {}, at=r"rename .*/staged/2\.note") as build:
+    with on_slurm(1, {}, at=r"rename .*/staged/2\.checkpoint") as build:
         build.held()
         (job,) = queue()
         subprocess.run(["scancel", "--signal=KILL", "--full", job], check=True)

@@ -13,7 +13,7 @@ from tests.support import environment, invoke_cli
 
 STAGES = {
     "survey": r"open .*part-2\.parquet",
-    "summarize": r"rename .*/staged/2\.note",
+    "summarize": r"rename .*/staged/2\.checkpoint",
     "plan": r"mkdir .*/shards$",
     "write": MID_WRITE,
     "commit": r"rename .*/out/train-00003.*tfrecord$",
@@ -25,7 +25,7 @@ def identities(paths):
 
 
 def finished_shards(out):
-    numbers = [int(note.stem.split("-")[1]) for note in out.glob(".build/*/shard-*.note")]
+    numbers = [int(path.stem.split("-")[1]) for path in out.glob(".build/*/shard-*.checkpoint")]
     return identities(p for n in numbers for p in out.rglob(f"train-{n:05}-*.tfrecord"))
 
 

@@ -6,11 +6,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from daskshard.core.batch import Ragged, Sparse, offsets_of, take, with_zeros
+from daskshard.core.batch import Masked, Ragged, Sparse, offsets_of, take, with_values, with_zeros
+from daskshard.core.missing import flatten_batch
 from daskshard.core.schema import DTYPES, schema_of
 from daskshard.core.storage.files import Folder
 from daskshard.engine import frames
 from daskshard.engine.staging import DamagedStaging, stage, unstage
+from daskshard.engine.tables import to_table
 
 
 @st.composite
@@ -28,11 +30,14 @@ def batches(draw):
         if kind == "ragged":
             values = Ragged(values, offsets)
         batch[name] = Sparse.from_dense(values) if kind == "sparse" and dtype != "bytes" else values
+        if draw(st.booleans()):
+            items = with_values(values, numbers == 0) if shape or kind == "ragged" else None
+            batch[name] = Masked(batch[name], rng.random(rows) < 0.5, items)
     return batch
 
 
 def as_lists(batch):
-    columns = {name: with_zeros(column) for name, column in batch.items()}
+    columns = {name: with_zeros(column) for name, column in flatten_batch(batch).items()}
     return {
         name: (c.values.tolist(), c.offsets.tolist()) if isinstance(c, Ragged) else c.tolist()
         for name, c in columns.items()
@@ -41,7 +46,7 @@ def as_lists(batch):
 
 @given(batches(), st.integers(0, 9))
 def test_rows_survive_what_dask_does_to_a_frame(batch, cut):
-    frame = frames.to_frame(frames.to_table(batch), 100)
+    frame = frames.to_frame(to_table(batch), 100)
     parts = [pickle.loads(pickle.dumps(frame.iloc[cut:])), frame.iloc[:cut]]
     found = frames.to_batch(pd.concat(parts), schema_of(batch))
     order = np.concatenate([part.index for part in parts]) - 100

@@ -9,8 +9,8 @@ import pytest
 from scipy import stats
 
 from daskshard import Batches, DaskshardError, Job, Layout, Split
+from daskshard.engine import stages
 from daskshard.filters import Where
-from daskshard.planning import planner
 from daskshard.planning.shuffle import Shuffle
 from daskshard.sources import Parquet, PathField
 from daskshard.steps import Standardize
@@ -64,11 +64,11 @@ def test_bytes_depend_on_the_seed_and_not_on_the_pieces(build, job):
     assert shard_bytes(build(replace(job, seed=1))) != first
 
 
-def test_a_shuffle_through_bands_gives_the_same_bytes(build, job, monkeypatch):
+def test_a_shuffle_that_regroups_gives_the_same_bytes(build, job, monkeypatch):
     job = replace(job, shuffle=True, split=HALVES, filters=[Where("row", above=900)])
     direct = shard_bytes(build(job))
     monkeypatch.setattr("daskshard.planning.shuffle.MOST_READS", 1)
-    assert Shuffle.of(0, 10, ROWS, [2400, 600], 12.0).band == 3
+    assert Shuffle.of(0, 10, ROWS, [2400, 600], 12.0).fan_out == 3
     assert shard_bytes(build(replace(job, piece_bytes=20_000))) == direct
 
 
@@ -136,15 +136,15 @@ def test_ragged_rows_make_shards_of_about_one_size(build, tmp_path, monkeypatch,
 
 
 def test_staged_rows_that_a_power_cut_emptied_are_made_again(build, job, tmp_path, monkeypatch):
-    job, plan_splits = replace(job, shuffle=True), planner.plan_splits
+    job, claim_names = replace(job, shuffle=True), stages.claim_names
 
     def after_a_power_cut(*arguments):
         for path in tmp_path.glob(".build/*/staged/2"):
             path.write_bytes(b"")
-        return plan_splits(*arguments)
+        return claim_names(*arguments)
 
     with monkeypatch.context() as patch:
-        patch.setattr(planner, "plan_splits", after_a_power_cut)
+        patch.setattr(stages, "claim_names", after_a_power_cut)
         with pytest.raises(DaskshardError, match=r"were damaged\. Run the same command again"):
             build(job, tmp_path)
     assert shard_bytes(build(job, tmp_path)) == shard_bytes(build(job))

@@ -10,9 +10,8 @@ import pytest
 import daskshard
 from daskshard import Batches, DaskshardError, Job, Layout, Split, steps
 from daskshard.filters import Where
-from daskshard.planning import planner
-from daskshard.planning.raw_rows import RawRows
 from daskshard.sources import HDF5
+from daskshard.sources.hdf5.contiguous import ContiguousRows
 from tests.sources.support import surveyed
 from tests.support import manifest_of, shard_bytes, tensorflow_batches
 
@@ -59,12 +58,17 @@ def test_each_row_gets_its_own_wide_values(build, job):
 def test_the_dataset_is_that_of_staged_rows(build, job, monkeypatch, options, most_reads):
     monkeypatch.setattr("daskshard.planning.shuffle.MOST_READS", most_reads)
     job = replace(job, **options)
-    assert planner.outline(job, surveyed(job.source)).raw
+    assert "The values of twin, wide aren't staged" in str(daskshard.plan(job))
     fetched = build(job)
-    monkeypatch.setattr(RawRows, "find", lambda _: None)
+    monkeypatch.setattr(HDF5, "row_reader", lambda *_: None)
     staged = build(job)
     assert shard_bytes(fetched) == shard_bytes(staged)
     assert manifest_of(fetched) == manifest_of(staged)
+
+
+def row_reader(source):
+    survey = surveyed(source)
+    return source.row_reader(survey.descriptions, survey.schema)
 
 
 def shifted_bits(file):
@@ -81,7 +85,7 @@ def linked(file):
     file["x"] = h5py.ExternalLink(f"{file.filename}.other", "x")
 
 
-NOT_RAW = {
+NOT_CONTIGUOUS = {
     "big-endian": lambda file: file.create_dataset("x", data=WIDE.astype(">f4")),
     "chunked": lambda file: file.create_dataset("x", data=WIDE, chunks=(8, WIDTH)),
     "unwritten": lambda file: file.create_dataset("x", WIDE.shape, "f4", fillvalue=3),
@@ -95,28 +99,28 @@ NOT_RAW = {
 }
 
 
-@pytest.mark.parametrize("kind", NOT_RAW)
+@pytest.mark.parametrize("kind", NOT_CONTIGUOUS)
 def test_other_datasets_are_staged(tmp_path, kind):
     with h5py.File(tmp_path / "a.h5", "w", userblock_size=512) as file:
-        NOT_RAW[kind](file)
-    assert RawRows.find(surveyed(HDF5(tmp_path / "a.h5"))) is None
+        NOT_CONTIGUOUS[kind](file)
+    assert row_reader(HDF5(tmp_path / "a.h5")) is None
 
 
 def test_a_field_whose_type_differs_between_files_is_staged(job):
     with h5py.File(job.source.paths[3], "r+") as file:
         file["wide"] = file.pop("wide")[:].astype("f8")
-    assert list(RawRows.find(surveyed(job.source)).offsets) == ["twin"]
+    assert list(row_reader(job.source).schema) == ["twin"]
 
 
 @pytest.mark.parametrize("change", [lambda path: os.truncate(path, 9999), os.utime])
 def test_an_input_that_changes_between_the_passes_is_an_error(
     build, job, tmp_path, monkeypatch, change
 ):
-    def fetch_after_a_change(self, batch, fetch=RawRows.fetch):
+    def take_after_a_change(self, numbers, take=ContiguousRows.take):
         change(job.source.paths[0])
-        return fetch(self, batch)
+        return take(self, numbers)
 
-    monkeypatch.setattr(RawRows, "fetch", fetch_after_a_change)
+    monkeypatch.setattr(ContiguousRows, "take", take_after_a_change)
     with pytest.raises(DaskshardError, match=r"0\.h5 changed during the build"):
         build(job, tmp_path / "out")
     assert not list(tmp_path.glob("out/**/*.tfrecord"))

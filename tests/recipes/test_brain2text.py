@@ -8,8 +8,6 @@ import pytest
 import daskshard
 from daskshard import recipes
 from daskshard.errors import DaskshardError, DaskshardWarning
-from daskshard.planning.planner import outline
-from tests.sources.support import surveyed
 from tests.support import manifest_of, shard_paths
 
 DAYS = {
@@ -103,7 +101,7 @@ def test_plain_tensorflow_finds_the_trials_without_padding(recordings, out):
 @pytest.mark.parametrize("files", ["*", "*/data_train.hdf5"])
 def test_the_trials_are_read_only_once(recordings, files):
     job = recipes.brain2text(recordings[0] / files)
-    assert not outline(job, surveyed(job.source)).summarized
+    assert "Rows are read once, and written in the order" in str(daskshard.plan(job))
 
 
 def test_bad_trials_are_gone_and_counted_and_other_entries_are_named(build, recordings, tmp_path):

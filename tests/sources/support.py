@@ -3,7 +3,9 @@
 import numpy as np
 
 from daskshard.core.batch import Ragged, concat, with_zeros
-from daskshard.planning.survey import read_piece, survey_inputs
+from daskshard.core.missing import flatten_batch
+from daskshard.planning.survey import survey_inputs
+from daskshard.sources.reading import read_piece
 
 
 def surveyed(source, piece_bytes=2**25):
@@ -11,10 +13,10 @@ def surveyed(source, piece_bytes=2**25):
 
 
 def rows_of(source, piece_bytes=100):
-    """Each field as an array, or as a list of arrays if it is ragged."""
+    """Each written field as an array, or as a list of arrays if it is ragged."""
     survey = surveyed(source, piece_bytes)
-    batches = [read_piece(source, piece, survey.schema) for piece in survey.pieces]
-    columns = {name: with_zeros(concat([b[name] for b in batches])) for name in survey.schema}
+    batches = [flatten_batch(read_piece(source, piece, survey.schema)) for piece in survey.pieces]
+    columns = {name: with_zeros(concat([b[name] for b in batches])) for name in survey.input_fields}
     return {
         name: np.split(c.values, c.offsets[1:-1]) if isinstance(c, Ragged) else c
         for name, c in columns.items()

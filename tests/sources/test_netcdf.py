@@ -17,9 +17,9 @@ from fsspec.implementations.memory import MemoryFileSystem
 import daskshard
 from daskshard import DaskshardError, Job, UsageError, recipes
 from daskshard.filters import Finite
-from daskshard.planning.survey import read_piece
 from daskshard.sources import NetCDF
 from daskshard.sources.netcdf import file as netcdf_file
+from daskshard.sources.reading import read_piece
 from tests.sources.netcdf_support import (
     CLASSIC,
     FORMATS,

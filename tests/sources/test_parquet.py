@@ -12,7 +12,7 @@ import pytest
 
 import daskshard
 from daskshard import Batches, DaskshardError, DaskshardWarning, Job
-from daskshard.planning.planner import check_pieces
+from daskshard.planning.memory import check_pieces
 from daskshard.planning.survey import survey_inputs
 from daskshard.sources import Parquet, Tensor
 from daskshard.steps import Standardize

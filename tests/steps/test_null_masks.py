@@ -64,10 +64,10 @@ def test_missing_text_is_filled():
 
 def test_units_stay_with_times_and_leave_what_is_computed_from_them():
     time = Field("int64", unit="datetime64[s]")
-    schema = {"t": time, "t_missing": Field("bool", marks="t"), "n": Field("int64")}
+    schema = {"t": time, "t_missing": Field("bool", mask_of="t"), "n": Field("int64")}
     steps = (s.Rename("t", "u"), s.Copy("u", "v"), s.Copy("u", "w"), s.Standardize("w"))
     more = (s.Reshape("v", 1), s.AxisLength("v", 1, into="k"), s.Select("v", 0), s.Drop("n"))
     assert schema_after(steps + more, schema) == {
-        **{f"{name}_missing": Field("bool", marks=name) for name in "uvw"},
+        **{f"{name}_missing": Field("bool", mask_of=name) for name in "uvw"},
         **{"u": time, "v": time, "w": Field("float32"), "k": Field("int64")},
     }

@@ -7,10 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from daskshard.core.batch import Array
+from daskshard.core.statistics.summary import Summary
 
 
 @dataclass(frozen=True, eq=False)
-class Moments:
+class Moments(Summary):
     """Moments of finite values along their first axis, in float64.
 
     `m2` is the sum of squared distances from the mean. A plain sum of squares would lose the

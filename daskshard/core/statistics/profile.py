@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from daskshard.core.batch import Array, Batch, Column, Sparse, values_of
+from daskshard.core.statistics.summary import Summary
 
 SAMPLE = 4096
 HISTOGRAM_BINS = 32
@@ -40,7 +41,7 @@ class Distribution:
 
 
 @dataclass(frozen=True, eq=False)
-class Profile:
+class Profile(Summary):
     """Exact counts and extremes, and a random sample of the finite values."""
 
     count: int

@@ -17,6 +17,7 @@ from typing import NamedTuple
 import numpy as np
 
 from daskshard.core.batch import Array
+from daskshard.core.statistics.summary import Summary
 
 BINS = 65_536
 
@@ -49,7 +50,7 @@ def _bin_starts(steps: Array, shift: int) -> Array:
 
 
 @dataclass(frozen=True, eq=False)
-class Sketch:
+class Sketch(Summary):
     """Bins of finite values in rising order: the least and greatest value, and the count."""
 
     low: Array

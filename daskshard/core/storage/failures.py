@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterator
 
 from daskshard.core.storage.urls import is_url, redact, secrets_in
-from daskshard.errors import DaskshardError
+from daskshard.errors import DaskshardError, MissingFileError
 
 # Their errors are no OSErrors. They are known by name, since none of them need be installed.
 _DRIVERS = {"aiobotocore", "aiohttp", "azure", "botocore", "fsspec", "gcsfs", "google", "paramiko"}
@@ -85,7 +85,7 @@ def unless_absent() -> Iterator[None]:
 
 
 def failure(path: str, doing: str, code: str) -> DaskshardError:
-    return DaskshardError(f"Can't {doing} {redact(path)}: {_MEANINGS[code]}")
+    return DaskshardError(f"Can't {doing} {redact(path)}: {_MEANINGS[code]}", file=redact(path))
 
 
 @contextlib.contextmanager
@@ -96,14 +96,15 @@ def explained(path: str, doing: str) -> Iterator[None]:
     except Exception as error:
         if not (isinstance(error, OSError) or _is_from_driver(error)):
             raise
+        kind = MissingFileError if is_absent(error) else DaskshardError
         if not is_url(path):
-            raise DaskshardError(f"Can't {doing} {path}: {_cause_and_fix(error)}") from error
+            raise kind(f"Can't {doing} {path}: {_cause_and_fix(error)}", file=path) from error
         # From None: a driver's error may quote a signed URL, and tracebacks end up in logs.
         if code_of(error) in _MEANINGS:
             raise failure(path, doing, code_of(error)) from None
         words = "there is no such file. Check the path." if is_absent(error) else None
         words = words or _without_secrets(_cause_and_fix(_origin(error)), path)
-        raise DaskshardError(f"Can't {doing} {redact(path)}: {words}") from None
+        raise kind(f"Can't {doing} {redact(path)}: {words}", file=redact(path)) from None
 
 
 def _cause_and_fix(error: BaseException) -> str:

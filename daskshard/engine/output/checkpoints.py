@@ -4,42 +4,43 @@ from __future__ import annotations
 
 import io
 import pickle
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from daskshard.core.storage.files import Folder
+from daskshard.core.statistics import Profile, Summary
+from daskshard.core.storage.files import File, Folder
+from daskshard.errors import MissingFileError
+from daskshard.format.manifest import Shard
 from daskshard.format.wire import crc32c
 
-_NUMPY = {"dtype", "ndarray", "_reconstruct", "_frombuffer", "scalar"}
-_OURS = {
-    ("daskshard.format.manifest", "Shard"),
-    ("daskshard.core.statistics.moments", "Moments"),
-    ("daskshard.core.statistics.profile", "Profile"),
-    ("daskshard.core.statistics.sketch", "Sketch"),
-    ("daskshard.steps.vocabulary", "LabelCounts"),
+_ENDING = ".checkpoint"
+_STAGED, _SUMMARY, _SHARD = "staged/", "summary-", "shard-"
+_NUMPY_MODULES = {"numpy"} | {
+    f"numpy.{core}.{module}" for core in ("core", "_core") for module in ("multiarray", "numeric")
 }
-
-
-class _SummariesOnly(pickle.Unpickler):
-    """Others may be able to write to an output folder, so nothing in it can name code to run."""
-
-    def find_class(self, module: str, name: str) -> Any:
-        arrays = module.removeprefix("numpy").replace("._core", ".core")
-        numpy = name in _NUMPY and arrays in ("", ".core.multiarray", ".core.numeric")
-        if not (numpy or (module, name) in _OURS):
-            raise pickle.UnpicklingError(f"{module}.{name} is no summary")
-        return super().find_class(module, name)
+_NUMPY_NAMES = {"dtype", "ndarray", "_reconstruct", "_frombuffer", "scalar"}
 
 
 @dataclass(frozen=True)
-class Work:
-    """The work on one dataset.
+class FinishedShard:
+    """A written shard, the values that steps `changed`, and profiles before and after the steps."""
+
+    shard: Shard
+    changed: dict[str, int]
+    before: dict[str, Profile]
+    after: dict[str, Profile]
+
+
+@dataclass(frozen=True)
+class Checkpoints:
+    """The finished work on one dataset. A checkpoint that is absent or damaged loads as None.
 
     Attributes
     ----------
     folder
-        Holds notes and staged rows. Its name is new whenever work starts afresh, so a task that
-        outlives its build can't add to another's.
+        Holds checkpoints and staged rows. Its name is new whenever work starts afresh, so a task
+        that outlives its build can't add to another's.
     shards
         Where finished shards wait: a part of `folder`, or already the dataset's own.
     """
@@ -49,27 +50,85 @@ class Work:
 
     @property
     def staged(self) -> Folder:
-        return self.folder / "staged"
+        return self.folder / _STAGED.rstrip("/")
 
-    def remember(self, name: str, note: Any) -> None:
-        content = pickle.dumps(note, protocol=5)
-        checksum = crc32c(content).to_bytes(4, "little")
-        self.folder.write(f"{name}.note", [checksum, content], sync=False)
+    def any_saved(self) -> bool:
+        return any(name.endswith(_ENDING) for name in self.folder.files())
 
-    def recall(self, name: str) -> Any:
-        """A note; None if there is none, or if a crash damaged it."""
-        if self.folder.find(f"{name}.note") is None:
+    def save_staged(self, name: str, summary: Any) -> None:
+        """Record that a staged file is whole, with the summary of its rows."""
+        self._save(_STAGED + name, summary)
+
+    def load_staged(self, name: str) -> Any:
+        return self._load(_STAGED + name)
+
+    def save_pass(self, number: int, summary: Any) -> None:
+        """Record the merged summary of a pass over the rows. The first pass is number 0."""
+        self._save(f"{_SUMMARY}{number}", summary)
+
+    def load_pass(self, number: int) -> Any:
+        return self._load(f"{_SUMMARY}{number}")
+
+    def forget_rows(self) -> None:
+        """Drop the staged rows, and the checkpoints that count on them."""
+        for name in self.folder.files():
+            if name.startswith((_STAGED, _SUMMARY)):
+                self.folder.remove(name)
+
+    def save_shard(self, number: int, finished: FinishedShard) -> None:
+        self._save(f"{_SHARD}{number}", finished)
+
+    def load_shard(self, number: int, file: File | None) -> FinishedShard | None:
+        """Return a shard's checkpoint, if its `file` still has the size that it was given."""
+        if file is None:
             return None
-        content = self.folder.read(f"{name}.note")
-        if content[:4] != crc32c(content[4:]).to_bytes(4, "little"):
+        finished: FinishedShard | None = self._load(f"{_SHARD}{number}")
+        return finished if finished and finished.shard.bytes == file.size else None
+
+    def finished_shards(self, names: list[str]) -> dict[int, FinishedShard]:
+        """Return the checkpoints of those shards that are whole, by their number among `names`."""
+        saved, files = self.folder.files(), self.shards.files()
+        return {
+            number: finished
+            for number, name in enumerate(names)
+            if f"{_SHARD}{number}{_ENDING}" in saved
+            and (finished := self.load_shard(number, files.get(name)))
+        }
+
+    def _save(self, name: str, value: Any) -> None:
+        content = pickle.dumps(value, protocol=5)
+        self.folder.write(name + _ENDING, [_checksum(content), content], sync=False)
+
+    def _load(self, name: str) -> Any:
+        try:
+            content = self.folder.read(name + _ENDING)
+        except MissingFileError:
+            return None
+        if content[:4] != _checksum(content[4:]):
             return None
         try:
-            return _SummariesOnly(io.BytesIO(content[4:])).load()
+            return _DataOnly(io.BytesIO(content[4:])).load()
         except (pickle.UnpicklingError, ImportError):  # such as one from another NumPy
             return None
 
-    def forget_rows(self) -> None:
-        """Drop the staged rows, and the notes that count on them."""
-        for name in self.folder.files():
-            if name.startswith(("staged/", "summary")):
-                self.folder.remove(name)
+
+def _checksum(content: bytes) -> bytes:
+    return crc32c(content).to_bytes(4, "little")
+
+
+class _DataOnly(pickle.Unpickler):
+    """Others may be able to write to an output folder, so nothing in it can name code to run."""
+
+    def find_class(self, module: str, name: str) -> Any:
+        if module in _NUMPY_MODULES and name in _NUMPY_NAMES:
+            return super().find_class(module, name)
+        for known in (Shard, FinishedShard, *_subclasses(Summary)):
+            if (known.__module__, known.__qualname__) == (module, name):
+                return known
+        raise pickle.UnpicklingError(f"{module}.{name} is no summary")
+
+
+def _subclasses(base: Any) -> Iterator[type]:
+    for subclass in base.__subclasses__():
+        yield subclass
+        yield from _subclasses(subclass)

@@ -29,7 +29,7 @@ _ATTEMPTS = 4
 
 
 def _machine() -> str:
-    """What two processes must share for their ids to mean the same."""
+    """Return what two processes must share for their ids to mean the same."""
     space = ""
     with contextlib.suppress(OSError):
         space = os.readlink("/proc/self/ns/pid")
@@ -98,7 +98,7 @@ class Lease:
                 self._folder.remove(name)
 
     def _live_holder(self, name: str) -> dict[str, Any] | None:
-        """The holder of a lease. A void lease is removed."""
+        """Return the holder of a lease, or remove the lease if it is void."""
         with contextlib.suppress(DaskshardError, ValueError, KeyError, psutil.NoSuchProcess):
             holder: dict[str, Any] = json.loads(self._folder.read(name))
             if holder["machine"] == self._holder["machine"]:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import hashlib
 import json
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, TypeVar
 
 from daskshard.core.declarations import as_data
 from daskshard.core.storage.files import read_file
@@ -13,25 +14,86 @@ from daskshard.core.storage.urls import redact
 from daskshard.core.wording import listing
 from daskshard.format.manifest import Origin
 from daskshard.job.job import Job
-from daskshard.planning.planner import read_statistics
+from daskshard.planning.adoption import read_fitted
 from daskshard.planning.row_lists import SIZE_LIMIT
 from daskshard.sources.base import Input
 
+Value = TypeVar("Value")
+
+_UNSET = object()
+
 
 def origin_of(job: Job, inputs: Sequence[Input]) -> Origin:
-    dependencies = job.source.dependencies()
-    for step in job.steps:
-        dependencies |= step.dependencies()
-    for path in job.split.rows.values() if job.split else ():
-        dependencies[path] = hashlib.sha256(read_file(path, SIZE_LIMIT)).hexdigest()
-    if job.statistics_from is not None:
-        statistics = json.dumps(as_data(read_statistics(job)))
-        dependencies[job.statistics_from] = hashlib.sha256(statistics.encode()).hexdigest()
-    return Origin(
-        _redacted(as_data(job)),
-        {str(file): (file.size, file.version) for input in inputs for file in input.files},
-        _redacted(dependencies),
+    """Return all that decides a job's dataset, in a form that holds no password or signature."""
+    dependencies = list(_dependencies(job))
+    data = as_data(job)
+    # A location is compared by what it holds, so its signature may change. Other texts count whole.
+    locations = {redact(name) for name, _ in dependencies}
+    hidden_options = {
+        place: _digest(text.encode())
+        for place, text in _texts("", _without_paths(data))
+        if redact(text) != text and redact(text) not in locations
+    }
+    versions = (
+        (location, (size, version or _hidden_part(location)))
+        for input in inputs
+        for location, size, version in input.versions()
     )
+    return Origin(_redacted(data), _by_name(versions), _by_name(dependencies), hidden_options)
+
+
+def _dependencies(job: Job) -> Iterator[tuple[str, str]]:
+    """Yield the name and digest of each thing besides the inputs that the job reads or runs."""
+    for part in (job.source, *job.steps):
+        yield from part.dependencies().items()
+    if job.split:
+        for path in job.split.rows.values():
+            yield path, _digest(read_file(path, SIZE_LIMIT))
+    if job.statistics_from is not None:
+        yield job.statistics_from, _digest(json.dumps(as_data(read_fitted(job))).encode())
+
+
+def _by_name(entries: Iterable[tuple[str, Value]]) -> dict[str, Value]:
+    """Key values by their redacted names, which are numbered where that would lose a value.
+
+    Two lambdas have one name, and so have two URLs that differ only in their query.
+    """
+    listed = [(redact(name), value) for name, value in entries]
+    values = defaultdict(set)
+    for name, value in listed:
+        values[name].add(value)
+    keyed, seen = {}, defaultdict[str, int](int)
+    for name, value in listed:
+        seen[name] += 1
+        keyed[name if len(values[name]) == 1 else f"{name} (number {seen[name]})"] = value
+    return keyed
+
+
+def _hidden_part(location: str) -> str:
+    """Stand in for the version of a file that has none: its query may be what picks it."""
+    return "" if redact(location) == location else _digest(location.encode())
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def _without_paths(job: dict[str, Any]) -> dict[str, Any]:
+    """Leave out the paths as they were typed: only the files that they give matter."""
+    return {**job, "source": {**job.get("source", {}), "paths": None}}
+
+
+def _texts(place: str, data: Any) -> Iterator[tuple[str, str]]:
+    """Yield each text in JSON data, keys too, with its place."""
+    if isinstance(data, dict):
+        for number, (key, value) in enumerate(data.items()):
+            yield f"{place}, key {number + 1}", str(key)
+            yield from _texts(f"{place}.{redact(str(key))}".lstrip("."), value)
+    elif isinstance(data, list):
+        for number, item in enumerate(data):
+            yield from _texts(f"{place}[{number}]", item)
+    elif isinstance(data, str):
+        yield place, data
 
 
 def _redacted(data: Any) -> Any:
@@ -43,39 +105,46 @@ def _redacted(data: Any) -> Any:
 
 
 def changes(old: Origin, new: Origin) -> list[str]:
-    """What differs, in words; nothing if the two give the same dataset."""
-    # The paths as they were typed don't matter: the files that they give do.
-    before, after = (
-        {**origin.job, "source": {**origin.job.get("source", {}), "paths": None}}
-        for origin in (old, new)
-    )
-    found = list(_differences("", before, after))
+    """Say in words what differs; nothing if the two give the same dataset."""
+    found = list(_differences("", _without_paths(old.job), _without_paths(new.job)))
     groups = {
-        "new input": [path for path in new.inputs if path not in old.inputs],
-        "input no longer read": [path for path in old.inputs if path not in new.inputs],
+        "new input": [name for name in new.inputs if name not in old.inputs],
+        "input no longer read": [name for name in old.inputs if name not in new.inputs],
         "changed input": [
-            path
-            for was, now in ((old.inputs, new.inputs), (old.dependencies, new.dependencies))
-            for path in now
-            if path in was and was[path] != now[path]
+            *(name for name in _unequal(old.inputs, new.inputs) if name in old.inputs),
+            # A new option brings new dependencies, which then need no word of their own.
+            *(n for n in _unequal(old.dependencies, new.dependencies) if n in old.dependencies),
         ],
     }
-    found += [f"{what} {listing(paths, 3)}" for what, paths in groups.items() if paths]
-    return found or ["the order of the inputs"] * (list(old.inputs) != list(new.inputs))
+    found += [f"{what} {listing(names, 3)}" for what, names in groups.items() if names]
+    if found:
+        return found
+    if names := _unequal(old.dependencies, new.dependencies):
+        return [f"changed input {listing(names, 3)}"]
+    if old.hidden_options != new.hidden_options:
+        places = _unequal(old.hidden_options, new.hidden_options) or old.hidden_options
+        return [f"the URL in {listing(places, 3)} may differ in its query or password"]
+    return [] if list(old.inputs) == list(new.inputs) else ["the order of the inputs"]
+
+
+def _unequal(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
+    """Return the names in `new` that `old` lacks, or has another value for."""
+    return [name for name, value in new.items() if old.get(name) != value]
 
 
 def _differences(place: str, old: Any, new: Any) -> Iterator[str]:
-    if place == "batches" or place == "layout":
-        old, new = old or {}, new or {}
+    if place in ("batches", "layout"):
+        old, new = ({} if side is _UNSET else side for side in (old, new))
     if isinstance(old, dict) and isinstance(new, dict):
         if old == new and list(old) != list(new) and place.startswith("split."):
             yield f"the order of {place}"
         for key in {**old, **new}:
-            yield from _differences(f"{place}.{key}".lstrip("."), old.get(key), new.get(key))
+            inner = f"{place}.{key}".lstrip(".")
+            yield from _differences(inner, old.get(key, _UNSET), new.get(key, _UNSET))
     elif isinstance(old, list) and isinstance(new, list) and _kinds(old) == _kinds(new):
         for number, (kind, *pair) in enumerate(zip(_kinds(old), old, new, strict=True)):
             yield from _differences(f"{place}[{kind or number}]", *pair)
-    elif old != new:
+    elif old != new or repr(old) != repr(new):  # to Python, 1, 1.0 and True are equal
         yield f"{place} was {_short(old)}, now {_short(new)}"
 
 
@@ -86,4 +155,4 @@ def _kinds(items: list[Any]) -> list[Any]:
 def _short(value: Any) -> str:
     if isinstance(value, list) and any(_kinds(value)):
         return f"[{listing(_kinds(value))}]"
-    return "the default" if value is None else f"{json.dumps(value):.80}"
+    return "the default" if value is _UNSET else f"{json.dumps(value):.80}"

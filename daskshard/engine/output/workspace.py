@@ -23,12 +23,11 @@ from daskshard.core.storage.names import BUILD, MANIFEST, is_inside
 from daskshard.core.storage.remote import TEMPORARY_ENDING
 from daskshard.core.version import __version__
 from daskshard.core.wording import listing
-from daskshard.engine.output.checkpoints import Work
+from daskshard.engine.output.checkpoints import Checkpoints
 from daskshard.engine.output.lease import Lease
 from daskshard.engine.output.origin import changes
 from daskshard.errors import DaskshardError, warn
-from daskshard.format import generator as generator_format
-from daskshard.format.generator import METADATA
+from daskshard.format import descriptions
 from daskshard.format.manifest import Manifest, Origin
 
 _STATE, _COMMIT = "state.json", "commit.json"
@@ -37,6 +36,7 @@ _OURS = re.compile(rf"{_WORK}/|{_STATE}|{_COMMIT}")  # other programs have a .bu
 
 
 def refuse_holding_input(folder: Folder, origin: Origin) -> None:
+    """Refuse an output that is a file, or a folder that holds any of the input."""
     if folder.local and os.path.exists(folder.url) and not os.path.isdir(folder.url):
         raise DaskshardError(f"The output {folder} is a file. Name a folder.")
     roots = (str(folder), os.path.realpath(folder.url))
@@ -50,12 +50,14 @@ def refuse_holding_input(folder: Folder, origin: Origin) -> None:
 
 
 def current_dataset(folder: Folder, origin: Origin, overwrite: bool) -> Manifest | None:
-    """The dataset that is there, if it is up to date; an error if another one is in the way."""
+    """Return the folder's dataset if it is up to date. Raise if another one is in the way."""
     manifest = Manifest.find(folder)
-    if overwrite or (manifest is None and generator_format.read_metadata(folder) is None):
+    if overwrite:
         return None
     if manifest is None:
-        problem = "that OptimizedDataGenerator wrote"
+        if (writer := descriptions.other_writer(folder)) is None:
+            return None
+        problem = f"that {writer} wrote"
     elif found := changes(manifest.origin, origin):
         problem = f"from other inputs or options: {listing(found, 4)}"
     else:
@@ -76,7 +78,7 @@ def current_dataset(folder: Folder, origin: Origin, overwrite: bool) -> Manifest
 
 
 class Workspace:
-    """Made by `open`. If `finished` is None, there is a dataset to build in `work`."""
+    """An output folder that this build holds. `finished` is its dataset, if that is up to date."""
 
     def __init__(self, folder: Folder, origin: Origin, lease: Lease) -> None:
         self.folder, self.origin, self._lease = folder, origin, lease
@@ -87,6 +89,7 @@ class Workspace:
     @classmethod
     @contextlib.contextmanager
     def open(cls, folder: Folder, origin: Origin, overwrite: bool) -> Iterator[Workspace]:
+        """Hold the folder for the block. After a failure, keep whatever a next attempt can use."""
         existed = not folder.local or os.path.isdir(folder.url)
         try:
             with Lease(folder / BUILD / "leases", folder).held() as lease:
@@ -104,9 +107,9 @@ class Workspace:
                 folder.remove_if_empty()
 
     @property
-    def work(self) -> Work:
+    def checkpoints(self) -> Checkpoints:
         folder = self._hidden / self._state["work"]
-        return Work(folder, self.folder if self._state["direct"] else folder / "shards")
+        return Checkpoints(folder, self.folder if self._state["direct"] else folder / "shards")
 
     def _take_up(self, overwrite: bool) -> None:
         """Finish an earlier commit, then keep or drop earlier work."""
@@ -122,14 +125,14 @@ class Workspace:
             old = self._state["origin"]
             inputs = {path: tuple(version) for path, version in old["inputs"].items()}
             found = changes(Origin(**{**old, "inputs": inputs}), self.origin)
-            if found and not overwrite and self._has_progress():
+            if found and not overwrite and self.checkpoints.any_saved():
                 raise DaskshardError(
                     f"{self.folder} holds an unfinished build from other inputs or options: "
                     f"{listing(found, 4)}. Start afresh with --overwrite."
                 )
             if not found and self._state["version"] == __version__:
                 self._remove_temporaries()
-                self.work.staged.create()
+                self.checkpoints.staged.create()
                 return
         self._discard()
         # An object store has no cheap rename, so shards go to their place if it is free.
@@ -137,7 +140,7 @@ class Workspace:
         self._state = {"work": f"work-{secrets.token_hex(6)}", "direct": direct, "claimed": []}
         self._write(_STATE, self._state | {"origin": as_data(self.origin), "version": __version__})
         self._state = self._read(_STATE)
-        self.work.staged.create()
+        self.checkpoints.staged.create()
 
     def claim(self, names: list[str]) -> None:
         """Make room for the new dataset's files, unless that would replace someone else's."""
@@ -152,10 +155,10 @@ class Workspace:
             self._state["claimed"] = names
             self._write(_STATE, self._state)
         for parent in parents:
-            (self.work.shards / parent).create()
+            (self.checkpoints.shards / parent).create()
 
     def _others_beside(self, names: list[str]) -> set[str]:
-        """The files that no dataset lists. None may stand in the way of `names`."""
+        """Return the files that no dataset lists. None may stand in the way of `names`."""
         ours = {*self._owned(), *self._state["claimed"]}
         others = self.folder.files().keys() - ours
         folders = {str(parent) for name in names for parent in PurePosixPath(name).parents}
@@ -171,15 +174,16 @@ class Workspace:
         return others
 
     def commit(self, manifest: Manifest, other_files: dict[str, bytes]) -> None:
+        """Put the new dataset in the place of the old one, once all its files are whole."""
         self._lease.check()
-        waiting = self.work.folder / "shards"
+        waiting = self.checkpoints.folder / "shards"
         for name, content in {**other_files, MANIFEST: manifest.to_json().encode()}.items():
             waiting.write(name, [content])
-        files = self.work.shards.files()
+        files = self.checkpoints.shards.files()
         for shard in manifest.shards:
             if shard.name not in files or files[shard.name].size != shard.bytes:
                 raise DaskshardError(
-                    f"{self.work.shards.path(shard.name)} is gone or cut short since it was "
+                    f"{self.checkpoints.shards.path(shard.name)} is gone or cut short since it was "
                     "written. Run the same command again."
                 )
         for parent in {posixpath.dirname(name) for name in manifest.files()}:
@@ -190,13 +194,14 @@ class Workspace:
         self._finish_commit()
 
     def _finish_commit(self) -> None:
+        """Withdraw the old descriptions, move the new files in, and the new manifest last."""
         commit = self._read(_COMMIT)
-        waiting = self.work.folder / "shards" if self._state else self._hidden / "nothing"
+        waiting = self.checkpoints.folder / "shards" if self._state else self._hidden / "nothing"
         pending = waiting.files()
         if MANIFEST in pending:
             old, new = (list(filter(is_inside, commit[side])) for side in ("old", "new"))
             kept = set(new) - pending.keys()  # moved in already
-            described = [n for n in old if posixpath.basename(n) == METADATA] + [MANIFEST]
+            described = [*filter(descriptions.is_description, old), MANIFEST]
             stale = set(old).difference(new)
             for name in [*described, *sorted(stale)]:
                 if name not in kept:
@@ -218,19 +223,11 @@ class Workspace:
         self._discard()
 
     def _owned(self) -> list[str]:
-        """The files that the dataset in the folder lists as its own."""
-        if manifest := Manifest.find(self.folder):
-            return [*manifest.files(), MANIFEST]
-        if metadata := generator_format.read_metadata(self.folder):
-            return [*generator_format.shard_names(metadata), METADATA]
-        return []
-
-    def _has_progress(self) -> bool:
-        return any(name.endswith(".note") for name in self.work.folder.files())
+        return descriptions.listed_files(self.folder)
 
     def _leave_unfinished(self) -> None:
         self._lease.check()
-        if self._state and self._has_progress():
+        if self._state and self.checkpoints.any_saved():
             self._remove_temporaries()
         elif not self._read(_COMMIT):
             self._discard()

@@ -164,10 +164,10 @@ def identify(file: File, parent: Any, row: str, levels: Sequence[str]) -> tuple[
 
 def _default_field(value: Any) -> Field:
     if value == ():
-        return Field("int64", (None,), vacant=True)
+        return Field("int64", (None,), all_null=True)
     if isinstance(value, str):
         return Field(TEXT)
-    return Field("int64" if isinstance(value, int) else "float64", vacant=True)
+    return Field("int64" if isinstance(value, int) else "float64", all_null=True)
 
 
 def describe_rows(

@@ -90,7 +90,7 @@ class HDF5Groups(Source):
         return Description(
             schema,
             _pieces(input, kept, sizes, piece_bytes),
-            grains=_grains(sizes),
+            row_sizes=_grains(sizes),
             dropped={"listed to be skipped": len(names) - len(kept)} if kept != names else {},
             warnings=[f"{file}: {note}" for note in notes + more],
             matched=frozenset(repr(key) for key in keys.values() if key in skips),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, replace
 from typing import ClassVar, Literal
 
@@ -12,7 +13,8 @@ from daskshard.core.declarations import Names, declaration, tag
 from daskshard.core.schema import Field, Schema, mark_of
 from daskshard.core.wording import suggestion
 from daskshard.errors import DaskshardError
-from daskshard.sources.base import Description, Input, Piece, Source
+from daskshard.sources.base import Description, Input, Piece, RowReader, Source
+from daskshard.sources.hdf5.contiguous import ContiguousRows
 from daskshard.sources.kinds import Kind
 
 __all__ = ["HDF5"]
@@ -77,6 +79,9 @@ class HDF5(Source):
             ):
                 batch[mark] = marks[name]
         return batch
+
+    def row_reader(self, descriptions: Sequence[Description], schema: Schema) -> RowReader | None:
+        return ContiguousRows.find(descriptions, schema)
 
 
 def _sparse(name: str, schema: Schema) -> Field:

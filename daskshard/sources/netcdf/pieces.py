@@ -161,7 +161,7 @@ def _read_part(
     file: File, steps: range | Array, readings: dict[str, _Reading], schema: Schema
 ) -> dict[str, Column]:
     readings = {name: reading for name, reading in readings.items() if name in schema}
-    marks = {field.marks: name for name, field in schema.items() if field.marks}
+    marks = {field.mask_of: name for name, field in schema.items() if field.mask_of}
     found = {}
     with open_netcdf(file, {reading.variable.path for reading in readings.values()}) as arrays:
         for name, reading in readings.items():

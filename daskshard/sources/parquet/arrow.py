@@ -23,7 +23,7 @@ def plain_type(type: Any) -> Field | None:
     if types.is_dictionary(type):
         return plain_type(type.value_type)
     if types.is_null(type):
-        return Field("float64", vacant=True)
+        return Field("float64", all_null=True)
     if types.is_boolean(type) or types.is_integer(type) or types.is_floating(type):
         return Field(np.dtype(type.to_pandas_dtype()).name)
     if types.is_decimal(type):
@@ -58,8 +58,8 @@ class Leaf:
         if shape[:1] == [0]:
             shape[0] = None
         has_inner_lists = any(lengths.size for lengths in self.lengths[1:])
-        vacant = self.values.null_count == len(self.values) and not has_inner_lists
-        schema = {self.name: Field(plain.dtype, tuple(shape), plain.unit, vacant=vacant)}
+        all_null = self.values.null_count == len(self.values) and not has_inner_lists
+        schema = {self.name: Field(plain.dtype, tuple(shape), plain.unit, all_null=all_null)}
         if self.missing_rows.any():
             schema.update([mark_of(self.name)])
         if shape and self.values.null_count:
@@ -74,11 +74,11 @@ class Leaf:
         else:
             batch = {self.name: self._shaped(_numpy(self.name, self.values, field), field)}
         rows, items = self.name + ROW_MARK, self.name + ITEM_MARK
-        if rows in schema and schema[rows].marks:
+        if rows in schema and schema[rows].mask_of:
             batch[rows] = self.missing_rows
         elif self.missing_rows.any() and (field.shape or field.numpy_dtype.kind != "f"):
             raise DaskshardError(f"{self.name!r} has nulls, though its footer counts none.")
-        if items in schema and schema[items].marks and self.lengths:
+        if items in schema and schema[items].mask_of and self.lengths:
             batch[items] = self._shaped(_nulls(self.values), field)
         return batch
 

@@ -169,8 +169,10 @@ class ParquetFile:
             for chunk in self._chunks(column)
         ]
         if None in counts:
-            return {column: field} if field.dtype.startswith("float") and not field.vacant else None
-        schema = {column: Field(field.dtype, unit=field.unit, vacant=sum(counts) == self.rows)}
+            return (
+                {column: field} if field.dtype.startswith("float") and not field.all_null else None
+            )
+        schema = {column: Field(field.dtype, unit=field.unit, all_null=sum(counts) == self.rows)}
         return schema | dict([mark_of(column)] if any(counts) else [])
 
     def scan(

@@ -32,6 +32,7 @@ __all__ = ["Parquet", "Tensor"]
 
 # Each part of a row group decodes the rows before it too, so only large groups are divided.
 _GROUP_PIECES = 8
+_NUMBA_BYTES = 250 * 10**6  # for the decoder of sparse pages
 
 
 @declaration
@@ -124,7 +125,7 @@ class Parquet(Source):
                 if field.sparse:
                     found = files[0].read_sparse(cells, piece.start, piece.stop, field)
                 batch[name] = found or read_tensor(read, cells, piece.rows, field)
-            names = [name for name, field in schema.items() if not (field.marks or name in batch)]
+            names = [name for name, field in schema.items() if not (field.mask_of or name in batch)]
             columns = _columns_of(names, holders)
             table = read(columns)
             for column in columns:
@@ -132,6 +133,9 @@ class Parquet(Source):
                     if leaf.name in schema:
                         batch |= leaf.columns(schema)
         return batch
+
+    def reader_bytes(self, schema: Schema) -> int:
+        return _NUMBA_BYTES if any(field.sparse for field in schema.values()) else 0
 
 
 def _paired(inputs: list[Input], old: str, new: str) -> tuple[list[Input], list[str]]:
@@ -251,7 +255,7 @@ def _tensor_field(input: Input, tensor: Tensor, holders: dict[str, ParquetFile])
                     f"{input}: column {name!r} is {type}, where numbers were expected. "
                     "Save it as numbers."
                 )
-            dtypes.add("float32" if field.vacant else field.dtype)
+            dtypes.add("float32" if field.all_null else field.dtype)
     return Field(np.result_type(*dtypes).name, tensor.shape or (len(names),), sparse=tensor.sparse)
 
 

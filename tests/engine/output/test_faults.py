@@ -106,7 +106,7 @@ def test_a_shard_may_be_written_twice_at_once(build, input, undisturbed, monkeyp
     """As when a worker that Dask has given up for lost is still running."""
     from daskshard.engine import write
 
-    write_rows, replace, meetings = write._write_rows, os.replace, {}
+    write_files, replace, meetings = write._ShardWriter._write_files, os.replace, {}
 
     def together(source, target):
         if "/shards/train-" in str(target):
@@ -115,18 +115,20 @@ def test_a_shard_may_be_written_twice_at_once(build, input, undisturbed, monkeyp
 
     def twice(*arguments):
         with ThreadPoolExecutor(2) as pool:
-            first, second = pool.map(lambda _: write_rows(*arguments), range(2))
-        assert first["shard"] == second["shard"]
+            first, second = pool.map(lambda _: write_files(*arguments), range(2))
+        assert first == second
         return second
 
     monkeypatch.setattr(os, "replace", together)
-    monkeypatch.setattr(write, "_write_rows", twice)
+    monkeypatch.setattr(write._ShardWriter, "_write_files", twice)
     monkeypatch.setattr(write, "_making_way", contextlib.nullcontext)
     assert contents(build(job_of(input))) == undisturbed
     assert len(meetings) == 16
 
 
-@pytest.mark.parametrize("damaged", ["*/staged/1", "*/summary.note", "*/shards/train-*.tfrecord"])
+@pytest.mark.parametrize(
+    "damaged", ["*/staged/1", "*/summary-0.checkpoint", "*/shards/train-*.tfrecord"]
+)
 def test_work_that_a_power_cut_damaged_is_done_again(damaged, build, input, undisturbed, tmp_path):
     with full_disk("train-00004"), pytest.raises(DaskshardError):
         build(job_of(input), tmp_path)

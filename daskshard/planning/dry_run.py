@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import dataclasses
 import html
 from dataclasses import dataclass
 
 from daskshard.core.wording import counted, printable, size_text
 from daskshard.errors import warn
 from daskshard.job.job import Job
-from daskshard.planning import planner
+from daskshard.planning.build_plan import plan_build
+from daskshard.planning.memory import worker_memory
 from daskshard.planning.survey import survey_inputs
 
 
@@ -46,9 +48,11 @@ class Plan:
     output_bytes: int
     staging_bytes: int
     worker_bytes: int
+    # Only printed: the constructor and the attributes are released, and the routes may change.
+    _route: str = dataclasses.field(default="", init=False, repr=False, compare=False)
 
     def __str__(self) -> str:
-        most = "at most " * self.upper_bounds
+        most = "at most " if self.upper_bounds else ""
         read = {"row": self.rows_read, "file": self.files, "piece": self.pieces}
         lines = [("input", ", ".join(counted(count, noun) for noun, count in read.items()))]
         lines += [("field", f"{name}: {field}") for name, field in self.fields.items()]
@@ -56,6 +60,8 @@ class Plan:
             batches = f"{counted(self.batches[name], 'batch')} of up to {self.batch_size[name]:,}"
             shards = counted(self.shards[name], "shard")
             lines.append(("split", f"{name}: {most}{counted(rows, 'row')}, {batches}, {shards}"))
+        if self._route:
+            lines.append(("route", self._route))
         lines.append(("output", f"{most or 'about '}{size_text(self.output_bytes)}"))
         if self.staging_bytes:
             lines.append(("staging", f"about {size_text(self.staging_bytes)} more, while it runs"))
@@ -76,24 +82,25 @@ def plan(job: Job) -> Plan:
     >>> plan(daskshard.recipes.auto("trips.parquet", batch_size=500)).batches
     {'train': 2}
     """
-    inputs, notes = job.source.locate()
+    inputs, warnings = job.source.locate()
     survey = survey_inputs(job.source, inputs, job.piece_bytes, exact=False)
-    for note in notes + survey.warnings:
-        warn(note)
-    outline = planner.outline(job, survey)
-    counts = outline.assignment.counts
-    splits = planner.plan_splits(outline, [outline.runs(*pair) for pair in enumerate(counts)])
-    return Plan(
-        files=len({file for input in inputs for file in input.files}),
+    for warning in warnings + survey.warnings:
+        warn(warning)
+    build_plan = plan_build(job, survey)
+    splits = build_plan.shards()
+    result = Plan(
+        files=len({version for input in inputs for version in input.versions()}),
         pieces=len(survey.pieces),
-        rows_read=survey.rows + sum(survey.dropped.values()),
-        fields={name: str(field) for name, field in outline.format.fields.items()},
+        rows_read=survey.rows_read,
+        fields={name: str(field) for name, field in build_plan.format.fields.items()},
         rows={name: split.batches.rows for name, split in splits.items()},
         batch_size={name: split.batch_size for name, split in splits.items()},
         batches={name: len(split.batches) for name, split in splits.items()},
         shards={name: len(split.shards) for name, split in splits.items()},
         upper_bounds=bool(job.filters),
         output_bytes=sum(split.nbytes for split in splits.values()),
-        staging_bytes=outline.staged_bytes,
-        worker_bytes=planner.worker_memory(outline, splits),
+        staging_bytes=build_plan.route.staging_bytes,
+        worker_bytes=worker_memory(build_plan, splits),
     )
+    object.__setattr__(result, "_route", str(build_plan.route))
+    return result

@@ -1,0 +1,127 @@
+"""The last stage: account for every row in a manifest, and put the dataset in its place."""
+
+from __future__ import annotations
+
+import functools
+import posixpath
+
+import numpy as np
+
+from daskshard.core.batch import offsets_of
+from daskshard.core.declarations import as_data
+from daskshard.core.statistics import Profile, merge
+from daskshard.core.statistics.profile import Distribution
+from daskshard.core.storage.names import MANIFEST
+from daskshard.core.version import __version__
+from daskshard.display.progress import Progress
+from daskshard.engine.output.checkpoints import FinishedShard
+from daskshard.engine.output.origin import changes, origin_of
+from daskshard.engine.output.workspace import Workspace
+from daskshard.engine.summarize import RowSummary
+from daskshard.errors import DaskshardError
+from daskshard.format import descriptions
+from daskshard.format.layout import index_name
+from daskshard.format.manifest import FORMAT_VERSION, Manifest, StoredSplit
+from daskshard.planning.build_plan import BuildPlan
+from daskshard.planning.shards import PlannedSplit
+from daskshard.sources.base import changed_input
+
+
+def claim_names(
+    plan: BuildPlan, summary: RowSummary, splits: dict[str, PlannedSplit], workspace: Workspace
+) -> None:
+    """Make sure, before any shard is written, that the commit will replace nobody else's file."""
+    shards = [shard.name for split in splits.values() for shard in split.shards]
+    indexes = list(map(index_name, shards)) if plan.indexed else []
+    workspace.claim([*shards, *indexes, *_extra_files(plan, summary, splits), MANIFEST])
+
+
+def commit(
+    plan: BuildPlan,
+    summary: RowSummary,
+    splits: dict[str, PlannedSplit],
+    shards: list[FinishedShard],
+    warnings: list[str],
+    workspace: Workspace,
+    progress: Progress,
+) -> Manifest:
+    """Commit the dataset, unless the input has changed or a row is unaccounted for."""
+    progress.begin("commit")
+    if found := changes(workspace.origin, origin_of(plan.job, plan.job.source.locate()[0])):
+        raise changed_input(f"The input ({found[0]})")
+    extra_files = _extra_files(plan, summary, splits)
+    changed = functools.reduce(merge, (shard.changed for shard in shards), summary.changed)
+    manifest = Manifest(
+        format_version=FORMAT_VERSION,
+        written_by=f"daskshard {__version__}",
+        origin=workspace.origin,
+        input_fields=plan.survey.input_fields,
+        records=plan.format,
+        splits=_stored_splits(summary, splits, shards),
+        rows_read=plan.survey.rows_read,
+        steps=tuple(as_data(summary.fitting.pipeline.steps)),
+        statistics=tuple(summary.fitting.statistics),
+        dropped=summary.dropped,
+        changed={cause: count for cause, count in sorted(changed.items()) if count},
+        warnings=(*warnings, *plan.survey.warnings, *summary.fitting.warnings),
+        group_by=plan.job.batches.group_by,
+        other_files=tuple(extra_files),
+    )
+    _check_accounts(manifest)
+    workspace.commit(manifest, extra_files)
+    progress.end()
+    return manifest
+
+
+def _check_accounts(manifest: Manifest) -> None:
+    written = sum(shard.rows for shard in manifest.shards)
+    if written + sum(manifest.dropped.values()) != manifest.rows_read:
+        raise DaskshardError(
+            f"Of {manifest.rows_read:,} rows, {written:,} were written, and the rest doesn't match "
+            "those dropped. Nothing was committed. This is a fault in daskshard: please report it."
+        )
+
+
+def _extra_files(
+    plan: BuildPlan, summary: RowSummary, splits: dict[str, PlannedSplit]
+) -> dict[str, bytes]:
+    """Return the files that the job's layout asks for besides shards, indexes and manifest."""
+    survey, in_input_order = plan.survey, not plan.job.shuffle
+    rows_by_input = np.zeros((len(splits), len(survey.inputs)), np.int64)
+    if in_input_order:
+        for block in summary.blocks:
+            rows_by_input[block.split, survey.input_numbers[block.number]] += block.rows
+    written = [
+        descriptions.WrittenSplit(
+            folder=posixpath.dirname(split.shards[0].name),
+            batch_size=split.batch_size,
+            batches=split.batches,
+            input_offsets=offsets_of(rows) if in_input_order else None,
+        )
+        for split, rows in zip(splits.values(), rows_by_input, strict=True)
+    ]
+    return descriptions.extra_files(plan.job, summary.fitting.pipeline.steps, written)
+
+
+def _stored_splits(
+    summary: RowSummary, splits: dict[str, PlannedSplit], shards: list[FinishedShard]
+) -> dict[str, StoredSplit]:
+    stored, remaining = {}, iter(shards)
+    for number, (name, split) in enumerate(splits.items()):
+        own = [next(remaining) for _ in split.shards]
+        stored[name] = StoredSplit(
+            rows=split.batches.rows,
+            batch_size=split.batch_size,
+            batches=split.batches,
+            shards=tuple(finished.shard for finished in own),
+            before=_distributions([summary.before.get(number, {}), *(one.before for one in own)]),
+            after=_distributions([one.after for one in own]),
+        )
+    return stored
+
+
+def _distributions(profiles: list[dict[str, Profile]]) -> dict[str, Distribution]:
+    while len(profiles) > 1:  # in pairs, so that no sample is copied once for each shard
+        pairs = (profiles[start : start + 2] for start in range(0, len(profiles), 2))
+        profiles = [functools.reduce(merge, pair) for pair in pairs]
+    return {name: profile.distribution() for name, profile in profiles[0].items()}

@@ -1,0 +1,91 @@
+"""What every task of a build is given."""
+
+from __future__ import annotations
+
+import contextlib
+import secrets
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from distributed import get_worker
+
+from daskshard.cluster.connection import Connection
+from daskshard.core.batch import Array, Batch, offsets_of, take
+from daskshard.core.schema import Schema
+from daskshard.display.progress import Progress
+from daskshard.engine import staging
+from daskshard.engine.frames import BatchFrame
+from daskshard.engine.output.checkpoints import Checkpoints
+from daskshard.engine.tables import to_table
+from daskshard.planning.build_plan import BuildPlan
+from daskshard.planning.route import Block, Route, Table
+from daskshard.sources.base import Piece, Source, changed_input
+from daskshard.sources.reading import read_piece
+from daskshard.steps.pipeline import Pipeline
+
+
+@dataclass(frozen=True)
+class TaskContext:
+    """The part of a `BuildPlan` that doesn't grow with the input. It is the route's `Store`.
+
+    Attributes
+    ----------
+    attempt
+        New for each build, so that builds on one cluster don't hear each other's progress.
+    schema
+        The fields of the input.
+    """
+
+    attempt: str
+    source: Source
+    schema: Schema
+    pipeline: Pipeline
+    route: Route
+    checkpoints: Checkpoints
+
+    @classmethod
+    def of(cls, plan: BuildPlan, checkpoints: Checkpoints) -> TaskContext:
+        source, attempt = plan.job.source.for_tasks(), secrets.token_hex(8)
+        return cls(attempt, source, plan.survey.schema, plan.pipeline, plan.route, checkpoints)
+
+    def read_blocks(self, blocks: Sequence[Block]) -> BatchFrame:
+        """On the client: return the blocks' rows in order, as the route's `read` gives them."""
+        starts = offsets_of([block.rows for block in blocks]).tolist()
+        schema, name = self.route.block_schema, self.route.task_name
+        return BatchFrame.read(self._read_block, blocks, schema, name=name, starts=starts)
+
+    def _read_block(self, block: Block) -> Table:
+        return self.route.read(block, self)
+
+    def read_kept(self, piece: Piece, rows: int) -> Table:
+        batch = read_piece(self.source, piece, self.schema)
+        table = to_table(take(batch, self.pipeline.keep(batch, np.ones(piece.rows, bool))[0]))
+        if table.num_rows != rows:
+            raise changed_input(piece.input)
+        return table
+
+    def stage(self, name: str, batch: Batch, sections: Array, count: int) -> None:
+        staging.stage(self.checkpoints.staged, name, batch, sections, count)
+
+    def unstage(
+        self, names: Iterable[str], section: int, schema: Schema, rows: int, key: str | None = None
+    ) -> Table:
+        table = staging.unstage(self.checkpoints.staged, names, section, schema)
+        if table.num_rows != rows:
+            raise staging.DamagedStaging(self.checkpoints.staged)
+        if key is None:
+            return table
+        return table.drop_columns(key).take(np.argsort(table[key].to_numpy()))
+
+    def report(self, stage: str, *advance: Any) -> None:
+        """On a worker: have the client call `Progress.advance` with these arguments."""
+        get_worker().log_event(f"{self.attempt}-{stage}", list(advance))
+
+    def following(
+        self, stage: str, connection: Connection, progress: Progress
+    ) -> contextlib.AbstractContextManager[None]:
+        """On the client: show what the tasks of a stage `report` within the block."""
+        topic = f"{self.attempt}-{stage}"
+        return connection.listening(topic, lambda advance: progress.advance(stage, *advance))

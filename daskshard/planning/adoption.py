@@ -1,0 +1,56 @@
+"""`statistics_from`: taking another dataset's fitted values and input types."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from daskshard.core.schema import Schema, widen
+from daskshard.core.storage.files import Folder
+from daskshard.errors import DaskshardError
+from daskshard.format.descriptions import fitted_values
+from daskshard.job.job import Job
+from daskshard.planning.survey import Survey
+from daskshard.steps import steps_from_data
+from daskshard.steps.base import Step
+from daskshard.steps.pipeline import Pipeline
+
+
+def read_fitted(job: Job) -> tuple[tuple[Step, ...], Schema]:
+    """Return the fitted steps and the input fields of the dataset that `statistics_from` names."""
+    folder = Folder(str(job.statistics_from))
+    steps, input_fields = fitted_values(job, folder)
+    return steps_from_data(steps, str(folder)), input_fields
+
+
+def adopt(job: Job, survey: Survey, pipeline: Pipeline) -> tuple[Survey, Pipeline]:
+    """Return the survey with the other dataset's types, and the pipeline with its values."""
+    their_steps, their_fields = read_fitted(job)
+    where = str(Folder(str(job.statistics_from)))
+    return _with_types(survey, their_fields, where), pipeline.adopt(their_steps, where)
+
+
+def _with_types(survey: Survey, theirs: Schema, where: str) -> Survey:
+    """Read the input with another dataset's types, so that one model takes both."""
+    fields = dict(survey.input_fields)
+    for name, field in fields.items():
+        if field.mask_of in theirs and name not in theirs:
+            raise DaskshardError(
+                f"{field.mask_of!r} has missing values here, but had none in {where}, whose fields "
+                "this dataset must match. Build both as splits of one job."
+            )
+    filled = [description for description in survey.descriptions if description.pieces]
+    for name, other in theirs.items():
+        if name not in fields and other.mask_of not in fields:
+            continue
+        field = fields.get(name, other)
+        if all(description.schema.get(name, field).all_null for description in filled):
+            field = replace(field, all_null=True)
+        wide = widen(field, other)
+        if wide is None or (wide.shape, wide.unit) != (other.shape, other.unit):
+            raise DaskshardError(
+                f"{name!r} is {field} here, but {other} in {where}, whose fields this dataset "
+                "must match. Build both with the same options, or as splits of one job."
+            )
+        fields[name] = wide
+    in_their_order = {name: fields[name] for name in theirs if name in fields}
+    return replace(survey, input_fields=in_their_order | fields)

@@ -1,0 +1,118 @@
+"""All that follows from a job and its survey, before any row is read."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from daskshard.core.schema import Schema, row_width
+from daskshard.core.wording import suggestion
+from daskshard.errors import DaskshardError, UsageError
+from daskshard.format.descriptions import check_layout
+from daskshard.format.layout import RecordFormat
+from daskshard.job.job import Job
+from daskshard.planning.adoption import adopt
+from daskshard.planning.route import Route
+from daskshard.planning.routing import choose_route
+from daskshard.planning.shards import PlannedSplit, RowSizes, plan_split
+from daskshard.planning.splits import Assignment, assign_splits
+from daskshard.planning.survey import Survey
+from daskshard.steps.pipeline import Pipeline
+
+
+@dataclass(frozen=True)
+class BuildPlan:
+    """What the client knows of a build. `plan_build` makes it.
+
+    Attributes
+    ----------
+    pipeline
+        The job's filters and steps, with the values of `statistics_from`.
+    assignment
+        The split of each input row.
+    """
+
+    job: Job
+    survey: Survey
+    pipeline: Pipeline
+    assignment: Assignment
+    route: Route
+    format: RecordFormat
+
+    @property
+    def rows_differ_in_size(self) -> bool:
+        return not all(field.fixed_size for field in self.format.fields.values())
+
+    @property
+    def indexed(self) -> bool:
+        """Whether shards get an index. One of a single record needs none."""
+        return self.job.layout.records_per_shard != 1
+
+    def row_sizes(self, split: int, rows: int) -> RowSizes:
+        """Return the sizes of a split's `rows` rows, as far as headers tell them."""
+        if not self.rows_differ_in_size:
+            return RowSizes.uniform(rows, rows * row_width(self.format.fields))
+        survey = self.survey
+        in_input_order = self.assignment.by_piece and not self.job.shuffle
+        inputs = dict.fromkeys(
+            input
+            for input, own in zip(
+                survey.input_numbers.tolist(), self.assignment.labels, strict=True
+            )
+            if not in_input_order or own == split
+        )
+        sizes = RowSizes(*np.array([run for input in inputs for run in survey.row_sizes(input)]).T)
+        if in_input_order:
+            return sizes
+        return RowSizes.uniform(rows, int(sizes.nbytes.sum()) * rows // survey.rows)
+
+    def shards(self, sizes: list[RowSizes] | None = None) -> dict[str, PlannedSplit]:
+        """Cut each split into batches and shards; without `sizes`, as if no row were filtered."""
+        if sizes is None:
+            sizes = [self.row_sizes(*counted) for counted in enumerate(self.assignment.counts)]
+        return {
+            name: plan_split(self.job, name, own, self.format, self.survey.inputs[0])
+            for name, own in zip(self.job.split_names, sizes, strict=True)
+        }
+
+
+def plan_build(job: Job, survey: Survey) -> BuildPlan:
+    """Check a job against its inputs' fields, and decide the splits and the route of its rows."""
+    pipeline = Pipeline(tuple(job.filters), tuple(job.steps))
+    if job.statistics_from is not None:
+        survey, pipeline = adopt(job, survey, pipeline)
+    try:
+        format = _record_format(job, pipeline.written_fields(survey.input_fields))
+    except UsageError:
+        raise
+    except DaskshardError as error:
+        raise DaskshardError(f"{survey.inputs[0]}: {error}", file=survey.inputs[0]) from error
+    check_layout(job)
+    assignment = assign_splits(job, survey)
+    route = choose_route(job, survey, pipeline, assignment)
+    return BuildPlan(job, survey, pipeline, assignment, route, format)
+
+
+def _record_format(job: Job, written: Schema) -> RecordFormat:
+    layout, group_by = job.layout, job.batches.group_by
+    for name in (*layout.tensors, *layout.lengths, *filter(None, [group_by])):
+        if name not in written:
+            raise DaskshardError(f"No field {name!r} is written. {suggestion(name, written)}")
+    if group_by and (written[group_by].shape or written[group_by].numpy_dtype.kind not in "iu"):
+        raise UsageError(
+            f"`group_by` needs one integer a row; {group_by!r} is {written[group_by]}."
+        )
+    fields = {name: replace(field, sparse=False) for name, field in written.items()}
+    format = RecordFormat(
+        fields, layout.records, layout.compression, tuple(layout.tensors), layout.lengths
+    )
+    taken = set(written)
+    for name in (name for name, field in written.items() if field.ragged):
+        if format.length_name(name) in taken:
+            raise DaskshardError(
+                f"The lengths of {name!r} need the name {format.length_name(name)!r}, which is "
+                "taken. Rename that field, or leave it out."
+            )
+        taken.add(format.length_name(name))
+    return format

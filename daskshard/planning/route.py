@@ -1,0 +1,293 @@
+"""The route that a build's rows take from the input to the shards.
+
+Most builds make two passes. The first filters, counts and measures each piece, and the second
+reads the kept rows in their final order, as blocks. A route says what lies between the two. It is
+chosen once, by `choose_route`, and it doesn't grow with the input, since every task carries it.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from typing import Any, ClassVar, NamedTuple, Protocol, TypeAlias
+
+import numpy as np
+
+from daskshard.core.batch import Array, Batch, take
+from daskshard.core.schema import Field, Schema
+from daskshard.core.wording import counted, listing
+from daskshard.planning.shuffle import Shuffle
+from daskshard.planning.survey import Survey
+from daskshard.sources.base import Piece, RowReader, Source
+
+# Columns of our own. No field of a user's has such a name.
+_KEY, _ROW_NUMBER = "\0key", "\0number"
+_INTEGER = Field("int64")
+
+Counts: TypeAlias = "dict[tuple[int, int], int]"
+"""The rows of each block, by its split and its number."""
+
+Table: TypeAlias = Any
+"""Rows as the engine carries them. A route only passes them on."""
+
+
+class Block(NamedTuple):
+    """Consecutive rows of the output: a split's part of one piece, or a shuffle's bucket."""
+
+    split: int
+    number: int
+    rows: int
+    piece: Piece | None = None  # only where the rows come from the input again
+
+
+class Store(Protocol):
+    """What the engine does for a route, on a worker."""
+
+    def read_kept(self, piece: Piece, rows: int) -> Table:
+        """Read a piece from the input, and return the `rows` rows that pass the filters."""
+
+    def stage(self, name: str, batch: Batch, sections: Array, count: int) -> None:
+        """Save rows, which are sorted by their `sections`, as a file of `count` sections."""
+
+    def unstage(
+        self, names: Iterable[str], section: int, schema: Schema, rows: int, key: str | None = None
+    ) -> Table:
+        """Gather the `rows` rows of a section of these files, sorted by a `key` that then goes."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Route(ABC):
+    """The way of a build's rows. `str` says it in plain sentences.
+
+    Attributes
+    ----------
+    schema
+        The fields of the rows that `complete` gives.
+    steps_before
+        How many of the steps those rows have been through already.
+    further_fits
+        Passes over the training rows for steps that are fitted on other fitted steps' results.
+    staging_bytes
+        About how much waits on disk between the passes.
+    """
+
+    schema: Schema
+    steps_before: int = 0
+    further_fits: int = 0
+    staging_bytes: int = 0
+
+    sentence: ClassVar[str]
+    task_name: ClassVar[str] = "read-rows"
+
+    def __str__(self) -> str:
+        if not self.further_fits:
+            return self.sentence
+        passes = counted(self.further_fits, "more time")
+        return f"{self.sentence} The training rows are read {passes}, to fit steps in turn."
+
+    @property
+    def block_schema(self) -> Schema:
+        """The fields of the rows that `read` gives."""
+        return self.schema
+
+    def sort_keys(self, splits: Array, numbers: Array, all_rows: int) -> Array:
+        """Return keys that put input rows in the output's order: `all_rows` for each split."""
+        return splits.astype(np.int64) * all_rows + numbers
+
+    def keep(self, piece: int, rows: SortedRows, store: Store) -> Counts:
+        """In the first pass, save what the second needs of a piece, and count its blocks."""
+        return {(split, piece): count for split, count in tally(rows.splits).items()}
+
+    def blocks(self, counts: Counts, survey: Survey) -> list[Block]:
+        """Return the blocks in the order of the output."""
+        return [Block(split, number, rows) for (split, number), rows in sorted(counts.items())]
+
+    def align(
+        self, blocks: Sequence[Block], cuts: Array, source: Source, survey: Survey
+    ) -> Sequence[Block]:
+        """Return the same rows in blocks that end at the shards' `cuts`, where that is free."""
+        return blocks
+
+    @abstractmethod
+    def read(self, block: Block, store: Store) -> Table:
+        """In the second pass, return a block's rows in their final order."""
+
+    def complete(self, batch: Batch) -> Batch:
+        """Return rows that `read` gave with all the fields of `schema`."""
+        return batch
+
+
+class SortedRows(NamedTuple):
+    """A piece's kept rows in the order of their `keys`, with their splits and input numbers."""
+
+    batch: Batch
+    splits: Array
+    numbers: Array
+    keys: Array
+
+
+class ReadTwice(Route):
+    """For dense rows in their own order, which are as soon read again as staged and read back."""
+
+    sentence = "Rows are read twice: once to count and measure them, and once to write them."
+
+    def blocks(self, counts: Counts, survey: Survey) -> list[Block]:
+        blocks = super().blocks(counts, survey)
+        return [block._replace(piece=survey.pieces[block.number]) for block in blocks]
+
+    def read(self, block: Block, store: Store) -> Table:
+        assert block.piece is not None
+        return store.read_kept(block.piece, block.rows)
+
+
+class ReadOnce(ReadTwice):
+    """For a job with nothing to fit, filter or rearrange: headers stand in for the first pass."""
+
+    sentence = "Rows are read once, and written in the order of the input."
+
+    def align(
+        self, blocks: Sequence[Block], cuts: Array, source: Source, survey: Survey
+    ) -> list[Block]:
+        aligned, start = [], 0
+        for _, group in groupby(blocks, lambda block: survey.input_numbers[block.number]):
+            own = list(group)
+            stop = start + sum(block.rows for block in own)
+            inner = cuts[cuts.searchsorted(start, "right") : cuts.searchsorted(stop)] - start
+            pieces = source.recut([survey.pieces[block.number] for block in own], inner.tolist())
+            aligned += [own[0]._replace(rows=piece.rows, piece=piece) for piece in pieces]
+            start = stop
+        return aligned
+
+
+@dataclass(frozen=True, kw_only=True)
+class Staged(Route):
+    """For rows that are divided among splits, or that are much cheaper to stage than to decode.
+
+    Attributes
+    ----------
+    splits
+        The number of splits.
+    wide
+        Reads the fields that stay in the input. Only the numbers of their rows are staged, which
+        spares writing a copy of the input and reading it back.
+    """
+
+    splits: int
+    wide: RowReader | None = None
+
+    sentence = "Rows are read once, staged on disk by split, and written from there."
+
+    def __str__(self) -> str:
+        if self.wide is None:
+            return super().__str__()
+        return (
+            f"{super().__str__()} The values of {listing(self.wide.schema)} aren't staged: "
+            "each shard reads its own from the input again."
+        )
+
+    @property
+    def block_schema(self) -> Schema:
+        if self.wide is None:
+            return self.schema
+        light = {name: f for name, f in self.schema.items() if name not in self.wide.schema}
+        return {**light, _ROW_NUMBER: _INTEGER}
+
+    def keep(self, piece: int, rows: SortedRows, store: Store) -> Counts:
+        store.stage(str(piece), self._staged_columns(rows), rows.splits, self.splits)
+        return super().keep(piece, rows, store)
+
+    def read(self, block: Block, store: Store) -> Table:
+        return store.unstage([str(block.number)], block.split, self.block_schema, block.rows)
+
+    def complete(self, batch: Batch) -> Batch:
+        if self.wide is None:
+            return batch
+        columns = batch | self.wide.take(np.asarray(batch[_ROW_NUMBER]))
+        return {name: columns[name] for name in self.schema}
+
+    def _staged_columns(self, rows: SortedRows) -> Batch:
+        columns = {**rows.batch, _ROW_NUMBER: rows.numbers}
+        return {name: columns[name] for name in self.block_schema}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Shuffled(Staged):
+    """For a shuffle. `planning.shuffle` has its arithmetic."""
+
+    shuffle: Shuffle
+
+    sentence = "Rows are read once, staged on disk in random buckets, and written bucket by bucket."
+    task_name = "gather-shuffled-rows"
+
+    @property
+    def staged_schema(self) -> Schema:
+        return {**self.block_schema, _KEY: _INTEGER}
+
+    def sort_keys(self, splits: Array, numbers: Array, all_rows: int) -> Array:
+        return self.shuffle.keys(splits, numbers)
+
+    def keep(self, piece: int, rows: SortedRows, store: Store) -> Counts:
+        buckets = self.shuffle.bucket_of(rows.keys)
+        store.stage(str(piece), self._staged_columns(rows), buckets, sum(self.shuffle.buckets))
+        return self._counts(buckets)
+
+    def read(self, block: Block, store: Store) -> Table:
+        names = map(str, range(self.shuffle.pieces))
+        return store.unstage(names, block.number, self.staged_schema, block.rows, _KEY)
+
+    def _staged_columns(self, rows: SortedRows) -> Batch:
+        return {**super()._staged_columns(rows), _KEY: rows.keys}
+
+    def _counts(self, buckets: Array) -> Counts:
+        rows = tally(buckets)
+        splits = self.shuffle.split_of(np.array(list(rows), np.int64)).tolist()
+        return dict(zip(zip(splits, rows, strict=True), rows.values(), strict=True))
+
+
+class Regrouping(NamedTuple):
+    """One task of a regrouping: a coarse bucket of some pieces."""
+
+    pieces: range
+    coarse_bucket: int
+
+    @property
+    def name(self) -> str:
+        return f"{self.pieces.start}-{self.coarse_bucket}"
+
+
+class Regrouped(Shuffled):
+    """For a shuffle of so many pieces that no bucket can afford a read from each of them."""
+
+    sentence = (
+        "Rows are read once, staged on disk in coarse random buckets, regrouped into smaller "
+        "ones, and written bucket by bucket."
+    )
+
+    def keep(self, piece: int, rows: SortedRows, store: Store) -> Counts:
+        coarse = self.shuffle.bucket_of(rows.keys) // self.shuffle.fan_out
+        store.stage(str(piece), self._staged_columns(rows), coarse, self.shuffle.coarse_buckets)
+        return {}  # `regroup` counts the blocks, of which a piece has too many
+
+    def regroupings(self) -> list[Regrouping]:
+        coarse_buckets = range(self.shuffle.coarse_buckets)
+        return [Regrouping(run, n) for run in self.shuffle.piece_groups for n in coarse_buckets]
+
+    def regroup(self, task: Regrouping, batch: Batch, store: Store) -> Counts:
+        """Between the passes, stage the rows of a coarse bucket by bucket, and count them."""
+        buckets, fan_out = self.shuffle.bucket_of(np.asarray(batch[_KEY])), self.shuffle.fan_out
+        order = np.argsort(buckets, kind="stable")
+        store.stage(task.name, take(batch, order), buckets[order] % fan_out, fan_out)
+        return self._counts(buckets)
+
+    def read(self, block: Block, store: Store) -> Table:
+        coarse, section = divmod(block.number, self.shuffle.fan_out)
+        names = [Regrouping(run, coarse).name for run in self.shuffle.piece_groups]
+        return store.unstage(names, section, self.staged_schema, block.rows, _KEY)
+
+
+def tally(numbers: Array) -> dict[int, int]:
+    """Count how often each of some small whole numbers comes, if it does."""
+    counts = np.bincount(numbers)
+    return {number: int(counts[number]) for number in np.flatnonzero(counts).tolist()}

@@ -1,0 +1,59 @@
+"""Choosing the cheapest route for a job's rows."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from daskshard.core.missing import flatten_schema
+from daskshard.core.schema import row_width
+from daskshard.job.job import Job
+from daskshard.planning.route import ReadOnce, ReadTwice, Regrouped, Route, Shuffled, Staged
+from daskshard.planning.shuffle import Shuffle
+from daskshard.planning.splits import Assignment
+from daskshard.planning.survey import Survey
+from daskshard.steps.pipeline import Pipeline
+
+_MOST_PIECES_A_BUCKET = 16  # the writers of all its shards wait for one task
+_NUMBER_BYTES = 8
+
+
+def choose_route(job: Job, survey: Survey, pipeline: Pipeline, assignment: Assignment) -> Route:
+    """Return the route of a job's rows. Every route would give the same rows in the same order."""
+    ready = pipeline.ready_count
+    after_ready_steps = pipeline.schema_after(survey.schema, ready)
+    steps_shrink_rows = 2 * row_width(flatten_schema(after_ready_steps)) <= row_width(
+        survey.input_fields
+    )
+    sparse = any(field.sparse for field in after_ready_steps.values())
+    rows_keep_their_order = assignment.by_piece and not job.shuffle
+    further_fits = pipeline.further_fits(survey.schema)
+
+    if rows_keep_their_order and not steps_shrink_rows:
+        if not (pipeline.filters or pipeline.unfitted_count):
+            return ReadOnce(schema=survey.schema)
+        if not sparse:
+            return ReadTwice(schema=survey.schema, further_fits=further_fits)
+
+    # Steps run in both passes on fields that stay in the input, and a user's own may be slow.
+    wide = None
+    if not (steps_shrink_rows or sparse or pipeline.runs_user_code(ready)):
+        wide = job.source.row_reader(survey.descriptions, survey.schema)
+    options: dict[str, Any] = {"splits": len(job.split_names), "further_fits": further_fits}
+    if wide is None:
+        staging_bytes = survey.nbytes
+        options |= {"schema": after_ready_steps, "steps_before": ready}
+    else:
+        staging_bytes = survey.nbytes - survey.rows * (row_width(wide.schema) - _NUMBER_BYTES)
+        options |= {"schema": survey.schema, "wide": wide}
+    if not job.shuffle:
+        return Staged(staging_bytes=staging_bytes, **options)
+
+    # Where little is staged, fewer buckets mean fewer reads. But a further fit takes whole buckets.
+    bucketed = max(staging_bytes, survey.nbytes / _MOST_PIECES_A_BUCKET)
+    if pipeline.unfitted_count > 1:
+        bucketed = survey.nbytes
+    shuffle = Shuffle.of(
+        job.seed, len(survey.pieces), survey.rows, assignment.counts, bucketed / job.piece_bytes
+    )
+    kind = Shuffled if shuffle.fan_out == 1 else Regrouped
+    return kind(shuffle=shuffle, staging_bytes=staging_bytes, **options)

@@ -1,0 +1,83 @@
+"""Reading single rows of wide datasets that lie back to back in a file on a disk."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from daskshard.core.batch import Array, Batch, offsets_of
+from daskshard.core.schema import Schema
+from daskshard.core.storage.failures import explained
+from daskshard.core.storage.files import File
+from daskshard.sources.base import Description, changed_input
+
+_LEAST_BYTES = 4096  # a page: reading less takes as long
+_MOST_FILES = 64  # each shard opens them all, and each task carries their names
+
+
+@dataclass(frozen=True, eq=False)
+class ContiguousRows:
+    """Where each field of `schema` starts in each file. File `i` has rows from `starts[i]`."""
+
+    schema: Schema
+    files: tuple[File, ...]
+    starts: Array
+    offsets: dict[str, list[int]]
+
+    @classmethod
+    def find(cls, descriptions: Sequence[Description], schema: Schema) -> ContiguousRows | None:
+        """Return a reader of the fields that are as cheaply read row by row, if there are any."""
+        filled = [description for description in descriptions if description.pieces]
+        wide = {
+            name: field
+            for name, field in schema.items()
+            if field.item_bytes >= _LEAST_BYTES and not field.sparse
+            if all(name in one.raw and one.schema[name] == field for one in filled)
+        }
+        if not wide or len(filled) > _MOST_FILES:
+            return None
+        return cls(
+            schema=wide,
+            files=tuple(one.pieces[0].input.files[0] for one in filled),
+            starts=offsets_of([sum(piece.rows for piece in one.pieces) for one in filled]),
+            offsets={name: [one.raw[name] for one in filled] for name in wide},
+        )
+
+    def take(self, numbers: Array) -> Batch:
+        """Read the rows that have these numbers, counted through all files."""
+        columns = {
+            name: np.empty((len(numbers), *field.item_shape), field.numpy_dtype)
+            for name, field in self.schema.items()
+        }
+        order = np.argsort(numbers)
+        for file, (first, end) in enumerate(pairwise(numbers[order].searchsorted(self.starts))):
+            if first < end:
+                places = order[first:end]
+                rows = numbers[places] - self.starts[file]
+                for name, values in columns.items():
+                    _read(self.files[file], self.offsets[name][file], rows, values, places)
+        return dict(columns)
+
+
+def _read(file: File, offset: int, rows: Array, values: Array, places: Array) -> None:
+    """Read a file's `rows` into these `places` of `values`."""
+    target, size = values.reshape(-1).view(np.uint8).data, values[0].nbytes
+    starts = (offset + rows * size).tolist()
+    with explained(file.path, "read"), open(file.path, "rb", buffering=0) as stream:
+        descriptor = stream.fileno()
+        # Announced all at once, rows that aren't cached come from a disk twice as fast.
+        for start in starts if hasattr(os, "posix_fadvise") else ():
+            os.posix_fadvise(descriptor, start, size, os.POSIX_FADV_WILLNEED)
+        for start, place in zip(starts, (places * size).tolist(), strict=True):
+            rest = target[place : place + size]
+            while count := os.preadv(descriptor, [rest], start + size - len(rest)):
+                if not (rest := rest[count:]):
+                    break
+            else:
+                raise changed_input(file)
+    if File.find(file.path) != file:
+        raise changed_input(file)

@@ -1,0 +1,27 @@
+"""The values that steps fill, clip or round, which a build counts."""
+
+from __future__ import annotations
+
+from enum import Enum
+from typing import NamedTuple
+
+
+class ChangeKind(Enum):
+    """What happened to values. Manifests hold these sentences, so they never change."""
+
+    CLIPPED = "values of {} clipped"
+    FILLED = "missing values of {} filled"
+    ROUNDED = "integers of {} above 2^53 rounded to floats"
+    TIED = "ties for the greatest of {} given to the first"
+    MISSING_LABEL = "missing labels of {} put in the extra class"
+    UNKNOWN_LABEL = "unknown labels of {} put in the extra class"
+
+
+class Change(NamedTuple):
+    """One kind of change to one field. Its text is its key in a manifest's `changed`."""
+
+    kind: ChangeKind
+    field: str
+
+    def __str__(self) -> str:
+        return self.kind.value.format(self.field)
