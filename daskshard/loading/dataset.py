@@ -29,7 +29,7 @@ from daskshard.loading.shards import damaged, each_request, missing
 _START_BYTES = 4096  # hold a record's header and its first tensor's shape, also as gzip
 
 
-class Seal:
+class DescriptionFile:
     """The file that describes a dataset. A build withdraws it before it moves any shard."""
 
     def __init__(self, file: File, content: bytes) -> None:
@@ -53,7 +53,7 @@ class Dataset:
     """What a reader needs of a manifest, or of the generator's metadata."""
 
     folder: Folder
-    seal: Seal
+    description: DescriptionFile
     format: RecordFormat
     splits: dict[str, StoredSplit]
     input_fields: dict[str, Field]
@@ -79,7 +79,7 @@ class Dataset:
         files = each_request(self.folder, self.folder.find, [shard.name for shard in shards])
         for shard, file in zip(shards, files, strict=True):
             if file is None or file.size != shard.bytes:
-                self.seal.check()
+                self.description.check()
                 where = self.folder / shard.name
                 if file is None:
                     raise missing(where)
@@ -123,7 +123,7 @@ def _from_manifest(folder: Folder, within: str | None = None) -> Dataset | None:
         return None
     return Dataset(
         folder=folder,
-        seal=Seal(file, content),
+        description=DescriptionFile(file, content),
         format=manifest.records,
         splits=splits,
         input_fields=manifest.input_fields,
@@ -162,7 +162,7 @@ def _from_parent(folder: Folder) -> Dataset | None:
 def _from_metadata(folder: Folder) -> Dataset | None:
     if (file := folder.find(METADATA)) is None:
         return None
-    seal = Seal(file, read_file(file.path, SIZE_LIMIT))
+    description = DescriptionFile(file, read_file(file.path, SIZE_LIMIT))
     if (metadata := generator_format.read_metadata(folder)) is None:
         return None
     try:
@@ -175,13 +175,13 @@ def _from_metadata(folder: Folder) -> Dataset | None:
         raise damaged(file, "its input_shape or transpose is not valid") from None
     labels = Field("float32", (len(metadata["labels_list"]),))
 
-    shards, packed = _batch_files(folder, generator_format.shard_names(metadata), seal)
+    shards, packed = _batch_files(folder, generator_format.shard_names(metadata), description)
     batches = Cuts.of((1, shard.rows) for shard in shards)
     batch_size = max(metadata["batch_size"], batches.largest)
     fields = {"X": Field("float32", turned[1:]), "y": labels}
     return Dataset(
         folder=folder,
-        seal=seal,
+        description=description,
         format=RecordFormat(fields, compression="gzip" if packed else "none"),
         splits={"train": StoredSplit(batches.rows, batch_size, batches, shards)},
         input_fields={"X": Field("float32", shape[1:]), "y": labels},
@@ -189,7 +189,9 @@ def _from_metadata(folder: Folder) -> Dataset | None:
     )
 
 
-def _batch_files(folder: Folder, names: list[str], seal: Seal) -> tuple[tuple[Shard, ...], bool]:
+def _batch_files(
+    folder: Folder, names: list[str], description: DescriptionFile
+) -> tuple[tuple[Shard, ...], bool]:
     """The generator's files that hold rows, and whether they are gzip."""
     problems = {}
 
@@ -201,7 +203,7 @@ def _batch_files(folder: Folder, names: list[str], seal: Seal) -> tuple[tuple[Sh
             return None
 
     counted = [found for found in each_request(folder, count, names) if found and found[0].rows]
-    seal.check()
+    description.check()
     if problems:
         first, *others = (name for name in names if name in problems)
         more = f" Also unreadable: {listing(others)}." * bool(others)

@@ -215,13 +215,12 @@ class Loader:
     def restore(self, name: str, values: Any) -> Array:
         """Bring rows of a scaled field, or a model's predictions of it, back to physical units."""
         from daskshard.steps import steps_from_data
-        from daskshard.steps.restoring import restore
+        from daskshard.steps.pipeline import Pipeline
 
         if hasattr(values, "detach"):  # PyTorch's, which may track gradients or be on a GPU
             values = values.detach().cpu()
-        steps = steps_from_data(self._dataset.steps, str(self._dataset.seal.file))
-        restored: Array = restore(steps, self._dataset.input_fields, name, values)
-        return restored
+        steps = steps_from_data(self._dataset.steps, str(self._dataset.description.file))
+        return Pipeline(steps=steps).restore(self._dataset.input_fields, name, values)
 
     def to_keras(self, x: Any = None, y: Any = None) -> Any:
         """A dataset for Keras' `fit`. `x` and `y` are each a field's name, or several."""

@@ -54,7 +54,7 @@ class Reader:
 
     def __init__(self, dataset: Dataset, split: str) -> None:
         stored = dataset.splits[split]
-        self._seal, self._format = dataset.seal, dataset.format
+        self._seal, self._format = dataset.description, dataset.format
         self._files = [ShardFile(dataset.folder, shard) for shard in stored.shards]
         self._first_records = offsets_of([shard.records for shard in stored.shards])
         self._first_rows = edges(stored.batches)

@@ -84,7 +84,7 @@ def verify(path: PathLike) -> Verified:
         found = threads.map(functools.partial(_shard_problem, dataset, pool), shards, batches)
         problems = {shard.name: problem for shard, problem in zip(shards, found, strict=True)}
     problems |= {name: _file_problem(dataset, name) for name in dataset.other_files}
-    dataset.seal.check()
+    dataset.description.check()
     if failed := [name for name, problem in problems.items() if problem]:
         lines = [str(problems[name]) for name in failed[:_SHOWN]]
         if failed[_SHOWN:]:

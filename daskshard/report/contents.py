@@ -49,7 +49,9 @@ class Contents:
 def read_contents(path: PathLike) -> Contents:
     """Reads one record, or a few rows. Unlike `load`, it doesn't look for every shard."""
     dataset = _as_shown(open_dataset(path))
-    manifest = Manifest.find(dataset.folder) if dataset.seal.file.path.endswith(MANIFEST) else None
+    manifest = (
+        Manifest.find(dataset.folder) if dataset.description.file.path.endswith(MANIFEST) else None
+    )
     splits = dict(sorted(dataset.splits.items(), key=lambda item: item[0] != TRAIN))
     name, split = next(iter(splits.items()))
     try:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from daskshard.core.schema import Schema
 from daskshard.core.wording import one_line
@@ -62,3 +62,20 @@ def field_lines(schema: Schema, spell: Callable[[str], str] = one_line) -> list[
             )
     width = min(40, max((len(name) for name, _ in rows), default=0))
     return [f"{name:<{width}}  {text}" for name, text in rows]
+
+
+@dataclass(frozen=True)
+class Inspection:
+    text: str
+    data: dict[str, Any]
+
+
+def fields_data(schema: Schema) -> dict[str, Any]:
+    return {
+        name: {"dtype": field.dtype, "shape": list(field.shape), "unit": field.unit}
+        for name, field in schema.items()
+    }
+
+
+def indented(title: str, lines: list[str]) -> str:
+    return "\n  ".join([title, *lines])

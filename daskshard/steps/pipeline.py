@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Protocol
 from daskshard.core.batch import Array, Batch
 from daskshard.core.missing import flatten_batch, flatten_schema, fold_batch, fold_schema
 from daskshard.core.schema import Schema, empty_batch, schema_of
-from daskshard.steps import chains, fitting
+from daskshard.steps import chains, fitting, restoring
 from daskshard.steps.base import Step
 from daskshard.steps.function import Function
 
@@ -108,6 +108,10 @@ class Pipeline:
         """Fill in the values of the steps that have merged summaries."""
         steps, statistics, warnings = fitting.fit_steps(self.steps, summaries)
         return Fitting(replace(self, steps=steps), statistics, warnings)
+
+    def restore(self, input_fields: Schema, name: str, values: Any) -> Array:
+        """Bring values of a written field back to the units of the input, whose fields are flat."""
+        return restoring.restore(self.steps, input_fields, name, values)
 
     def adopt(self, theirs: tuple[Step, ...], where: str) -> Pipeline:
         """Give each unfitted step the values of its match among another dataset's steps."""
