@@ -1,4 +1,5 @@
 import os
+import time
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -36,6 +37,15 @@ def client():
         yield client
 
 
+def wait_until_idle(client):
+    """A failed build's running tasks go on, and would write while a test looks at the folder."""
+    workers, deadline = client.cluster.workers.values(), time.monotonic() + 120
+    while time.monotonic() < deadline and any(
+        worker.state.all_running_tasks or worker.state.ready for worker in workers
+    ):
+        time.sleep(0.01)
+
+
 @pytest.fixture(scope="session")
 def build(client, tmp_path_factory):
     """`build(job, out=None, **options)` runs a job on `client`, and gives its folder."""
@@ -44,7 +54,11 @@ def build(client, tmp_path_factory):
 
     def run(job, out=None, **options):
         out = out or tmp_path_factory.mktemp("out")
-        daskshard.build(job, out, cluster=ActiveClient(client), quiet=True, **options)
+        try:
+            daskshard.build(job, out, cluster=ActiveClient(client), quiet=True, **options)
+        except BaseException:
+            wait_until_idle(client)
+            raise
         return out
 
     return run

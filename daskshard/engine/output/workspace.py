@@ -227,7 +227,8 @@ class Workspace:
 
     def _leave_unfinished(self) -> None:
         self._lease.check()
-        if self._state and self.checkpoints.any_saved():
+        # Tasks that are still running may yet write claimed files, which must stay known as ours.
+        if self._state and (self._state["claimed"] or self.checkpoints.any_saved()):
             self._remove_temporaries()
         elif not self._read(_COMMIT):
             self._discard()

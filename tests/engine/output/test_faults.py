@@ -1,8 +1,10 @@
 import builtins
 import contextlib
+import dataclasses
 import itertools
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -15,11 +17,12 @@ import pytest
 import daskshard
 from daskshard import DaskshardError
 from daskshard.core.storage.files import Folder
+from daskshard.engine import stages
 from daskshard.engine.output import lease
 from daskshard.engine.output.workspace import Workspace
 from daskshard.format.manifest import Manifest
 from tests.cluster.builds import contents, job_of, write_input
-from tests.support import environment, program
+from tests.support import environment, program, shard_bytes
 
 
 @pytest.fixture(scope="module")
@@ -33,15 +36,17 @@ def undisturbed(build, input):
 
 
 @contextlib.contextmanager
-def full_disk(start):
-    """From the first file with `start` in its path, writes go to a device that is always full."""
+def full_disk(start, spared=0):
+    """Past `spared` files with `start` in their path, writes go to a device that is always full."""
     if not os.path.exists("/dev/full"):
         pytest.skip("needs /dev/full")
-    full, real_open = threading.Event(), builtins.open
+    full, real_open, seen = threading.Event(), builtins.open, itertools.count()
 
     def opened(path, mode="r", *args, **options):
-        if mode == "wb" and "/.build/" in str(path) and (start in str(path) or full.is_set()):
+        ours = mode == "wb" and "/.build/" in str(path)
+        if ours and start in str(path) and next(seen) >= spared:
             full.set()
+        if ours and full.is_set():
             real_open(path, mode).close()
             path = "/dev/full"
         return real_open(path, mode, *args, **options)
@@ -130,7 +135,8 @@ def test_a_shard_may_be_written_twice_at_once(build, input, undisturbed, monkeyp
     "damaged", ["*/staged/1", "*/summary-0.checkpoint", "*/shards/train-*.tfrecord"]
 )
 def test_work_that_a_power_cut_damaged_is_done_again(damaged, build, input, undisturbed, tmp_path):
-    with full_disk("train-00004"), pytest.raises(DaskshardError):
+    # Shards are written in any order, so the disk fills after some of them, whichever they are.
+    with full_disk("shards/train-", spared=8), pytest.raises(DaskshardError):
         build(job_of(input), tmp_path)
     files = list(tmp_path.glob(f".build/{damaged}"))
     assert files
@@ -140,6 +146,29 @@ def test_work_that_a_power_cut_damaged_is_done_again(damaged, build, input, undi
         with pytest.raises(DaskshardError, match="Run the same command again"):
             build(job_of(input), tmp_path)
     assert contents(build(job_of(input), tmp_path)) == undisturbed
+
+
+@pytest.mark.parametrize("at_a_url", [False, True])
+@pytest.mark.parametrize("overwrite", [False, True])
+@pytest.mark.parametrize("most_reads", [1, 2**20])
+def test_a_lost_staged_file_is_made_again(
+    at_a_url, overwrite, most_reads, build, input, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("daskshard.planning.shuffle.MOST_READS", most_reads)
+    out = Folder(f"memory://{tmp_path.name}" if at_a_url else str(tmp_path))
+    job = dataclasses.replace(job_of(input, shards=2), shuffle=True, piece_bytes=200)
+
+    def lose_a_file(*arguments, claim_names=stages.claim_names):
+        claim_names(*arguments)
+        out.remove(min(name for name in out.files() if re.search(r"/staged/[\d-]+$", name)))
+
+    with monkeypatch.context() as patch:
+        patch.setattr(stages, "claim_names", lose_a_file)
+        with pytest.raises(DaskshardError, match=r"were damaged\. Run the same command again"):
+            build(job, out.url)
+    build(job, out.url, overwrite=overwrite)
+    shards = shard_bytes(build(job))
+    assert {name: out.read(name) for name in shards} == shards
 
 
 def visible(files):

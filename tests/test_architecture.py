@@ -1,0 +1,70 @@
+"""The package has the shape that docs/architecture.md shows. import-linter holds the layers."""
+
+import ast
+import functools
+import graphlib
+import re
+
+from tests.support import ROOT
+
+PACKAGE = ROOT / "daskshard"
+
+
+@functools.cache
+def modules():
+    """Each module's syntax tree, by its name."""
+    return {
+        ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): ast.parse(
+            path.read_text()
+        )
+        for path in PACKAGE.rglob("*.py")
+    }
+
+
+def imports_of(name):
+    """All that a module imports, also within functions and for type checkers."""
+    for node in ast.walk(modules()[name]):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            for alias in node.names:
+                member = f"{node.module}.{alias.name}"
+                yield member if member in modules() else node.module
+
+
+def importers_of(pattern):
+    return {name for name in modules() if any(re.match(pattern, i) for i in imports_of(name))}
+
+
+def test_no_files_import_each_other_in_a_circle():
+    graph = {name: set(imports_of(name)) & modules().keys() for name in modules()}
+    assert len(list(graphlib.TopologicalSorter(graph).static_order())) == len(modules())
+
+
+def test_one_module_knows_how_batches_ride_in_dask_dataframes():
+    assert importers_of(r"dask\.dataframe") == {"daskshard.engine.frames"}
+    in_engine = {name for name in importers_of("pandas") if name.startswith("daskshard.engine")}
+    assert in_engine == {"daskshard.engine.frames"}
+
+
+def test_one_module_below_the_recipes_imports_the_generators_format():
+    importers = importers_of(r"daskshard\.format\.generator")
+    below = {name for name in importers if name.split(".")[1] not in ("recipes", "compat")}
+    assert below == {"daskshard.format.descriptions"}
+
+
+def test_tests_mirror_the_package():
+    for folder in PACKAGE.glob("*/__init__.py"):
+        assert any((ROOT / "tests" / folder.parent.name).rglob("test_*.py")), folder.parent.name
+
+
+def test_the_architecture_page_names_the_top_level_and_only_paths_that_exist():
+    page = (ROOT / "docs/architecture.md").read_text()
+    top = [f"{path.parent.name}/" for path in PACKAGE.glob("*/__init__.py")]
+    top += [path.name for path in PACKAGE.glob("[!_]*.py")]
+    assert [name for name in top if name not in page] == []
+    paths = re.findall(r"`([\w/]+(?:\.py|\.md|\.txt|/))`", page)
+    assert paths
+    assert [
+        path for path in paths if not ((PACKAGE / path).exists() or (ROOT / path).exists())
+    ] == []
