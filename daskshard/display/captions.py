@@ -9,6 +9,7 @@ from daskshard.display.markup import percent
 
 
 def number(value: float, unit: str | None = None, digits: int = 4) -> str:
+    """Write a value as a time if its unit is one, in full if it is whole, or else to `digits`."""
     if unit and unit.startswith("datetime64") and abs(value) < 2**63:
         time = np.array(int(value)).astype(unit).astype("datetime64[m]")
         return str(time).replace("T", " ")
@@ -18,6 +19,7 @@ def number(value: float, unit: str | None = None, digits: int = 4) -> str:
 
 
 def duration(seconds: float) -> str:
+    """Write a duration in its two largest units, as in ``3 min 20 s``."""
     minutes, rest = divmod(round(seconds), 60)
     if minutes >= 60:
         return f"{minutes // 60} h {minutes % 60} min"
@@ -25,11 +27,12 @@ def duration(seconds: float) -> str:
 
 
 def all_values(found: Distribution) -> int:
+    """Count a distribution's values, with those that its histogram leaves out."""
     return found.count + found.missing + found.zeros
 
 
 def spread(found: Distribution, unit: str | None = None) -> str:
-    """A histogram's caption: its range, and what it leaves out."""
+    """Return a histogram's caption: its range, and what it leaves out."""
     parts = []
     if found.minimum is not None and found.maximum is not None:
         ends = dict.fromkeys(number(end, unit) for end in (found.minimum, found.maximum))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import html
+from collections import Counter
 from collections.abc import Iterable, Mapping
 
 from daskshard.core.wording import printable
@@ -33,14 +34,17 @@ class Markup(str):
 
 
 def text(value: object) -> Markup:
+    """Escape a value, and shorten it if it is long. `Markup` passes as it is."""
     if isinstance(value, Markup):
         return value
     words = printable(value)
-    return Markup(html.escape(words[:_LONGEST_TEXT] + "…" * (len(words) > _LONGEST_TEXT)))
+    if len(words) > _LONGEST_TEXT:
+        words = words[:_LONGEST_TEXT] + "…"
+    return Markup(html.escape(words))
 
 
 def tag(name: str, *content: object, **attributes: str) -> Markup:
-    """An element. `kind` is its class."""
+    """Return an element, with its content and attributes escaped. `kind` is its class."""
     given = "".join(
         f' {"class" if key == "kind" else key}="{html.escape(value)}"'
         for key, value in attributes.items()
@@ -49,37 +53,46 @@ def tag(name: str, *content: object, **attributes: str) -> Markup:
 
 
 def note(*content: object) -> Markup:
+    """Return a paragraph in small grey type."""
     return tag("p", *content, kind="note")
 
 
 def tiles(values: Mapping[str, str]) -> Markup:
+    """Return a row of large figures, each above its name."""
     shown = (tag("div", tag("b", value), note(name), kind="tile") for name, value in values.items())
     return tag("div", *shown, kind="tiles")
 
 
 def bar(share: float) -> Markup:
+    """Return a bar that is filled to a share from 0 to 1."""
     return tag("div", tag("div", style=f"width: {min(share, 1):.1%}"), kind="bar")
 
 
 def table(head: Iterable[str], rows: Iterable[Iterable[object]], most: int = MOST_LINES) -> Markup:
-    """The first rows, and a count of the rest."""
+    """Return a table of the first `most` rows, with a count of the rest."""
     every = list(rows)
+    heading = tag("tr", *(tag("th", name) for name in head))
     lines = [tag("tr", *(tag("td", cell) for cell in row)) for row in every[:most]]
-    rest = [note(f"and {len(every) - most:,} more")] * (len(every) > most)
-    return tag("div", tag("table", tag("tr", *(tag("th", name) for name in head)), *lines), *rest)
+    parts = [tag("table", heading, *lines)]
+    if len(every) > most:
+        parts.append(note(f"and {len(every) - most:,} more"))
+    return tag("div", *parts)
 
 
 def causes(counts: Mapping[str, int], head: tuple[str, str], whole: int = 0) -> Markup:
-    """Counts by cause, largest first, with bars of their share of `whole` or of the largest."""
-    ranked = sorted(((n, cause) for cause, n in counts.items() if n), key=lambda pair: -pair[0])
+    """Tabulate counts, largest first, with bars of their share of `whole` or of the largest."""
+    ranked = [(cause, count) for cause, count in Counter(counts).most_common() if count]
     if not ranked:
         return note("None.")
-    rows = ((cause, f"{n:,}", bar(n / (whole or ranked[0][0]))) for n, cause in ranked)
+    full_bar = whole or max(counts.values())
+    rows = ((cause, f"{count:,}", bar(count / full_bar)) for cause, count in ranked)
     return table([*head, ""], rows)
 
 
 def percent(share: float) -> str:
-    """Never 0% or 100% for what is only nearly so."""
+    """Write a share in percent, but never as 0% or 100% if it is only nearly so."""
     if 0 < share < 0.001:
         return "under 0.1%"
-    return "over 99.9%" if 0.999 < share < 1 else f"{100 * share:.1f}".removesuffix(".0") + "%"
+    if 0.999 < share < 1:
+        return "over 99.9%"
+    return f"{100 * share:.1f}".removesuffix(".0") + "%"

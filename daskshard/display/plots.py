@@ -27,6 +27,8 @@ from daskshard.display.captions import number
 COLORS = ("#2f6fb0", "#e08a1e", "#2a9d78", "#b5508f", "#7663c4", "#8c6d46", "#c8453b", "#56b4e9")
 BLUE, GREY = COLORS[0], "#8795a5"
 HEIGHT = 130
+# Where a box's percentiles are among a distribution's quantiles, which lie 5% apart.
+_BOX_QUANTILES = {"p5": 1, "p25": 5, "p50": 10, "p75": 15, "p95": 19}
 _WITH_PREFIX = """
 const power = Math.max(0, Math.min(4, Math.floor(Math.log10(tick || 1) / 3)))
 return +(tick / 1000 ** power).toFixed(2) + ["", " k", " M", " G", " T"][power]
@@ -34,6 +36,7 @@ return +(tick / 1000 ** power).toFixed(2) + ["", " k", " M", " G", " T"][power]
 
 
 def _figure(height: int = HEIGHT, **options: Any) -> Any:
+    """Return an empty plot in the style that all share."""
     plot = figure(
         height=height, sizing_mode="stretch_width", tools="", toolbar_location=None, **options
     )
@@ -58,19 +61,24 @@ class _Axis:
     unit: str | None
 
     @property
-    def plain(self) -> bool:
+    def has_ticks(self) -> bool:
+        """Whether Bokeh can tick the values: no times, and a span neither tiny nor huge."""
+        if "datetime" in (self.unit or ""):
+            return False
         span, size = self.high - self.low, max(abs(self.low), abs(self.high))
-        return "datetime" not in (self.unit or "") and size * 1e-5 < span and 1e-30 < span < 1e30
+        return size * 1e-5 < span and 1e-30 < span < 1e30
 
     def place(self, values: Sequence[float] | Array) -> Array:
+        """Return where values lie along the axis."""
         found = np.asarray(values, np.float64)
-        if self.plain:
+        if self.has_ticks:
             return found
-        half = self.high / 2 - self.low / 2
+        half = self.high / 2 - self.low / 2  # the whole span may overflow
         return (found / 2 - self.low / 2) / half if half else np.full_like(found, 0.5)
 
     def figure(self, **options: Any) -> Any:
-        if self.plain:
+        """Return an empty plot with this as its horizontal axis."""
+        if self.has_ticks:
             margin = (self.high - self.low) / 50
             plot = _figure(x_range=(self.low - margin, self.high + margin), **options)
             plot.xaxis.formatter = BasicTickFormatter(precision="auto", power_limit_high=6)
@@ -85,25 +93,25 @@ class _Axis:
 
 
 def histogram(found: Distribution, color: str = BLUE, unit: str | None = None) -> Any:
-    """The share of values in each bin; on a log scale where one bin would hide the others."""
+    """Plot the share of values in each bin, on a log scale if one bin would hide the others."""
     axis = _Axis(found.minimum or 0.0, found.maximum or 0.0, unit)
     shares = np.array(found.histogram or [0]) / max(sum(found.histogram), 1)
     along = np.linspace(0, 1, len(shares) + 1)
     edges = axis.low * (1 - along) + axis.high * along
-    places = edges if axis.plain else along
+    places = edges if axis.has_ticks else along
     if axis.low == axis.high:
         shares, edges, places = np.ones(1), edges[:2], np.array([0.47, 0.53])
-    held = np.flatnonzero(shares)
-    log = len(held) > 2 and shares.max() > 0.7
-    floor = shares[held].min() / 3 if log else 0
+    filled = np.flatnonzero(shares)
+    log = len(filled) > 2 and shares.max() > 0.7
+    floor = shares[filled].min() / 3 if log else 0
     top = 1.5 if log else 1.05 * (shares.max() or 1)
     plot = axis.figure(y_axis_type="log" if log else "linear", y_range=(floor, top))
     plot.yaxis.formatter = NumeralTickFormatter(format="0.[00]%")
     bins = {
-        "left": places[held],
-        "right": places[held + 1],
-        "top": shares[held],
-        "span": [f"{number(edges[i], unit)} to {number(edges[i + 1], unit)}" for i in held],
+        "left": places[filled],
+        "right": places[filled + 1],
+        "top": shares[filled],
+        "span": [f"{number(edges[i], unit)} to {number(edges[i + 1], unit)}" for i in filled],
     }
     plot.quad(source=bins, bottom=floor, fill_color=color, line_color="white", line_width=0.5)
     plot.add_tools(HoverTool(tooltips="@span: @top{0.0[0]%}"))
@@ -111,14 +119,15 @@ def histogram(found: Distribution, color: str = BLUE, unit: str | None = None) -
 
 
 def boxes(splits: Sequence[Distribution | None], unit: str | None = None) -> Any:
-    """For each split, in its color: the median, the middle half, and percentiles 5 to 95."""
+    """Plot each split's median, middle half and percentiles 5 to 95, in the split's color."""
     drawn = {place: found for place, found in enumerate(splits) if found and found.quantiles}
-    marks = np.array([found.quantiles for found in drawn.values()])[:, [1, 5, 10, 15, 19]]
-    axis = _Axis(float(marks.min()), float(marks.max()), unit)
+    quantiles = np.array([found.quantiles for found in drawn.values()])
+    percentiles = quantiles[:, list(_BOX_QUANTILES.values())]
+    axis = _Axis(float(percentiles.min()), float(percentiles.max()), unit)
     plot = axis.figure(y_range=(len(splits) - 0.3, -0.7))
     plot.yaxis.visible = plot.ygrid.visible = False
     plot.min_border_left = 20
-    columns = dict(zip(("p5", "p25", "p50", "p75", "p95"), axis.place(marks).T, strict=True))
+    columns = dict(zip(_BOX_QUANTILES, axis.place(percentiles).T, strict=True))
     source = ColumnDataSource({**columns, "y": list(drawn), "color": [COLORS[n] for n in drawn]})
     plot.segment("p5", "y", "p95", "y", color="color", line_width=2, source=source)
     plot.hbar("y", 0.5, "p75", "p25", color="color", source=source)
@@ -127,17 +136,21 @@ def boxes(splits: Sequence[Distribution | None], unit: str | None = None) -> Any
 
 
 def shard_sizes(sizes: Sequence[Sequence[int]], most: int = 200) -> Any:
-    """Each split's shards in order. Of many, a bar is a run's mean, and a line its extremes."""
-    step, start = math.ceil(sum(map(len, sizes)) / most), 0
+    """Plot each split's shards in order.
+
+    Of more than `most`, a bar is the mean of several neighbours, and a line joins their extremes.
+    """
+    per_bar = math.ceil(sum(map(len, sizes)) / most)
+    start = 0
     plot = _figure(170, x_axis_label="shard", y_axis_label="bytes")
     for place, own in enumerate(sizes):
-        values, firsts = np.array(own, np.float64), np.arange(0, len(own), step)
+        values, firsts = np.array(own, np.float64), np.arange(0, len(own), per_bar)
         counts = np.diff(firsts, append=len(own))
         middles = start + firsts + (counts - 1) / 2
         means = np.add.reduceat(values, firsts) / counts
         plot.vbar(middles, counts * 0.85, means, color=COLORS[place % len(COLORS)])
-        if step > 1:
-            low, high = (end.reduceat(values, firsts) for end in (np.minimum, np.maximum))
+        if per_bar > 1:
+            low, high = np.minimum.reduceat(values, firsts), np.maximum.reduceat(values, firsts)
             plot.segment(middles, low, middles, high, color="#1c2733")
         start += len(own)
     plot.y_range.start, plot.xaxis.ticker.min_interval = 0, 1
@@ -146,7 +159,7 @@ def shard_sizes(sizes: Sequence[Sequence[int]], most: int = 200) -> Any:
 
 
 def image(values: Array, aspect: float | None) -> Any:
-    """Two axes of float32, with the first row on top."""
+    """Plot two axes of float32, with the first row on top."""
     rows, columns = values.shape
     plot = _figure(150, x_range=(0, columns), y_range=(rows, 0))
     if aspect and 0.3 < aspect < 1.8:  # square pixels, where they fit
@@ -159,7 +172,7 @@ def image(values: Array, aspect: float | None) -> Any:
 
 
 def traces(channels: Array) -> Any:
-    """A line for each column of `channels`."""
+    """Plot a line for each column of `channels`."""
     plot, places = _figure(150), np.arange(len(channels), dtype=np.int32)
     plot.xaxis.ticker.min_interval = 1
     for channel, color in zip(channels.T, COLORS, strict=False):
@@ -170,7 +183,7 @@ def traces(channels: Array) -> Any:
 
 
 def rate(source: Any, column: str, label: str) -> Any:
-    """A column of a growing source, over its `seconds`."""
+    """Plot a column of a growing source, over its `seconds`."""
     plot = _figure(150, x_axis_label="seconds", y_axis_label=label)
     plot.varea("seconds", 0, column, source=source, color=BLUE, alpha=0.12)
     plot.line("seconds", column, source=source, color=BLUE, line_width=2)

@@ -31,6 +31,7 @@ class Stage:
 
     @property
     def seconds_left(self) -> float | None:
+        """An estimate from this attempt's own pace, or None before it has done a unit."""
         own = self.done - self.resumed
         return self.seconds * (self.total - self.done) / own if own else None
 
@@ -40,6 +41,7 @@ class Progress:
 
     def __init__(self, say: Callable[[str], None] = lambda text: None) -> None:
         self.say = say
+        # `stages` and `dropped` are replaced, not changed, so other threads can read them unlocked.
         self.stages: dict[str, Stage] = {}
         self.dropped: dict[str, int] = {}
         self.distributions: dict[str, Distribution] = {}
@@ -52,7 +54,7 @@ class Progress:
         self.end()
         with self._lock:
             self._seen = set()
-            self.stages = {**self.stages, name: Stage(unit, total, resumed, resumed)}
+            self.stages = {**self.stages, name: Stage(unit, total, done=resumed, resumed=resumed)}
         self.changed()
 
     def advance(
@@ -69,21 +71,24 @@ class Progress:
             if stage.ended or key in self._seen:
                 return
             self._seen.add(key)
-            stage.done, stage.rows, stage.bytes = (
-                stage.done + 1,
-                stage.rows + rows,
-                stage.bytes + nbytes,
-            )
-            more = {cause: self.dropped.get(cause, 0) + n for cause, n in (dropped or {}).items()}
-            self.dropped = self.dropped | more
+            stage.done += 1
+            stage.rows += rows
+            stage.bytes += nbytes
+            totals = dict(self.dropped)
+            for cause, count in (dropped or {}).items():
+                totals[cause] = totals.get(cause, 0) + count
+            self.dropped = totals
         self.changed()
 
     def end(self) -> None:
+        """End the running stage, and count all of its units as done."""
         with self._lock:
             for stage in self.stages.values():
-                stage.done, stage.ended = stage.total, stage.ended or time.time()
+                stage.done = stage.total
+                stage.ended = stage.ended or time.time()
         self.changed()
 
     def changed(self) -> None:
+        """Call the listeners."""
         for listener in self.listeners:
             listener(self)

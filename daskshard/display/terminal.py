@@ -11,7 +11,9 @@ from collections.abc import Iterator
 from daskshard.core.wording import printable
 from daskshard.display.progress import Progress, Stage
 
+# The time between two reports of a stage that is still running.
 _NOTEBOOK_SECONDS = 0.25
+_LOG_SECONDS = 60
 
 
 def _counts(stage: Stage) -> str:
@@ -20,15 +22,16 @@ def _counts(stage: Stage) -> str:
 
 
 def _shown(progress: Progress) -> dict[str, Stage]:
+    """Return the stages that count something, and so have progress to show."""
     return {name: stage for name, stage in progress.stages.items() if stage.unit}
 
 
 @contextlib.contextmanager
 def show_progress(quiet: bool) -> Iterator[Progress]:
-    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    """Give a `Progress` that shows itself as suits the place: a notebook, a terminal or a log."""
     if quiet:
         yield Progress()
-    elif hasattr(shell, "kernel"):
+    elif _runs_in_kernel():
         yield _in_notebook()
     elif sys.stderr.isatty():
         with _with_bars() as progress:
@@ -37,19 +40,30 @@ def show_progress(quiet: bool) -> Iterator[Progress]:
         yield _in_log()
 
 
+def _runs_in_kernel() -> bool:
+    """Tell whether this process is a notebook's kernel, without importing IPython."""
+    ipython = sys.modules.get("IPython")
+    return ipython is not None and hasattr(ipython.get_ipython(), "kernel")
+
+
 def _say(text: str) -> None:
     print(printable(text), file=sys.stderr, flush=True)
 
 
 def _in_log() -> Progress:
-    """A line for each stage's end, and one a minute in between."""
-    progress, last, ended = Progress(_say), [time.monotonic()], set()
+    """Print a line at each stage's end, and one a minute in between."""
+    progress = Progress(_say)
+    last_report = time.monotonic()
+    ended: set[str] = set()
 
     def report(progress: Progress) -> None:
+        nonlocal last_report
         for name, stage in _shown(progress).items():
-            if name not in ended and (stage.ended or time.monotonic() > last[0] + 60):
-                last[0] = time.monotonic()
-                ended.update([name] * bool(stage.ended))
+            is_due = stage.ended or time.monotonic() > last_report + _LOG_SECONDS
+            if is_due and name not in ended:
+                last_report = time.monotonic()
+                if stage.ended:
+                    ended.add(name)
                 _say(f"{name:<9} {_counts(stage)}, {stage.seconds:.1f} s")
 
     progress.listeners.append(report)
@@ -58,6 +72,7 @@ def _in_log() -> Progress:
 
 @contextlib.contextmanager
 def _with_bars() -> Iterator[Progress]:
+    """Draw a bar for each stage on the terminal."""
     from rich import progress as rich
     from rich.console import Console
 
@@ -81,17 +96,19 @@ def _with_bars() -> Iterator[Progress]:
 
 
 def _in_notebook() -> Progress:
-    """Plain HTML, which needs no widget extension."""
+    """Show the stages as an HTML table, which needs no widget extension."""
     display = sys.modules["IPython"].display.display
-    handle, last = display({"text/plain": ""}, raw=True, display_id=True), [0.0]
+    handle = display({"text/plain": ""}, raw=True, display_id=True)
+    last_report = 0.0
     progress = Progress(lambda text: print(printable(text)))
 
     def report(progress: Progress) -> None:
+        nonlocal last_report
         stages = _shown(progress)
         running = any(not stage.ended for stage in stages.values())
-        if running and time.monotonic() < last[0] + _NOTEBOOK_SECONDS:
+        if running and time.monotonic() < last_report + _NOTEBOOK_SECONDS:
             return
-        last[0] = time.monotonic()
+        last_report = time.monotonic()
         rows = "".join(
             f"<tr><td>{name}</td><td><progress value={stage.done} max={stage.total}></progress>"
             f"</td><td>{html.escape(_counts(stage))}</td></tr>"
