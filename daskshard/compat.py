@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -19,8 +19,11 @@ from daskshard.format import generator as generator_format
 from daskshard.loading.adapters.frameworks import require
 from daskshard.loading.adapters.keras_dataset import KerasSequence
 from daskshard.loading.buffers import ALIGNMENT, address
-from daskshard.loading.loader import Loader, load
+from daskshard.loading.loader import Loader, load, shard_of_each_batch
 from daskshard.transforms import Digitize, GaussianNoise, QuantizedBits
+
+if TYPE_CHECKING:
+    from daskshard.job.job import Job
 
 __all__ = ["OptimizedDataGenerator", "QKeras_data_prep_quantizer"]
 
@@ -28,8 +31,9 @@ tf = require("tensorflow", "daskshard.compat")
 
 _SEED = 13
 _LABELS = ("x-midplane", "y-midplane", "cotAlpha", "cotBeta")
-_IGNORED = {"file_type", "data_format", "include_y_local", "is_directory_recursive"}
-_PLAIN_KEYS = (
+_IGNORED_KEYWORDS = {"file_type", "data_format", "include_y_local", "is_directory_recursive"}
+# The script's attributes that are the metadata's values as they are, or None where it has none.
+_COPIED_KEYS = (
     *("batch_size", "batch_metadata", "recon_cols", "labels_list", "transpose", "tail_tol"),
     *("to_standardize", "log_compression", "select_contained", "label_scale_pctl"),
     *("norm_pos_pctl", "norm_neg_pctl", "norm_factor_pos", "norm_factor_neg"),
@@ -37,7 +41,9 @@ _PLAIN_KEYS = (
 
 
 def QKeras_data_prep_quantizer(data: Any, bits: int = 4, int_bits: int = 0, alpha: Any = 1) -> Any:
-    """``quantized_bits(bits, int_bits, alpha=alpha)(data)``. Only another alpha needs QKeras.
+    """Return ``quantized_bits(bits, int_bits, alpha=alpha)(data)``.
+
+    Only an `alpha` other than 1 needs QKeras.
 
     Examples
     --------
@@ -73,6 +79,8 @@ class OptimizedDataGenerator(KerasSequence):  # type: ignore[misc,valid-type]
     --------
     >>> batches = OptimizedDataGenerator(load_from_tfrecords_dir="out/train")
     >>> X, y = batches[0]
+    >>> X.shape.as_list(), y.shape.as_list()
+    ([8, 2, 16, 16], [8, 4])
     """
 
     def __init__(
@@ -109,7 +117,7 @@ class OptimizedDataGenerator(KerasSequence):  # type: ignore[misc,valid-type]
         **kwargs: Any,
     ) -> None:
         super().__init__()
-        for keyword in sorted(kwargs.keys() - _IGNORED):
+        for keyword in sorted(kwargs.keys() - _IGNORED_KEYWORDS):
             warn(f"OptimizedDataGenerator has no argument {keyword!r}, and ignores it.")
         self.noise, self.quantize, self.digitize = noise, quantize, digitize
         levels = (0, 1, 2, 3) if digitize_levels is None else digitize_levels
@@ -124,30 +132,26 @@ class OptimizedDataGenerator(KerasSequence):  # type: ignore[misc,valid-type]
             job = daskshard.recipes.smartpixels(
                 dataset_base_dir,
                 time_slices=_time_slices(use_time_stamps, input_shape),
-                sensor=_plain(input_shape[-2:]),
-                labels=_plain(np.atleast_1d(labels_list)),
+                sensor=_native(input_shape[-2:]),
+                labels=_native(np.atleast_1d(labels_list)),
                 contained=bool(select_contained),
                 log_compress=bool(log_compression),
                 standardize=bool(to_standardize),
-                transpose=_plain(transpose),
-                batch_size=_plain(batch_size),
+                transpose=_native(transpose),
+                batch_size=_native(batch_size),
                 optimize_batch_size=bool(optimize_batch_size),
-                tail_tol=_plain(tail_tol),
-                label_scale_pctl=_plain(label_scale_pctl),
-                norm_pos_pctl=_plain(norm_pos_pctl),
-                norm_neg_pctl=_plain(norm_neg_pctl),
-                labels_scale=None if labels_scale is None else _plain(np.ravel(labels_scale)),
-                file_count=_plain(file_count),
+                tail_tol=_native(tail_tol),
+                label_scale_pctl=_native(label_scale_pctl),
+                norm_pos_pctl=_native(norm_pos_pctl),
+                norm_neg_pctl=_native(norm_neg_pctl),
+                labels_scale=None if labels_scale is None else _native(np.ravel(labels_scale)),
+                file_count=_native(file_count),
                 files_from_end=bool(files_from_end),
                 shuffle=bool(shuffle),
-                seed=_SEED if seed is None else _plain(seed),
+                seed=_SEED if seed is None else _native(seed),
                 statistics_from=statistics_from,
             )
-            if shuffle:
-                job = replace(job, layout=replace(job.layout, metadata="shuffling_generator"))
-            daskshard.build(job, tfrecords_dir, overwrite=True, workers=_plain(max_workers))
-            self.files = [input.files[0].path for input in job.source.locate()[0]]
-            self.max_workers = max_workers
+            self._create(job, tfrecords_dir, max_workers)
             load_from_tfrecords_dir = tfrecords_dir
         elif statistics_from is not None:
             raise UsageError("statistics_from is for creating a folder; loading changes no scale.")
@@ -161,10 +165,19 @@ class OptimizedDataGenerator(KerasSequence):  # type: ignore[misc,valid-type]
                 "metadata, and ignores those passed. To choose them, use daskshard.load."
             )
         self.epoch_count = 1
-        self._opened: tuple[object, Loader] | None = None
-        self._loader()
+        self._opened: tuple[dict[str, Any], Loader] | None = None  # the options, and their loader
+        self._loader()  # a damaged folder shouldn't wait for the first batch
+
+    def _create(self, job: Job, folder: PathLike, max_workers: int) -> None:
+        """Build the folder, and set the attributes that the script has only after creating one."""
+        if job.shuffle:
+            job = replace(job, layout=replace(job.layout, metadata="shuffling_generator"))
+        daskshard.build(job, folder, overwrite=True, workers=_native(max_workers))
+        self.files = [input.files[0].path for input in job.source.locate()[0]]
+        self.max_workers = max_workers
 
     def _take_metadata(self) -> None:
+        """Set an attribute for each key of the metadata, of the type that the script gives it."""
         folder, name = self._folder, generator_format.METADATA
         metadata = generator_format.read_metadata(folder)
         if metadata is None:
@@ -175,7 +188,7 @@ class OptimizedDataGenerator(KerasSequence):  # type: ignore[misc,valid-type]
                     f"{folder} has no {name}. Give one split's folder, or use daskshard.load."
                 )
             raise DaskshardError(f"{folder.path(name)} is damaged. Create the folder again.")
-        for key in _PLAIN_KEYS:
+        for key in _COPIED_KEYS:
             setattr(self, key, metadata.get(key))
         self.shuffle, self.seed = metadata.get("shuffle", False), metadata.get("seed", _SEED)
         self.input_shape = tuple(metadata.get("input_shape", ()))
@@ -186,8 +199,9 @@ class OptimizedDataGenerator(KerasSequence):  # type: ignore[misc,valid-type]
         self.dataset_max = np.float64(metadata.get("dataset_max"))
 
     def _transforms(self) -> list[Callable[..., Any]]:
+        """Return the transforms that the attributes ask for, in the script's order."""
         transforms: list[Callable[..., Any]] = []
-        noise = _plain(self.noise)
+        noise = _native(self.noise)
         if noise not in (-1, None, False):
             if np.shape(noise) != (2,):
                 raise UsageError(f"noise must be (mean, standard deviation) or -1, not {noise!r}.")
@@ -199,7 +213,7 @@ class OptimizedDataGenerator(KerasSequence):  # type: ignore[misc,valid-type]
         return transforms
 
     def _loader(self) -> Loader:
-        """The loader for the attributes as they are now: programs change them between stages."""
+        """Return a loader for the attributes as they are now, since programs change them."""
         options: dict[str, Any] = {
             "shuffle": bool(self.shuffle),
             "seed": _SEED if self.seed is None else self.seed,
@@ -228,15 +242,12 @@ class OptimizedDataGenerator(KerasSequence):  # type: ignore[misc,valid-type]
     @property
     def tfrecord_filenames(self) -> Array:
         """Each batch's file, in this epoch's order."""
-        loader = self._loader()
-        shards = loader._dataset.splits[loader._split].shards
-        ends = np.cumsum([shard.rows for shard in shards])
-        firsts = [loader._order.rows(index, loader.epoch)[0] for index in range(len(loader))]
-        names = [shards[number].name for number in np.searchsorted(ends, firsts, "right")]
+        names = shard_of_each_batch(self._loader())
         return np.array([os.path.join(self.tfrecords_dir, name) for name in names])
 
     def standardize(self, x: Any) -> Array:
-        """Charges as `to_standardize` scales the non-zero ones."""
+        """Scale all given charges, zeros too, as `to_standardize` scales the non-zero ones."""
+        # `ScaleNonzero` can't serve: it leaves zeros alone, and the script's method doesn't.
         z = (np.asarray(x) - self.dataset_mean) / self.dataset_std
         z /= np.where(z > 0, self.norm_factor_pos, self.norm_factor_neg)
         scaled: Array = z.clip(self.dataset_min, self.dataset_max)
@@ -248,25 +259,26 @@ class OptimizedDataGenerator(KerasSequence):  # type: ignore[misc,valid-type]
 
     @staticmethod
     def get_best_batch_size(file_offsets: Any, target_bs: int = 5000) -> tuple[int, int]:
-        """The size within half of the target that leaves the fewest rows over, and their number."""
+        """Return the size within half of the target that leaves the fewest rows, and how many."""
         return cuts.best_batch_size(int(file_offsets[-1]), int(target_bs))
 
     @classmethod
     def build_batch_metadata(
         cls, batch_size: int, file_offsets: Any, tail_tol: float = 0.75
     ) -> list[dict[str, Any]]:
-        """Each batch's size, and the rows that it takes from each file."""
+        """Return each batch's size, and the rows that it takes from each file."""
         batches = cuts.fill(int(file_offsets[-1]), int(batch_size), tail_tol)
         return generator_format.batch_metadata(int(batch_size), batches, np.asarray(file_offsets))
 
 
-def _plain(value: Any) -> Any:
-    """Python's numbers and lists for NumPy's."""
+def _native(value: Any) -> Any:
+    """Return Python's numbers and lists for NumPy's, and for tensors."""
     return np.asarray(value).tolist()
 
 
 def _time_slices(stamps: Any, input_shape: Sequence[int]) -> list[int]:
-    slices: list[int] = list(range(20)) if _plain(stamps) == -1 else _plain(np.ravel(stamps))
+    """Return the time slices that `use_time_stamps` picks, which must fit `input_shape`."""
+    slices: list[int] = list(range(20)) if _native(stamps) == -1 else _native(np.ravel(stamps))
     if np.shape(input_shape) not in ((2,), (3,)):
         raise UsageError(f"input_shape must be (time slices, height, width), not {input_shape!r}.")
     if len(input_shape) == 3 and input_shape[0] != len(slices):
@@ -278,7 +290,7 @@ def _time_slices(stamps: Any, input_shape: Sequence[int]) -> list[int]:
 
 
 def _tensor(array: Array) -> Any:
-    """A tensor on the array's own memory where TensorFlow can use that, and else on a copy."""
+    """Return a tensor on the array's own memory where TensorFlow can use that, or on a copy."""
     # TensorFlow takes an unaligned array too, and then ends the process in the first kernel.
     aligned = array.flags.carray and address(array) % ALIGNMENT == 0
     if aligned and min(array.shape) > 0 and tf.executing_eagerly():

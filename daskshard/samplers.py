@@ -5,19 +5,52 @@ A dataset has groups where its job names a field in ``Batches(group_by=...)``.
 
 from __future__ import annotations
 
-from dataclasses import KW_ONLY
+import heapq
+from abc import ABC, abstractmethod
+from dataclasses import KW_ONLY, dataclass
 from typing import Annotated
 
+import numpy as np
+
+from daskshard.core.batch import Array, offsets_of
+from daskshard.core.cuts import Cuts, even, fill
 from daskshard.core.declarations import Count, OneOrMore, declaration
 from daskshard.core.wording import listing
 from daskshard.errors import UsageError
-from daskshard.loading.orders import Draws, Group, Order, Request, WithinGroups
+from daskshard.loading.dataset import Dataset
+from daskshard.loading.orders import (
+    BATCHES,
+    DRAWS,
+    ROWS,
+    AllRows,
+    Order,
+    Request,
+    generator,
+    shuffled,
+)
 
 __all__ = ["ByGroup", "RandomGroups"]
 
 
+class Sampler(ABC):
+    """A way to choose each batch's rows. `load` takes any subclass."""
+
+    @abstractmethod
+    def _order(self, dataset: Dataset, split: str, request: Request) -> Order:
+        """Return one rank's batches, or raise `UsageError` if this split can't give them."""
+
+
+def choose_order(sampler: Sampler | None, dataset: Dataset, split: str, request: Request) -> Order:
+    """Return a sampler's order. Without one, all rows come once: in groups, unless shuffled."""
+    if sampler is None and dataset.group_by and not request.shuffle:
+        sampler = ByGroup()
+    if sampler is None:
+        return AllRows(dataset.splits[split], dataset.format.layout == "batches", request)
+    return sampler._order(dataset, split, request)
+
+
 @declaration
-class ByGroup:
+class ByGroup(Sampler):
     """Every row once an epoch, in batches that each hold one group.
 
     Groups and their rows come in their stored order, as they do without a sampler. With
@@ -25,15 +58,23 @@ class ByGroup:
 
     Examples
     --------
-    >>> sampler = ByGroup()
+    >>> import tempfile, daskshard, pandas
+    >>> folder = tempfile.mkdtemp()
+    >>> pandas.DataFrame({"day": [1, 1, 1, 2, 2]}).to_parquet(f"{folder}/days.parquet")
+    >>> source = daskshard.sources.Parquet(f"{folder}/days.parquet")
+    >>> job = daskshard.Job(source, batches=daskshard.Batches(2, group_by="day"))
+    >>> _ = daskshard.build(job, f"{folder}/out", quiet=True)
+    >>> loader = daskshard.load(f"{folder}/out", sampler=ByGroup(), shuffle=True)
+    >>> sorted(batch["day"].tolist() for batch in loader)
+    [[1], [1, 1], [2, 2]]
     """
 
-    def _order(self, groups: list[Group], request: Request) -> Order:
-        return WithinGroups(groups, request)
+    def _order(self, dataset: Dataset, split: str, request: Request) -> Order:
+        return _WithinGroups(_groups_of(dataset, split), request)
 
 
 @declaration
-class RandomGroups:
+class RandomGroups(Sampler):
     """Each batch draws a few distinct groups, then rows from them with replacement.
 
     Groups are equally likely, whatever their size, and share the batch evenly. Every batch has
@@ -51,8 +92,16 @@ class RandomGroups:
 
     Examples
     --------
-    >>> RandomGroups(4, n_batches=1000, must_include=[-1]).must_include
-    (-1,)
+    >>> import tempfile, daskshard, pandas
+    >>> folder = tempfile.mkdtemp()
+    >>> pandas.DataFrame({"day": [1, 1, 2, 2, 3]}).to_parquet(f"{folder}/days.parquet")
+    >>> source = daskshard.sources.Parquet(f"{folder}/days.parquet")
+    >>> job = daskshard.Job(source, batches=daskshard.Batches(4, group_by="day"))
+    >>> _ = daskshard.build(job, f"{folder}/out", quiet=True)
+    >>> sampler = RandomGroups(2, n_batches=50, must_include=[-1])
+    >>> loader = daskshard.load(f"{folder}/out", sampler=sampler)
+    >>> len(loader), sorted({tuple(batch["day"].tolist()) for batch in loader})
+    (50, [(3, 3, 1, 1), (3, 3, 2, 2)])
     """
 
     groups_per_batch: Count
@@ -60,25 +109,142 @@ class RandomGroups:
     _: KW_ONLY
     must_include: Annotated[tuple[int, ...], OneOrMore] = ()
 
-    def _order(self, groups: list[Group], request: Request) -> Order:
-        values = sorted(group.value for group in groups)
-        wanted = {values[v] if -len(values) <= v < 0 else v for v in self.must_include}
-        if unknown := sorted(wanted.difference(values)):
+    def _order(self, dataset: Dataset, split: str, request: Request) -> Order:
+        groups = _groups_of(dataset, split)
+        required = self._required_values(sorted(group.value for group in groups))
+        if not len(required) <= self.groups_per_batch <= min(len(groups), request.batch_size):
+            raise UsageError(
+                f"groups_per_batch is {self.groups_per_batch}, but can't be under the "
+                f"{len(required)} groups of must_include, nor over this split's {len(groups):,} "
+                f"groups or the batch size of {request.batch_size:,}."
+            )
+        return _Draws(
+            required=[group for group in groups if group.value in required],
+            others=[group for group in groups if group.value not in required],
+            others_per_batch=self.groups_per_batch - len(required),
+            batch_count=self.n_batches,
+            request=request,
+        )
+
+    def _required_values(self, values: list[int]) -> set[int]:
+        """Return those of the groups' sorted values that `must_include` names."""
+        required = {
+            values[named] if -len(values) <= named < 0 else named for named in self.must_include
+        }
+        if unknown := sorted(required.difference(values)):
             raise UsageError(
                 f"must_include names {listing(unknown)}, but this split's {len(values):,} groups "
                 f"are {listing(values)}."
             )
-        least, most = max(len(wanted), 1), min(len(groups), request.batch_size)
-        if not least <= self.groups_per_batch <= most:
-            raise UsageError(
-                f"groups_per_batch is {self.groups_per_batch}, but can't be under the "
-                f"{len(wanted)} groups of must_include, nor over this split's {len(groups):,} "
-                f"groups or the batch size of {request.batch_size:,}."
-            )
-        return Draws(
-            required=[group for group in groups if group.value in wanted],
-            others=[group for group in groups if group.value not in wanted],
-            more=self.groups_per_batch - len(wanted),
-            count=self.n_batches,
-            request=request,
+        return required
+
+
+@dataclass(frozen=True, eq=False)
+class _Group:
+    """The rows that share a value, as runs of consecutive rows."""
+
+    value: int
+    starts: Array  # where each run begins in the split
+    offsets: Array  # where each run begins in the group, and where the last one ends
+
+    def __len__(self) -> int:
+        return int(self.offsets[-1])
+
+    def rows(self, members: Array) -> Array:
+        """Turn numbers within the group into numbers within the split."""
+        runs = self.offsets.searchsorted(members, "right") - 1
+        return np.asarray(self.starts[runs] + members - self.offsets[runs])
+
+
+def _groups_of(dataset: Dataset, split: str) -> list[_Group]:
+    """Return a split's groups, in the order in which they first come."""
+    if not dataset.group_by:
+        raise UsageError(
+            f"{dataset.folder} has no groups to sample by. Build it with Batches(group_by=FIELD)."
         )
+    runs_by_value: dict[int, list[tuple[int, int]]] = {}
+    start = 0
+    for shard in dataset.splits[split].shards:
+        for value, rows in shard.groups:
+            runs_by_value.setdefault(value, []).append((start, rows))
+            start += rows
+    groups = []
+    for value, runs in runs_by_value.items():
+        starts, sizes = np.array(runs).T
+        groups.append(_Group(value, starts, offsets_of(sizes)))
+    return groups
+
+
+class _WithinGroups:
+    """The order of `ByGroup`. Ranks take a stretch each of the list of all batches."""
+
+    def __init__(self, groups: list[_Group], request: Request) -> None:
+        self._groups, self._request = groups, request
+        size, ranks, rows = request.batch_size, request.world_size, sum(map(len, groups))
+        if request.drop_remainder:
+            cuts = [Cuts.of([(len(group) // size, size)]) for group in groups]
+        else:
+            cuts = [fill(len(group), size) for group in groups]
+            _cut_finer(cuts, -sum(map(len, cuts)) % ranks)  # so that ranks get as many each
+        batches = [
+            (number, start, stop) for number, parts in enumerate(cuts) for start, stop in parts
+        ]
+        self._batches = np.array(batches)
+        self._count, spare = divmod(len(batches), ranks)
+        if not self._count or (spare and not request.drop_remainder):
+            raise request.too_few(rows)
+        self.left_out = rows - self._count * ranks * size if request.drop_remainder else 0
+
+    def __len__(self) -> int:
+        return self._count
+
+    def rows(self, index: int, epoch: int) -> Array:
+        request = self._request
+        place = request.rank * self._count + index
+        if request.shuffle:
+            place = shuffled(place, place + 1, len(self._batches), request.seed, BATCHES, epoch)[0]
+        number, start, stop = self._batches[place].tolist()
+        group: _Group = self._groups[number]
+        if not request.shuffle:
+            return group.rows(np.arange(start, stop))
+        return group.rows(shuffled(start, stop, len(group), request.seed, ROWS, epoch, number))
+
+
+def _cut_finer(cuts: list[Cuts], more: int) -> None:
+    """Make `more` batches in place, each time in the group whose batches are then the largest."""
+    largest = [(-parts.rows / len(parts), number) for number, parts in enumerate(cuts)]
+    heapq.heapify(largest)
+    for _ in range(more):
+        _, number = largest[0]
+        cuts[number] = parts = even(cuts[number].rows, len(cuts[number]) + 1)
+        heapq.heapreplace(largest, (-parts.rows / len(parts), number))
+
+
+@dataclass(frozen=True, eq=False)
+class _Draws:
+    """The order of `RandomGroups`."""
+
+    required: list[_Group]
+    others: list[_Group]
+    others_per_batch: int
+    batch_count: int
+    request: Request
+
+    @property
+    def left_out(self) -> int:
+        return 0
+
+    def __len__(self) -> int:
+        return self.batch_count
+
+    def rows(self, index: int, epoch: int) -> Array:
+        rng = generator(self.request.seed, DRAWS, epoch, index, self.request.rank)
+        drawn = rng.choice(len(self.others), self.others_per_batch, replace=False)
+        groups = self.required + [self.others[number] for number in drawn]
+        share, rest = divmod(self.request.batch_size, len(groups))
+        sizes = np.where(rng.permutation(len(groups)) < rest, share + 1, share)
+        parts = [
+            group.rows(rng.integers(len(group), size=size))
+            for group, size in zip(groups, sizes, strict=True)
+        ]
+        return np.concatenate(parts)

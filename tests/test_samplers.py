@@ -1,5 +1,4 @@
 import pickle
-import tracemalloc
 from collections import Counter
 
 import numpy as np
@@ -8,8 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import daskshard
-from daskshard.samplers import ByGroup, RandomGroups
+from daskshard.samplers import ByGroup, RandomGroups, Sampler
 from tests.datasets import assert_rows_are_whole, numbered, write_dataset
+from tests.loading.programs import rows_and_peak_bytes
 
 DAYS = np.repeat([0, 1, 2, 5, 6], [9, 1, 30, 12, 8])
 
@@ -94,13 +94,9 @@ def test_draws_repeat_for_a_seed_and_differ_by_seed_epoch_and_rank(folder):
 @pytest.mark.parametrize("layout", ["batches", "rows"])
 def test_drawing_needs_memory_for_a_few_batches_only(tmp_path, layout):
     grouped(tmp_path, np.arange(600) // 100, width=10_000, layout=layout, shard_batches=30)
-    loader, batch_bytes = daskshard.load(tmp_path, sampler=RandomGroups(2, 50)), 4 * 40_000
-    tracemalloc.start()
-    try:
-        assert sum(len(batch["x"]) for batch in loader) == 200
-        _, peak = tracemalloc.get_traced_memory()
-    finally:
-        tracemalloc.stop()
+    rows, peak = rows_and_peak_bytes(tmp_path, "sampler=daskshard.samplers.RandomGroups(2, 50)")
+    batch_bytes = 4 * 40_000
+    assert rows == 200
     assert peak < 30 * batch_bytes
 
 
@@ -116,3 +112,24 @@ def test_drawing_needs_memory_for_a_few_batches_only(tmp_path, layout):
 def test_a_draw_that_cannot_be_made_is_refused(tmp_path, sampler, message):
     with pytest.raises(daskshard.UsageError, match=message):
         daskshard.load(grouped(tmp_path), sampler=sampler)
+
+
+def test_load_takes_any_sampler_even_for_a_dataset_without_groups(tmp_path):
+    class Backwards:
+        left_out = 0
+
+        def __init__(self, rows):
+            self.numbers = np.arange(rows)[::-1]
+
+        def __len__(self):
+            return 2
+
+        def rows(self, index, epoch):
+            return self.numbers[index::2]
+
+    class Own(Sampler):
+        def _order(self, dataset, split, request):
+            return Backwards(dataset.splits[split].rows)
+
+    loader = daskshard.load(write_dataset(tmp_path, numbered(5)), sampler=Own())
+    assert [batch["row"].tolist() for batch in loader] == [[4, 2, 0], [3, 1]]

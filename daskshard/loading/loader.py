@@ -9,17 +9,22 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
 from daskshard.core.batch import Array
 from daskshard.core.schema import Field
 from daskshard.core.storage.urls import PathLike
 from daskshard.core.wording import printable
 from daskshard.errors import UsageError, warn
-from daskshard.loading import orders
+from daskshard.loading.adapters.base import Selection
+from daskshard.loading.adapters.frameworks import require
 from daskshard.loading.dataset import Dataset, open_dataset
+from daskshard.loading.orders import TRANSFORMS, Order, Request, generator
 from daskshard.loading.prefetch import Arrays, Prefetcher
 from daskshard.loading.reading import Reader
-from daskshard.samplers import ByGroup, RandomGroups
-from daskshard.transforms._calls import Call, Transform
+from daskshard.samplers import Sampler, choose_order
+from daskshard.transforms._calls import BatchFunction, Call
+from daskshard.transforms._numbers import whole_number
 
 __all__ = ["Loader", "load"]
 
@@ -31,8 +36,8 @@ def load(
     batch_size: int | None = None,
     shuffle: bool = False,
     seed: int = 0,
-    transforms: Iterable[Transform] | Transform = (),
-    sampler: ByGroup | RandomGroups | None = None,
+    transforms: Iterable[BatchFunction] | BatchFunction = (),
+    sampler: Sampler | None = None,
     rank: int = 0,
     world_size: int = 1,
     drop_remainder: bool = False,
@@ -78,45 +83,33 @@ def load(
     45
     45
     """
-    world_size = _whole("world_size", world_size, 1)
-    rank, seed = _whole("rank", rank, 0, world_size - 1), _whole("seed", seed, 0)
-    size = None if batch_size is None else _whole("batch_size", batch_size, 1)
-    if not isinstance(sampler, ByGroup | RandomGroups | None):
+    world_size = whole_number("world_size", world_size, 1)
+    rank = whole_number("rank", rank, 0, world_size - 1)
+    seed = whole_number("seed", seed, 0)
+    if batch_size is not None:
+        batch_size = whole_number("batch_size", batch_size, 1)
+    if not isinstance(sampler, Sampler | None):
         raise UsageError(f"sampler must be one of daskshard.samplers, not {sampler!r}.")
+
     dataset = open_dataset(path)
     split = dataset.split_named(split)
     dataset.check_sizes(split)
     stored = dataset.splits[split]
-    request = orders.Request(
-        batch_size=size or stored.batch_size,
-        planned=size is None,
+    request = Request(
+        batch_size=batch_size or stored.batch_size,
+        as_planned=batch_size is None,
         shuffle=bool(shuffle),
         seed=seed,
         rank=rank,
         world_size=world_size,
         drop_remainder=bool(drop_remainder),
     )
-    if sampler and not dataset.group_by:
-        raise UsageError(
-            f"{dataset.folder} has no groups to sample by. Build it with Batches(group_by=FIELD)."
-        )
-    if sampler or (dataset.group_by and not shuffle):
-        order = (sampler or ByGroup())._order(orders.groups_of(stored), request)
-    else:
-        order = orders.AllRows(stored, dataset.format.layout == "batches", request)
-    if order.waiting:
-        others = "each epoch leaves out others" if shuffle else "without shuffle, always the same"
-        warn(f"drop_remainder leaves {order.waiting:,} of {stored.rows:,} rows waiting ({others}).")
-    listed = [transforms] if callable(transforms) else list(transforms)
-    return Loader(dataset, split, request, order, listed)
-
-
-def _whole(name: str, value: Any, least: int, most: int | None = None) -> int:
-    whole = hasattr(value, "__index__") and not isinstance(value, bool)
-    if not whole or value < least or (most is not None and value > most):
-        span = f"of at least {least}" if most is None else f"from {least} to {most}"
-        raise UsageError(f"{name} must be a whole number {span}, not {value!r}.")
-    return operator.index(value)
+    order = choose_order(sampler, dataset, split, request)
+    if order.left_out:
+        which = "other rows in each epoch" if shuffle else "without shuffle, always the same"
+        warn(f"drop_remainder leaves {order.left_out:,} of {stored.rows:,} rows out ({which}).")
+    functions = [transforms] if callable(transforms) else list(transforms)
+    return Loader(dataset, split, request, order, functions)
 
 
 @dataclass(frozen=True)
@@ -152,12 +145,14 @@ class Loader:
         self,
         dataset: Dataset,
         split: str,
-        request: orders.Request,
-        order: orders.Order,
-        transforms: list[Transform],
+        request: Request,
+        order: Order,
+        transforms: list[BatchFunction],
     ) -> None:
-        self._dataset, self._split, self._request, self._order = dataset, split, request, order
-        self.rows, self.batch_size = dataset.splits[split].rows, request.batch_size
+        self._dataset, self._split = dataset, split
+        self._request, self._order = request, order
+        self.rows = dataset.splits[split].rows
+        self.batch_size = request.batch_size
         self.fields: dict[str, Field] = {}
         lengths = {}
         for name, field in dataset.format.fields.items():
@@ -176,40 +171,41 @@ class Loader:
 
     def set_epoch(self, epoch: int) -> None:
         """Pick the epoch, which decides the order and all randomness."""
-        self._epoch = _whole("epoch", epoch, 0)
+        self._epoch = whole_number("epoch", epoch, 0)
 
     def __len__(self) -> int:
         return len(self._order)
 
     def __getitem__(self, index: int) -> Arrays:
-        return self._here().prefetcher.get(self.batch, self._index(index), self._epoch, len(self))
+        prefetcher = self._in_this_process().prefetcher
+        return prefetcher.get(self.batch, self._checked_index(index), self._epoch, len(self))
 
     def __iter__(self) -> Iterator[Arrays]:
         return self.iterate()
 
     def iterate(self, start: int = 0, epoch: int | None = None) -> Iterator[Arrays]:
-        """An epoch's batches from number `start` on, made in the background."""
-        epoch = self._epoch if epoch is None else _whole("epoch", epoch, 0)
-        return self._iterate(_whole("start", start, 0, len(self)), epoch)
+        """Give an epoch's batches from number `start` on. They are made in the background."""
+        epoch = self._epoch if epoch is None else whole_number("epoch", epoch, 0)
+        return self._iterate(whole_number("start", start, 0, len(self)), epoch)
 
     def _iterate(self, start: int, epoch: int) -> Iterator[Arrays]:
-        local, prefetcher = self._here(), Prefetcher(start)
+        local, prefetcher = self._in_this_process(), Prefetcher(start)
         try:
             for index in range(start, len(self)):
-                if local is not self._here():  # forked in the middle of an epoch
-                    local, prefetcher = self._here(), Prefetcher(index)
+                if local is not self._in_this_process():  # forked in the middle of an epoch
+                    local, prefetcher = self._in_this_process(), Prefetcher(index)
                 yield prefetcher.get(self.batch, index, epoch, len(self))
         finally:
             if local.process == os.getpid():
                 prefetcher.close()
 
     def batch(self, index: int, epoch: int) -> Arrays:
-        """One batch of any epoch, made now, in this thread."""
-        index, epoch, request = self._index(index), _whole("epoch", epoch, 0), self._request
-        batch = self._here().reader.read(self._order.rows(index, epoch))
+        """Make one batch of any epoch now, in this thread."""
+        index, epoch = self._checked_index(index), whole_number("epoch", epoch, 0)
+        seed, rank = self._request.seed, self._request.rank
+        batch = self._in_this_process().reader.read(self._order.rows(index, epoch))
         for position, transform in enumerate(self._transforms):
-            key = orders.TRANSFORMS, epoch, index, request.rank, position
-            batch = transform(batch, orders.generator(request.seed, *key))
+            batch = transform(batch, generator(seed, TRANSFORMS, epoch, index, rank, position))
         return batch
 
     def restore(self, name: str, values: Any) -> Array:
@@ -223,31 +219,38 @@ class Loader:
         return Pipeline(steps=steps).restore(self._dataset.input_fields, name, values)
 
     def to_keras(self, x: Any = None, y: Any = None) -> Any:
-        """A dataset for Keras' `fit`. `x` and `y` are each a field's name, or several."""
-        from daskshard.loading.adapters import frameworks as adapters
+        """Return a dataset for Keras' `fit`. `x` and `y` are each a field's name, or several."""
+        from daskshard.loading.adapters.keras_dataset import KerasDataset
 
-        return adapters.to_keras(self, x, y)
+        return KerasDataset(self, Selection.of(self, x, y))
 
     def to_tensorflow(self, x: Any = None, y: Any = None) -> Any:
-        """A `tf.data.Dataset` of batches. `x` and `y` are each a field's name, or several."""
-        from daskshard.loading.adapters import frameworks as adapters
+        """Return the batches as a `tf.data.Dataset`. `x` and `y` are as for `to_keras`."""
+        require("tensorflow", "to_tensorflow")
+        from daskshard.loading.adapters.shapes import batch_specs
+        from daskshard.loading.adapters.tensorflow_dataset import tensorflow_dataset
 
-        return adapters.to_tensorflow(self, x, y)
+        selection = Selection.of(self, x, y)
+        rows = self.batch_size if self._request.drop_remainder else None
+        return tensorflow_dataset(self, selection, batch_specs(self, rows, self._transforms))
 
     def to_torch(self, x: Any = None, y: Any = None) -> Any:
-        """A PyTorch dataset of batches. `x` and `y` are each a field's name, or several."""
-        from daskshard.loading.adapters import frameworks as adapters
+        """Return the batches as a PyTorch dataset. `x` and `y` are as for `to_keras`."""
+        require("torch", "to_torch")
+        from daskshard.loading.adapters.torch_dataset import TorchDataset
 
-        return adapters.to_torch(self, x, y)
+        return TorchDataset(self, Selection.of(self, x, y))
 
-    def _index(self, index: int) -> int:
+    def _checked_index(self, index: int) -> int:
+        """Return a batch's number, counted from the front."""
         if not hasattr(index, "__index__"):
             raise TypeError(f"A loader takes a batch's number, as in loader[0], not {index!r}.")
         if not -len(self) <= index < len(self):
             raise IndexError(f"There is no batch {index}: the loader has {len(self):,}.")
         return operator.index(index) % len(self)
 
-    def _here(self) -> _Local:
+    def _in_this_process(self) -> _Local:
+        """Return the reader and the threads, which each process makes at its first batch."""
         local = self._local
         if local is None or local.process != os.getpid():
             reader = Reader(self._dataset, self._split)
@@ -260,9 +263,13 @@ class Loader:
     def _summary(self) -> str:
         request = self._request
         facts = [f"{self.rows:,} rows", f"{len(self):,} batches of up to {self.batch_size:,}"]
-        facts += [f"rank {request.rank} of {request.world_size}"] * (request.world_size > 1)
-        facts += [f"{self._order.waiting:,} rows waiting"] * bool(self._order.waiting)
-        facts += ["shuffled"] * request.shuffle + [f"epoch {self._epoch}"]
+        if request.world_size > 1:
+            facts.append(f"rank {request.rank} of {request.world_size}")
+        if self._order.left_out:
+            facts.append(f"{self._order.left_out:,} rows left out")
+        if request.shuffle:
+            facts.append("shuffled")
+        facts.append(f"epoch {self._epoch}")
         return f"Loader of {self._dataset.folder}, split {self._split}: {', '.join(facts)}"
 
     def __repr__(self) -> str:
@@ -276,3 +283,11 @@ class Loader:
         )
         head = "<tr><th>field</th><th>type of a row</th></tr>"
         return f"<p>{html.escape(self._summary())}</p><table>{head}{rows}</table>"
+
+
+def shard_of_each_batch(loader: Loader) -> list[str]:
+    """Return the name of the shard that each batch of the current epoch starts in."""
+    shards = loader._dataset.splits[loader._split].shards
+    ends = np.cumsum([shard.rows for shard in shards])
+    first_rows = [loader._order.rows(index, loader.epoch)[0] for index in range(len(loader))]
+    return [shards[number].name for number in np.searchsorted(ends, first_rows, "right")]

@@ -12,16 +12,17 @@ from daskshard.core.batch import Array
 
 Arrays = dict[str, Array]
 
-AHEAD = 3
+AHEAD = 3  # batches in the making, beside the one that is asked for
 
 
 def thread_count(most: int) -> int:
+    """Return a thread for each usable core, up to `most`. One core gets two, as reads wait."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return min(most, max(2, cores or 1))
 
 
 class Prefetcher:
-    """Works ahead for as long as batches are asked for in order. Its threads end with it."""
+    """Threads that work ahead for as long as batches are asked for in order. They end with it."""
 
     def __init__(self, first: int = 0) -> None:
         self._threads = ThreadPoolExecutor(thread_count(AHEAD), "daskshard-prefetch")
@@ -30,21 +31,27 @@ class Prefetcher:
         self._next = first
 
     def get(self, make: Callable[[int, int], Arrays], index: int, epoch: int, stop: int) -> Arrays:
-        """`make(index, epoch)`. Batches up to `stop` may follow."""
+        """Return ``make(index, epoch)``. If it comes in turn, start the next ones below `stop`."""
         with self._lock:
-            in_order = index in (0, self._next)
-            last = min(index + AHEAD, stop - 1) if in_order else index
+            in_turn = index in (0, self._next)
+            last = min(index + AHEAD, stop - 1) if in_turn else index
             wanted = [(number, epoch) for number in range(index, last + 1)]
             for key in self._coming.keys() - wanted:
                 self._coming.pop(key).cancel()
-            # Once the main thread has ended, no work can be submitted; it is then done below.
-            with contextlib.suppress(RuntimeError):
-                for key in wanted * in_order:
-                    if key not in self._coming:
-                        self._coming[key] = self._threads.submit(make, *key)
-            future, self._next = self._coming.pop((index, epoch), None), index + 1
+            if in_turn:
+                self._start(make, wanted)
+            future = self._coming.pop((index, epoch), None)
+            self._next = index + 1
         return make(index, epoch) if future is None else future.result()
 
+    def _start(self, make: Callable[[int, int], Arrays], wanted: list[tuple[int, int]]) -> None:
+        # Once the main thread has ended, no work can be submitted; `get` then does it itself.
+        with contextlib.suppress(RuntimeError):
+            for key in wanted:
+                if key not in self._coming:
+                    self._coming[key] = self._threads.submit(make, *key)
+
     def close(self) -> None:
+        """Drop the batches that nobody has asked for, without waiting for the threads."""
         self._threads.shutdown(wait=False, cancel_futures=True)
         self._coming.clear()

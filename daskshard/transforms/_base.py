@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import copy
 import dataclasses
-import math
-import numbers
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, TypeAlias
 
@@ -27,16 +25,22 @@ BLOCK = 2**16
 
 @dataclass(frozen=True)
 class Transform:
-    # What the loader told: ragged fields' lengths, by name. None in a direct call.
-    _ragged: dict[str, str] | None = dataclasses.field(
+    """A transform of ours. Its only public members are its options, and calling it."""
+
+    # The name of each ragged field's lengths, as a loader told them. None in a direct call.
+    _loaders_lengths: dict[str, str] | None = dataclasses.field(
         default=None, init=False, repr=False, compare=False
     )
 
-    def _bind(self, lengths: Mapping[str, str]) -> Self:
-        """For the loader: a copy that knows ragged fields' lengths, and may work in place."""
+    def _for_loader(self, lengths: Mapping[str, str]) -> Self:
+        """Return a copy that knows the names of ragged fields' lengths, and may work in place."""
         bound = copy.copy(self)
-        object.__setattr__(bound, "_ragged", dict(lengths))
+        object.__setattr__(bound, "_loaders_lengths", dict(lengths))
         return bound
+
+    def _varying_fields(self) -> tuple[str, ...]:
+        """Return the fields whose time axis comes out with another length from batch to batch."""
+        return ()
 
     def _get(self, batch: Mapping[str, Array], name: str) -> Array:
         if name not in batch:
@@ -44,33 +48,34 @@ class Transform:
         return np.asarray(batch[name])
 
     def _lengths_name(self, batch: Mapping[str, Array], name: str) -> str | None:
-        if self._ragged and name in self._ragged:
-            return self._ragged[name]
+        """Return the name of the field that holds a field's lengths, or None if it has none."""
+        if self._loaders_lengths and name in self._loaders_lengths:
+            return self._loaders_lengths[name]
         usual = f"{name}_length"
-        fits = usual in batch and np.asarray(batch[usual]).dtype.kind in "iu"
-        return usual if fits and np.ndim(batch[name]) > 1 else None
+        holds_integers = usual in batch and np.asarray(batch[usual]).dtype.kind in "iu"
+        return usual if holds_integers and np.ndim(batch[name]) > 1 else None
 
     def _error(self, text: str) -> UsageError:
         return UsageError(f"{type(self).__name__} {text}")
 
-    def _check(
-        self, name: str, least: float = -math.inf, most: float = math.inf, whole: bool = False
-    ) -> None:
-        """Check a number, and make it Python's: NumPy's scalars would widen the arithmetic."""
-        value: Any = getattr(self, name)
+    def _check(self, option: str, number: Callable[..., float], *bounds: float) -> None:
+        """Check an option with `whole_number` or `finite_number`, and keep it as Python's number.
+
+        NumPy's scalars would widen the arithmetic.
+        """
+        value = getattr(self, option)
         if isinstance(value, np.ndarray) and value.size == 1:
             value = value.item()
-        fits = isinstance(value, numbers.Integral if whole else numbers.Real)
-        if not (fits and math.isfinite(value) and least <= value <= most):
-            span = f" of at least {least}" if least > -math.inf else ""
-            span = f" from {least} to {most}" if most < math.inf else span
-            kind = "whole" if whole else "finite"
-            raise self._error(f"needs `{name}` to be a {kind} number{span}, not {value!r}.")
-        object.__setattr__(self, name, int(value) if whole else float(value))
+        if isinstance(value, bool):
+            value = int(value)
+        checked = number(f"{type(self).__name__}'s `{option}`", value, *bounds)
+        object.__setattr__(self, option, checked)
 
 
 @dataclass(frozen=True)
 class FieldTransform(Transform):
+    """A transform that changes one field, which may be padded."""
+
     field: str
     lengths: str | None = dataclasses.field(default=None, kw_only=True, repr=False)
 
@@ -81,62 +86,70 @@ class FieldTransform(Transform):
             raise self._error(f"takes a field's name first, not {self.field!r}.")
 
     def _read(self, batch: Mapping[str, Array]) -> tuple[Array, str | None]:
-        """The field, and the name of its lengths if it is padded."""
+        """Return the field's values, and the name of its lengths if it is padded."""
         values = self._get(batch, self.field)
         if self._needs_time and values.ndim < 2:
             raise self._error(f"needs rows of time steps, but {self.field!r} has one value a row.")
         name = self.lengths or self._lengths_name(batch, self.field)
-        if name is not None:
-            lengths = self._get(batch, name)
-            fits = values.ndim > 1 and lengths.shape == values.shape[:1]
-            fits = fits and lengths.dtype.kind in "iu"
-            if not (fits and np.all((lengths >= 0) & (lengths <= values.shape[1]))):
-                raise self._error(
-                    f"finds that {name!r} doesn't hold the lengths of {self.field!r}, whose shape "
-                    f"is {values.shape}. A transform that cuts rows must change their lengths too."
-                )
+        if name is not None and not _are_lengths_of(values, self._get(batch, name)):
+            raise self._error(
+                f"finds that {name!r} doesn't hold the lengths of {self.field!r}, whose shape "
+                f"is {values.shape}. A transform that cuts rows must change their lengths too."
+            )
         return values, name
+
+
+def _are_lengths_of(values: Array, lengths: Array) -> bool:
+    if values.ndim < 2 or lengths.shape != values.shape[:1] or lengths.dtype.kind not in "iu":
+        return False
+    return bool(np.all((lengths >= 0) & (lengths <= values.shape[1])))
 
 
 @dataclass(frozen=True)
 class ValueTransform(FieldTransform):
-    """Changes a field's values, as floats, and keeps its shape."""
+    """A transform that changes a field's values, as floats, and keeps its shape."""
 
     def __call__(self, batch: Mapping[str, Array], rng: Generator | None = None) -> Arrays:
-        values, name = self._read(batch)
+        values, lengths_name = self._read(batch)
         if values.dtype.kind not in "biuf":
             raise self._error(f"needs real numbers, but {self.field!r} holds {values.dtype}.")
-        dtype = self._dtype(values.dtype)
-        # An earlier transform may have kept the same array under a second name, as a target.
-        shared = any(
-            np.may_share_memory(values, other)
-            for key, other in batch.items()
-            if key != self.field and isinstance(other, np.ndarray)
-        )
-        if self._ragged is None or shared or values.dtype != dtype or not values.flags.carray:
+        dtype = self._result_dtype(values.dtype)
+        if values.dtype != dtype or not self._may_overwrite(batch, values):
             values = np.array(values, dtype, order="C")
         if values.size:
-            lengths = None if name is None else np.asarray(batch[name])
+            lengths = None if lengths_name is None else np.asarray(batch[lengths_name])
             self._change(np.atleast_1d(values), lengths, np.random.default_rng(rng))
         return {**batch, self.field: values}
 
-    def _dtype(self, dtype: np.dtype[Any]) -> np.dtype[Any]:
+    def _may_overwrite(self, batch: Mapping[str, Array], values: Array) -> bool:
+        """Tell whether the values are a loader's, writable, contiguous, and this field's alone."""
+        if self._loaders_lengths is None or not values.flags.carray:
+            return False
+        # An earlier transform may have kept the same array under a second name, as a target.
+        return not any(
+            np.may_share_memory(values, other)
+            for name, other in batch.items()
+            if name != self.field and isinstance(other, np.ndarray)
+        )
+
+    def _result_dtype(self, dtype: np.dtype[Any]) -> np.dtype[Any]:
         return np.promote_types(dtype, np.float32)
 
     def _change(self, values: Array, lengths: Array | None, rng: Generator) -> None:
+        """Change contiguous floats in place, but for the padding beyond each row's length."""
         raise NotImplementedError
 
 
 def unpadded(values: Array, lengths: Array | None) -> Iterator[Array]:
-    """Contiguous views of one or more rows, which cover all but the padding."""
+    """Give contiguous views of one or more rows, which cover all but the padding."""
     if lengths is None:
         step = max(1, BLOCK * len(values) // values.size)
         return (values[start : start + step] for start in range(0, len(values), step))
-    return (values[row : row + 1, :n] for row, n in enumerate(lengths.tolist()) if n)
+    return (values[row : row + 1, :steps] for row, steps in enumerate(lengths.tolist()) if steps)
 
 
 def blocks(values: Array, lengths: Array | None = None) -> Iterator[Array]:
-    """Flat views of at most `BLOCK` values, which cover all but the padding."""
+    """Give flat views of at most `BLOCK` values, which cover all but the padding."""
     for part in [values] if lengths is None else unpadded(values, lengths):
         flat = part.reshape(-1)
         for start in range(0, len(flat), BLOCK):

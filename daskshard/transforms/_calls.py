@@ -6,51 +6,58 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import Any, Literal, NamedTuple
 
-import numpy as np
-
-from daskshard.core.batch import Array
 from daskshard.errors import UsageError
+from daskshard.transforms._base import Arrays, Generator, Transform
 
-Transform = Callable[..., Mapping[str, Any]]
-_Passing = Literal["second", "named", "not at all"]
+BatchFunction = Callable[..., Mapping[str, Any]]
+_RngPassing = Literal["by position", "by name", "not at all"]
 
 
 class Call(NamedTuple):
-    transform: Transform
-    rng: _Passing
+    """A transform as a loader sees it, whether it is one of ours or a user's function."""
+
+    function: BatchFunction
+    rng_passing: _RngPassing
+    varying_fields: tuple[str, ...]  # those whose time axis it is known to give random lengths
 
     @classmethod
-    def of(cls, transform: Any, lengths: dict[str, str]) -> Call:
-        """`lengths` names each ragged field's lengths, for a transform that asks with `_bind`."""
+    def of(cls, transform: Any, lengths: Mapping[str, str]) -> Call:
+        """Check a transform, and tell one of ours the name of each ragged field's lengths."""
         if isinstance(transform, type):
             raise UsageError(f"Give a transform, as in {transform.__name__}(...), not its class.")
-        if hasattr(transform, "_bind"):
-            transform = transform._bind(dict(lengths))
+        varying_fields: tuple[str, ...] = ()
+        if isinstance(transform, Transform):
+            varying_fields = transform._varying_fields()
+            transform = transform._for_loader(lengths)
         if not callable(transform):
             raise UsageError(f"A transform must be a function of a batch, not {transform!r}.")
-        return cls(transform, _passing(transform))
+        return cls(transform, _rng_passing(transform), varying_fields)
 
-    def __call__(self, batch: dict[str, Array], rng: np.random.Generator) -> dict[str, Array]:
-        if self.rng == "named":
-            result = self.transform(batch, rng=rng)
+    def __call__(self, batch: Arrays, rng: Generator) -> Arrays:
+        """Return the transformed batch. The arrays that are passed in may be changed."""
+        if self.rng_passing == "by name":
+            result = self.function(batch, rng=rng)
+        elif self.rng_passing == "by position":
+            result = self.function(batch, rng)
         else:
-            result = self.transform(batch, rng) if self.rng == "second" else self.transform(batch)
+            result = self.function(batch)
         if not isinstance(result, Mapping):
             raise UsageError(
-                f"The transform {self.transform!r} gave {type(result).__name__}. "
+                f"The transform {self.function!r} gave {type(result).__name__}. "
                 "It must return the batch, as a dict of arrays."
             )
         return dict(result)
 
 
-def _passing(transform: Transform) -> _Passing:
+def _rng_passing(function: BatchFunction) -> _RngPassing:
+    """Tell how a function takes a generator: as `rng`, or as a second argument that it needs."""
     try:
-        parameters = list(inspect.signature(transform).parameters.values())
+        parameters = list(inspect.signature(function).parameters.values())
     except ValueError:  # some built-in functions don't tell
         return "not at all"
     for other in parameters[1:]:
         if other.name == "rng" and (other.default is None or other.default is other.empty):
-            return "second" if other.kind == other.POSITIONAL_ONLY else "named"
+            return "by position" if other.kind == other.POSITIONAL_ONLY else "by name"
     required = [p for p in parameters if p.kind < p.KEYWORD_ONLY and p.default is p.empty]
     takes_two = len(required) > 1 or any(p.kind == p.VAR_POSITIONAL for p in required)
-    return "second" if takes_two else "not at all"
+    return "by position" if takes_two else "not at all"

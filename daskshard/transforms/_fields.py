@@ -9,6 +9,7 @@ import numpy as np
 
 from daskshard.core.batch import Array
 from daskshard.transforms._base import Arrays, Generator, Transform
+from daskshard.transforms._numbers import whole_number
 
 
 @dataclass(frozen=True)
@@ -40,22 +41,30 @@ class Concatenate(Transform):
         if not names or not all(isinstance(name, str) for name in (*names, self.into)):
             raise self._error("takes a list of fields' names, and then the new field's name.")
         object.__setattr__(self, "fields", names)
-        self._check("axis", whole=True)
+        self._check("axis", whole_number)
 
     def __call__(self, batch: Mapping[str, Array], rng: Generator | None = None) -> Arrays:
         parts = [self._get(batch, name) for name in self.fields]
-        lengths = [batch[n] for field in self.fields if (n := self._lengths_name(batch, field))]
-        if any(not np.array_equal(other, lengths[0]) for other in lengths):
-            raise self._error(f"can't join {self.fields}, whose rows differ in length.")
-        kept = 2 if lengths else 1  # joined along time, padding would end up inside the rows
-        parts = [part[..., None] if part.ndim == kept else part for part in parts]
-        if self.axis % parts[0].ndim < kept:
+        lengths = self._shared_lengths(batch)
+        # Joined along time, padding would end up inside the rows.
+        first_free_axis = 1 if lengths is None else 2
+        parts = [part[..., None] if part.ndim == first_free_axis else part for part in parts]
+        if self.axis % parts[0].ndim < first_free_axis:
             raise self._error(f"can't join {self.fields} along their rows or their padded axis.")
         try:
             joined = {self.into: np.concatenate(parts, self.axis)}
         except ValueError as error:
             shapes = ", ".join(f"{name} {np.shape(batch[name])}" for name in self.fields)
             raise self._error(f"can't join {shapes} along axis {self.axis}.") from error
-        if lengths:
-            joined[self._lengths_name({}, self.into) or f"{self.into}_length"] = lengths[0].copy()
+        if lengths is not None:
+            known = self._loaders_lengths or {}  # `into` may replace a ragged field
+            joined[known.get(self.into, f"{self.into}_length")] = lengths.copy()
         return {**batch, **joined}
+
+    def _shared_lengths(self, batch: Mapping[str, Array]) -> Array | None:
+        """Return the lengths of the ragged fields, which must agree, or None if none is ragged."""
+        names = [self._lengths_name(batch, field) for field in self.fields]
+        lengths = [batch[name] for name in names if name]
+        if any(not np.array_equal(other, lengths[0]) for other in lengths):
+            raise self._error(f"can't join {self.fields}, whose rows differ in length.")
+        return lengths[0] if lengths else None

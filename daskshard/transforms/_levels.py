@@ -10,6 +10,7 @@ import numpy as np
 
 from daskshard.core.batch import Array
 from daskshard.transforms._base import BLOCK, Generator, ValueTransform, blocks
+from daskshard.transforms._numbers import whole_number
 
 _MOST_COMPARISONS = 64  # beyond which a binary search is faster
 
@@ -40,10 +41,10 @@ class QuantizedBits(ValueTransform):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._check("bits", 1, 32, whole=True)
-        self._check("integer", -32, 32, whole=True)
+        self._check("bits", whole_number, 1, 32)
+        self._check("integer", whole_number, -32, 32)
 
-    def _dtype(self, dtype: np.dtype[Any]) -> np.dtype[Any]:
+    def _result_dtype(self, dtype: np.dtype[Any]) -> np.dtype[Any]:
         return np.dtype(np.float32)
 
     def _change(self, values: Array, lengths: Array | None, rng: Generator) -> None:
@@ -99,6 +100,7 @@ class Digitize(ValueTransform):
             raise self._error(f"needs thresholds in rising order, unlike {list(thresholds)}.")
 
     def _numbers(self, name: str, given: Any) -> tuple[float, ...]:
+        """Check a list of numbers, and return it as the tuple that the option `name` now holds."""
         array = np.asarray(given)
         if array.ndim != 1 or array.dtype.kind not in "biuf" or np.isnan(array).any():
             raise self._error(f"needs `{name}` to be a list of numbers, not {given!r}.")
@@ -113,6 +115,7 @@ class Digitize(ValueTransform):
             if len(thresholds) > _MOST_COMPARISONS:
                 index: Array = np.searchsorted(thresholds, block, "right")
             else:
+                # Counting down from the top leaves NaN, which is below nothing, in the last level.
                 index = np.full(len(block), len(thresholds), np.uint8)
                 for threshold in thresholds:
                     index -= (block < threshold).view(np.uint8)

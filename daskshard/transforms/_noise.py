@@ -10,10 +10,11 @@ import numpy as np
 
 from daskshard.core.batch import Array
 from daskshard.transforms._base import Generator, ValueTransform, blocks, unpadded
+from daskshard.transforms._numbers import finite_number, whole_number
 
 
 def _add_noise(block: Array, std: float, rng: Generator) -> None:
-    """Add Gaussian noise to a flat array."""
+    """Add Gaussian noise to a flat array, in place."""
     if block.dtype != np.float32:
         block += rng.normal(0, std, len(block))
         return
@@ -22,14 +23,14 @@ def _add_noise(block: Array, std: float, rng: Generator) -> None:
     pairs = (len(block) + 1) // 2
     bits = rng.integers(0, 2**64, pairs, np.uint64).view(np.uint32)
     radius, angle = bits.astype(np.float32).reshape(2, pairs)
-    radius += np.float32(0.5)
+    radius += np.float32(0.5)  # becomes std * sqrt(-2 log u), for a uniform u above 0
     radius *= np.float32(2.0**-32)
     np.log(radius, out=radius)
     radius *= np.float32(-2)
     np.sqrt(radius, out=radius)
     radius *= np.float32(std)
     angle *= np.float32(math.tau * 2.0**-32)
-    wave = bits.view(np.float32)[:pairs]
+    wave = bits.view(np.float32)[:pairs]  # the bits are used up, so their memory is free
     for function, half in (np.cos, block[:pairs]), (np.sin, block[pairs:]):
         function(angle, out=wave)
         wave *= radius
@@ -45,11 +46,13 @@ def _noise(shape: tuple[int, ...], dtype: np.dtype[Any], std: float, rng: Genera
 
 @dataclass(frozen=True)
 class _Noise(ValueTransform):
+    """A transform that draws Gaussian numbers with a standard deviation of `std`."""
+
     std: float
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._check("std", 0)
+        self._check("std", finite_number, 0)
 
 
 @dataclass(frozen=True)
@@ -74,7 +77,7 @@ class GaussianNoise(_Noise):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._check("mean")
+        self._check("mean", finite_number)
 
     def _change(self, values: Array, lengths: Array | None, rng: Generator) -> None:
         for block in blocks(values, lengths):
@@ -161,16 +164,16 @@ class RandomWalk(_Noise):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._check("axis", whole=True)
+        self._check("axis", whole_number)
 
     def _change(self, values: Array, lengths: Array | None, rng: Generator) -> None:
         if not -values.ndim <= self.axis < values.ndim:
             raise self._error(f"finds no axis {self.axis} in {self.field!r}, {values.shape}.")
-        if self.axis % values.ndim:
+        if self.axis % values.ndim != 0:
             for part in unpadded(values, lengths):
                 steps = _noise(part.shape, part.dtype, self.std, rng)
                 part += np.cumsum(steps, self.axis, out=steps)
-        else:
+        else:  # from row to row, so the walk can't be made a few rows at a time
             walk = _noise(values.shape, values.dtype, self.std, rng).cumsum(0)
             for part, drift in zip(unpadded(values, lengths), unpadded(walk, lengths), strict=True):
                 part += drift

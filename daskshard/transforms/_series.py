@@ -16,6 +16,7 @@ from daskshard.transforms._base import (
     ValueTransform,
     unpadded,
 )
+from daskshard.transforms._numbers import finite_number, whole_number
 
 _LEAST_TAP = 0.01
 _WIDEST = 39  # a wider Gaussian has no tap above the least
@@ -46,15 +47,20 @@ class RandomCut(FieldTransform):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._check("limit", 0, whole=True)
+        self._check("limit", whole_number, 0)
+
+    def _varying_fields(self) -> tuple[str, ...]:
+        return (self.field,)
 
     def __call__(self, batch: Mapping[str, Array], rng: Generator | None = None) -> Arrays:
-        values, name = self._read(batch)
-        cut = min(int(np.random.default_rng(rng).integers(self.limit or 1)), values.shape[1])
+        values, lengths_name = self._read(batch)
+        drawn = int(np.random.default_rng(rng).integers(self.limit or 1))
+        cut = min(drawn, values.shape[1])
         changed = {**batch, self.field: np.ascontiguousarray(values[:, cut:])}
-        if name is not None:
-            lengths = np.asarray(batch[name])
-            changed[name] = np.maximum(lengths.astype(np.int64) - cut, 0).astype(lengths.dtype)
+        if lengths_name is not None:
+            lengths = np.asarray(batch[lengths_name])
+            shorter = np.maximum(lengths.astype(np.int64) - cut, 0)  # unsigned ones would wrap
+            changed[lengths_name] = shorter.astype(lengths.dtype)
         return changed
 
 
@@ -83,7 +89,7 @@ class GaussianSmooth(ValueTransform):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._check("std", 0, _WIDEST)
+        self._check("std", finite_number, 0, _WIDEST)
 
     def _taps(self) -> Array:
         radius = int(4 * self.std + 0.5)
@@ -93,18 +99,26 @@ class GaussianSmooth(ValueTransform):
 
     def _change(self, values: Array, lengths: Array | None, rng: Generator) -> None:
         taps = self._taps().astype(values.dtype)
-        radius = len(taps) // 2
         for part in unpadded(values, lengths):
-            rows, steps, *channels = part.shape
-            padded = np.zeros((rows, steps + 2 * radius, *channels), part.dtype)
-            padded[:, radius : radius + steps] = part
-            stride = max(1, BLOCK * steps // part.size)
-            for start in range(0, steps, stride):
-                block, near = part[:, start : start + stride], padded[:, start:]
-                count, pair = block.shape[1], np.empty_like(block)
-                block *= taps[radius]
-                for before in range(radius):
-                    after = 2 * radius - before
-                    np.add(near[:, before:][:, :count], near[:, after:][:, :count], out=pair)
-                    pair *= taps[before]
-                    block += pair
+            _convolve(part, taps)
+
+
+def _convolve(series: Array, taps: Array) -> None:
+    """Convolve rows with symmetric taps over time, in place, with zeros beyond both ends."""
+    radius = len(taps) // 2
+    rows, steps, *channels = series.shape
+    padded = np.zeros((rows, steps + 2 * radius, *channels), series.dtype)
+    padded[:, radius : radius + steps] = series
+    steps_at_once = max(1, BLOCK * steps // series.size)
+    for start in range(0, steps, steps_at_once):
+        stop = min(start + steps_at_once, steps)
+        block = series[:, start:stop]
+        block *= taps[radius]
+        pair = np.empty_like(block)
+        for early in range(radius):  # the steps equally far before and after share a tap
+            late = 2 * radius - early
+            before = padded[:, start + early : stop + early]
+            after = padded[:, start + late : stop + late]
+            np.add(before, after, out=pair)
+            pair *= taps[early]
+            block += pair

@@ -203,7 +203,7 @@ def test_tensorflow_takes_aligned_arrays_without_a_copy(offset, shared):
     array[...] = 0
     tensor = _tensor(array)
     array[...] = 1
-    assert tf.reduce_mean(tensor + tensor) == 2 * shared
+    assert tf.reduce_mean(tensor + tensor) == (2 if shared else 0)
 
 
 def test_the_scripts_attributes_and_methods_are_there(generator):
@@ -271,10 +271,13 @@ def test_a_folder_can_take_anothers_scales_and_a_model_trains_on_it(create, tmp_
     assert contained.dataset_mean == train.dataset_mean
     assert_same(contained.labels_scale, train.labels_scale)
 
-    tf.keras.utils.set_random_seed(0)
-    model = tf.keras.Sequential([tf.keras.layers.Flatten(), tf.keras.layers.Dense(4)])
+    # Keras takes its seeds and its order from `random`, which the cluster draws from too.
+    weights = tf.keras.initializers.GlorotUniform(seed=0)
+    layers = [tf.keras.layers.Flatten(), tf.keras.layers.Dense(4, kernel_initializer=weights)]
+    model = tf.keras.Sequential(layers)
     model.compile(tf.keras.optimizers.Adam(0.01), "mse")
-    losses = model.fit(train, validation_data=contained, epochs=6, verbose=0).history["loss"]
+    fitted = model.fit(train, validation_data=contained, epochs=6, shuffle=False, verbose=0)
+    losses = fitted.history["loss"]
     assert losses[-1] < losses[0] / 2
 
 

@@ -45,12 +45,14 @@ def shapes(dataset):
 def test_a_keras_model_with_two_inputs_learns(linear, adapter):
     import keras
 
-    keras.utils.set_random_seed(0)
+    # Keras takes its seeds and its order from `random`, which other tests' cluster draws from too.
+    layer = keras.layers.Dense(2, kernel_initializer=keras.initializers.GlorotUniform(seed=0))
     inputs = [keras.Input((2,)), keras.Input((2,))]
-    model = keras.Model(inputs, keras.layers.Dense(2)(keras.layers.Concatenate()(inputs)))
+    model = keras.Model(inputs, layer(keras.layers.Concatenate()(inputs)))
     model.compile(keras.optimizers.SGD(0.1), "mse")
     batches = getattr(linear, adapter)
-    losses = model.fit(batches(["a", "b"], "y"), epochs=4, verbose=0).history["loss"]
+    fitted = model.fit(batches(["a", "b"], "y"), epochs=4, shuffle=False, verbose=0)
+    losses = fitted.history["loss"]
     assert losses[-1] < losses[0] / 20
     assert model.predict(batches(["a", "b"]), verbose=0).shape == (256, 2)
 

@@ -1,11 +1,6 @@
 import functools
 import gc
-import multiprocessing
-import pickle
-import subprocess
-import sys
 import threading
-import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import fsspec
@@ -15,8 +10,9 @@ import pytest
 import daskshard
 from daskshard.loading import prefetch
 from daskshard.loading.buffers import address
+from daskshard.transforms._base import Transform
 from tests.datasets import FORMS, assert_rows_are_whole, numbered, write_dataset
-from tests.support import environment
+from tests.loading.programs import rows_and_peak_bytes, run_program
 
 
 def rows_of(batches):
@@ -40,15 +36,14 @@ def test_arrays_that_are_kept_never_change(large, options):
         assert_rows_are_whole(batch)
 
 
+def test_keeping_a_small_field_keeps_no_batch_in_memory(large):
+    rows, peak = rows_and_peak_bytes(large)
+    assert rows == 120
+    assert peak < rows * 100_000 / 2
+
+
 def test_memory_is_used_again_and_aligned_for_tensorflow(large):
     loader = daskshard.load(large)
-    tracemalloc.start()
-    try:
-        labels = [batch["row"] for batch in loader]
-        _, peak = tracemalloc.get_traced_memory()
-    finally:
-        tracemalloc.stop()
-    assert peak < len(labels) * 400_000 / 2
     places = [address(loader.batch(index, 0)["x"]) for index in range(30)]
     assert len(set(places)) <= 8
     assert not any(place % 64 for place in places)
@@ -58,12 +53,12 @@ def test_memory_is_used_again_and_aligned_for_tensorflow(large):
 def test_prefetch_works_a_bounded_way_ahead_and_ends_with_the_loader(tmp_path, take):
     made, threads = threading.Semaphore(0), set()
 
-    def note(batch):
+    def count(batch):
         threads.add(threading.current_thread())
         made.release()
         return batch
 
-    loader = daskshard.load(write_dataset(tmp_path, numbered(80)), transforms=note)
+    loader = daskshard.load(write_dataset(tmp_path, numbered(80)), transforms=count)
     loader.held = iter(loader)
     take(loader)
     assert all(made.acquire(timeout=60) for _ in range(1 + prefetch.AHEAD))
@@ -86,25 +81,32 @@ def test_threads_can_share_a_loader(large):
         assert_rows_are_whole(batch)
 
 
-@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
-def test_a_loader_in_use_can_be_pickled_and_forked(large):
-    loader = daskshard.load(large, batch_size=3, shuffle=True)
-    loader.set_epoch(4)
-    expected, started = rows_of(loader), iter(loader)
-    next(started), loader[0]
-    assert rows_of(pickle.loads(pickle.dumps(loader))) == expected
+PICKLE_AND_FORK = """
+import multiprocessing, pickle, sys
+import daskshard
 
-    context = multiprocessing.get_context("fork")
-    ours, theirs = context.Pipe()
-    child = context.Process(
-        target=lambda: theirs.send([rows_of(started), rows_of(loader[i] for i in range(1, 40))]),
-        daemon=True,
-    )
-    child.start()
-    assert ours.poll(60)
-    assert ours.recv() == [expected[1:]] * 2
-    child.join()
-    assert rows_of(started) == expected[1:]
+def rows_of(batches):
+    return [batch["row"].tolist() for batch in batches]
+
+loader = daskshard.load(sys.argv[1], batch_size=3, shuffle=True)
+loader.set_epoch(4)
+expected, started = rows_of(loader), iter(loader)
+next(started), loader[0]
+assert rows_of(pickle.loads(pickle.dumps(loader))) == expected
+
+def go_on():
+    assert rows_of(started) == rows_of(loader[i] for i in range(1, 40)) == expected[1:]
+
+child = multiprocessing.get_context("fork").Process(target=go_on, daemon=True)
+child.start()
+child.join(120)
+assert child.exitcode == 0
+assert rows_of(started) == expected[1:]
+"""
+
+
+def test_a_loader_in_use_can_be_pickled_and_forked(large):
+    run_program(PICKLE_AND_FORK, large)
 
 
 LOAD_AND_COMPARE_STATES = """
@@ -127,15 +129,13 @@ def test_loading_changes_no_file_and_no_global_random_state(tmp_path):
 
     write_dataset(tmp_path, numbered(30))
     before = state()
-    # In a process of its own: here, other tests' Dask cluster draws from `random` at any time.
-    command = [sys.executable, "-c", LOAD_AND_COMPARE_STATES, tmp_path]
-    subprocess.run(command, env=environment(), check=True)
+    run_program(LOAD_AND_COMPARE_STATES, tmp_path)
     assert state() == before
 
 
 def test_transforms_run_in_order_each_with_randomness_of_its_own(tmp_path):
-    class Bound:
-        def _bind(self, lengths):
+    class Bound(Transform):
+        def _for_loader(self, lengths):
             return lambda batch, rng: batch | {"lengths": lengths, "first": rng.random()}
 
     def scale(batch, factor=2):
@@ -200,3 +200,11 @@ def test_names_stay_text_where_a_loader_is_shown(tmp_path):
     assert "9 rows, 3 batches of up to 4" in repr(loader)
     assert r"<b>\x1b[31m: float64 (2)" in repr(loader)
     assert "&lt;b&gt;" in loader._repr_html_()
+
+
+def test_a_loader_shows_its_rank_and_the_rows_that_it_leaves_out(tmp_path):
+    write_dataset(tmp_path, numbered(10))
+    with pytest.warns(daskshard.DaskshardWarning, match="2 of 10 rows out .other rows in each"):
+        loader = daskshard.load(tmp_path, shuffle=True, rank=1, world_size=2, drop_remainder=True)
+    assert "up to 4, rank 1 of 2, 2 rows left out, shuffled, epoch 0" in repr(loader)
+    assert "up to 4, epoch 0" in repr(daskshard.load(tmp_path))

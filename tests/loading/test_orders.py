@@ -38,25 +38,27 @@ def test_ranks_share_every_row_once_in_as_many_batches(
     write_dataset(folder, numbered(rows), planned, layout=form[0], compression=form[1])
     options = {"batch_size": size, "shuffle": shuffle, "world_size": ranks, "drop_remainder": drop}
     size = size or planned
-    if rows < size * ranks if drop else rows < ranks or (size == 1 and rows % ranks):
+    least_rows = size * ranks if drop else ranks
+    one_would_be_empty = not drop and size == 1 and rows % ranks
+    if rows < least_rows or one_would_be_empty:
         for rank in range(ranks):
             with pytest.raises(daskshard.UsageError, match=f"These {rows} rows"):
                 daskshard.load(folder, rank=rank, **options)
         return
-    waiting = rows % (size * ranks) * drop
+    left_out = rows % (size * ranks) if drop else 0
     with warnings.catch_warnings(record=True) as said:
         warnings.simplefilter("always", daskshard.DaskshardWarning)
         loaders = [daskshard.load(folder, rank=rank, **options) for rank in range(ranks)]
-    told = sum(f"leaves {waiting} of {rows} rows" in str(warning.message) for warning in said)
-    assert told == ranks * bool(waiting)
-    assert {len(loader) for loader in loaders} == {-(-(rows - waiting) // (size * ranks))}
+    told = sum(f"leaves {left_out} of {rows} rows out" in str(warning.message) for warning in said)
+    assert told == (ranks if left_out else 0)
+    assert {len(loader) for loader in loaders} == {-(-(rows - left_out) // (size * ranks))}
     batches = [batch for loader in loaders for batch in loader.iterate(epoch=epoch)]
     for batch in batches:
         assert_rows_are_whole(batch)
         assert (size if drop else 1) <= len(batch["row"]) <= size
     seen = flat(batches)
-    assert len(seen) == len(set(seen)) == rows - waiting
-    assert shuffle or seen == list(range(rows - waiting))
+    assert len(seen) == len(set(seen)) == rows - left_out
+    assert shuffle or seen == list(range(rows - left_out))
 
 
 @pytest.fixture(params=["batches", "rows"])
@@ -79,9 +81,9 @@ def test_shuffling_moves_whole_records_and_the_rows_within_them(tmp_path):
     assert len({tuple(row % 10 for row in batch) for batch in batches}) == 11
 
 
-@pytest.mark.parametrize("listed", [2**20, 10])
-def test_single_rows_are_shuffled_across_shards(tmp_path, monkeypatch, listed):
-    monkeypatch.setattr(orders, "_LISTED", listed)
+@pytest.mark.parametrize("longest", [2**20, 10])
+def test_single_rows_are_shuffled_across_shards(tmp_path, monkeypatch, longest):
+    monkeypatch.setattr(orders, "_LONGEST_IN_MEMORY", longest)
     write_dataset(tmp_path, numbered(400), 20, layout="rows")
     batches = row_lists(daskshard.load(tmp_path, shuffle=True))
     assert sorted(row for batch in batches for row in batch) == list(range(400))
@@ -136,6 +138,8 @@ assert not {"dask", "distributed", "daskshard.engine", "tensorflow", "pandas"} &
     [
         ({"batch_size": 0}, "batch_size must be a whole number of at least 1"),
         ({"batch_size": 2.5}, "batch_size must be a whole number"),
+        ({"batch_size": True}, "batch_size must be a whole number"),
+        ({"batch_size": np.array([4, 8])}, "batch_size must be a whole number"),
         ({"seed": -1}, "seed must be"),
         ({"rank": 2, "world_size": 2}, "rank must be a whole number from 0 to 1"),
         ({"split": "trian"}, "Did you mean 'train'"),

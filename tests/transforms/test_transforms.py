@@ -137,7 +137,7 @@ def test_a_direct_call_changes_nothing_and_equals_the_loaders(transform):
     batch = trials()
     direct = transform(batch, np.random.default_rng(0))
     np.testing.assert_equal(batch, trials())
-    bound = pickle.loads(pickle.dumps(transform._bind({"x": "n"})))
+    bound = pickle.loads(pickle.dumps(transform._for_loader({"x": "n"})))
     frozen = np.asfortranarray(batch["x"])
     frozen.flags.writeable = False
     for x in (frozen, batch["x"]):
@@ -189,11 +189,17 @@ def test_joined_ragged_fields_keep_their_padding():
     assert not GaussianNoise("both", 1)(joined)["both"][1].any()
 
 
+@pytest.mark.parametrize("one", [True, np.int8(1), np.array(1), np.array([[1]])], ids=repr)
+def test_an_option_takes_any_kind_of_number_and_keeps_pythons(one):
+    walk = RandomWalk("x", std=one, axis=one)
+    assert repr(walk) == "RandomWalk(field='x', std=1.0, axis=1)"
+
+
 @pytest.mark.parametrize(
     ("call", "words"),
     [
         (lambda: GaussianNoise(0, 80), "field's name first"),
-        (lambda: GaussianNoise("x", -1), "`std` to be a finite number of at least 0"),
+        (lambda: GaussianNoise("x", -1), "`std` must be a finite number of at least 0"),
         (lambda: GaussianNoise("x", 1, np.nan), "`mean`"),
         (lambda: GaussianSmooth("x", 40), "from 0 to 39"),
         (lambda: QuantizedBits("x", 2.5), "whole number"),

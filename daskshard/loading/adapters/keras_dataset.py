@@ -6,16 +6,14 @@ import copy
 import importlib
 import types
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from daskshard.loading.adapters.frameworks import Epochs, MissingPackage, Selection
-
-if TYPE_CHECKING:
-    from daskshard.loading.loader import Loader
+from daskshard.loading.adapters.base import BatchSource, Epochs, Selection
+from daskshard.loading.adapters.frameworks import MissingPackage
 
 
 def _sequence_class() -> Any:
-    """Keras 3 and tf-keras each reject the other's `Sequence`, so inherit from both."""
+    """Return a class that inherits from each Keras's `Sequence`, as each rejects the other's."""
     bases, errors = [], []
     for package in ("keras", "tf_keras"):
         try:
@@ -34,9 +32,10 @@ KerasSequence = _sequence_class()
 class KerasDataset(KerasSequence):  # type: ignore[misc,valid-type]
     """A loader's batches for `fit`, `evaluate` and `predict`. Keras moves the epoch on."""
 
-    def __init__(self, loader: Loader, selection: Selection) -> None:
+    def __init__(self, loader: BatchSource, selection: Selection) -> None:
         super().__init__()
-        self._loader, self._selection, self._epochs = copy.copy(loader), selection, Epochs(loader)
+        self._loader = copy.copy(loader)  # so that setting its epoch leaves the user's alone
+        self._selection, self._epochs = selection, Epochs(loader)
 
     def __len__(self) -> int:
         return len(self._loader)
