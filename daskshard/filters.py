@@ -10,12 +10,13 @@ from typing import Annotated, Any, Literal
 import numpy as np
 import pydantic
 
-from daskshard.core.batch import Array, Batch, row_count, sum_by_row, values_of
+from daskshard.core.batch import Array, Batch, Column, row_count, sum_by_row, unmasked, values_of
 from daskshard.core.declarations import Items, Names, OneOrMore, declaration, tag
+from daskshard.core.missing import complete_rows, expose_masks
 from daskshard.core.schema import field_of
 from daskshard.core.wording import listing
 from daskshard.errors import DaskshardError, UsageError
-from daskshard.steps.base import column_named, marks_of
+from daskshard.steps.columns import column_named
 from daskshard.steps.values import number_from
 
 __all__ = ["Finite", "Where"]
@@ -45,16 +46,19 @@ class Finite:
 
     @property
     def cause(self) -> str:
+        """The words under which the rows that fail are counted."""
         return f"not finite: {listing(self.fields)}"
 
     def keep(self, batch: Batch) -> Array:
+        """Return whether each row passes."""
+        batch, _ = expose_masks(batch, self.fields)
         keep = np.ones(row_count(batch), bool)
         for name in self.fields:
             column = column_named(batch, name)
             values = values_of(column)
             if values.dtype.kind in "fc" and not (finite := np.isfinite(values)).all():
                 keep &= sum_by_row(column, ~finite) == 0
-            keep &= _present(batch, name)
+            keep &= complete_rows(column)
         return keep
 
 
@@ -98,6 +102,7 @@ class Where:
 
     @property
     def cause(self) -> str:
+        """The words under which the rows that fail are counted."""
         tests = (
             f"{_TESTS[name][0]} {value}" if name in _TESTS else f"{name} {listing(value)}"
             for name, value in self._given().items()
@@ -105,19 +110,11 @@ class Where:
         return f"not {self.field} {' and '.join(tests)}"
 
     def keep(self, batch: Batch) -> Array:
+        """Return whether each row passes."""
+        batch, _ = expose_masks(batch, [self.field])
         column = column_named(batch, self.field)
-        if not isinstance(column, np.ndarray) or math.prod(column.shape[1:]) != 1:
-            raise DaskshardError(
-                f"A filter needs one value a row, and {self.field!r} is {field_of(column)}. "
-                "Filter on another field."
-            )
-        values = column.reshape(len(column))
-        if values.dtype.kind in "Oc" and self._given().keys() & _TESTS.keys() - {"equals"}:
-            kind = "text" if values.dtype == object else "complex"
-            raise UsageError(
-                f"{self.field!r} is {kind}, which has no order. Use equals, one_of or none_of."
-            )
-        keep = _present(batch, self.field) & (values == values)  # NaN fails
+        values = self._single_values(column)
+        keep = complete_rows(column) & (values == values)  # NaN fails
         for name, value in self._given().items():
             if name in _TESTS:
                 keep &= self._compare(_TESTS[name][1], values, value)
@@ -127,6 +124,22 @@ class Where:
                     among |= self._compare(operator.eq, values, choice)
                 keep &= among if name == "one_of" else ~among
         return np.asarray(keep)
+
+    def _single_values(self, column: Column) -> Array:
+        """Return each row's only value, which must be of a type that the tests take."""
+        data = unmasked(column)
+        if not isinstance(data, np.ndarray) or math.prod(data.shape[1:]) != 1:
+            raise DaskshardError(
+                f"A filter needs one value a row, and {self.field!r} is {field_of(column)}. "
+                "Filter on another field."
+            )
+        needs_order = any(name in _TESTS and name != "equals" for name in self._given())
+        if needs_order and data.dtype.kind in "Oc":
+            kind = "text" if data.dtype == object else "complex"
+            raise UsageError(
+                f"{self.field!r} is {kind}, which has no order. Use equals, one_of or none_of."
+            )
+        return data.reshape(len(data))
 
     def _compare(self, test: Any, values: Array, value: Any) -> Any:
         """Test against a user's value as the field would hold it; job files give text for both."""
@@ -140,13 +153,6 @@ class Where:
             return test(values.astype(object), number)  # NumPy would compare them as floats
         with np.errstate(over="ignore"):
             return test(values, number)
-
-
-def _present(batch: Batch, name: str) -> Array:
-    present = np.ones(row_count(batch), bool)
-    for mark in marks_of(batch, name).values():
-        present &= sum_by_row(mark, values_of(mark)) == 0
-    return present
 
 
 AnyFilter = Annotated[Finite | Where, pydantic.Field(discriminator="type")]

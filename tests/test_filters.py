@@ -3,14 +3,18 @@
 import numpy as np
 import pytest
 
+from daskshard.core.batch import Masked
 from daskshard.errors import DaskshardError
 from daskshard.filters import Finite, Where
 from tests.steps.columns import KINDS, drawn, rows_of
 
 BATCH = {
     "real": np.array([0.1, np.nan, 2, -np.inf], "float32"),
-    "small": np.array([0, 0, 5, 255], "uint8"),
-    "small_missing": np.array([False, True, False, False]),
+    "small": Masked(np.array([0, 0, 5, 255], "uint8"), np.array([False, True, False, False])),
+    "pair": Masked(np.ones((4, 2), int), null_items=np.arange(8).reshape(4, 2) == 5),
+    "own": np.array([1, 2, 3, 4]),
+    "own_missing": np.array([True, False, True, False]),
+    "own_item_missing": np.array([True, True, False, False]),
     "big": np.array([2**53, 2**53 + 1, 2**63 - 1, -1]),
     "text": np.array([b"1", b"no", "é".encode(), b"no\0"], object),
     "word": np.array([b"true", b"no", b"TRUE", b"false"], object),
@@ -31,6 +35,13 @@ def test_finite_looks_at_every_value_of_a_row(kind):
     [
         (Finite(["real", "text"]), [0, 2]),
         (Finite("small"), [0, 2, 3]),
+        (Finite("pair"), [0, 1, 3]),
+        (Finite("small_missing"), [0, 1, 2, 3]),
+        (Finite(["small_missing", "small"]), [0, 2, 3]),
+        (Where("small_missing", equals=True), [1]),
+        (Finite("own"), [0, 1, 2, 3]),
+        (Where("own", above=0), [0, 1, 2, 3]),
+        (Where("own_missing", equals=True), [0, 2]),
         (Where("real", equals=0.1), [0]),
         (Where("real", none_of=[2]), [0, 3]),
         (Where("real", above=0, at_most=1e300), [0, 2]),
@@ -58,6 +69,7 @@ def test_a_filter_keeps_the_rows_that_pass(row_filter, kept):
         (Where("small", equals="many"), "text 'many'"),
         (Where("text", above=3), "is text"),
         (Where("wide", above=3), "one value a row"),
+        (Where("small_mising", equals=True), "Did you mean 'small_missing'"),
         (Where("Small", above=3), "Did you mean 'small'"),
     ],
 )

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, overload
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,14 +15,14 @@ Rows: TypeAlias = "slice | Array"
 
 
 def offsets_of(lengths: Array | Sequence[int]) -> Array:
-    """Where each of consecutive runs starts, and where the last one ends."""
+    """Return where each of consecutive runs starts, and where the last one ends."""
     offsets = np.zeros(len(lengths) + 1, np.int64)
     np.cumsum(lengths, out=offsets[1:])
     return offsets
 
 
 def _select(offsets: Array, rows: Rows) -> tuple[Rows, Array]:
-    """The items that belong to some rows, and those rows' new offsets."""
+    """Return the items that belong to some rows, and those rows' new offsets."""
     if isinstance(rows, slice):
         start, stop, _ = rows.indices(len(offsets) - 1)
         return slice(offsets[start], offsets[stop]), offsets[start : stop + 1] - offsets[start]
@@ -71,6 +71,7 @@ class Sparse:
 
     @staticmethod
     def cell_dtype(shape: Sequence[int]) -> np.dtype[Any]:
+        """Return the narrowest dtype that numbers the cells of a row."""
         return np.dtype(np.uint16 if math.prod(shape) <= 2**16 else np.uint32)
 
     @classmethod
@@ -82,7 +83,7 @@ class Sparse:
         return cls(flat[places], (places % size).astype(cls.cell_dtype(shape)), offsets, shape)
 
     def places(self) -> Array:
-        """Each value's index in the flattened dense rows."""
+        """Return each value's index in the flattened dense rows."""
         starts = np.arange(len(self)) * math.prod(self.shape)
         places = np.repeat(starts, np.diff(self.offsets))
         places += self.cells
@@ -135,12 +136,36 @@ def unmasked(column: Column) -> Unmasked:
     return column.data if isinstance(column, Masked) else column
 
 
+def null_rows_of(column: Column) -> Array | None:
+    """Return the column's mask of missing rows, or None if it has none."""
+    return column.null_rows if isinstance(column, Masked) else None
+
+
+def null_items_of(column: Column) -> Array | Ragged | None:
+    """Return the column's mask of missing values within rows, or None if it has none."""
+    return column.null_items if isinstance(column, Masked) else None
+
+
+def with_masks(
+    data: Unmasked, null_rows: Array | None = None, null_items: Array | Ragged | None = None
+) -> Column:
+    """Return data as a column, which is `Masked` only if there is a mask."""
+    if null_rows is None and null_items is None:
+        return data
+    return Masked(data, null_rows, null_items)
+
+
+def with_data(column: Column, data: Unmasked) -> Column:
+    """Return the column's masks around other data of the same shape."""
+    return with_masks(data, null_rows_of(column), null_items_of(column))
+
+
 def row_count(batch: Batch) -> int:
     return len(next(iter(batch.values())))
 
 
 def take(batch: Batch, rows: Rows) -> Batch:
-    """Some rows of a batch, by a slice, a mask or their numbers."""
+    """Return some rows of a batch, by a slice, a mask or their numbers."""
     if isinstance(rows, np.ndarray) and rows.dtype == bool and rows.all():
         return batch
     return {name: column[rows] for name, column in batch.items()}
@@ -166,15 +191,25 @@ def concat(columns: Sequence[Any]) -> Column:
 
 
 def values_of(column: Column) -> Array:
-    """The stored values: all of them, but for a sparse column's zeros."""
+    """Return the stored values: all of them, but for a sparse column's zeros."""
     data = unmasked(column)
     return data if isinstance(data, np.ndarray) else data.values
 
 
+def unstored_zeros(column: Column) -> int:
+    """Return how many zeros the column has besides its stored values."""
+    data = unmasked(column)
+    return len(data) * math.prod(data.shape) - data.values.size if isinstance(data, Sparse) else 0
+
+
+@overload
+def with_values(column: Unmasked, values: Array) -> Unmasked: ...
+@overload
+def with_values(column: Masked, values: Array) -> Masked: ...
 def with_values(column: Column, values: Array) -> Column:
     """Return the same rows, with any masks, around other stored values."""
     if isinstance(column, Masked):
-        return replace(column, data=unmasked(with_values(column.data, values)))
+        return replace(column, data=with_values(column.data, values))
     return values if isinstance(column, np.ndarray) else replace(column, values=values)
 
 
@@ -198,7 +233,7 @@ def sum_by_row(column: Column, amounts: Array) -> Array:
 
 
 def row_bytes(batch: Batch) -> Array:
-    """The size of each row's values, once its zeros are written out. Masks aren't counted."""
+    """Return the size of each row's values with its zeros written out, and without its masks."""
     sizes = np.zeros(row_count(batch), np.int64)
     for column in map(unmasked, batch.values()):
         values = values_of(column)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
+import operator
 from collections.abc import Sequence
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, TypeAlias
 
 import pydantic
 
@@ -26,6 +28,7 @@ from daskshard.steps.shapes import Reshape, Select, Transpose, Trim
 from daskshard.steps.values import Cast, Log10, LogCompress
 from daskshard.steps.vocabulary import Vocabulary
 
+# The one list of the steps: jobs, job files and the reference take these, and no others.
 __all__ = [
     "ArgMax",
     "AxisLength",
@@ -57,44 +60,22 @@ __all__ = [
 
 
 def _as_step(step: Any) -> Any:
-    """A job takes a plain function for a step. A class is a step whose call was forgotten."""
+    """Take a user's function for a step, but not a class, whose call was forgotten."""
     return Function(step) if callable(step) and not isinstance(step, type) else step
 
 
-AnyStep = Annotated[
-    ArgMax
-    | AxisLength
-    | Cast
-    | Clip
-    | Copy
-    | Drop
-    | FillMissing
-    | Function
-    | Gradient
-    | Log10
-    | LogCompress
-    | Reduce
-    | Rename
-    | Reshape
-    | ScaleByMaximum
-    | ScaleByPercentile
-    | ScaleMinMax
-    | ScaleNonzero
-    | ScaleRobust
-    | ScaleRows
-    | Select
-    | Stack
-    | Standardize
-    | Transpose
-    | Trim
-    | Vocabulary,
-    pydantic.Field(discriminator="type"),
-    pydantic.BeforeValidator(_as_step),
-]
+if TYPE_CHECKING:
+    AnyStep: TypeAlias = Step
+else:
+    AnyStep = Annotated[
+        functools.reduce(operator.or_, [globals()[name] for name in __all__]),
+        pydantic.Field(discriminator="type"),
+        pydantic.BeforeValidator(_as_step),
+    ]
 
 
 def steps_from_data(data: Sequence[dict[str, Any]], where: str) -> tuple[Step, ...]:
-    """The steps that a dataset lists. Nothing that they name is imported."""
+    """Return the steps that a dataset lists. Nothing that they name is imported."""
     try:
         return tuple(checker(list[AnyStep]).validate_python(data))
     except pydantic.ValidationError as error:

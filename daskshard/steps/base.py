@@ -1,28 +1,32 @@
-"""What every step does."""
+"""What every step does: it changes rows, and says how their values go back."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections import Counter
-from typing import Any, ClassVar, NamedTuple, TypeAlias
+from typing import ClassVar, Protocol
 
 import numpy as np
 
-from daskshard.core.batch import Array, Batch, Column, Ragged, values_of, with_values, with_zeros
+from daskshard.core.batch import Array, Batch, Column, Unmasked, unmasked, values_of, with_data
 from daskshard.core.declarations import declaration
-from daskshard.core.schema import ITEM_MARK, ROW_MARK, field_of
-from daskshard.core.wording import suggestion
+from daskshard.core.missing import absorb_masks, expose_masks, with_nans
+from daskshard.core.schema import Field, Schema, field_of
 from daskshard.errors import DaskshardError, UsageError
+from daskshard.steps.changes import Change, Changed, ChangeKind, count
+from daskshard.steps.columns import beyond_floats, column_named
 
-Changed: TypeAlias = "Counter[str]"
 
+class Earlier(Protocol):
+    """The steps before some step, which it needs to bring values back to the input's units."""
 
-class Fit(NamedTuple):
-    """A step with its values filled in, what was measured (JSON data), and what to warn of."""
+    def restore(self, name: str, values: Array) -> Array:
+        """Undo these steps for values of a field as they left it, and keep the shape."""
 
-    step: Step
-    statistics: dict[str, Any]
-    warnings: tuple[str, ...] = ()
+    def rescaled(self, name: str | None = None) -> bool:
+        """Tell whether these steps rescaled a field or its sources; without a name, any field."""
+
+    def field(self, name: str) -> Field | None:
+        """Return a field's type after these steps, or None if that is unknown."""
 
 
 class Step(ABC):
@@ -30,6 +34,10 @@ class Step(ABC):
 
     type: str
     keeps_units: ClassVar[bool] = False
+    """Whether the integers that it writes have the unit of what it reads, such as a time's."""
+    runs_user_code: ClassVar[bool] = False
+    incidental_options: ClassVar[tuple[str, ...]] = ()
+    """The options that decide no value in the training rows, so `statistics_from` ignores them."""
 
     @property
     @abstractmethod
@@ -41,15 +49,39 @@ class Step(ABC):
     def writes(self) -> tuple[str, ...] | None:
         """The fields that it makes or changes. None stands for any."""
 
-    @abstractmethod
+    @property
+    def rescales(self) -> bool:
+        """Whether it takes values out of their units. `restore` passes over steps that don't."""
+        return True
+
     def apply(self, batch: Batch, changed: Changed) -> Batch:
-        """The new rows. Values that were filled or clipped are counted in `changed`, by cause.
+        """Return the new rows, and count in `changed` the values that were filled or clipped.
 
         The batch may have no rows, and its arrays may be read-only.
         """
+        exposed, masks = expose_masks(batch, self.reads)
+        return absorb_masks(self.compute(exposed, changed), masks)
+
+    @abstractmethod
+    def compute(self, batch: Batch, changed: Changed) -> Batch:
+        """Do the work of `apply`, on a batch in which each null mask that it `reads` is a field."""
+
+    @abstractmethod
+    def invert(self, name: str, values: Array, earlier: Earlier) -> Array:
+        """Return values of a field that it wrote in the input's units, in the shape they have.
+
+        It undoes its own part, and leaves the rest to `earlier.restore`.
+        """
+
+    def field_order(self, before: Schema) -> list[str]:
+        """Return the order in which fields are written after it. Those not listed come last.
+
+        The fields `before` it are flat, with their null masks among them.
+        """
+        return list(before)
 
     def dependencies(self) -> dict[str, str]:
-        """A digest of whatever decides the result besides the step's own options."""
+        """Return a digest of whatever decides the result besides the step's own options."""
         return {}
 
 
@@ -61,6 +93,7 @@ class FieldStep(Step):
 
     @property
     def target(self) -> str:
+        """The field that it writes."""
         return self.field
 
     @property
@@ -72,7 +105,7 @@ class FieldStep(Step):
         return (self.target,)
 
     def numbers(self, column: Column) -> Array:
-        """The stored values, which must be real numbers."""
+        """Return the stored values, which must be real numbers."""
         values = values_of(column)
         if values.dtype.kind not in "biuf":
             raise DaskshardError(
@@ -81,18 +114,18 @@ class FieldStep(Step):
             )
         return values
 
-    def operand(self, batch: Batch, changed: Changed | None = None) -> Column:
-        """The field, for arithmetic in floats: NaN where a mark says that it is missing."""
+    def operand(self, batch: Batch, changed: Changed | None = None) -> Unmasked:
+        """Return the field for arithmetic in floats, with NaN where it is missing."""
         column = column_named(batch, self.field)
-        if (values := self.numbers(column)).dtype.kind == "f":
-            return column
+        values = self.numbers(column)
+        if values.dtype.kind == "f":
+            return unmasked(column)
         if changed is not None:
-            cause = f"integers of {self.field} above 2^53 rounded to floats"
-            count(changed, cause, beyond_floats(values))
-        return with_nans(batch, self.field)
+            count(changed, Change(ChangeKind.ROUNDED, self.field), beyond_floats(values))
+        return with_nans(column)
 
     def axis_of(self, column: Column, axis: int, *, ragged: bool = True) -> int:
-        """An axis within the rows, counted from the front."""
+        """Return an axis within the rows, counted from the front."""
         field = field_of(column)
         rank = len(field.shape)
         if not 1 <= abs(axis) <= rank:
@@ -110,114 +143,39 @@ class FieldStep(Step):
 
 
 class ValueStep(FieldStep):
-    """A step that computes new floats in the places of a field's values."""
+    """A step that computes new floats in the places of a field's values. Null masks stay."""
 
-    def apply(self, batch: Batch, changed: Changed) -> Batch:
-        return {**batch, self.field: self.transform(self.operand(batch, changed), changed)}
-
-    @abstractmethod
-    def transform(self, column: Column, changed: Changed) -> Column: ...
-
-
-class FittedStep(FieldStep):
-    """A step whose values come from the training rows, unless they are given."""
-
-    must_match: ClassVar[tuple[str, ...]] = ()
-    """The options that say what is measured, which another dataset's step must share."""
-
-    @property
-    @abstractmethod
-    def fitted(self) -> bool: ...
+    def compute(self, batch: Batch, changed: Changed) -> Batch:
+        data = self.transform(self.operand(batch, changed), changed)
+        return {**batch, self.field: with_data(batch[self.field], data)}
 
     @abstractmethod
-    def summarize(self, batch: Batch) -> Any:
-        """A summary that `statistics.merge` takes."""
+    def transform(self, column: Unmasked, changed: Changed) -> Unmasked:
+        """Return the new values. A missing one comes as NaN, and must stay so."""
+
+
+class InvertibleStep(ValueStep):
+    """A step whose arithmetic can be undone value by value."""
+
+    def invert(self, name: str, values: Array, earlier: Earlier) -> Array:
+        return earlier.restore(name, np.asarray(self.undo(values.astype(np.float64))))
 
     @abstractmethod
-    def fit(self, summary: Any) -> Fit: ...
-
-    def adopt(self, other: Any) -> Step:
-        """This step with the values that `other`, of the same type, was fitted to."""
-        step: Step = other
-        return step
+    def undo(self, values: Array) -> Array:
+        """Return the floats that `transform` turns into these."""
 
 
-def count(changed: Changed, cause: str, flags: Array) -> None:
-    if number := int(np.count_nonzero(flags)):
-        changed[cause] += number
+def no_way_back(name: str, cause: str) -> DaskshardError:
+    """Return the error for a field that can't be restored."""
+    return DaskshardError(
+        f"{name!r} has no way back to its input's units: {cause}. "
+        "Keep the original in another field, with a copy step."
+    )
 
 
-def column_named(batch: Batch, name: str) -> Column:
-    if name not in batch:
-        raise DaskshardError(f"There is no field {name!r}. {suggestion(name, batch)}")
-    return batch[name]
-
-
-def marks_of(batch: Batch, name: str) -> Batch:
-    """The fields that mark a field's missing rows and items, by their names' endings."""
-    shapes = {ROW_MARK: (), ITEM_MARK: field_of(column_named(batch, name)).shape}
-    return {
-        ending: mark
-        for ending, shape in shapes.items()
-        if (mark := batch.get(name + ending)) is not None
-        and (field_of(mark).dtype, field_of(mark).shape) == ("bool", shape)
-    }
-
-
-def without(batch: Batch, *names: str) -> Batch:
-    """The batch without some fields and their marks."""
-    gone = {name + ending for name in names for ending in ("", *marks_of(batch, name))}
-    return {name: column for name, column in batch.items() if name not in gone}
-
-
-def with_field(batch: Batch, name: str, column: Column, marks: Batch | None = None) -> Batch:
-    """The batch with a new field and its marks, whose names must be free."""
-    new = {name: column, **{name + ending: mark for ending, mark in (marks or {}).items()}}
-    if taken := sorted(new.keys() & batch.keys()):
-        raise UsageError(f"There is a field {taken[0]!r} already. Drop it, or choose another name.")
-    return {**batch, **new}
-
-
-def with_filled(batch: Batch, name: str, column: Column) -> Batch:
-    """The batch with a field whose values are all present now, so that it needs no marks.
-
-    A ragged field's missing rows have no values, and stay marked.
-    """
-    endings = marks_of(batch, name).keys() - ({ROW_MARK} if isinstance(column, Ragged) else set())
-    gone = {name + ending for ending in endings}
-    return {other: old for other, old in batch.items() if other not in gone} | {name: column}
-
-
-def missing_values(batch: Batch, name: str) -> Array | None:
-    """Where marks say that integers, booleans or text are fillers; None if there is no mark.
-
-    It is laid out like the values with their zeros. Floats need no mark, since they hold NaN.
-    """
-    column, marks = column_named(batch, name), marks_of(batch, name)
-    if isinstance(column, Ragged):
-        marks.pop(ROW_MARK, None)  # a missing row is empty
-    if not marks or values_of(column).dtype.kind in "fc":
-        return None
-    missing = np.zeros(values_of(with_zeros(column)).shape, bool)
-    for mark in marks.values():
-        missing[values_of(with_zeros(mark))] = True
-    return missing
-
-
-def with_nans(batch: Batch, name: str) -> Column:
-    """A field of numbers; if it has marks, as float64 with NaN for the fillers."""
-    if (missing := missing_values(batch, name)) is None:
-        return batch[name]
-    column = with_zeros(batch[name])
-    return with_values(column, np.where(missing, np.nan, values_of(column).astype(np.float64)))
-
-
-def beyond_floats(values: Array) -> Array:
-    """The integers that float64 can't hold."""
-    if values.dtype.kind not in "iu" or values.itemsize < 8:
-        return values[:0].reshape(-1)
-    large = values[(values > 2**53) | (values < -(2**53))]
-    floats = large.astype(np.float64)
-    # The largest integers round up to a float that their dtype can't hold.
-    over = floats >= float(np.iinfo(values.dtype).max)
-    return np.asarray(large[over | (np.where(over, 0, floats).astype(values.dtype) != large)])
+def known_field(name: str, earlier: Earlier) -> Field:
+    """Return a field's earlier type, for a step that can't be undone without it."""
+    field = earlier.field(name)
+    if field is None:
+        raise no_way_back(name, "its earlier shape is unknown; state what your own steps `makes`")
+    return field

@@ -2,8 +2,13 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from enum import Enum
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from daskshard.core.batch import Array
 
 
 class ChangeKind(Enum):
@@ -25,3 +30,12 @@ class Change(NamedTuple):
 
     def __str__(self) -> str:
         return self.kind.value.format(self.field)
+
+
+Changed: TypeAlias = Counter[Change]
+
+
+def count(changed: Changed, change: Change, flags: Array) -> None:
+    """Add the flags that are set to the count of a change. One that never happens gets no entry."""
+    if number := int(np.count_nonzero(flags)):
+        changed[change] += number

@@ -2,40 +2,46 @@
 
 from __future__ import annotations
 
-from dataclasses import KW_ONLY, replace
+from dataclasses import KW_ONLY
 from typing import Any, Literal
 
 import numpy as np
 
-from daskshard.core.batch import Array, Batch, Column, Sparse, values_of, with_values, with_zeros
+from daskshard.core.batch import (
+    Array,
+    Batch,
+    Column,
+    Unmasked,
+    unmasked,
+    values_of,
+    with_values,
+    with_zeros,
+)
 from daskshard.core.declarations import declaration, tag
+from daskshard.core.missing import missing_values
 from daskshard.core.statistics import Moments, Sketch
 from daskshard.errors import UsageError
-from daskshard.steps.base import (
-    Changed,
-    Fit,
-    FittedStep,
-    ValueStep,
-    column_named,
-    count,
-    missing_values,
-    with_filled,
-)
+from daskshard.steps.base import Earlier, ValueStep
+from daskshard.steps.changes import Change, Changed, ChangeKind, count
+from daskshard.steps.columns import column_named, with_filled
+from daskshard.steps.fitting import Aggregation, Estimates, FittedStep
 from daskshard.steps.measure import (
     Percentiles,
     PerChannel,
     channel_count,
-    empty_notes,
+    counts_of,
     for_channels,
+    for_stored_values,
     moments_of,
-    notes,
     percentile_of,
-    plain,
     sketches_of,
+    warn_of,
+    warn_of_empty,
 )
 from daskshard.steps.values import cast, number_from
 
 _LARGEST = float(np.finfo(np.float64).max)
+_ZERO_FILLED = "so it is filled with 0"
 
 
 @declaration
@@ -66,7 +72,8 @@ class Clip(ValueStep, FittedStep):
     minimum: PerChannel | None = None
     maximum: PerChannel | None = None
     type: Literal["clip"] = tag("clip")
-    must_match = ("percentiles", "per_channel")
+    fitted_options = ("minimum", "maximum")
+    rescales = False
 
     def __post_init__(self) -> None:
         if np.any(np.greater(*self._bounds)):
@@ -80,24 +87,23 @@ class Clip(ValueStep, FittedStep):
         )
 
     @property
-    def fitted(self) -> bool:
-        return self.minimum is not None or self.maximum is not None
+    def aggregation(self) -> Aggregation:
+        return Aggregation(sketches_of, self._finalize, self.per_channel)
 
-    def summarize(self, batch: Batch) -> tuple[Sketch, ...]:
-        return sketches_of(self.field, self.operand(batch), self.per_channel)
-
-    def fit(self, summary: tuple[Sketch, ...]) -> Fit:
-        (low, lower), (high, upper) = (percentile_of(summary, p) for p in self.percentiles)
-        counts, each = np.array([sketch.count for sketch in summary]), self.per_channel
+    def _finalize(self, sketches: tuple[Sketch, ...]) -> Estimates:
+        low, lower = percentile_of(sketches, self.percentiles[0])
+        high, upper = percentile_of(sketches, self.percentiles[1])
+        counts = counts_of(sketches)
         low, high = np.where(counts, low, -_LARGEST), np.where(counts, high, _LARGEST)
-        step = replace(self, minimum=plain(low, each), maximum=plain(high, each))
-        measured = {"count": counts, "lower": lower, "upper": upper}
-        statistics = {name: plain(values, each) for name, values in measured.items()}
-        problem = "is constant between its percentiles, so it is clipped to one value"
-        empty = empty_notes(self.field, counts, "so it isn't clipped")
-        return Fit(step, statistics, empty + notes(self.field, low == high, problem))
+        of_empty = warn_of_empty(self.field, counts, "so it isn't clipped")
+        if_constant = "is constant between its percentiles, so it is clipped to one value"
+        return Estimates(
+            values={"minimum": low, "maximum": high},
+            statistics={"count": counts, "lower": lower, "upper": upper},
+            warnings=of_empty + warn_of(self.field, low == high, if_constant),
+        )
 
-    def transform(self, column: Column, changed: Changed) -> Column:
+    def transform(self, column: Unmasked, changed: Changed) -> Unmasked:
         dtype = values_of(column).dtype if values_of(column).dtype.kind == "f" else np.dtype(float)
         with np.errstate(over="ignore"):
             low, high = (
@@ -108,16 +114,19 @@ class Clip(ValueStep, FittedStep):
             column = with_zeros(column)
         values = values_of(column).astype(dtype)
         for bound, beyond in ((low, np.less), (high, np.greater)):
-            limits = _for_values(column, bound)
+            limits = for_stored_values(column, bound)
             outside = beyond(values, limits)
-            count(changed, f"values of {self.field} clipped", outside)
+            count(changed, Change(ChangeKind.CLIPPED, self.field), outside)
             np.copyto(values, limits, where=outside)
         return with_values(column, values)
+
+    def invert(self, name: str, values: Array, earlier: Earlier) -> Array:
+        return earlier.restore(name, values)  # clipped values stay so
 
 
 @declaration
 class FillMissing(FittedStep):
-    """Replace NaN and marked values, and count them. The marks go; a missing list stays empty.
+    """Replace missing values, and count them. Their null mask goes; a missing list stays empty.
 
     Parameters
     ----------
@@ -141,64 +150,73 @@ class FillMissing(FittedStep):
     statistic: Literal["mean", "median"] | None = None
     per_channel: bool = False
     type: Literal["fill_missing"] = tag("fill_missing")
-    must_match = ("statistic", "per_channel")
+    fitted_options = ("value",)
+    rescales = False
     keeps_units = True
 
     @property
     def fitted(self) -> bool:
         return self.statistic is None or self.value is not None
 
-    def summarize(self, batch: Batch) -> Moments | tuple[Sketch, ...]:
+    @property
+    def aggregation(self) -> Aggregation:
         if self.statistic == "mean":
-            return moments_of(self.operand(batch), self.per_channel)
-        return sketches_of(self.field, self.operand(batch), self.per_channel)
+            return Aggregation(moments_of, self._finalize_mean, self.per_channel)
+        return Aggregation(sketches_of, self._finalize_median, self.per_channel)
 
-    def fit(self, summary: Moments | tuple[Sketch, ...]) -> Fit:
-        measured: dict[str, Any]
-        if isinstance(summary, Moments):
-            value, measured = summary.mean, {"count": summary.count, "mean": summary.mean}
-        else:
-            value, bounds = percentile_of(summary, 50)
-            measured = {"count": [sketch.count for sketch in summary], "median": bounds}
-        return Fit(
-            replace(self, value=plain(value, self.per_channel)),
-            {name: plain(values, self.per_channel) for name, values in measured.items()},
-            empty_notes(self.field, measured["count"], "so it is filled with 0"),
+    def _finalize_mean(self, moments: Moments) -> Estimates:
+        return Estimates(
+            values={"value": moments.mean},
+            statistics={"count": moments.count, "mean": moments.mean},
+            warnings=warn_of_empty(self.field, moments.count, _ZERO_FILLED),
         )
 
-    def apply(self, batch: Batch, changed: Changed) -> Batch:
-        column, missing = column_named(batch, self.field), None
-        if self.statistic:
-            column = self.operand(batch, changed)
-            if values_of(column).dtype.kind != "f":
-                column = with_values(column, values_of(column).astype(np.float64))
-        elif (missing := missing_values(batch, self.field)) is not None:
-            column = with_zeros(column)
-        values, filler = values_of(column), _for_values(column, self._filler(column))
-        if missing is None:
-            missing = values != values
+    def _finalize_median(self, sketches: tuple[Sketch, ...]) -> Estimates:
+        median, with_errors = percentile_of(sketches, 50)
+        counts = counts_of(sketches)
+        return Estimates(
+            values={"value": median},
+            statistics={"count": counts, "median": with_errors},
+            warnings=warn_of_empty(self.field, counts, _ZERO_FILLED),
+        )
+
+    def compute(self, batch: Batch, changed: Changed) -> Batch:
+        data, missing = self._data_and_missing(batch, changed)
+        filler = for_stored_values(data, self._filler(data))
         if missing.any():
-            count(changed, f"missing values of {self.field} filled", missing)
-            column = with_values(column, np.where(missing, filler, values))
-        return with_filled(batch, self.field, column)
+            count(changed, Change(ChangeKind.FILLED, self.field), missing)
+            data = with_values(data, np.where(missing, filler, values_of(data)))
+        return with_filled(batch, self.field, data)
+
+    def invert(self, name: str, values: Array, earlier: Earlier) -> Array:
+        return earlier.restore(name, values)  # filled values stay so
+
+    def _data_and_missing(self, batch: Batch, changed: Changed) -> tuple[Unmasked, Array]:
+        """Return the field in the dtype of the result, and which stored values are missing."""
+        column = column_named(batch, self.field)
+        if self.statistic:
+            data = self.operand(batch, changed)
+            if values_of(data).dtype.kind != "f":
+                data = with_values(data, values_of(data).astype(np.float64))
+        elif (missing := missing_values(column)) is not None:
+            return with_zeros(column), missing
+        else:
+            data = unmasked(column)
+        values = values_of(data)
+        return data, values != values
 
     def _filler(self, column: Column) -> Array:
+        """Return the value, or the one for each channel, in the column's dtype."""
         if values_of(column).dtype == object:
             if isinstance(self.value, (bool, tuple)):
                 raise UsageError(
                     f"{self.field!r} is text, so give one text, in quotes, to fill it."
                 )
             return np.array([b"" if self.value is None else str(self.value).encode()], object)
-        dtype, value = self.numbers(column).dtype.name, number_from(self.field, self.value or 0)
-        for_channels(self.field, value, channel_count(column))
+        dtype = self.numbers(column).dtype.name
+        value = number_from(self.field, self.value or 0)
+        for_channels(self.field, value, channel_count(column))  # only checks: floats would round
         given = np.array(value).reshape(-1)
         if given.dtype == object or not np.isfinite(given).all():
             raise UsageError(f"{self.field!r} is {dtype}, so it can't be filled with {value}.")
         return cast(f"the filler for {self.field}", given, dtype)
-
-
-def _for_values(column: Column, by_channel: Array) -> Array:
-    """One number, or one for each channel, ready to broadcast against the stored values."""
-    if isinstance(column, Sparse) and by_channel.size > 1:
-        return np.asarray(by_channel[column.cells % np.array([by_channel.size])])
-    return by_channel

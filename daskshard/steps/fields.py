@@ -8,36 +8,41 @@ from typing import Annotated, Literal
 import numpy as np
 import pydantic
 
-from daskshard.core.batch import Array, Batch, Column, Ragged, values_of, with_values, with_zeros
-from daskshard.core.declarations import Names, declaration, tag
-from daskshard.core.schema import ROW_MARK, field_of
-from daskshard.errors import DaskshardError, UsageError
-from daskshard.steps.base import (
-    Changed,
-    FieldStep,
-    Step,
-    beyond_floats,
-    column_named,
-    marks_of,
-    with_field,
-    with_nans,
-    without,
+from daskshard.core.batch import (
+    Array,
+    Batch,
+    Column,
+    Ragged,
+    null_rows_of,
+    values_of,
+    with_masks,
+    with_values,
+    with_zeros,
 )
+from daskshard.core.declarations import Names, declaration, tag
+from daskshard.core.missing import Mask, with_nans
+from daskshard.core.schema import Schema, field_of
+from daskshard.errors import DaskshardError, UsageError
+from daskshard.steps.base import Earlier, FieldStep, Step, known_field
+from daskshard.steps.changes import Changed
+from daskshard.steps.columns import beyond_floats, column_named, with_field, without
 
 Name = Annotated[str, pydantic.Field(min_length=1)]
 
 
 @declaration
 class Drop(Step):
-    """Leave out fields that only a filter or an earlier step needed, with their marks.
+    """Leave out fields that only a filter or an earlier step needed, with their null masks.
 
     Examples
     --------
-    >>> step = Drop(["run", "event"])
+    >>> list(Drop("run").apply({"run": np.arange(2), "a": np.arange(2)}, {}))
+    ['a']
     """
 
     fields: Names
     type: Literal["drop"] = tag("drop")
+    rescales = False
 
     @property
     def reads(self) -> tuple[str, ...]:
@@ -47,13 +52,16 @@ class Drop(Step):
     def writes(self) -> tuple[str, ...]:
         return ()
 
-    def apply(self, batch: Batch, changed: Changed) -> Batch:
+    def compute(self, batch: Batch, changed: Changed) -> Batch:
         return without(batch, *self.fields)
+
+    def invert(self, name: str, values: Array, earlier: Earlier) -> Array:
+        return earlier.restore(name, values)
 
 
 @declaration
 class Rename(FieldStep):
-    """Give a field, and its marks, another name.
+    """Give a field, and its null masks, another name.
 
     Examples
     --------
@@ -64,21 +72,32 @@ class Rename(FieldStep):
     into: Name
     type: Literal["rename"] = tag("rename")
     keeps_units = True
+    rescales = False
 
     @property
     def target(self) -> str:
         return self.into
 
-    def apply(self, batch: Batch, changed: Changed) -> Batch:
-        marks = marks_of(batch, self.field)
-        renamed = with_field(without(batch, self.field), self.into, batch[self.field], marks)
-        names = {self.field + ending: self.into + ending for ending in ("", *marks)}
-        return {new: renamed[new] for new in (names.get(name, name) for name in batch)}
+    def compute(self, batch: Batch, changed: Changed) -> Batch:
+        renamed = with_field(without(batch, self.field), self.into, batch[self.field])
+        names = (self.into if name == self.field else name for name in batch)
+        return {name: renamed[name] for name in names}
+
+    def invert(self, name: str, values: Array, earlier: Earlier) -> Array:
+        return earlier.restore(self.field, values)
+
+    def field_order(self, before: Schema) -> list[str]:
+        new_names = {self.field: self.into}
+        for of_items in (False, True):
+            mask = Mask(self.field, of_items).name
+            if mask in before and before[mask].mask_of == self.field:
+                new_names[mask] = Mask(self.into, of_items).name
+        return [new_names.get(name, name) for name in before]
 
 
 @declaration
 class Copy(FieldStep):
-    """Repeat a field, and its marks, under another name.
+    """Repeat a field, and its null masks, under another name.
 
     Examples
     --------
@@ -89,14 +108,17 @@ class Copy(FieldStep):
     into: Name
     type: Literal["copy"] = tag("copy")
     keeps_units = True
+    rescales = False
 
     @property
     def target(self) -> str:
         return self.into
 
-    def apply(self, batch: Batch, changed: Changed) -> Batch:
-        marks = marks_of(batch, self.field)
-        return with_field(batch, self.into, batch[self.field], marks)
+    def compute(self, batch: Batch, changed: Changed) -> Batch:
+        return with_field(batch, self.into, column_named(batch, self.field))
+
+    def invert(self, name: str, values: Array, earlier: Earlier) -> Array:
+        return earlier.restore(self.field, values)
 
 
 @declaration
@@ -104,7 +126,7 @@ class Stack(Step):
     """Replace fields of numbers by one tensor, with a channel for each on a new last axis.
 
     Its dtype is NumPy's for holding them all. Missing values are NaN, so integers that have
-    marks count as float64. An integer that would lose digits is an error.
+    a null mask count as float64. An integer that would lose digits is an error.
 
     Parameters
     ----------
@@ -128,6 +150,7 @@ class Stack(Step):
     concatenate: bool = False
     type: Literal["stack"] = tag("stack")
     keeps_units = True
+    rescales = False
 
     @property
     def reads(self) -> tuple[str, ...]:
@@ -137,35 +160,65 @@ class Stack(Step):
     def writes(self) -> tuple[str, ...]:
         return (self.into,)
 
-    def apply(self, batch: Batch, changed: Changed) -> Batch:
+    def compute(self, batch: Batch, changed: Changed) -> Batch:
         for name in self.fields:
             if values_of(column_named(batch, name)).dtype == object:
                 raise DaskshardError(
                     f"stack needs numbers, and {name!r} is text. Number it with vocabulary first."
                 )
-        columns = [with_zeros(with_nans(batch, name)) for name in self.fields]
+        columns = [with_zeros(with_nans(batch[name])) for name in self.fields]
         parts = [self._channels(values_of(column)) for column in columns]
-        for name, column, part in zip(self.fields, columns, parts, strict=True):
-            self._check_shape(columns[0], parts[0], name, column, part)
+        for name, data, part in zip(self.fields, columns, parts, strict=True):
+            self._check_shape(columns[0], parts[0], name, data, part)
         stacked = np.concatenate(parts, axis=-1)
-        for name in self.fields if stacked.dtype.kind in "fc" else ():
-            if (lost := beyond_floats(values_of(batch[name]))).size:
-                raise DaskshardError(
-                    f"{name!r} holds the integer {lost[0]}, which {self.into!r}, of "
-                    f"{stacked.dtype}, can't hold exactly. Leave it out, or cast or scale it first."
-                )
-        marks: Batch = {}
-        if isinstance(columns[0], Ragged):  # which has no place for NaN in a missing row
-            found = [marks_of(batch, name).get(ROW_MARK) for name in self.fields]
-            if rows := [values_of(mark) for mark in found if mark is not None]:
-                marks[ROW_MARK] = np.logical_or.reduce(rows)
-        rest = without(batch, *self.fields)
-        return with_field(rest, self.into, with_values(columns[0], stacked), marks)
+        if stacked.dtype.kind in "fc":
+            self._check_exact(batch, stacked.dtype.name)
+        # A ragged field has no place for NaN in a missing row.
+        null_rows = self._null_rows(batch) if isinstance(columns[0], Ragged) else None
+        column = with_masks(with_values(columns[0], stacked), null_rows)
+        return with_field(without(batch, *self.fields), self.into, column)
+
+    def invert(self, name: str, values: Array, earlier: Earlier) -> Array:
+        widths = [1] * len(self.fields)
+        if self.concatenate:
+            shapes = [known_field(source, earlier).item_shape for source in self.fields]
+            widths = [shape[-1] if shape else 1 for shape in shapes]
+        if values.shape[-1:] != (sum(widths),):
+            raise UsageError(
+                f"{self.into!r} has {sum(widths)} channels, so it can't be restored from the shape "
+                f"{values.shape}. Give rows as they are loaded."
+            )
+        parts = np.split(values, np.cumsum(widths)[:-1], axis=-1)
+        restored = []
+        for source, part in zip(self.fields, parts, strict=True):
+            as_it_was = part if self.concatenate else part[..., 0]
+            restored.append(earlier.restore(source, as_it_was).reshape(part.shape))
+        exact = not any(beyond_floats(part).size for part in restored)
+        return np.concatenate(restored, axis=-1, dtype=None if exact else object)
+
+    def field_order(self, before: Schema) -> list[str]:
+        """Put the tensor last, even if it takes the name of one of its fields."""
+        gone = set(self.fields)
+        return [name for name in before if name not in gone and before[name].mask_of not in gone]
 
     def _channels(self, values: Array) -> Array:
         return values if self.concatenate and values.ndim > 1 else values[..., None]
 
+    def _null_rows(self, batch: Batch) -> Array | None:
+        """Return which rows are missing in any of the fields, or None if none has such a mask."""
+        masks = [mask for name in self.fields if (mask := null_rows_of(batch[name])) is not None]
+        return np.logical_or.reduce(masks) if masks else None
+
+    def _check_exact(self, batch: Batch, dtype: str) -> None:
+        for name in self.fields:
+            if (lost := beyond_floats(values_of(batch[name]))).size:
+                raise DaskshardError(
+                    f"{name!r} holds the integer {lost[0]}, which {self.into!r}, of "
+                    f"{dtype}, can't hold exactly. Leave it out, or cast or scale it first."
+                )
+
     def _check_shape(self, first: Column, like: Array, name: str, own: Column, part: Array) -> None:
+        """Refuse a column `own` whose channels, `part`, can't stand beside the first column's."""
         inner = slice(1, -1)
         if isinstance(first, Ragged) != isinstance(own, Ragged) or (
             like.shape[inner] != part.shape[inner]

@@ -1,120 +1,120 @@
-"""Chains of steps: applying them, and giving those that need statistics their values."""
+"""Steps whose values come from the training rows. Each declares its fit as an `Aggregation`."""
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Sequence
-from typing import Any
+import dataclasses
+from abc import abstractmethod
+from collections.abc import Callable
+from typing import Any, ClassVar, NamedTuple, TypeGuard
 
-from daskshard.core.batch import Batch
-from daskshard.core.declarations import as_data
-from daskshard.errors import DaskshardError
-from daskshard.steps.base import Changed, FittedStep, Step
-from daskshard.steps.chains import Steps, lineage, owners, unfitted
+import numpy as np
 
-
-def plain_count(steps: Steps) -> int:
-    """How many steps come before the first that needs statistics."""
-    return next((number for number, step in enumerate(steps) if unfitted(step)), len(steps))
+from daskshard.core.batch import Batch, Column
+from daskshard.core.missing import expose_masks
+from daskshard.steps.base import FieldStep, Step
 
 
-def apply_steps(steps: Steps, batch: Batch, changed: Changed) -> Batch:
-    for step in steps:
-        batch = step.apply(batch, changed)
-    return batch
+class Estimates(NamedTuple):
+    """What a step concludes from the summary of all training rows.
 
+    A NumPy value has an item for each channel, or one for the whole field. Any other is JSON data.
 
-def summarize_steps(steps: Steps, batch: Batch, first: int = 0) -> dict[int, Any]:
-    """Summaries, by step number, for each unfitted step whose input is already known.
-
-    `batch` has been through the steps before `first`. A step whose input comes from an unfitted
-    one has to wait for another pass.
+    Attributes
+    ----------
+    values
+        The step's `fitted_options`.
+    statistics
+        What was measured, for the manifest.
     """
-    summaries = {}
-    waiting: set[str] = set()
-    last = max((number for number, step in enumerate(steps) if unfitted(step)), default=-1)
-    for number in range(first, last + 1):
-        step = steps[number]
-        if step.reads is None and waiting:
-            break
-        fields = owners((*(step.reads or ()), *(step.writes or ())))
-        if fields & waiting:
-            waiting |= fields
-        elif unfitted(step):
-            summaries[number] = step.summarize(batch)
-            waiting |= fields
-        else:
-            batch = step.apply(batch, Counter())
-    return summaries
+
+    values: dict[str, Any]
+    statistics: dict[str, Any]
+    warnings: tuple[str, ...] = ()
 
 
-def fit_steps(
-    steps: Steps, summaries: dict[int, Any]
-) -> tuple[Steps, list[dict[str, Any]], list[str]]:
-    """The steps with the summarized ones fitted, what those measured, and their warnings."""
-    fitted, statistics, notes = list(steps), [], list[str]()
-    for number, summary in sorted(summaries.items()):
-        step = steps[number]
-        assert isinstance(step, FittedStep)
-        fit = step.fit(summary)
-        fitted[number] = fit.step
-        statistics.append({"step": number, "field": step.field, **fit.statistics})
-        notes += fit.warnings
-    return tuple(fitted), statistics, notes
+class Aggregation(NamedTuple):
+    """How a step is fitted: parts of the rows are summarized, merged, and then finalized.
+
+    Attributes
+    ----------
+    summarize
+        The kind of summary: a function of a field's name, its column and `per_channel`, whose
+        results `statistics.merge` takes.
+    finalize
+        The function from the merged summary to the step's values.
+    """
+
+    summarize: Callable[[str, Column, bool], Any]
+    finalize: Callable[[Any], Estimates]
+    per_channel: bool = False
 
 
-def adopt_steps(steps: Steps, theirs: Steps, where: str) -> Steps:
-    """Give each unfitted step the values of its match among another dataset's fitted steps."""
-    adopted = list(steps)
-    for number, step in enumerate(steps):
-        if not unfitted(step):
-            continue
-        rank = len(_like(step, steps[:number]))
-        matches = _like(step, theirs)
-        if rank >= len(matches) or unfitted(match := theirs[matches[rank]]):
-            raise DaskshardError(
-                f"{where} has no statistics for {step.type} of {step.field!r}. "
-                "Take them from a dataset that was built with the same options."
-            )
-        for option in step.must_match:
-            if (asked := getattr(step, option)) != (found := getattr(match, option)):
-                raise DaskshardError(
-                    f"{where} fitted {step.type} of {step.field!r} with {option} {as_data(found)}, "
-                    f"and this job asks for {as_data(asked)}. Build both with the same options."
-                )
-        ours = _history(step.field, adopted[:number])
-        other = _history(step.field, theirs[: matches[rank]])
-        if ours != other:
-            there, here = _differing(other, ours)
-            raise DaskshardError(
-                f"{where} measured {step.field!r} after {there}, and this job would use "
-                f"that after {here}. Build both with the same options."
-            )
-        adopted[number] = step.adopt(match)
-    return tuple(adopted)
+class Fit(NamedTuple):
+    """A step with its values filled in, what was measured (JSON data), and what to warn of."""
+
+    step: Step
+    statistics: dict[str, Any]
+    warnings: tuple[str, ...]
 
 
-def _like(step: FittedStep, steps: Sequence[Step]) -> list[int]:
-    return [
-        number
-        for number, other in enumerate(steps)
-        if isinstance(other, type(step)) and other.field == step.field
-    ]
+class FittedStep(FieldStep):
+    """A step whose values come from the training rows, unless they are given."""
+
+    fitted_options: ClassVar[tuple[str, ...]]
+    """The options that hold its values."""
+    output_options: ClassVar[tuple[str, ...]] = ()
+    """The options that only say what is done with those values."""
+
+    @property
+    @abstractmethod
+    def aggregation(self) -> Aggregation:
+        """How it is fitted."""
+
+    @property
+    def fitted(self) -> bool:
+        """Whether it has the values that it needs."""
+        return any(getattr(self, name) is not None for name in self.fitted_options)
+
+    @property
+    def measuring_options(self) -> list[str]:
+        """The options that say what is measured: all that aren't declared to be otherwise."""
+        others = {*self.fitted_options, *self.output_options, *self.incidental_options}
+        return [option.name for option in dataclasses.fields(self) if option.name not in others]
+
+    def measured(self, batch: Batch) -> Column:
+        """Return the values that are summarized."""
+        return self.operand(batch)
+
+    def summarize(self, batch: Batch) -> Any:
+        """Return the summary of some training rows."""
+        exposed, _ = expose_masks(batch, self.reads)
+        aggregation = self.aggregation
+        return aggregation.summarize(self.field, self.measured(exposed), aggregation.per_channel)
+
+    def fit(self, summary: Any) -> Fit:
+        """Return this step with the values that the summary of all training rows gives."""
+        aggregation = self.aggregation
+        estimates = aggregation.finalize(summary)
+        values = _as_json(estimates.values, aggregation.per_channel)
+        statistics = _as_json(estimates.statistics, aggregation.per_channel)
+        return Fit(dataclasses.replace(self, **values), statistics, estimates.warnings)
+
+    def adopt(self, other: FittedStep) -> Step:
+        """Return this step with the values that `other`, of the same type, was fitted to."""
+        values = {name: getattr(other, name) for name in self.fitted_options}
+        return dataclasses.replace(self, **values)
 
 
-def _history(field: str, steps: Sequence[Step]) -> list[dict[str, Any]]:
-    """A field's lineage as data, but for options that decide no value in the training rows."""
-    return [
-        {key: value for key, value in as_data(step).items() if key not in ("folder", "unknown")}
-        for step in lineage(field, steps)
-    ]
+def unfitted(step: Step) -> TypeGuard[FittedStep]:
+    """Tell whether a step still needs statistics."""
+    return isinstance(step, FittedStep) and not step.fitted
 
 
-def _differing(*histories: list[dict[str, Any]]) -> list[str]:
-    """Two histories in words that tell them apart."""
-    names = [", ".join(step["type"] for step in steps) or "no other step" for steps in histories]
-    if names[0] != names[1]:
-        return names
-    pair = next((one, other) for one, other in zip(*histories, strict=True) if one != other)
-    key = next(key for key in pair[0] | pair[1] if pair[0].get(key) != pair[1].get(key))
-    return [f"{step['type']} with {key} {step.get(key, 'unset')!s:.80}" for step in pair]
+def _as_json(values: dict[str, Any], per_channel: bool) -> dict[str, Any]:
+    """Turn each NumPy value into a list by channel, or for a whole field into its only item."""
+    data = dict(values)
+    for name, value in values.items():
+        if isinstance(value, (np.ndarray, np.generic)):
+            items = np.reshape(value, -1).tolist()
+            data[name] = items if per_channel else items[0]
+    return data

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import dataclasses
-import pickle
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY
+from functools import cached_property
 from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeAlias
 
 import numpy as np
@@ -25,11 +25,12 @@ from daskshard.core.batch import (
 )
 from daskshard.core.declarations import Location, declaration, tag
 from daskshard.core.schema import DTYPES, TEXT, Field, Schema, empty_batch, field_of, schema_of
-from daskshard.errors import DaskshardError, UsageError
-from daskshard.steps.base import Changed, Step
+from daskshard.errors import DaskshardError, UsageError, warn
+from daskshard.steps.base import Earlier, Step, no_way_back
+from daskshard.steps.changes import Changed
 
 if TYPE_CHECKING:
-    from daskshard.steps.user_code import Packed
+    from daskshard.steps.user_code import UserCode
 
     _Reference: TypeAlias = str | Callable[..., Any]
 else:
@@ -54,7 +55,8 @@ class Function(Step):
     """A function of your own, from a dict of arrays with the rows first to another.
 
     It must give one row for each, from that row alone. Text is an object array of bytes, and a
-    ragged field is a list with an array for each row. It may change the arrays that it gets.
+    ragged field is a list with an array for each row. Null masks come as fields, under the names
+    that they are written under. It may change the arrays that it gets.
 
     Parameters
     ----------
@@ -86,13 +88,18 @@ class Function(Step):
         pydantic.Field(validate_default=True),
     ] = None
     type: Literal["function"] = tag("function")
+    incidental_options = ("folder",)
+    runs_user_code = True
+    rescales = False  # as far as is known
 
     def __post_init__(self) -> None:
         if callable(self.function):
-            from daskshard.steps.user_code import name_of
+            from daskshard.steps.user_code import UserCode
 
-            # The field stays JSON data; what can't be lives beside the fields.
-            vars(self).update(_callable=self.function, function=name_of(self.function))
+            # The option stays JSON data, so only the code object holds the callable.
+            code = UserCode.of_callable(self.function)
+            object.__setattr__(self, "function", code.name)
+            object.__setattr__(self, "_code", code)
         elif not re.fullmatch(r"\w[^:/\\]*:[^:]+", self.function):
             raise UsageError(f"Name a function as module:function, unlike {self.function!r}.")
         for text in self.makes.values():
@@ -106,40 +113,39 @@ class Function(Step):
     def writes(self) -> tuple[str, ...] | None:
         return tuple(self.makes) or None
 
+    @cached_property
+    def _code(self) -> UserCode:
+        from daskshard.steps.user_code import UserCode
+
+        return UserCode.of_name(str(self.function), self.folder)
+
     def dependencies(self) -> dict[str, str]:
         # A build starts here, so it runs the code as it is now, and as the digest describes it.
-        for name in ("_packed", "_loaded", "_tried"):
-            vars(self).pop(name, None)
-        return {str(self.function): self._pack().digest}
+        self._code.refresh()
+        return {str(self.function): self._code.resolved.packed.digest}
 
-    def __getstate__(self) -> dict[str, Any]:
-        if "_callable" in vars(self):
-            self._pack()
-        return {k: v for k, v in vars(self).items() if k not in ("_callable", "_loaded", "_tried")}
+    def field_order(self, before: Schema) -> list[str]:
+        if self.makes:
+            return list(before)
+        return list(self._types(schema_of(empty_batch(before))))
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        if "_packed" in state:
-            vars(self)["_sent"] = state["_packed"]
+    def invert(self, name: str, values: Array, earlier: Earlier) -> Array:
+        if earlier.rescaled():
+            raise no_way_back(name, f"{self.function} may have changed it after a scaling")
+        warn(f"{name!r} is restored to what {self.function} gave, which can't be undone.")
+        return values
 
-    def _pack(self) -> Packed:
-        from daskshard.steps.user_code import pack, pack_named
-
-        held, name = vars(self), str(self.function)
-        if "_packed" not in held:
-            if "_callable" in held:
-                held["_packed"] = pack(held["_callable"], name)
-            else:
-                held["_packed"] = held.get("_sent") or pack_named(name, self.folder)
-        packed: Packed = held["_packed"]
-        return packed
-
-    def apply(self, batch: Batch, changed: Changed) -> Batch:
+    def compute(self, batch: Batch, changed: Changed) -> Batch:
         expected = self._types(schema_of(batch))
         result = self._call(batch) if row_count(batch) else empty_batch(expected)
         if self.makes:
-            result = {n: c for n, c in result.items() if n in self.makes or n not in batch}
-        found = schema_of(result)
+            untouched = batch.keys() - self.makes.keys()
+            result = {name: column for name, column in result.items() if name not in untouched}
+        self._check_types(schema_of(result), expected)
+        result = {name: _as_sparse_as(batch.get(name), result[name]) for name in expected}
+        return {**batch, **result} if self.makes else result
+
+    def _check_types(self, found: Schema, expected: Schema) -> None:
         for name in sorted(found.keys() | expected.keys()):
             if found.get(name) != expected.get(name):
                 raise DaskshardError(
@@ -147,18 +153,15 @@ class Function(Step):
                     f"where {expected.get(name, 'no such field')} was expected. Give one type for "
                     "all rows, and state it under `makes` if made-up rows give another."
                 )
-        result = {name: _as_sparse_as(batch.get(name), result[name]) for name in expected}
-        return {**batch, **result} if self.makes else result
 
     def _call(self, batch: Batch) -> Batch:
-        from daskshard.steps.user_code import describe
+        """Run the function on copies of the columns, and return what it gives as columns."""
+        from daskshard.steps.packing import describe
 
-        pickled, rows = self._pack().pickled, row_count(batch)
+        code, rows = self._code.resolved, row_count(batch)
         arrays = {name: _for_user(column) for name, column in batch.items()}
         try:
-            if "_loaded" not in vars(self):
-                vars(self)["_loaded"] = pickle.loads(pickled)
-            result = vars(self)["_loaded"](arrays, **self.options)
+            result = code.function(arrays, **self.options)
         except (Exception, SystemExit) as error:
             raise _Raised(f"The step {self.function} failed with {describe(error)}.") from None
         if not isinstance(result, Mapping) or not result:
@@ -177,7 +180,7 @@ class Function(Step):
     def _column(self, name: Any, value: Any, batch: Batch) -> Column:
         try:
             if not (isinstance(name, str) and name.isprintable() and name):
-                raise ValueError("its name is no plain text")
+                raise ValueError("its name is no printable text")
             if isinstance(value, list) and not value and isinstance(batch.get(name), Ragged):
                 return batch[name]
             if isinstance(value, list) and value and all(np.ndim(row) for row in value):
@@ -192,25 +195,27 @@ class Function(Step):
             ) from None
 
     def _types(self, schema: Schema) -> Schema:
-        """The fields that the function gives. Many functions fail on no rows, or mistype them."""
+        """Return the fields that the function gives for rows of a schema."""
         if self.makes:
             return {name: _parse_type(text) for name, text in self.makes.items()}
-        known, key = vars(self).setdefault("_tried", {}), tuple(schema.items())
+        known, key = self._code.resolved.result_types, tuple(schema.items())
         if key not in known:
             with np.errstate(all="ignore"):
-                try:
-                    trial = self._call({name: _made_up(field) for name, field in schema.items()})
-                except _Raised as error:
-                    try:
-                        trial = self._call(empty_batch(schema))
-                    except DaskshardError:
-                        raise DaskshardError(
-                            f"{error} That was on made-up rows, to learn its fields' types. "
-                            "Correct it, or if it needs real rows, state the types under `makes`."
-                        ) from None
-            known[key] = schema_of(trial)
-        types: Schema = known[key]
-        return types
+                known[key] = schema_of(self._trial(schema))
+        return known[key]
+
+    def _trial(self, schema: Schema) -> Batch:
+        """Call the function on made-up rows first: many fail on no rows, or mistype them."""
+        try:
+            return self._call({name: _made_up(field) for name, field in schema.items()})
+        except _Raised as error:
+            try:
+                return self._call(empty_batch(schema))
+            except DaskshardError:
+                raise DaskshardError(
+                    f"{error} That was on made-up rows, to learn its fields' types. "
+                    "Correct it, or if it needs real rows, state the types under `makes`."
+                ) from None
 
 
 def _parse_type(text: str) -> Field:
@@ -229,13 +234,14 @@ def _made_up(field: Field) -> Column:
 
 
 def _for_user(column: Column) -> Array | list[Array]:
+    """Return a column as arrays that the function may change."""
     if isinstance(column, Ragged):
         return np.split(column.values.copy(), column.offsets[1:-1]) if len(column) else []
-    return values_of(with_zeros(column)) if isinstance(column, Sparse) else column.copy()
+    return column.copy() if isinstance(column, np.ndarray) else values_of(with_zeros(column))
 
 
 def _stored(value: Any) -> Array:
-    """A user's array, in a dtype that records hold."""
+    """Return a user's array in a dtype that records hold."""
     # NumPy's own text types would lose trailing zero bytes.
     text = isinstance(value, list) and value and isinstance(value[0], (str, bytes))
     values = np.asarray(value, object if text else None)
@@ -254,6 +260,7 @@ def _stored(value: Any) -> Array:
 
 
 def _as_sparse_as(before: Column | None, column: Column) -> Column:
+    """Make a column sparse again if it was so before, and has kept its shape."""
     if not (isinstance(before, Sparse) and isinstance(column, np.ndarray)):
         return column
     same = field_of(column).shape == before.shape and column.dtype != object

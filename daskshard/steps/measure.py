@@ -9,7 +9,15 @@ from typing import Annotated, Any, TypeAlias
 import numpy as np
 import pydantic
 
-from daskshard.core.batch import Array, Column, Sparse, offsets_of, values_of, with_zeros
+from daskshard.core.batch import (
+    Array,
+    Column,
+    Sparse,
+    offsets_of,
+    unstored_zeros,
+    values_of,
+    with_zeros,
+)
 from daskshard.core.declarations import Number, Percent
 from daskshard.core.schema import field_of
 from daskshard.core.statistics import Estimate, Moments, Sketch
@@ -34,61 +42,12 @@ Percentiles = Annotated[tuple[Percent, Percent], pydantic.AfterValidator(_rising
 
 
 def channel_count(column: Column) -> int:
+    """Return the length of the last axis, or 1 if a row has no axis of fixed length."""
     return (field_of(column).item_shape or (1,))[-1]
 
 
-def moments_of(column: Column, per_channel: bool) -> Moments:
-    if per_channel:
-        return Moments.of(values_of(with_zeros(column)).reshape(-1, channel_count(column)))
-    moments = Moments.of(values_of(column).reshape(-1))
-    if isinstance(column, Sparse):
-        zeros = len(column) * math.prod(column.shape) - column.values.size
-        return moments.merge(Moments.of_zeros(zeros))
-    return moments
-
-
-def sketches_of(name: str, column: Column, per_channel: bool) -> tuple[Sketch, ...]:
-    channels = channel_count(column) if per_channel else 1
-    if channels > MOST_CHANNELS:
-        raise DaskshardError(
-            f"{name!r} has {channels:,} channels, and percentiles can be fitted for at most "
-            f"{MOST_CHANNELS:,}. Fit the whole field at once, or standardize it."
-        )
-    bins = min(BINS, _ALL_BINS // channels)
-    return tuple(
-        Sketch.of(values, bins).merge(Sketch.of_zeros(zeros, bins))
-        if zeros
-        else Sketch.of(values, bins)
-        for values, zeros in _by_channel(column, channels)
-    )
-
-
-def _by_channel(column: Column, channels: int) -> Iterator[tuple[Array, int]]:
-    """Each channel's stored values, and the number of zeros besides."""
-    if not isinstance(column, Sparse):
-        yield from ((values, 0) for values in values_of(column).reshape(-1, channels).T)
-        return
-    places = column.cells % np.array([channels])
-    ends = offsets_of(np.bincount(places, minlength=channels))
-    size = len(column) * math.prod(column.shape) // channels
-    for values in np.split(column.values[np.argsort(places, kind="stable")], ends[1:-1]):
-        yield values, size - values.size
-
-
-def percentile_of(sketches: Sequence[Sketch], percent: float) -> tuple[Array, list[Any]]:
-    """Each channel's percentile (0 if it has no value), and the same with error bounds as data."""
-    found = [sketch.percentile(percent) or Estimate(0.0, 0.0) for sketch in sketches]
-    return np.array([one.value for one in found]), [one._asdict() for one in found]
-
-
-def plain(values: Any, per_channel: bool) -> Any:
-    """Values by channel as JSON data: a list, or for a whole field its only item."""
-    items = np.reshape(values, -1).tolist()
-    return items if per_channel else items[0]
-
-
 def for_channels(name: str, given: Any, channels: int) -> Array:
-    """A step's value, or one for each channel, ready to broadcast."""
+    """Return a step's value, or its one for each channel, ready to broadcast against dense rows."""
     values = np.array(given, np.float64).reshape(-1)
     if len(values) not in (1, channels):
         raise UsageError(
@@ -98,12 +57,76 @@ def for_channels(name: str, given: Any, channels: int) -> Array:
     return values
 
 
-def notes(name: str, flags: Any, problem: str) -> tuple[str, ...]:
-    """A warning about a field, or one about all of its channels that `flags` picks."""
+def for_stored_values(column: Column, by_channel: Array) -> Array:
+    """Return one value, or one for each channel, ready to broadcast against the stored values."""
+    if isinstance(column, Sparse) and by_channel.size > 1:
+        return np.asarray(by_channel[_channel_numbers(column, by_channel.size)])
+    return by_channel
+
+
+def _channel_numbers(column: Sparse, channels: int) -> Array:
+    # In an array, since the cells' own dtype may be too narrow for the number.
+    return np.asarray(column.cells % np.array([channels]))
+
+
+def moments_of(name: str, column: Column, per_channel: bool) -> Moments:
+    """Return the moments of each channel, or of all values."""
+    if per_channel:
+        return Moments.of(values_of(with_zeros(column)).reshape(-1, channel_count(column)))
+    moments = Moments.of(values_of(column).reshape(-1))
+    if isinstance(column, Sparse):
+        return moments.merge(Moments.of_zeros(unstored_zeros(column)))
+    return moments
+
+
+def sketches_of(name: str, column: Column, per_channel: bool) -> tuple[Sketch, ...]:
+    """Return a percentile sketch for each channel, or one of all values."""
+    channels = channel_count(column) if per_channel else 1
+    if channels > MOST_CHANNELS:
+        raise DaskshardError(
+            f"{name!r} has {channels:,} channels, and percentiles can be fitted for at most "
+            f"{MOST_CHANNELS:,}. Fit the whole field at once, or standardize it."
+        )
+    bins = min(BINS, _ALL_BINS // channels)
+    sketches = []
+    for values, zeros in _by_channel(column, channels):
+        sketch = Sketch.of(values, bins)
+        sketches.append(sketch.merge(Sketch.of_zeros(zeros, bins)) if zeros else sketch)
+    return tuple(sketches)
+
+
+def _by_channel(column: Column, channels: int) -> Iterator[tuple[Array, int]]:
+    """Yield each channel's stored values, and the number of zeros besides."""
+    if not isinstance(column, Sparse):
+        yield from ((values, 0) for values in values_of(column).reshape(-1, channels).T)
+        return
+    places = _channel_numbers(column, channels)
+    ends = offsets_of(np.bincount(places, minlength=channels))
+    size = len(column) * math.prod(column.shape) // channels
+    for values in np.split(column.values[np.argsort(places, kind="stable")], ends[1:-1]):
+        yield values, size - values.size
+
+
+def counts_of(sketches: Sequence[Sketch]) -> Array:
+    """Return each channel's number of finite values."""
+    return np.array([sketch.count for sketch in sketches])
+
+
+def percentile_of(sketches: Sequence[Sketch], percent: float) -> tuple[Array, Array]:
+    """Return each channel's percentile (0 if empty), and the same as a dict with its error."""
+    found = [sketch.percentile(percent) or Estimate(0.0, 0.0) for sketch in sketches]
+    return np.array([one.value for one in found]), np.array([one._asdict() for one in found])
+
+
+def warn_of(name: str, flags: Any, problem: str) -> tuple[str, ...]:
+    """Return one warning about a field, or the channels that `flags` picks; none if none is set."""
     flags = np.reshape(flags, -1)
+    if not flags.any():
+        return ()
     where = f" (channel {listing(np.flatnonzero(flags))})" if flags.size > 1 else ""
-    return (f"{name!r}{where} {problem}.",) * bool(flags.any())
+    return (f"{name!r}{where} {problem}.",)
 
 
-def empty_notes(name: str, counts: Any, outcome: str) -> tuple[str, ...]:
-    return notes(name, np.equal(counts, 0), f"has no finite value in the training rows, {outcome}")
+def warn_of_empty(name: str, counts: Array, outcome: str) -> tuple[str, ...]:
+    """Return one warning about the channels that have no finite value, if there are any."""
+    return warn_of(name, counts == 0, f"has no finite value in the training rows, {outcome}")

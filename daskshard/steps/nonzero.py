@@ -3,24 +3,27 @@
 from __future__ import annotations
 
 import math
-from dataclasses import KW_ONLY, replace
-from typing import Any, Literal
+from dataclasses import KW_ONLY
+from typing import Literal
 
 import numpy as np
 
-from daskshard.core.batch import Array, Batch, Column, with_values
+from daskshard.core.batch import Array, Batch, Column, Unmasked, values_of, with_values
 from daskshard.core.declarations import Number, Percent, declaration, tag
 from daskshard.core.statistics import Estimate, Moments, Sketch
 from daskshard.errors import DaskshardError, UsageError
-from daskshard.steps.base import Changed, Fit, FittedStep, Step, ValueStep, column_named
-from daskshard.steps.measure import Positive
+from daskshard.steps.base import Earlier, InvertibleStep
+from daskshard.steps.changes import Changed
+from daskshard.steps.columns import column_named
+from daskshard.steps.fitting import Aggregation, Estimates, FittedStep
+from daskshard.steps.measure import Positive, warn_of
 
 _BLOCK = 2**15  # values at a time, so that a chain of NumPy calls stays in the cache
 _ONE = Estimate(1.0, 0.0)
 
 
 @declaration
-class ScaleNonzero(ValueStep, FittedStep):
+class ScaleNonzero(InvertibleStep, FittedStep):
     """Standardize the non-zero values, and bring a percentile of each side to 1. Zeros stay.
 
     With ``z = (x - mean) / std``, a non-zero `x` becomes ``z / positive`` or ``z / negative``,
@@ -38,7 +41,9 @@ class ScaleNonzero(ValueStep, FittedStep):
 
     Examples
     --------
-    >>> step = ScaleNonzero("image", positive_percentile=99)
+    >>> step = ScaleNonzero("a", mean=4, std=2, positive=2, negative=1, minimum=-1, maximum=2)
+    >>> step.apply({"a": np.array([0, 3, 8])}, {})
+    {'a': array([ 0. , -0.5,  1. ])}
     """
 
     _: KW_ONLY
@@ -52,23 +57,23 @@ class ScaleNonzero(ValueStep, FittedStep):
     minimum: Number | None = None
     maximum: Number | None = None
     type: Literal["scale_nonzero"] = tag("scale_nonzero")
+    fitted_options = ("mean", "std", "positive", "negative", "minimum", "maximum")
+    output_options = ("measure_only",)
 
     def __post_init__(self) -> None:
-        values = (self.mean, self.std, self.positive, self.negative, self.minimum, self.maximum)
-        if 0 < values.count(None) < len(values):
+        given = [getattr(self, name) is not None for name in self.fitted_options]
+        if any(given) and not all(given):
             raise UsageError("Give all of mean, std, positive, negative, minimum and maximum.")
 
     @property
-    def fitted(self) -> bool:
-        return self.mean is not None
+    def rescales(self) -> bool:
+        return not self.measure_only
 
-    def summarize(self, batch: Batch) -> tuple[Moments, Sketch]:
-        values = self.numbers(self.operand(batch)).reshape(-1)
-        if not values.all():
-            values = values[values != 0]
-        return Moments.of(values), Sketch.of(values)
+    @property
+    def aggregation(self) -> Aggregation:
+        return Aggregation(_nonzero_summary_of, self._finalize)
 
-    def fit(self, summary: tuple[Moments, Sketch]) -> Fit:
+    def _finalize(self, summary: tuple[Moments, Sketch]) -> Estimates:
         moments, sketch = summary
         mean, std = float(moments.mean), math.sqrt(moments.variance + 1e-10)
         if not math.isfinite(std):
@@ -80,32 +85,33 @@ class ScaleNonzero(ValueStep, FittedStep):
 
         positive = side(sketch, mean, self.positive_percentile)
         negative = side(sketch.negated(), -mean, self.negative_percentile)
-        step = replace(
-            self,
-            mean=mean,
-            std=std,
-            positive=positive.value,
-            negative=negative.value,
-            minimum=min((float(moments.minimum) - mean) / std, 0.0),
-            maximum=max((float(moments.maximum) - mean) / std, 0.0),
+        if_constant = "has one non-zero value only" if moments.count else "is all zero"
+        return Estimates(
+            values={
+                "mean": mean,
+                "std": std,
+                "positive": positive.value,
+                "negative": negative.value,
+                "minimum": min((float(moments.minimum) - mean) / std, 0.0),
+                "maximum": max((float(moments.maximum) - mean) / std, 0.0),
+            },
+            statistics={
+                "count": moments.count,
+                "mean": mean,
+                "std": std,
+                "positive": positive._asdict(),
+                "negative": negative._asdict(),
+            },
+            warnings=warn_of(self.field, moments.m2 == 0, if_constant),
         )
-        statistics = {"count": int(moments.count), "mean": mean, "std": std}
-        bounds = {"positive": positive._asdict(), "negative": negative._asdict()}
-        what = "has one non-zero value only" if moments.count else "is all zero"
-        notes = [f"{self.field!r} {what}."] * (not moments.m2)
-        return Fit(step, statistics | bounds, tuple(notes))
 
-    def adopt(self, other: Any) -> Step:
-        step: Step = replace(other, measure_only=self.measure_only)
-        return step
-
-    def apply(self, batch: Batch, changed: Changed) -> Batch:
+    def compute(self, batch: Batch, changed: Changed) -> Batch:
         if self.measure_only:
             self.numbers(column_named(batch, self.field))
             return batch
-        return super().apply(batch, changed)
+        return super().compute(batch, changed)
 
-    def transform(self, column: Column, changed: Changed) -> Column:
+    def transform(self, column: Unmasked, changed: Changed) -> Unmasked:
         assert self.mean is not None
         assert self.std is not None
         values = self.numbers(column)
@@ -121,6 +127,18 @@ class ScaleNonzero(ValueStep, FittedStep):
                 z[block == 0] = 0
         return with_values(column, result.reshape(values.shape))
 
+    def invert(self, name: str, values: Array, earlier: Earlier) -> Array:
+        if self.measure_only:
+            return earlier.restore(name, values)
+        return super().invert(name, values, earlier)
+
     def undo(self, values: Array) -> Array:
         z = values * np.where(values > 0, np.array(self.positive), np.array(self.negative))
         return np.where(values == 0, 0.0, z * self.std + self.mean)
+
+
+def _nonzero_summary_of(name: str, column: Column, per_channel: bool) -> tuple[Moments, Sketch]:
+    values = values_of(column).reshape(-1)
+    if not values.all():
+        values = values[values != 0]
+    return Moments.of(values), Sketch.of(values)

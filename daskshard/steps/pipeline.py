@@ -7,11 +7,14 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Protocol
 
 from daskshard.core.batch import Array, Batch
-from daskshard.core.missing import flatten_batch, flatten_schema, fold_batch, fold_schema
+from daskshard.core.missing import flatten_schema, fold_schema
 from daskshard.core.schema import Schema, empty_batch, schema_of
-from daskshard.steps import chains, fitting, restoring
 from daskshard.steps.base import Step
-from daskshard.steps.function import Function
+from daskshard.steps.chain import Lineage, fields_after, named_by
+from daskshard.steps.changes import Change
+from daskshard.steps.fitting import FittedStep, unfitted
+from daskshard.steps.matching import find_match
+from daskshard.steps.restoring import restore
 
 
 class RowFilter(Protocol):
@@ -43,12 +46,13 @@ class Pipeline:
     @property
     def unfitted_count(self) -> int:
         """How many steps still need statistics."""
-        return sum(map(chains.unfitted, self.steps))
+        return sum(map(unfitted, self.steps))
 
     @property
     def ready_count(self) -> int:
         """How many steps come before the first that still needs statistics."""
-        return fitting.plain_count(self.steps)
+        waiting = (number for number, step in enumerate(self.steps) if unfitted(step))
+        return next(waiting, len(self.steps))
 
     def further_fits(self, schema: Schema) -> int:
         """Return how many passes over the training rows the fit needs after the first."""
@@ -62,13 +66,13 @@ class Pipeline:
 
     def runs_user_code(self, stop: int) -> bool:
         """Tell whether a step before number `stop` is a user's own, which may be slow."""
-        return any(isinstance(step, Function) for step in self.steps[:stop])
+        return any(step.runs_user_code for step in self.steps[:stop])
 
     def keep(self, batch: Batch, kept: Array) -> tuple[Array, dict[str, int]]:
         """Return which of the `kept` rows pass all filters, and how many each one drops first."""
         dropped = Counter[str]()
         for row_filter in self.filters:
-            passed = row_filter.keep(flatten_batch(batch))
+            passed = row_filter.keep(batch)
             dropped[row_filter.cause] += int((kept & ~passed).sum())
             kept = kept & passed
         return kept, dict(+dropped)
@@ -77,16 +81,14 @@ class Pipeline:
         self, batch: Batch, start: int = 0, stop: int | None = None
     ) -> tuple[Batch, dict[str, int]]:
         """Run the steps from `start` up to `stop`, and count the values they change, by cause."""
-        changed = Counter[str]()
-        if not (steps := self.steps[start:stop]):
-            return batch, {}
-        schema = fold_schema(chains.schema_after(steps, flatten_schema(schema_of(batch))))
-        flat = fitting.apply_steps(steps, flatten_batch(batch), changed)
-        return fold_batch(flat, schema), dict(changed)
+        changed = Counter[Change]()
+        for step in self.steps[start:stop]:
+            batch = step.apply(batch, changed)
+        return batch, {str(change): number for change, number in changed.items()}
 
     def schema_after(self, schema: Schema, stop: int) -> Schema:
         """Return the fields in memory after the steps before number `stop`."""
-        return fold_schema(chains.schema_after(self.steps[:stop], flatten_schema(schema)))
+        return fold_schema(fields_after(self.steps[:stop], flatten_schema(schema)))
 
     def written_fields(self, input_fields: Schema) -> Schema:
         """Return the fields of the records, in order, after checking every filter and step.
@@ -94,25 +96,63 @@ class Pipeline:
         Both schemas are flat, as a manifest lists them.
         """
         for row_filter in self.filters:
-            row_filter.keep(empty_batch(input_fields))
-        return chains.schema_after(self.steps, input_fields)
+            row_filter.keep(empty_batch(fold_schema(input_fields)))
+        return fields_after(self.steps, input_fields)
 
     def summarize(self, batch: Batch, start: int) -> dict[int, Any]:
         """Summarize rows for each unfitted step whose input is known, by the step's number.
 
-        The rows have been through the steps before `start`.
+        The rows have been through the steps before `start`. A step whose input comes from an
+        unfitted one has to wait for another pass.
         """
-        return fitting.summarize_steps(self.steps, flatten_batch(batch), start)
+        unfitted_numbers = [number for number, step in enumerate(self.steps) if unfitted(step)]
+        if not unfitted_numbers:
+            return {}
+        steps = self.steps[start : unfitted_numbers[-1] + 1]
+        lineage = Lineage.of(steps, schema_of(batch))
+        summaries = {}
+        waiting: set[str] = set()  # the fields that this pass can't know
+        for number, step in enumerate(steps, start):
+            if step.reads is None and waiting:
+                break
+            fields = lineage.fields(named_by(step))
+            if fields & waiting:
+                waiting |= fields
+            elif unfitted(step):
+                summaries[number] = step.summarize(batch)
+                waiting |= fields
+            else:
+                batch = step.apply(batch, Counter())
+        return summaries
 
     def fit(self, summaries: dict[int, Any]) -> Fitting:
         """Fill in the values of the steps that have merged summaries."""
-        steps, statistics, warnings = fitting.fit_steps(self.steps, summaries)
-        return Fitting(replace(self, steps=steps), statistics, warnings)
+        steps, statistics, warnings = list(self.steps), [], list[str]()
+        for number, summary in sorted(summaries.items()):
+            step = steps[number]
+            assert isinstance(step, FittedStep)
+            fit = step.fit(summary)
+            steps[number] = fit.step
+            statistics.append({"step": number, "field": step.field, **fit.statistics})
+            warnings += fit.warnings
+        return Fitting(replace(self, steps=tuple(steps)), statistics, warnings)
 
     def restore(self, input_fields: Schema, name: str, values: Any) -> Array:
         """Bring values of a written field back to the units of the input, whose fields are flat."""
-        return restoring.restore(self.steps, input_fields, name, values)
+        return restore(self.steps, input_fields, name, values)
 
-    def adopt(self, theirs: tuple[Step, ...], where: str) -> Pipeline:
-        """Give each unfitted step the values of its match among another dataset's steps."""
-        return replace(self, steps=fitting.adopt_steps(self.steps, theirs, where))
+    def adopt(
+        self, theirs: tuple[Step, ...], where: str, input_fields: Schema | None = None
+    ) -> Pipeline:
+        """Give each unfitted step the values of its match among another dataset's steps.
+
+        The flat `input_fields` tell which names are null masks. Without them, a step on any name
+        that could be a field's mask must be the same in both.
+        """
+        lineage = Lineage.of(self.steps + theirs, fold_schema(input_fields or {}))
+        steps: list[Step] = []
+        for step in self.steps:
+            if unfitted(step):
+                step = step.adopt(find_match(step, steps, theirs, lineage, where))
+            steps.append(step)
+        return replace(self, steps=tuple(steps))

@@ -3,65 +3,63 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from dataclasses import KW_ONLY, replace
+from dataclasses import KW_ONLY
 from typing import Any, ClassVar, Literal
 
 import numpy as np
 
-from daskshard.core.batch import Array, Batch, Column, Sparse, with_values, with_zeros
+from daskshard.core.batch import Array, Batch, Column, Unmasked, with_values, with_zeros
 from daskshard.core.declarations import Numbers, Percent, declaration, tag
 from daskshard.core.statistics import Moments, Sketch
 from daskshard.errors import DaskshardError, UsageError
-from daskshard.steps.base import Changed, Fit, FittedStep, ValueStep
+from daskshard.steps.base import InvertibleStep
+from daskshard.steps.changes import Changed
+from daskshard.steps.fitting import Aggregation, Estimates, FittedStep
 from daskshard.steps.measure import (
     Percentiles,
     PerChannel,
     Positive,
     Spread,
     channel_count,
-    empty_notes,
+    counts_of,
     for_channels,
+    for_stored_values,
     moments_of,
-    notes,
     percentile_of,
-    plain,
     sketches_of,
+    warn_of,
+    warn_of_empty,
 )
 from daskshard.steps.values import cast
 
 _UNSCALED = "so it isn't scaled"
 
 
-class _Scaling(ValueStep, FittedStep):
+class _Scaling(InvertibleStep, FittedStep):
     """``(x - offset) / divisor``, where each is one number, or one for each channel."""
 
-    result: ClassVar[str] = "float32"
+    result_dtype: ClassVar[str] = "float32"
 
     @property
     @abstractmethod
     def terms(self) -> tuple[Any, Any]:
-        """The offset and the divisor; None before they are fitted."""
+        """The offset and the divisor, once it is fitted."""
 
     def __post_init__(self) -> None:
-        if self.result == "float32" and sum(term is None for term in self.terms) == 1:
+        given = [getattr(self, name) is not None for name in self.fitted_options]
+        if any(given) and not all(given):
             raise UsageError(f"Give {self.type} both of its fitted values, or neither.")
 
-    @property
-    def fitted(self) -> bool:
-        return self.terms[1] is not None
-
-    def transform(self, column: Column, changed: Changed) -> Column:
+    def transform(self, column: Unmasked, changed: Changed) -> Unmasked:
         channels = channel_count(column)
         offset, divisor = (for_channels(self.field, term, channels) for term in self.terms)
         if offset.any():
             column = with_zeros(column)
-        elif isinstance(column, Sparse) and divisor.size > 1:
-            divisor = divisor[column.cells % np.array([channels])]
         values = self.numbers(column).astype(np.float64)
         if offset.any():
             values -= offset
-        values /= divisor
-        return with_values(column, cast(self.field, values, self.result))
+        values /= for_stored_values(column, divisor)
+        return with_values(column, cast(self.field, values, self.result_dtype))
 
     def undo(self, values: Array) -> Array:
         channels = values.shape[-1] if values.ndim else 1
@@ -79,9 +77,10 @@ class _Scaling(ValueStep, FittedStep):
             )
         return spread
 
-    def _notes(self, counts: Any, spread: Array, problem: str) -> tuple[str, ...]:
-        flat = np.not_equal(counts, 0) & (spread == 0)
-        return empty_notes(self.field, counts, _UNSCALED) + notes(self.field, flat, problem)
+    def _warnings(self, counts: Array, spread: Array, if_constant: str) -> tuple[str, ...]:
+        constant = (counts != 0) & (spread == 0)
+        of_empty = warn_of_empty(self.field, counts, _UNSCALED)
+        return of_empty + warn_of(self.field, constant, if_constant)
 
 
 @declaration
@@ -108,22 +107,23 @@ class Standardize(_Scaling):
     mean: PerChannel | None = None
     std: Spread | None = None
     type: Literal["standardize"] = tag("standardize")
-    must_match = ("per_channel",)
+    fitted_options = ("mean", "std")
 
     @property
     def terms(self) -> tuple[Any, Any]:
         return self.mean, self.std
 
-    def summarize(self, batch: Batch) -> Moments:
-        return moments_of(self.operand(batch), self.per_channel)
+    @property
+    def aggregation(self) -> Aggregation:
+        return Aggregation(moments_of, self._finalize, self.per_channel)
 
-    def fit(self, summary: Moments) -> Fit:
-        std, each = self._checked(np.sqrt(summary.variance)), self.per_channel
-        step = replace(self, mean=plain(summary.mean, each), std=plain(_or_one(std), each))
-        measured = {"count": summary.count, "mean": summary.mean, "std": std}
-        statistics = {name: plain(values, each) for name, values in measured.items()}
-        problem = "is constant, so it standardizes to 0"
-        return Fit(step, statistics, self._notes(summary.count, std, problem))
+    def _finalize(self, moments: Moments) -> Estimates:
+        std = self._checked(np.sqrt(moments.variance))
+        return Estimates(
+            values={"mean": moments.mean, "std": _or_one(std)},
+            statistics={"count": moments.count, "mean": moments.mean, "std": std},
+            warnings=self._warnings(moments.count, std, "is constant, so it standardizes to 0"),
+        )
 
 
 @declaration
@@ -148,33 +148,36 @@ class ScaleMinMax(_Scaling):
     minimum: PerChannel | None = None
     maximum: PerChannel | None = None
     type: Literal["scale_min_max"] = tag("scale_min_max")
-    must_match = ("per_channel",)
+    fitted_options = ("minimum", "maximum")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.fitted and (self._span < 0).any():
+            raise UsageError("The minimum can't be above the maximum.")
+
+    @property
+    def _span(self) -> Array:
+        return np.asarray(np.array(self.maximum) - np.array(self.minimum))
 
     @property
     def terms(self) -> tuple[Any, Any]:
-        if self.minimum is None or self.maximum is None:
-            return self.minimum, self.maximum
-        if np.any((span := np.subtract(self.maximum, self.minimum)) < 0):
-            raise UsageError("The minimum can't be above the maximum.")
-        return self.minimum, _or_one(span)
+        return self.minimum, _or_one(self._span)
 
-    def summarize(self, batch: Batch) -> Moments:
-        return moments_of(self.operand(batch), self.per_channel)
+    @property
+    def aggregation(self) -> Aggregation:
+        return Aggregation(moments_of, self._finalize, self.per_channel)
 
-    def fit(self, summary: Moments) -> Fit:
-        low, high = (
-            np.where(summary.count, x, 0) + 0.0 for x in (summary.minimum, summary.maximum)
-        )
+    def _finalize(self, moments: Moments) -> Estimates:
+        # Adding 0.0 turns -0.0 into 0.0: which of the two is the extreme depends on the order.
+        low = np.where(moments.count, moments.minimum, 0) + 0.0
+        high = np.where(moments.count, moments.maximum, 0) + 0.0
         with np.errstate(over="ignore"):
-            span, each = self._checked(high - low), self.per_channel
-        step = replace(self, minimum=plain(low, each), maximum=plain(high, each))
-        statistics = {
-            "count": plain(summary.count, each),
-            "minimum": plain(low, each),
-            "maximum": plain(high, each),
-        }
-        problem = "is constant, so it scales to 0"
-        return Fit(step, statistics, self._notes(summary.count, span, problem))
+            span = self._checked(high - low)
+        return Estimates(
+            values={"minimum": low, "maximum": high},
+            statistics={"count": moments.count, "minimum": low, "maximum": high},
+            warnings=self._warnings(moments.count, span, "is constant, so it scales to 0"),
+        )
 
 
 @declaration
@@ -202,27 +205,29 @@ class ScaleRobust(_Scaling):
     median: PerChannel | None = None
     spread: Spread | None = None
     type: Literal["scale_robust"] = tag("scale_robust")
-    must_match = ("percentiles", "per_channel")
+    fitted_options = ("median", "spread")
 
     @property
     def terms(self) -> tuple[Any, Any]:
         return self.median, self.spread
 
-    def summarize(self, batch: Batch) -> tuple[Sketch, ...]:
-        return sketches_of(self.field, self.operand(batch), self.per_channel)
+    @property
+    def aggregation(self) -> Aggregation:
+        return Aggregation(sketches_of, self._finalize, self.per_channel)
 
-    def fit(self, summary: tuple[Sketch, ...]) -> Fit:
-        (median, middle), (low, lower), (high, upper) = (
-            percentile_of(summary, percent) for percent in (50, *self.percentiles)
-        )
+    def _finalize(self, sketches: tuple[Sketch, ...]) -> Estimates:
+        median, middle = percentile_of(sketches, 50)
+        low, lower = percentile_of(sketches, self.percentiles[0])
+        high, upper = percentile_of(sketches, self.percentiles[1])
         with np.errstate(over="ignore"):
-            spread, each = self._checked(high - low), self.per_channel
-        counts = [sketch.count for sketch in summary]
-        step = replace(self, median=plain(median, each), spread=plain(_or_one(spread), each))
-        measured = {"count": counts, "lower": lower, "median": middle, "upper": upper}
-        statistics = {name: plain(values, each) for name, values in measured.items()}
-        problem = "is constant between its percentiles, so it is only shifted"
-        return Fit(step, statistics, self._notes(counts, spread, problem))
+            spread = self._checked(high - low)
+        counts = counts_of(sketches)
+        if_constant = "is constant between its percentiles, so it is only shifted"
+        return Estimates(
+            values={"median": median, "spread": _or_one(spread)},
+            statistics={"count": counts, "lower": lower, "median": middle, "upper": upper},
+            warnings=self._warnings(counts, spread, if_constant),
+        )
 
 
 @declaration
@@ -243,20 +248,24 @@ class ScaleByMaximum(_Scaling):
     _: KW_ONLY
     maximum: Positive | None = None
     type: Literal["scale_by_maximum"] = tag("scale_by_maximum")
-    result = "float64"
+    fitted_options = ("maximum",)
+    result_dtype = "float64"
 
     @property
     def terms(self) -> tuple[Any, Any]:
         return 0.0, self.maximum
 
-    def summarize(self, batch: Batch) -> Moments:
-        return moments_of(self.operand(batch), per_channel=False)
+    @property
+    def aggregation(self) -> Aggregation:
+        return Aggregation(moments_of, self._finalize)
 
-    def fit(self, summary: Moments) -> Fit:
-        high = float(summary.maximum) + 0.0 if summary.count else 0.0
-        statistics = {"count": int(summary.count), "maximum": high}
-        warnings = notes(self.field, high <= 0, f"has no value above 0, {_UNSCALED}")
-        return Fit(replace(self, maximum=high if high > 0 else 1.0), statistics, warnings)
+    def _finalize(self, moments: Moments) -> Estimates:
+        high = float(moments.maximum) + 0.0 if moments.count else 0.0
+        return Estimates(
+            values={"maximum": high if high > 0 else 1.0},
+            statistics={"count": moments.count, "maximum": high},
+            warnings=warn_of(self.field, high <= 0, f"has no value above 0, {_UNSCALED}"),
+        )
 
 
 @declaration
@@ -282,7 +291,8 @@ class ScaleByPercentile(_Scaling):
     _: KW_ONLY
     scale: Numbers | None = None
     type: Literal["scale_by_percentile"] = tag("scale_by_percentile")
-    result = "float64"
+    fitted_options = ("scale",)
+    result_dtype = "float64"
 
     def __post_init__(self) -> None:
         if 0 in (self.scale or ()):
@@ -292,16 +302,22 @@ class ScaleByPercentile(_Scaling):
     def terms(self) -> tuple[Any, Any]:
         return 0.0, self.scale
 
-    def summarize(self, batch: Batch) -> tuple[Sketch, ...]:
-        column = self.operand(batch)
-        magnitudes = with_values(column, np.abs(self.numbers(column), dtype=np.float64))
-        return sketches_of(self.field, magnitudes, per_channel=True)
+    @property
+    def aggregation(self) -> Aggregation:
+        return Aggregation(sketches_of, self._finalize, per_channel=True)
 
-    def fit(self, summary: tuple[Sketch, ...]) -> Fit:
-        scale, bounds = percentile_of(summary, self.percentile)
+    def measured(self, batch: Batch) -> Column:
+        column = self.operand(batch)
+        return with_values(column, np.abs(self.numbers(column), dtype=np.float64))
+
+    def _finalize(self, sketches: tuple[Sketch, ...]) -> Estimates:
+        scale, with_errors = percentile_of(sketches, self.percentile)
         problem = f"is 0 at percentile {self.percentile:g}, so its scale is 1"
-        step = replace(self, scale=tuple(_or_one(scale).tolist()))
-        return Fit(step, {"scale": bounds}, notes(self.field, scale == 0, problem))
+        return Estimates(
+            values={"scale": _or_one(scale)},
+            statistics={"scale": with_errors},
+            warnings=warn_of(self.field, scale == 0, problem),
+        )
 
 
 def _or_one(divisor: Array) -> Array:

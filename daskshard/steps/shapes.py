@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from abc import abstractmethod
+from collections.abc import Callable
 from typing import Annotated, Literal
 
 import numpy as np
@@ -15,34 +16,61 @@ from daskshard.core.batch import (
     Column,
     Ragged,
     Sparse,
+    Unmasked,
+    null_items_of,
+    null_rows_of,
     offsets_of,
+    unmasked,
     values_of,
+    with_data,
+    with_masks,
     with_zeros,
 )
 from daskshard.core.declarations import Items, OneOrMore, declaration, tag
-from daskshard.core.schema import ITEM_MARK, field_of
+from daskshard.core.schema import field_of
 from daskshard.errors import DaskshardError, UsageError
-from daskshard.steps.base import Changed, FieldStep, column_named, marks_of
+from daskshard.steps.base import Earlier, FieldStep, known_field
+from daskshard.steps.changes import Changed
+from daskshard.steps.columns import column_named
 
 
 class _Rearrangement(FieldStep):
-    """A step that moves values, and their marks with them."""
+    """A step that moves values within their rows, and the mask of missing ones with them."""
 
     keeps_units = True
+    rescales = False
 
-    def apply(self, batch: Batch, changed: Changed) -> Batch:
-        return {**batch, **{name: self.rearrange(batch[name]) for name in _moving(batch, self)}}
+    def invert(self, name: str, values: Array, earlier: Earlier) -> Array:
+        if earlier.rescaled(name):
+            return self.restore_in_old_places(values, earlier)
+        return earlier.restore(name, values)
 
     @abstractmethod
-    def rearrange(self, column: Column) -> Column: ...
+    def restore_in_old_places(self, values: Array, earlier: Earlier) -> Array:
+        """Put values where they were, since scales go by channel; restore and move them again."""
 
 
-def _moving(batch: Batch, step: FieldStep) -> list[str]:
-    return [step.field, *[step.field + ITEM_MARK] * (ITEM_MARK in marks_of(batch, step.field))]
+class _FixedRearrangement(_Rearrangement):
+    """A rearrangement that follows from a field's shape alone, whatever its values."""
+
+    def compute(self, batch: Batch, changed: Changed) -> Batch:
+        return {**batch, self.field: _moved(column_named(batch, self.field), self.rearrange)}
+
+    @abstractmethod
+    def rearrange(self, column: Unmasked) -> Unmasked:
+        """Return a field's data, or its mask of items, with the values in their new places."""
+
+
+def _moved(column: Column, move: Callable[[Unmasked], Unmasked]) -> Column:
+    """Move a column's values, and its mask of items alike."""
+    data, null_items = move(unmasked(column)), null_items_of(column)
+    if null_items is not None:
+        null_items = with_zeros(move(null_items))
+    return with_masks(data, null_rows_of(column), null_items)
 
 
 @declaration
-class Transpose(_Rearrangement):
+class Transpose(_FixedRearrangement):
     """Reorder a field's axes, as `numpy.transpose` does a batch's: 0, the rows, stays first.
 
     Examples
@@ -54,7 +82,7 @@ class Transpose(_Rearrangement):
     axes: Items[int]
     type: Literal["transpose"] = tag("transpose")
 
-    def rearrange(self, column: Column) -> Column:
+    def rearrange(self, column: Unmasked) -> Unmasked:
         field = field_of(column)
         fixed = (0, 1) if field.ragged else (0,)
         if (
@@ -76,9 +104,18 @@ class Transpose(_Rearrangement):
         moved = places.transpose(np.argsort(inner)).reshape(-1)
         return Sparse(column.values, moved.take(column.cells), column.offsets, shape)
 
+    def restore_in_old_places(self, values: Array, earlier: Earlier) -> Array:
+        if values.ndim != len(self.axes):
+            raise UsageError(
+                f"{self.field!r} has {len(self.axes)} axes with the rows, so it can't be restored "
+                f"from the shape {values.shape}. Give rows as they are loaded."
+            )
+        as_it_was = values.transpose(np.argsort(self.axes).tolist())
+        return earlier.restore(self.field, as_it_was).transpose(self.axes)
+
 
 @declaration
-class Reshape(_Rearrangement):
+class Reshape(_FixedRearrangement):
     """Give each row another shape.
 
     Parameters
@@ -99,7 +136,7 @@ class Reshape(_Rearrangement):
         if self.shape.count(-1) > 1 or any(n < 1 and n != -1 for n in self.shape):
             raise UsageError(f"A shape has lengths above 0 and at most one -1: {list(self.shape)}.")
 
-    def rearrange(self, column: Column) -> Column:
+    def rearrange(self, column: Unmasked) -> Unmasked:
         field = field_of(column)
         size, given = math.prod(field.item_shape), abs(math.prod(self.shape))
         wrong = f"{self.field!r} is {field}, so its rows can't take the shape {list(self.shape)}."
@@ -117,9 +154,21 @@ class Reshape(_Rearrangement):
             return Sparse(column.values, column.cells, column.offsets, shape)
         return values_of(with_zeros(column)).reshape(len(column), *shape)
 
+    def restore_in_old_places(self, values: Array, earlier: Earlier) -> Array:
+        field, rows = known_field(self.field, earlier), len(values)
+        if not field.ragged:
+            as_it_was = values.reshape(rows, *field.item_shape)
+            return earlier.restore(self.field, as_it_was).reshape(values.shape)
+        # Ragged rows come padded to any length, so they are padded further, to whole items.
+        row_size, item_size = math.prod(values.shape[1:]), math.prod(field.item_shape)
+        flat = np.pad(values.reshape(rows, row_size), ((0, 0), (0, -row_size % item_size)))
+        as_it_was = flat.reshape(rows, flat.shape[1] // item_size, *field.item_shape)
+        restored = earlier.restore(self.field, as_it_was).reshape(flat.shape)
+        return restored[:, :row_size].reshape(values.shape)
+
 
 @declaration
-class Select(_Rearrangement):
+class Select(_FixedRearrangement):
     """Keep some places along an axis, as `numpy.take` does.
 
     Parameters
@@ -139,7 +188,7 @@ class Select(_Rearrangement):
     axis: int = -1
     type: Literal["select"] = tag("select")
 
-    def rearrange(self, column: Column) -> Column:
+    def rearrange(self, column: Unmasked) -> Unmasked:
         axis = self.axis_of(column, self.axis, ragged=False)
         length = field_of(column).shape[axis - 1] or 0
         listed = (self.indices,) if isinstance(self.indices, int) else self.indices
@@ -151,20 +200,34 @@ class Select(_Rearrangement):
         if isinstance(column, Ragged):
             return Ragged(column.values.take(self.indices, axis - 1), column.offsets)
         if isinstance(column, Sparse):
-            size = math.prod(column.shape)
-            cells = np.asarray(np.arange(size).reshape(column.shape).take(self.indices, axis - 1))
-            if cells.ndim and len({index % length for index in listed}) == len(listed):
-                moved = np.full(size, -1)
-                moved[cells.reshape(-1)] = np.arange(cells.size)
-                kept = (moved := moved[column.cells]) >= 0
-                new = moved[kept].astype(Sparse.cell_dtype(cells.shape))
-                offsets = offsets_of(kept)[column.offsets]
-                return Sparse(column.values[kept], new, offsets, cells.shape)
+            every_cell = np.arange(math.prod(column.shape)).reshape(column.shape)
+            cells = np.asarray(every_cell.take(self.indices, axis - 1))
+            repeats = len({index % length for index in listed}) < len(listed)
+            if cells.ndim and not repeats:
+                return _only_cells(column, cells)
         return np.asarray(values_of(with_zeros(column)).take(self.indices, axis))
+
+    def restore_in_old_places(self, values: Array, earlier: Earlier) -> Array:
+        field = known_field(self.field, earlier)
+        leading = values.shape[:2] if field.ragged else values.shape[:1]
+        as_it_was = np.zeros((*leading, *field.item_shape))
+        axis = self.axis % as_it_was.ndim
+        as_it_was[(slice(None),) * axis + (np.array(self.indices),)] = values
+        return np.asarray(earlier.restore(self.field, as_it_was).take(self.indices, axis))
+
+
+def _only_cells(column: Sparse, cells: Array) -> Sparse:
+    """Return rows in the shape of `cells`, which lists different cells of the old rows."""
+    new_cell = np.full(math.prod(column.shape), -1)
+    new_cell[cells.reshape(-1)] = np.arange(cells.size)
+    moved = new_cell[column.cells]
+    kept = moved >= 0
+    kept_cells = moved[kept].astype(Sparse.cell_dtype(cells.shape))
+    return Sparse(column.values[kept], kept_cells, offsets_of(kept)[column.offsets], cells.shape)
 
 
 @declaration
-class Trim(FieldStep):
+class Trim(_Rearrangement):
     """Cut the padding off the end of each row (axis 1), which makes the field ragged.
 
     Parameters
@@ -180,24 +243,32 @@ class Trim(FieldStep):
 
     length: str | None = None
     type: Literal["trim"] = tag("trim")
-    keeps_units = True
 
     @property
     def reads(self) -> tuple[str, ...]:
         return (self.field,) if self.length is None else (self.field, self.length)
 
-    def apply(self, batch: Batch, changed: Changed) -> Batch:
-        self.axis_of(column_named(batch, self.field), 1)
-        columns = {name: _ragged(batch[name]) for name in _moving(batch, self)}
-        rows = columns[self.field]
+    def compute(self, batch: Batch, changed: Changed) -> Batch:
+        column = column_named(batch, self.field)
+        self.axis_of(column, 1)
+        rows = _ragged(column)
         lengths = _unpadded(rows) if self.length is None else self._given(batch, self.length, rows)
+        column = with_data(column, rows)
         if np.array_equal(lengths, rows.lengths):
-            return {**batch, **columns}
+            return {**batch, self.field: _moved(column, _ragged)}
         offsets = offsets_of(lengths)
         items = np.repeat(rows.offsets[:-1] - offsets[:-1], lengths) + np.arange(offsets[-1])
-        return {**batch, **{n: Ragged(c.values[items], offsets) for n, c in columns.items()}}
+        trimmed = _moved(column, lambda data: Ragged(_ragged(data).values[items], offsets))
+        return {**batch, self.field: trimmed}
+
+    def restore_in_old_places(self, values: Array, earlier: Earlier) -> Array:
+        padding = [(0, 0)] * values.ndim
+        if field := earlier.field(self.field):
+            padding[1] = (0, max((field.shape[0] or 0) - values.shape[1], 0))
+        return earlier.restore(self.field, np.pad(values, padding))[:, : values.shape[1]]
 
     def _given(self, batch: Batch, name: str, rows: Ragged) -> Array:
+        """Return the lengths in a field, which must fit the rows."""
         column = column_named(batch, name)
         field = field_of(column)
         if field.shape not in ((), (1,)) or field.numpy_dtype.kind not in "iuf":
@@ -218,7 +289,7 @@ def _ragged(column: Column) -> Ragged:
 
 
 def _unpadded(rows: Ragged) -> Array:
-    """Each row's length up to its last item that isn't zero or empty text."""
+    """Return each row's length up to its last item that isn't zero or empty text."""
     values = rows.values
     filled = (values != (b"" if values.dtype == object else 0)).any(tuple(range(1, values.ndim)))
     ends = np.append(0, np.flatnonzero(filled) + 1)

@@ -1,211 +1,169 @@
-"""A user's function, packed so that it runs on workers that have none of their files."""
+"""Finding the function that a step names, and holding it ready to run."""
 
 from __future__ import annotations
 
-import contextlib
 import functools
-import hashlib
 import importlib
-import io
 import os
+import pickle
+import subprocess
 import sys
-import sysconfig
-import threading
-import traceback
-from collections.abc import Callable, Iterator
+import tempfile
+from collections.abc import Callable
 from importlib.machinery import PathFinder
 from pathlib import Path
-from types import CodeType, FunctionType, ModuleType
-from typing import Any, NamedTuple
+from typing import Any
 
-import cloudpickle
-
+from daskshard.core.schema import Field, Schema
 from daskshard.core.wording import suggestion
 from daskshard.errors import DaskshardError
+from daskshard.steps.packing import Packed, describe, name_of, pack
 
-_GLOBAL_STATE = threading.RLock()  # sys.path, sys.modules and cloudpickle's registry
-
-
-class Packed(NamedTuple):
-    pickled: bytes
-    digest: str
-
-
-def name_of(function: Any) -> str:
-    function = _unwrapped(function)
-    named = function if hasattr(function, "__qualname__") else type(function)
-    return f"{getattr(named, '__module__', None) or 'builtins'}:{named.__qualname__}"
+_IMPORTING = "DASKSHARD_IMPORTING_STEP"  # set in the interpreter that imports a step, to its name
+_PROGRAM = """
+import sys
+_, name, folder, answer, *sys.path = sys.argv
+del sys.argv[1:]
+from daskshard.steps.user_code import _pack_into_file
+_pack_into_file(name, folder, answer)
+"""
 
 
-def _unwrapped(function: Any) -> Any:
-    return _unwrapped(function.func) if isinstance(function, functools.partial) else function
+class Resolved:
+    """One version of a user's function, with the result types that it was found to give."""
+
+    def __init__(self, packed: Packed) -> None:
+        self.packed = packed
+        self.result_types: dict[tuple[tuple[str, Field], ...], Schema] = {}
+
+    @functools.cached_property
+    def function(self) -> Any:
+        """The function as a worker gets it."""
+        return pickle.loads(self.packed.pickled)
 
 
-def describe(error: BaseException) -> str:
-    """An exception in one line, with the innermost place in the user's own files."""
-    frames = traceback.extract_tb(error.__traceback__)
-    own = [f for f in frames if not (_installed(f.filename) or f.filename.startswith("<frozen"))]
-    place = ""
-    if own:
-        file = os.path.basename(own[-1].filename)  # code that was sent by value may have none
-        place = f" ({file if file.endswith('.py') else own[-1].name}, line {own[-1].lineno})"
-    return f"{type(error).__name__}: {' '.join(str(error).split()):.300}{place}"
+class UserCode:
+    """A user's function, which is packed on first use. From then on, it needs none of their files.
 
-
-def pack_named(name: str, folder: str | None) -> Packed:
-    """Import `module:function`, from `folder` or else the working folder, if it is there."""
-    module_name, _, path = name.partition(":")
-    with _GLOBAL_STATE, _importing_from(folder, module_name.partition(".")[0]) as where:
-        try:
-            module = importlib.import_module(module_name)
-        except (Exception, SystemExit) as error:
-            absent = isinstance(error, ModuleNotFoundError) and error.name
-            if absent and f"{module_name}.".startswith(f"{absent}."):
-                raise DaskshardError(
-                    f"The step {name} needs the module {module_name!r}, which is neither in "
-                    f"{where} nor installed. Name it without .py, as `import` takes it."
-                ) from None
-            raise DaskshardError(
-                f"Importing the step {name} failed with {describe(error)}. Correct that module."
-            ) from None
-        found: Any = module
-        for part in path.split("."):
-            found = getattr(found, part, None)
-        if not callable(found):
-            known = [n for n, v in vars(module).items() if callable(v) and n[0] != "_"]
-            raise DaskshardError(
-                f"{module_name} has no function {path!r}. {suggestion(path, known)}"
-            )
-        return pack(found, name)
-
-
-@contextlib.contextmanager
-def _importing_from(folder: str | None, package: str) -> Iterator[str]:
-    """Let a folder's modules be imported as their files are now, and forget them afterwards."""
-    where = folder or os.getcwd()
-    importlib.invalidate_caches()
-    spec = PathFinder.find_spec(package, [where])
-    loaded = sys.modules.get(package)
-    # A bare folder counts as a package only where nothing else has its name, as in Python.
-    bare = spec is not None and spec.origin is None and loaded is not None
-    if spec is None or package == "__main__" or (folder is None and loaded) or bare:
-        yield where
-        return
-
-    def own() -> list[str]:
-        beside = _modules_in(where)
-        return [name for name in sys.modules if name in beside or name.split(".")[0] == package]
-
-    earlier = {name: sys.modules.pop(name) for name in own()}
-    # Cached bytecode hides an edit that keeps the file's size and second.
-    writing, sys.dont_write_bytecode = sys.dont_write_bytecode, True
-    sys.path.insert(0, where)
-    try:
-        yield where
-    finally:
-        sys.path.remove(where)
-        sys.dont_write_bytecode = writing
-        for name in own():
-            del sys.modules[name]
-        sys.modules.update(earlier)
-
-
-@functools.cache
-def _libraries() -> tuple[str, ...]:
-    """The folders of the standard library and of daskshard."""
-    folders = (sysconfig.get_path("stdlib"), Path(__file__).parents[1])
-    return tuple(os.path.join(os.path.abspath(folder), "") for folder in folders)
-
-
-def _installed(file: str) -> bool:
-    file = os.path.abspath(file)
-    packages = {"site-packages", "dist-packages"}
-    return file.startswith(_libraries()) or bool(packages & set(file.split(os.sep)))
-
-
-def _root(name: str, module: Any) -> str | None:
-    """The folder from which a module of the user's own is imported; None for any other."""
-    file = getattr(module, "__dict__", {}).get("__file__")
-    if not isinstance(file, str) or not file.endswith(".py") or _installed(file):
-        return None
-    path = Path(os.path.abspath(file))
-    depth = name.count(".") + (path.name == "__init__.py")
-    return str(path.parents[depth]) if depth < len(path.parents) else None
-
-
-def _modules_in(*folders: str | None) -> dict[str, ModuleType]:
-    return {
-        name: module
-        for name, module in list(sys.modules.items())
-        if name not in ("__main__", "__mp_main__")
-        and (root := _root(name, module))
-        and root in folders
-        and module.__name__ == name
-    }
-
-
-def pack(function: Callable[..., Any], name: str) -> Packed:
-    """Pickle by value the function, and what it uses from the modules beside its own."""
-    home = name_of(function).partition(":")[0]
-    with _GLOBAL_STATE:
-        own = _modules_in(_root(home, sys.modules.get(home)), os.getcwd())
-        added = [own[n] for n in own.keys() - cloudpickle.list_registry_pickle_by_value()]
-        for module in added:
-            cloudpickle.register_pickle_by_value(module)
-        try:
-            pickled, content = cloudpickle.dumps(function), io.BytesIO()
-            _Fingerprint(content, {*own, "__main__"}).dump(function)
-            file = getattr(sys.modules.get(home), "__file__", None)
-            if file and home not in (*own, "__main__") and os.path.isfile(file):
-                content.write(Path(file).read_bytes())
-        except Exception as error:
-            raise DaskshardError(
-                f"The step {name} can't be sent to workers: {describe(error)}. "
-                "Open files and make locks or connections inside the function."
-            ) from None
-        finally:
-            for module in added:
-                cloudpickle.unregister_pickle_by_value(module)
-    return Packed(pickled, hashlib.sha256(content.getvalue()).hexdigest())
-
-
-class _Fingerprint(cloudpickle.Pickler):  # type: ignore[misc]
-    """Writes what decides a function's results, without what differs between two runs of it.
-
-    A plain pickle has file names, line numbers, random ids of classes, and sets in any order.
+    Its `source` is the packed function, or how to pack it. It is `importable` if that takes only
+    a name and a folder, which pickle as they are.
     """
 
-    def __init__(self, file: io.BytesIO, own: set[str]) -> None:
-        super().__init__(file, protocol=4)
-        self._own = own
-        self._seen: dict[int, tuple[int, Any]] = {}
+    def __init__(self, name: str, source: Packed | Callable[[], Packed], importable: bool) -> None:
+        self.name = name
+        self._source = source
+        self._importable = importable
+        self._resolved: Resolved | None = None
 
-    def persistent_id(self, item: Any) -> Any:
-        if type(item) is str:  # else the bytes would tell which equal strings are one object
-            return item.encode(errors="surrogatepass")
-        if isinstance(item, (set, frozenset)):
-            return sorted(item, key=repr)
-        if isinstance(item, CodeType):
-            return item.co_code, item.co_consts, item.co_names, item.co_varnames
-        if not isinstance(item, (FunctionType, ModuleType, type)):
-            return None
-        home = item.__name__ if isinstance(item, ModuleType) else item.__module__
-        name = getattr(item, "__qualname__", "")
-        if home in sys.modules and home not in self._own and "<" not in name:
-            return home, name
-        if id(item) in self._seen:
-            return [self._seen[id(item)][0]]
-        self._seen[id(item)] = len(self._seen), item
-        if not isinstance(item, FunctionType):
-            members = {n: v for n, v in vars(item).items() if n[:2] != "__" or callable(v)}
-            members.pop("_abc_impl", None)
-            return members, getattr(item, "__bases__", ())
-        used = {n: item.__globals__[n] for n in _names(item.__code__) if n in item.__globals__}
-        return item.__code__, item.__defaults__, item.__kwdefaults__, item.__closure__, used
+    @classmethod
+    def of_callable(cls, function: Callable[..., Any]) -> UserCode:
+        name = name_of(function)
+        return cls(name, functools.partial(pack, function, name), importable=False)
+
+    @classmethod
+    def of_name(cls, name: str, folder: str | None) -> UserCode:
+        return cls(name, functools.partial(_pack_named, name, folder), importable=True)
+
+    @property
+    def resolved(self) -> Resolved:
+        """The function as it was at its first use since the last `refresh`."""
+        if self._resolved is None:
+            source = self._source
+            self._resolved = Resolved(source if isinstance(source, Packed) else source())
+        return self._resolved
+
+    def refresh(self) -> None:
+        """Let the next use see any edits of the function."""
+        self._resolved = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self._importable and self._resolved is None:  # pickling a name must run nothing
+            return UserCode, (self.name, self._source, True)
+        return UserCode, (self.name, self.resolved.packed, False)
 
 
-def _names(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _names(constant)
+def _pack_named(name: str, folder: str | None) -> Packed:
+    """Pack `module:function`, from `folder` or else the working folder, if it is there."""
+    where, package = folder or os.getcwd(), _package_of(name)
+    importlib.invalidate_caches()
+    spec = PathFinder.find_spec(package, [where])
+    if spec is None or package == "__main__":
+        return _import_and_pack(name, where)
+    # A module that the program has imported wins over the working folder, and over a bare folder.
+    if package in sys.modules and (folder is None or spec.origin is None):
+        return _import_and_pack(name, where)
+    return _pack_in_fresh_interpreter(name, where)
+
+
+def _package_of(name: str) -> str:
+    return name.partition(":")[0].partition(".")[0]
+
+
+def _pack_in_fresh_interpreter(name: str, folder: str) -> Packed:
+    """Import a folder's modules as their files are now, apart from all others of their names."""
+    if os.environ.get(_IMPORTING) == name:
+        raise DaskshardError(
+            f"The module of {name} runs its own job when it is imported. "
+            'Put that under `if __name__ == "__main__":`'
+        )
+    with tempfile.TemporaryDirectory() as scratch:
+        answer = Path(scratch, "answer")
+        # With -B: cached bytecode would hide an edit that keeps the file's size and second.
+        command = [sys.executable, "-B", "-c", _PROGRAM, name, folder, str(answer), *sys.path]
+        environment = {**os.environ, _IMPORTING: name}
+        ended = subprocess.run(command, env=environment, stdin=subprocess.DEVNULL, check=False)
+        if not answer.exists():
+            raise DaskshardError(
+                f"Importing the step {name} ended Python, with exit code {ended.returncode}. "
+                "Correct that module."
+            )
+        result: Packed | DaskshardError = pickle.loads(answer.read_bytes())
+    if isinstance(result, DaskshardError):
+        raise result
+    return result
+
+
+def _pack_into_file(name: str, folder: str, answer: str) -> None:
+    """Do the fresh interpreter's work. It answers in a file, since the user's code may print."""
+    result: Packed | DaskshardError
+    try:
+        _check_name_is_free(name, folder)
+        sys.path.insert(0, folder)  # only now, so that it hides nothing that daskshard imports
+        result = _import_and_pack(name, folder)
+    except DaskshardError as error:
+        result = error
+    Path(answer).write_bytes(pickle.dumps(result))
+
+
+def _check_name_is_free(name: str, folder: str) -> None:
+    """Refuse a module in whose place `import` would give one that is loaded already."""
+    package = _package_of(name)
+    spec, loaded = PathFinder.find_spec(package, [folder]), sys.modules.get(package)
+    if loaded and spec and spec.origin not in (None, getattr(loaded, "__file__", None)):
+        raise DaskshardError(
+            f"The step {name} is in {spec.origin}, but Python has a module {package!r} already. "
+            "Give yours another name."
+        )
+
+
+def _import_and_pack(name: str, where: str) -> Packed:
+    module_name, _, path = name.partition(":")
+    try:
+        module = importlib.import_module(module_name)
+    except (Exception, SystemExit) as error:
+        absent = isinstance(error, ModuleNotFoundError) and error.name
+        if absent and f"{module_name}.".startswith(f"{absent}."):
+            raise DaskshardError(
+                f"The step {name} needs the module {module_name!r}, which is neither in "
+                f"{where} nor installed. Name it without .py, as `import` takes it."
+            ) from None
+        raise DaskshardError(
+            f"Importing the step {name} failed with {describe(error)}. Correct that module."
+        ) from None
+    found: Any = module
+    for part in path.split("."):
+        found = getattr(found, part, None)
+    if not callable(found):
+        known = [key for key, value in vars(module).items() if callable(value) and key[0] != "_"]
+        raise DaskshardError(f"{module_name} has no function {path!r}. {suggestion(path, known)}")
+    return pack(found, name)

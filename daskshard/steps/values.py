@@ -8,10 +8,12 @@ from typing import Any, Literal
 import numpy as np
 import pydantic
 
-from daskshard.core.batch import Array, Batch, Column, with_values
+from daskshard.core.batch import Array, Batch, Unmasked, unmasked, with_data, with_values
 from daskshard.core.declarations import declaration, tag
 from daskshard.errors import DaskshardError
-from daskshard.steps.base import Changed, ValueStep, column_named
+from daskshard.steps.base import Earlier, InvertibleStep, ValueStep
+from daskshard.steps.changes import Changed
+from daskshard.steps.columns import column_named
 
 Dtype = Literal[
     "bool",
@@ -35,7 +37,7 @@ _NUMBER: pydantic.TypeAdapter[Any] = pydantic.TypeAdapter(
 
 
 def number_from(name: str, value: Any) -> Any:
-    """A user's value for a field of numbers. Job files give text where text could be meant."""
+    """Return a user's value for a field of numbers, which a job file may give as text."""
     try:
         return _NUMBER.validate_python(value) if isinstance(value, str) else value
     except ValueError:
@@ -45,7 +47,7 @@ def number_from(name: str, value: Any) -> Any:
 
 
 def cast(name: str, values: Array, dtype: str) -> Array:
-    """The values of a field in another dtype, which may round them if it is a float."""
+    """Return the values of a field in another dtype, which may round them if it is a float."""
     with np.errstate(over="ignore", invalid="ignore"):
         result = values.astype(dtype, copy=False)
         if np.can_cast(values.dtype, result.dtype):
@@ -75,18 +77,24 @@ class Cast(ValueStep):
     dtype: Dtype
     type: Literal["cast"] = tag("cast")
     keeps_units = True
+    rescales = False
 
-    def apply(self, batch: Batch, changed: Changed) -> Batch:
+    def compute(self, batch: Batch, changed: Changed) -> Batch:
         if self.dtype.startswith("float"):
-            return super().apply(batch, changed)
-        return {**batch, self.field: self.transform(column_named(batch, self.field), changed)}
+            return super().compute(batch, changed)
+        # Only floats have NaN, so here the fillers of missing values stay.
+        column = column_named(batch, self.field)
+        return {**batch, self.field: with_data(column, self.transform(unmasked(column), changed))}
 
-    def transform(self, column: Column, changed: Changed) -> Column:
+    def transform(self, column: Unmasked, changed: Changed) -> Unmasked:
         return with_values(column, cast(self.field, self.numbers(column), self.dtype))
+
+    def invert(self, name: str, values: Array, earlier: Earlier) -> Array:
+        return earlier.restore(name, values)
 
 
 @declaration
-class LogCompress(ValueStep):
+class LogCompress(InvertibleStep):
     """``sign(x) * log2(1 + |x|)``, in float64. Zeros stay.
 
     Examples
@@ -97,7 +105,7 @@ class LogCompress(ValueStep):
 
     type: Literal["log_compress"] = tag("log_compress")
 
-    def transform(self, column: Column, changed: Changed) -> Column:
+    def transform(self, column: Unmasked, changed: Changed) -> Unmasked:
         values = self.numbers(column)
         result = np.abs(values, dtype=np.float64)
         np.log1p(result, out=result)
@@ -109,7 +117,7 @@ class LogCompress(ValueStep):
 
 
 @declaration
-class Log10(ValueStep):
+class Log10(InvertibleStep):
     """The base-10 logarithm of the non-zero values, in float64. A negative one is an error.
 
     Examples
@@ -120,7 +128,7 @@ class Log10(ValueStep):
 
     type: Literal["log10"] = tag("log10")
 
-    def transform(self, column: Column, changed: Changed) -> Column:
+    def transform(self, column: Unmasked, changed: Changed) -> Unmasked:
         values = self.numbers(column).astype(np.float64, order="C")
         if (negative := values < 0).any():
             raise DaskshardError(

@@ -4,56 +4,29 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import KW_ONLY
 from functools import cached_property
 from typing import Annotated, Any, Literal
 
 import numpy as np
 import pydantic
 
-from daskshard.core.batch import Array, Batch, values_of, with_values, with_zeros
+from daskshard.core.batch import Array, Batch, Column, values_of, with_values, with_zeros
 from daskshard.core.declarations import Items, declaration, tag
-from daskshard.core.statistics.summary import Summary
+from daskshard.core.missing import missing_values
+from daskshard.core.schema import TEXT
+from daskshard.core.statistics.labels import MOST_CLASSES, LabelCounts
 from daskshard.errors import DaskshardError, UsageError
-from daskshard.steps.base import (
-    Changed,
-    Fit,
-    FittedStep,
-    Step,
-    column_named,
-    count,
-    missing_values,
-    with_filled,
-)
-
-MOST_CLASSES = 65_536
-MOST_TEXT_BYTES = 2**22
-
-
-@dataclass(frozen=True)
-class LabelCounts(Summary):
-    """How often each label of a field comes. It refuses to grow past the limits."""
-
-    field: str
-    counts: dict[Any, int]
-    missing: int
-
-    def __post_init__(self) -> None:
-        text = sum(len(label) for label in self.counts if isinstance(label, bytes))
-        if len(self.counts) > MOST_CLASSES or text > MOST_TEXT_BYTES:
-            raise DaskshardError(
-                f"{self.field!r} has more than {MOST_CLASSES:,} different labels, or over 4 MiB of "
-                "them, the limits of a vocabulary. List the `classes` that you need."
-            )
-
-    def merge(self, other: LabelCounts) -> LabelCounts:
-        counts = Counter(self.counts) + Counter(other.counts)
-        return LabelCounts(self.field, dict(counts), self.missing + other.missing)
+from daskshard.steps.base import Earlier, no_way_back
+from daskshard.steps.changes import Change, Changed, ChangeKind, count
+from daskshard.steps.columns import column_named, with_filled
+from daskshard.steps.fitting import Aggregation, Estimates, FittedStep
+from daskshard.steps.measure import warn_of
 
 
 @declaration
 class Vocabulary(FittedStep):
-    r"""Replace labels, text or whole numbers, by int64 class numbers from 0. The marks go.
+    r"""Replace labels, text or whole numbers, by int64 class numbers from 0. A null mask goes.
 
     Parameters
     ----------
@@ -75,14 +48,12 @@ class Vocabulary(FittedStep):
     _: KW_ONLY
     unknown: Literal["error", "extra"] = "error"
     type: Literal["vocabulary"] = tag("vocabulary")
+    fitted_options = ("classes",)
+    incidental_options = ("unknown",)
 
     def __post_init__(self) -> None:
         if len(self._by_text) < len(self.classes or ()):
             raise UsageError("List each class once.")
-
-    @property
-    def fitted(self) -> bool:
-        return self.classes is not None
 
     @cached_property
     def _by_text(self) -> dict[Any, int]:
@@ -98,11 +69,10 @@ class Vocabulary(FittedStep):
             raise UsageError(f"{self.field!r} holds numbers, so list different whole numbers.")
         return numbers
 
-    def _labels(self, batch: Batch) -> tuple[list[Any], Array]:
-        """The labels that are present, and where the others are."""
-        column = with_zeros(column_named(batch, self.field))
-        values = values_of(column)
-        if (missing := missing_values(batch, self.field)) is None:
+    def _labels(self, column: Column) -> tuple[list[Any], Array]:
+        """Return the labels that are present, and where the others are."""
+        values = values_of(with_zeros(column))
+        if (missing := missing_values(column)) is None:
             missing = values != values
         present = values[~missing]
         if values.dtype == object:
@@ -116,24 +86,31 @@ class Vocabulary(FittedStep):
                 )
         return list(map(int, present.tolist())), missing
 
-    def summarize(self, batch: Batch) -> LabelCounts:
-        labels, missing = self._labels(batch)
-        return LabelCounts(self.field, dict(Counter(labels)), int(missing.sum()))
+    @property
+    def aggregation(self) -> Aggregation:
+        return Aggregation(self._count_labels, self._finalize)
 
-    def fit(self, summary: LabelCounts) -> Fit:
+    def measured(self, batch: Batch) -> Column:
+        return column_named(batch, self.field)
+
+    def _count_labels(self, name: str, column: Column, per_channel: bool) -> LabelCounts:
+        labels, missing = self._labels(column)
+        return LabelCounts(name, dict(Counter(labels)), int(missing.sum()))
+
+    def _finalize(self, summary: LabelCounts) -> Estimates:
         labels = sorted(summary.counts)
         classes = [_shown(label) for label in labels]
         counts = [summary.counts[label] for label in labels]
-        statistics = {"classes": classes, "counts": counts, "missing": summary.missing}
-        few = f"{self.field!r} has {'only one' if labels else 'no'} label in the training rows."
-        return Fit(replace(self, classes=tuple(classes)), statistics, (few,) * (len(labels) < 2))
+        if_few = f"has {'only one' if labels else 'no'} label in the training rows"
+        return Estimates(
+            values={"classes": classes},
+            statistics={"classes": classes, "counts": counts, "missing": summary.missing},
+            warnings=warn_of(self.field, len(labels) < 2, if_few),
+        )
 
-    def adopt(self, other: Any) -> Step:
-        return replace(self, classes=other.classes)
-
-    def apply(self, batch: Batch, changed: Changed) -> Batch:
-        labels, missing = self._labels(batch)
-        column = with_zeros(batch[self.field])
+    def compute(self, batch: Batch, changed: Changed) -> Batch:
+        column = column_named(batch, self.field)
+        labels, missing = self._labels(column)
         known = self._by_text if values_of(column).dtype == object else self._by_integer
         extra = len(known)
         found = np.array([known.get(label, extra) for label in labels], np.int64)
@@ -147,18 +124,26 @@ class Vocabulary(FittedStep):
                 f"{self.field!r} has {what}. Filter out such rows, list the vocabulary's "
                 "`classes`, or set `unknown` to extra for a class that takes the rest."
             )
-        count(changed, f"missing labels of {self.field} put in the extra class", missing)
-        count(changed, f"unknown labels of {self.field} put in the extra class", unseen)
+        count(changed, Change(ChangeKind.MISSING_LABEL, self.field), missing)
+        count(changed, Change(ChangeKind.UNKNOWN_LABEL, self.field), unseen)
         numbers = np.full(missing.shape, extra, np.int64)
         numbers[~missing] = found
-        return with_filled(batch, self.field, with_values(column, numbers))
+        return with_filled(batch, self.field, with_values(with_zeros(column), numbers))
 
-    def undo(self, values: Array, text: bool | None = None) -> Array:
-        """The labels of class numbers; None for the extra class."""
-        if text is None:
+    def invert(self, name: str, values: Array, earlier: Earlier) -> Array:
+        if earlier.rescaled(name):
+            raise no_way_back(name, "its vocabulary was made from scaled values")
+        if field := earlier.field(name):
+            text = field.dtype == TEXT
+        else:
             text = any(isinstance(label, str) for label in self.classes or ())
+        return self._labels_of(values.astype(np.float64), text)
+
+    def _labels_of(self, values: Array, text: bool) -> Array:
+        """Return the labels of class numbers, with None for the extra class."""
         labels = list(self._by_text if text else self._by_integer)
-        numbers, most = np.rint(values), len(labels) - (self.unknown == "error")
+        numbers = np.rint(values)
+        most = len(labels) if self.unknown == "extra" else len(labels) - 1
         # Numbers that were scaled and stored as floats come back a little off.
         valid = (np.abs(values - numbers) < 0.01) & (numbers >= 0) & (numbers <= most)
         if not valid.all():
@@ -166,20 +151,23 @@ class Vocabulary(FittedStep):
                 f"{self.field!r} has the class numbers 0 to {most}, and not {values[~valid][0]:g}. "
                 "Of a model's scores, take the argmax first."
             )
-        found = np.array([*labels, None], object)[numbers.astype(np.int64)[None]][0, ...]
+        table = np.array([*labels, None], object)
+        found = table[numbers.astype(np.int64).reshape(-1)].reshape(values.shape)
         if text or (numbers == len(labels)).any() or not all(abs(n) < 2**63 for n in labels):
             return found
         return found.astype(np.int64)
 
 
 def _shown(label: Any) -> Any:
-    """A label as JSON can hold it."""
+    """Return a label as JSON can hold it."""
     if isinstance(label, bytes):
         return label.replace(b"\\", b"\\\\").decode(errors="backslashreplace")
     return label
 
 
 def _unescaped(text: str) -> bytes:
+    """Return the bytes of a label that `_shown` gave."""
+
     def byte(match: re.Match[bytes]) -> bytes:
         return bytes([int(match[1], 16)]) if match[1] else b"\\"
 

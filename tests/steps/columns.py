@@ -9,17 +9,27 @@ from typing import NamedTuple
 import numpy as np
 from hypothesis import strategies as st
 
-from daskshard.core.batch import Ragged, Sparse, concat, offsets_of, row_count, take, with_zeros
+from daskshard import steps as s
+from daskshard.core.batch import (
+    Masked,
+    Ragged,
+    Sparse,
+    concat,
+    offsets_of,
+    row_count,
+    take,
+    with_zeros,
+)
 from daskshard.core.declarations import as_data
+from daskshard.core.missing import flatten_schema
 from daskshard.core.schema import schema_of
 from daskshard.core.statistics import merge
-from daskshard.steps import steps_from_data
-from daskshard.steps.chains import schema_after, unfitted
-from daskshard.steps.fitting import apply_steps, fit_steps, summarize_steps
+from daskshard.steps.pipeline import Pipeline
 
 seeds = st.integers(0, 2**16)
 cuts = st.lists(st.integers(0, 12), max_size=4)
 KINDS = ("dense", "sparse", "ragged")
+STEP_CLASSES = [getattr(s, name) for name in s.__all__]
 
 
 class Run(NamedTuple):
@@ -37,7 +47,7 @@ def ragged(rows, dtype=None):
 
 
 def drawn(kind, seed, nans=True):
-    """Twelve rows of shape (4 or ragged, 2, 3), half of them zeros."""
+    """Return twelve rows of shape (4 or ragged, 2, 3), half of them zeros."""
     rng = np.random.default_rng(seed)
     values = rng.normal(1, 3, (12, 4, 2, 3)) * (rng.random((12, 4, 2, 3)) < 0.5)
     values[rng.random(values.shape) < 0.05 * nans] = np.nan
@@ -63,26 +73,37 @@ def assert_rows(column, expected, rtol=1e-12, atol=1e-12):
 
 def run(steps, batch, cuts=()):
     """Fit and apply steps over read-only partitions, with the fitted steps sent through JSON."""
-    given = steps = tuple(steps)
+    given = pipeline = Pipeline(steps=tuple(steps))
     for column in batch.values():
-        for array in [column] if isinstance(column, np.ndarray) else vars(column).values():
-            if isinstance(array, np.ndarray):
-                array.flags.writeable = False
+        _make_read_only(column)
     rows = row_count(batch)
     edges = [0, *sorted(min(cut, rows) for cut in cuts), rows]
     parts = [take(batch, slice(*pair)) for pair in pairwise(edges)]
-    statistics, warnings, passes, changed = [], [], 0, Counter()
-    while any(map(unfitted, steps)):
-        summaries = functools.reduce(merge, [summarize_steps(steps, part) for part in parts])
-        steps, measured, warned = fit_steps(steps, summaries)
+
+    statistics, warnings, passes = [], [], 0
+    while pipeline.unfitted_count:
+        summaries = functools.reduce(merge, [pipeline.summarize(part, 0) for part in parts])
+        pipeline, measured, warned = pipeline.fit(summaries)
         statistics, warnings, passes = statistics + measured, warnings + warned, passes + 1
-    data, statistics = json.loads(json.dumps([as_data(steps), statistics], allow_nan=False))
-    assert steps_from_data(data, "here") == steps
-    results = [apply_steps(steps, part, changed) for part in parts]
+    text = json.dumps([as_data(pipeline.steps), statistics], allow_nan=False)
+    data, statistics = json.loads(text)
+    assert s.steps_from_data(data, "here") == pipeline.steps
+
+    results, counts = zip(*map(pipeline.apply, parts), strict=True)
     result = {name: concat([part[name] for part in results]) for name in results[0]}
-    assert _types(schema_of(result)) == _types(schema_after(given, schema_of(batch)))
-    return Run(result, steps, statistics, warnings, changed, passes)
+    planned = given.schema_after(schema_of(batch), len(given.steps))
+    assert _types(schema_of(result)) == _types(planned)
+    changed = sum(map(Counter, counts), Counter())
+    return Run(result, pipeline.steps, statistics, warnings, changed, passes)
+
+
+def _make_read_only(column):
+    if isinstance(column, np.ndarray):
+        column.flags.writeable = False
+    elif isinstance(column, (Masked, Ragged, Sparse)):
+        for part in vars(column).values():
+            _make_read_only(part)
 
 
 def _types(schema):
-    return [(name, field.dtype, field.shape) for name, field in schema.items()]
+    return [(name, field.dtype, field.shape) for name, field in flatten_schema(schema).items()]

@@ -106,6 +106,37 @@ def test_a_table_becomes_features_and_labels_by_its_training_rows(build, tmp_pat
     assert {n: v.tobytes() for n, v in again.items()} == {n: v.tobytes() for n, v in batch.items()}
 
 
+def test_a_users_own_indicator_column_is_no_null_mask(build, tmp_path):
+    imputed = [False, True, False, True]
+    columns = {"age": [10, 30, 10, 30], "age_missing": imputed, "size": [1, None, 3, 3]}
+    steps = [s.Copy("age", "years"), s.Standardize("age"), s.Rename("age", "scaled")]
+    cuts = [filters.Where("age", above=0), filters.Finite("age")]
+    out = build(Job(source(tmp_path, 2, **columns), filters=cuts, steps=steps))
+    assert {name: values.tolist() for name, values in rows(out).items()} == {
+        "scaled": [-1, 1, -1, 1],
+        "years": [10, 30, 10, 30],
+        "age_missing": imputed,
+        "size": [1, 0, 3, 3],
+        "size_missing": [False, True, False, False],
+    }
+
+
+def test_the_mask_of_a_selected_item_survives_staging(build, tmp_path):
+    pairs = [[n, None if n % 2 else n] for n in range(8)]
+    steps = [s.Select("pair", 1), s.Copy("pair", "scaled"), s.ScaleByMaximum("scaled")]
+    job = Job(source(tmp_path, 2, n=range(8), pair=pairs), steps=steps, shuffle=True)
+    batch = rows(build(job))
+    odd = (batch["n"] % 2 == 1).tolist()
+    assert batch["pair_item_missing"].tolist() == np.isnan(batch["scaled"]).tolist() == odd
+
+
+def test_statistics_of_another_percentile_are_refused(build, tmp_path):
+    input = source(tmp_path, x=[1.0, 2.0, 3.0])
+    first = build(Job(input, steps=[s.ScaleByPercentile("x")]))
+    with pytest.raises(DaskshardError, match=r"percentile 99.*asks for 50"):
+        build(Job(input, steps=[s.ScaleByPercentile("x", 50)], statistics_from=first))
+
+
 def test_an_edit_of_a_users_module_is_noticed(build, tmp_path):
     module = tmp_path / "edited.py"
     module.write_text("def step(batch):\n    return {'x': batch['x'] + 1}\n")

@@ -1,5 +1,6 @@
 """Fitted steps give what NumPy gives on the whole data."""
 
+import dataclasses
 import functools
 
 import numpy as np
@@ -7,10 +8,22 @@ import pytest
 from hypothesis import given, settings
 
 from daskshard import steps as s
-from daskshard.core.batch import Sparse
+from daskshard.core.batch import Masked, Sparse
+from daskshard.core.schema import Field
 from daskshard.errors import DaskshardError, UsageError
-from daskshard.steps.fitting import adopt_steps
-from tests.steps.columns import KINDS, assert_rows, cuts, drawn, ragged, rows_of, run, seeds
+from daskshard.steps.fitting import FittedStep
+from daskshard.steps.pipeline import Pipeline
+from tests.steps.columns import (
+    KINDS,
+    STEP_CLASSES,
+    assert_rows,
+    cuts,
+    drawn,
+    ragged,
+    rows_of,
+    run,
+    seeds,
+)
 
 
 def standardized(row, every, axis):
@@ -130,7 +143,7 @@ def test_a_vocabulary_numbers_any_bytes_in_order_and_counts_them():
     known = sorted(set(labels))
     assert result.batch["y"].tolist() == [known.index(label) for label in labels]
     assert result.statistics[0]["counts"] == [labels.count(label) for label in known]
-    assert result.steps[0].undo(result.batch["y"]).tolist() == labels
+    assert Pipeline(steps=result.steps).restore({}, "y", result.batch["y"]).tolist() == labels
 
 
 @pytest.mark.parametrize(
@@ -147,7 +160,7 @@ def test_a_vocabulary_takes_whole_numbers_in_any_column(column):
 
 
 def test_unseen_and_missing_labels_never_take_a_class_in_silence():
-    batch = {"y": texts(b"cat", b"", b"emu", b""), "y_missing": np.array([0, 1, 0, 0], bool)}
+    batch = {"y": Masked(texts(b"cat", b"", b"emu", b""), np.array([0, 1, 0, 0], bool))}
     with pytest.raises(DaskshardError, match="a missing label"):
         run([s.Vocabulary("y")], batch)
     with pytest.raises(DaskshardError, match="'emu', which is not among its 2 classes"):
@@ -169,6 +182,9 @@ def test_a_vocabulary_refuses_fractions_and_too_many_labels():
     [
         lambda: s.Standardize("x", mean=1),
         lambda: s.ScaleMinMax("x", minimum=2, maximum=1),
+        lambda: s.ScaleMinMax("x", maximum=1),
+        lambda: s.ScaleRobust("x", spread=1),
+        lambda: s.ScaleNonzero("x", mean=1),
         lambda: s.Clip("x", (99, 1)),
         lambda: s.Clip("x", minimum=2, maximum=1),
         lambda: s.Vocabulary("x", [1, "1"]),
@@ -184,6 +200,10 @@ TRAINING = {name: np.arange(1.0, 21) ** power for power, name in enumerate("abc"
 CHAIN = [s.Clip("a"), s.Stack(["a", "b"], "x"), s.Standardize("x", per_channel=True)]
 
 
+def adopted(steps, theirs, input_fields=None):
+    return Pipeline(steps=tuple(steps)).adopt(theirs, "there", input_fields).steps
+
+
 @pytest.mark.parametrize(
     "steps",
     [
@@ -195,7 +215,7 @@ CHAIN = [s.Clip("a"), s.Stack(["a", "b"], "x"), s.Standardize("x", per_channel=T
 )
 def test_another_job_takes_every_fitted_value(steps):
     theirs = run([s.Copy("c", "unrelated"), *steps], TRAINING).steps
-    assert adopt_steps(tuple(steps), theirs, "there") == theirs[1:]
+    assert adopted(steps, theirs) == theirs[1:]
 
 
 @pytest.mark.parametrize(
@@ -213,4 +233,52 @@ def test_another_job_takes_every_fitted_value(steps):
 def test_statistics_of_something_else_are_refused(number, step, words):
     ours = (*CHAIN[:number], step, *CHAIN[number + 1 :])
     with pytest.raises(DaskshardError, match=words):
-        adopt_steps(ours, run(CHAIN, TRAINING).steps, "there")
+        adopted(ours, run(CHAIN, TRAINING).steps)
+
+
+# Another value for each option of a fitted step that its fit doesn't fill in.
+MEASURE_OTHERWISE = {
+    "per_channel": True,
+    "percentile": 50,
+    "percentiles": (30, 60),
+    "positive_percentile": 50,
+    "negative_percentile": 50,
+    "statistic": "median",
+}
+USE_OTHERWISE = {"measure_only": True, "unknown": "extra"}
+
+
+@pytest.mark.parametrize("kind", [kind for kind in STEP_CLASSES if issubclass(kind, FittedStep)])
+def test_every_option_that_says_what_is_measured_must_match(kind):
+    step = kind("a", statistic="mean") if kind is s.FillMissing else kind("a")
+    theirs = run([step], TRAINING).steps
+    assert adopted([step], theirs) == theirs
+    for option in (option.name for option in dataclasses.fields(kind)):
+        if option in ("field", "type") or getattr(step, option) != getattr(theirs[0], option):
+            continue
+        if option in USE_OTHERWISE:
+            change = {option: USE_OTHERWISE[option]}
+            (found,) = adopted([dataclasses.replace(step, **change)], theirs)
+            assert found == dataclasses.replace(theirs[0], **change)
+        else:
+            ours = dataclasses.replace(step, **{option: MEASURE_OTHERWISE[option]})
+            with pytest.raises(DaskshardError, match=f"with {option} .* this job asks for"):
+                adopted([ours], theirs)
+
+
+def test_options_that_decide_no_training_value_may_differ_in_earlier_steps():
+    def chain(unknown, folder, **values):
+        function = s.Function("absent:f", folder=folder)
+        return function, s.Vocabulary("a", [1], unknown=unknown), s.Standardize("a", **values)
+
+    theirs = chain("error", "/there", mean=1, std=2)
+    assert adopted(chain("extra", "/here"), theirs)[-1] == theirs[-1]
+
+
+def test_a_step_on_a_null_mask_bears_on_its_fields_statistics_and_one_on_a_namesake_does_not():
+    ours = s.Cast("a_missing", "uint8"), s.Standardize("a")
+    theirs = (s.Standardize("a", mean=1, std=2),)
+    own = {"a": Field("int64"), "a_missing": Field("bool")}
+    assert adopted(ours, theirs, own)[-1] == theirs[-1]
+    with pytest.raises(DaskshardError, match=r"after no other step, .* after cast"):
+        adopted(ours, theirs, own | {"a_missing": Field("bool", mask_of="a")})

@@ -1,6 +1,7 @@
 """A user's own step runs anywhere, is checked, and is never run by reading about it."""
 
 import functools
+import os
 import pickle
 import subprocess
 import sys
@@ -28,7 +29,7 @@ HELPER = "FACTOR = {}\ndef scaled(values):\n    return values * FACTOR\n"
 
 
 def beside(folder, factor=2, **options):
-    """The step as a job file in `folder` would give it."""
+    """Return the step as a job file in `folder` would give it."""
     folder.mkdir(exist_ok=True)
     (folder / "own_steps.py").write_text(MODULE)
     (folder / "own_helper.py").write_text(HELPER.format(factor))
@@ -55,6 +56,36 @@ def test_modules_of_one_name_in_two_folders_stay_apart(tmp_path):
         step = beside(tmp_path / str(factor), factor)
         assert_rows(run([step], BATCH).batch["a"], BATCH["a"] * factor)
     assert not {"own_steps", "own_helper"} & sys.modules.keys()
+
+
+def test_importing_a_step_leaves_this_process_and_the_folder_as_they_were(tmp_path, monkeypatch):
+    step = beside(tmp_path)
+    (tmp_path / "own_helper.py").write_text(
+        HELPER.format(2) + "import os\nos.environ['IMPORTED'] = 'yes'\nprint('Hello')\n"
+    )
+    monkeypatch.setenv("IMPORTED", "no")
+    assert_rows(run([step], BATCH).batch["a"], BATCH["a"] * 2)
+    assert os.environ["IMPORTED"] == "no"
+    assert {file.name for file in tmp_path.iterdir()} == {"own_steps.py", "own_helper.py"}
+
+
+@pytest.mark.parametrize(
+    ("module", "code", "words"),
+    [
+        ("abrupt", "import os; os._exit(3)", "exit code 3"),
+        ("pickle", "def f(batch): return batch", "Give yours another name"),
+        (
+            "unguarded",
+            "import os, daskshard.steps as s\n"
+            "s.Function('unguarded:f', folder=os.path.dirname(__file__)).dependencies()",
+            "runs its own job when it is imported",
+        ),
+    ],
+)
+def test_a_module_that_cannot_be_imported_apart_gets_an_error(module, code, words, tmp_path):
+    (tmp_path / f"{module}.py").write_text(code)
+    with pytest.raises(DaskshardError, match=words):
+        s.Function(f"{module}:f", folder=tmp_path).dependencies()
 
 
 def test_an_edit_changes_the_digest_and_the_result(tmp_path):

@@ -9,8 +9,9 @@ import pytest
 from daskshard import steps as s
 from daskshard.core.schema import schema_of
 from daskshard.errors import DaskshardError, DaskshardWarning
+from daskshard.steps.base import Step, ValueStep
 from daskshard.steps.restoring import restore
-from tests.steps.columns import ragged, rows_of, run
+from tests.steps.columns import STEP_CLASSES, ragged, rows_of, run
 from tests.support import environment
 
 VALUES = np.random.default_rng(0).lognormal(size=(9, 3, 2, 3)) * [1, 30, 900]
@@ -113,10 +114,35 @@ def test_where_there_is_no_way_back_it_says_so(steps, name, words):
 
 
 def test_the_way_back_ends_at_a_users_function_which_is_never_imported():
-    schema, scale = {**schema_of({"x": np.ones(1)})}, s.Standardize("x", mean=1, std=2)
+    schema, scale = schema_of({"x": np.ones(1)}), s.Standardize("x", mean=1, std=2)
     with pytest.warns(DaskshardWarning, match="what absent:f gave"):
         assert restore((s.Function("absent:f"), scale), schema, "x", [1]) == [3]
     assert restore((scale, s.Function("absent:f", makes={"z": "bool"})), schema, "x", [1]) == [3]
+
+
+def test_a_new_step_must_say_how_its_values_go_back():
+    class Halve(ValueStep):
+        def transform(self, column, changed):
+            return column / 2
+
+    class HalveAndReturn(Halve):
+        def invert(self, name, values, earlier):
+            return earlier.restore(name, values * 2)
+
+    with pytest.raises(TypeError, match="invert"):
+        Halve.__new__(Halve)
+    step = HalveAndReturn.__new__(HalveAndReturn)
+    object.__setattr__(step, "field", "x")
+    assert restore((s.Standardize("x", mean=1, std=10), step), {}, "x", [3]) == [61]
+
+
+def test_every_step_with_a_type_is_listed():
+    def subclasses(base):
+        for subclass in base.__subclasses__():
+            yield subclass
+            yield from subclasses(subclass)
+
+    assert {kind for kind in subclasses(Step) if "type" in vars(kind)} == set(STEP_CLASSES)
 
 
 def test_restoring_imports_no_dask_and_no_source():

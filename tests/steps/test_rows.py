@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 
 from daskshard import steps as s
-from daskshard.core.batch import Sparse
+from daskshard.core.batch import Masked, Sparse
 from daskshard.errors import DaskshardError
 from tests.steps.columns import KINDS, assert_rows, cuts, drawn, ragged, rows_of, run, seeds
 
@@ -179,7 +179,7 @@ def test_what_cannot_be_done_is_refused(step, words):
 def test_integers_above_2_53_survive_or_are_counted():
     big = np.array([2**53 + 1, 2**63 - 1, -(2**53) - 1, 2**60, 5])
     steps = [s.FillMissing("a", 2**62 + 1), s.Copy("a", "b"), s.Stack(["a", "b"], "x")]
-    result = run(steps, {"a": big, "a_missing": big == 5})
+    result = run(steps, {"a": Masked(big, big == 5)})
     assert result.batch["x"][:, 1].tolist() == [*big[:-1].tolist(), 2**62 + 1]
     for step in (s.Cast("a", "float64"), s.Standardize("a"), s.Reduce("a", "max")):
         assert run([step], {"a": big}).changed == {"integers of a above 2^53 rounded to floats": 3}

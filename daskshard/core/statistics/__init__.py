@@ -1,8 +1,9 @@
-"""Summaries of rows: moments, percentile sketches and profiles."""
+"""Summaries of rows: moments, percentile sketches, label counts and profiles."""
 
+from daskshard.core.statistics.labels import LabelCounts
 from daskshard.core.statistics.moments import Moments
 from daskshard.core.statistics.profile import Profile
 from daskshard.core.statistics.sketch import Estimate, Sketch
 from daskshard.core.statistics.summary import Summary, merge
 
-__all__ = ["Estimate", "Moments", "Profile", "Sketch", "Summary", "merge"]
+__all__ = ["Estimate", "LabelCounts", "Moments", "Profile", "Sketch", "Summary", "merge"]

@@ -14,8 +14,8 @@ from daskshard.core.statistics.summary import Summary
 class Moments(Summary):
     """Moments of finite values along their first axis, in float64.
 
-    `m2` is the sum of squared distances from the mean. A plain sum of squares would lose the
-    variance of values far from zero.
+    `m2` is the sum of squared distances from the mean. A sum of the values' squares would
+    lose the variance of values far from zero.
     """
 
     count: Array
@@ -26,6 +26,7 @@ class Moments(Summary):
 
     @classmethod
     def of(cls, values: Array) -> Moments:
+        """Return the moments of the finite ones among some values."""
         values = np.asarray(values, np.float64)
         low, high = values.min(0, initial=np.inf), values.max(0, initial=-np.inf)
         count = np.full(values.shape[1:], len(values))
@@ -45,11 +46,12 @@ class Moments(Summary):
 
     @classmethod
     def of_zeros(cls, count: int) -> Moments:
+        """Return the moments of so many zeros, such as those that a sparse column leaves out."""
         zero = np.zeros(())
         return cls(np.array(count), zero, zero, zero, zero) if count else cls.of(np.zeros(0))
 
     def merge(self, other: Moments) -> Moments:
-        """The pairwise update of Chan, Golub and LeVeque."""
+        """Return the moments of both, by the pairwise update of Chan, Golub and LeVeque."""
         count = self.count + other.count
         share = other.count / np.maximum(count, 1)
         with np.errstate(over="ignore", invalid="ignore"):

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from daskshard.core.batch import Array, Batch, Column, Sparse, values_of
+from daskshard.core.batch import Array, Batch, Column, unstored_zeros, values_of
 from daskshard.core.statistics.summary import Summary
 
 SAMPLE = 4096
@@ -56,7 +56,6 @@ class Profile(Summary):
         """Profile rows that are `share` of all, so that the merged sample has a bounded size."""
         values = values_of(column).reshape(-1)
         stored = values.size
-        zeros = len(column) * math.prod(column.shape) - stored if isinstance(column, Sparse) else 0
         low, high = _extremes(values)
         if not math.isfinite(high - low):
             values = values[np.isfinite(values)]
@@ -64,7 +63,7 @@ class Profile(Summary):
         size = min(values.size, math.ceil(SAMPLE * share))
         chosen = np.random.default_rng(seed).choice(values.size, size, replace=False)
         sample = values[chosen].astype(np.float64)
-        return cls(values.size, stored - values.size, zeros, low, high, sample)
+        return cls(values.size, stored - values.size, unstored_zeros(column), low, high, sample)
 
     def merge(self, other: Profile) -> Profile:
         return Profile(
@@ -77,6 +76,7 @@ class Profile(Summary):
         )
 
     def distribution(self) -> Distribution:
+        """Return the counts, with a histogram and quantiles in the place of the sample."""
         if not self.count:
             return Distribution(0, self.missing, self.zeros)
         # Halved, so that a span near the largest float doesn't overflow.

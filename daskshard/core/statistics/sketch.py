@@ -30,7 +30,7 @@ class Estimate(NamedTuple):
 
 
 def _key_steps(ordered: Array) -> Array:
-    """The bits in which the key of each ordered value differs from the next one's."""
+    """Return the bits in which the key of each ordered value differs from the next one's."""
     # A negative float's key is its bits inverted, a positive one's its bits with the sign set.
     # Neither changes the difference within a sign, and across signs the top bit decides.
     bits = ordered.view(np.uint64)
@@ -38,6 +38,8 @@ def _key_steps(ordered: Array) -> Array:
 
 
 def _least_shift(steps: Array, bins: int) -> int:
+    """Return the least shift that leaves at most `bins` bins."""
+
     # Not `np.partition`, which is ten times slower where many values repeat.
     def fits(shift: int) -> bool:
         return int(np.count_nonzero(steps >= np.uint64(1 << shift))) < bins
@@ -61,6 +63,7 @@ class Sketch(Summary):
 
     @classmethod
     def of(cls, values: Array, bins: int = BINS) -> Sketch:
+        """Return the sketch of the finite ones among some values."""
         ordered = np.add(values.reshape(-1), 0.0, dtype=np.float64)  # a copy, without -0.0
         ordered.sort()
         ordered = ordered[ordered.searchsorted(-np.inf, "right") : ordered.searchsorted(np.inf)]
@@ -74,6 +77,7 @@ class Sketch(Summary):
 
     @classmethod
     def of_zeros(cls, count: int, bins: int = BINS) -> Sketch:
+        """Return the sketch of so many zeros, such as those that a sparse column leaves out."""
         zero = np.zeros(min(count, 1))
         return cls(zero, zero, np.full(zero.size, count), 0, bins)
 
@@ -103,13 +107,13 @@ class Sketch(Summary):
         return int(self.counts.sum())
 
     def negated(self) -> Sketch:
-        """The sketch of the values with their signs turned, for reading only."""
+        """Return the sketch of the values with their signs turned, for reading only."""
         return Sketch(-self.high[::-1], -self.low[::-1], self.counts[::-1], self.shift, self.bins)
 
     def percentile(self, percent: float, above: float = -math.inf) -> Estimate | None:
-        """A percentile of the values above a threshold, as `numpy.percentile` defines it.
+        """Return a percentile of the values above a threshold, as `numpy.percentile` defines it.
 
-        None if there is no such value.
+        The result is None if there is no such value.
         """
         first = int(self.high.searchsorted(above, "right"))
         if first == len(self.counts):
@@ -122,18 +126,20 @@ class Sketch(Summary):
             likely = fewest + int((most - fewest) * (above / 2 - low / 2) / (high / 2 - low / 2))
 
         def at(skipped: int) -> Array:
+            """Return the least, likeliest and greatest percentile without the lowest values."""
             rank = percent / 100 * (self.count - skipped - 1)
             whole = math.floor(rank)
             left = self._at_rank(skipped + whole)
             right = self._at_rank(min(skipped + whole + 1, self.count - 1))
-            between = left * (1 - (rank - whole)) + right * (rank - whole)
+            fraction = rank - whole
+            between = left * (1 - fraction) + right * fraction
             return np.maximum(np.clip(between, left, right), math.nextafter(above, math.inf))
 
         least, value, greatest = at(fewest)[0], at(likely)[1], at(most)[2]
         return Estimate(float(value), float(max(value - least, greatest - value, 0)))
 
     def _at_rank(self, rank: int) -> Array:
-        """The least, likeliest and greatest value that the one of this rank can have."""
+        """Return the least, likeliest and greatest value that the one of this rank can have."""
         where = int(self._ends.searchsorted(rank, "right"))
         low, high, count = self.low[where], self.high[where], int(self.counts[where])
         place = rank - (int(self._ends[where]) - count)

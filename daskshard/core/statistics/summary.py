@@ -10,7 +10,7 @@ from typing_extensions import Self
 
 
 class Summary(ABC):
-    """Numbers about some rows, as a dataclass of plain values, arrays and other summaries.
+    """Numbers about some rows, as a dataclass of built-in values, arrays and other summaries.
 
     A build's checkpoints may hold any subclass, and no other class.
     """

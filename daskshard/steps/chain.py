@@ -1,0 +1,109 @@
+"""What follows from a chain of steps without any row: its fields, and where they come from."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+
+from daskshard.core.missing import flatten_schema, fold_schema
+from daskshard.core.schema import ITEM_MASK_ENDING, ROW_MASK_ENDING, Schema, empty_batch, schema_of
+from daskshard.errors import DaskshardError
+from daskshard.steps.base import FieldStep, Step
+from daskshard.steps.fitting import unfitted
+
+
+def fields_after(steps: Sequence[Step], fields: Schema) -> Schema:
+    """Return the fields that steps give, by running them on no rows, which checks them too.
+
+    Both schemas are flat, and in the order in which they are written.
+    """
+    batch = empty_batch(fold_schema(fields))
+    for step in steps:
+        if unfitted(step):
+            step = step.fit(step.summarize(batch)).step
+        batch = step.apply(batch, Counter())
+        found = flatten_schema(schema_of(batch))
+        in_place = {name: found[name] for name in step.field_order(fields) if name in found}
+        fields = _with_units(step, fields, in_place | found)
+    if not batch:
+        raise DaskshardError("No field is left to write. Name at least one.")
+    return dict(fields)
+
+
+def _with_units(step: Step, before: Schema, after: Schema) -> Schema:
+    """Carry units over a step, since arrays don't tell them."""
+    written = set(step.writes or ())
+    units = {
+        name: before[name].unit
+        for name in (after.keys() & before.keys()) - written
+        if before[name].unit and before[name].dtype == after[name].dtype
+    }
+    if step.keeps_units:
+        sources = (step.field,) if isinstance(step, FieldStep) else step.reads or ()
+        source_units = [before[source].unit for source in sources]
+        for name in written:
+            if len(set(source_units)) == 1 and after[name].numpy_dtype.kind in "iu":
+                units[name] = source_units[0]
+    return after | {name: replace(after[name], unit=unit) for name, unit in units.items()}
+
+
+@dataclass(frozen=True)
+class Lineage:
+    """Which steps bear on which fields. A null mask counts as its field, since steps move both.
+
+    Attributes
+    ----------
+    masked_fields
+        The field of each null mask that there may be along the steps, by its written name.
+    """
+
+    masked_fields: dict[str, str]
+
+    @classmethod
+    def of(cls, steps: Sequence[Step], schema: Schema) -> Lineage:
+        """Follow the null masks of fields in memory through steps, without running those.
+
+        An empty schema stands for unknown fields, any of which may have masks.
+        """
+        if schema:
+            with_rows = {name for name, field in schema.items() if field.null_rows}
+            with_items = {name for name, field in schema.items() if field.null_items}
+        else:
+            with_rows = {name for step in steps for name in named_by(step)}
+            with_items = set(with_rows)
+        masked_fields: dict[str, str] = {}
+        for ending, masked in ((ROW_MASK_ENDING, with_rows), (ITEM_MASK_ENDING, with_items)):
+            for step in steps:
+                if masked.intersection(step.reads or ()):
+                    masked.update(step.writes or ())
+            masked_fields |= {name + ending: name for name in masked}
+        return cls(masked_fields)
+
+    def fields(self, names: Iterable[str]) -> set[str]:
+        """Return the names, with each null mask's replaced by that of its field."""
+        found = set()
+        for name in names:
+            while name in self.masked_fields:
+                name = self.masked_fields[name]
+            found.add(name)
+        return found
+
+    def steps_behind(self, name: str, steps: Sequence[Step]) -> list[Step]:
+        """Return the steps that the values of a field went through, or that made it, in order."""
+        found = []
+        needed, needs_all = self.fields([name]), False
+        for step in reversed(steps):
+            if step.writes is not None:
+                written = self.fields(step.writes)
+                if not (written if needs_all else written & needed):
+                    continue
+            found.append(step)
+            needed |= self.fields(step.reads or ())
+            needs_all = needs_all or step.reads is None
+        return found[::-1]
+
+
+def named_by(step: Step) -> tuple[str, ...]:
+    """Return the fields that a step reads or writes by name."""
+    return (*(step.reads or ()), *(step.writes or ()))

@@ -1,0 +1,71 @@
+"""Which of another dataset's steps measured what a step of this job would."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from daskshard.core.declarations import as_data
+from daskshard.errors import DaskshardError
+from daskshard.steps.base import Step
+from daskshard.steps.chain import Lineage
+from daskshard.steps.fitting import FittedStep
+
+
+def find_match(
+    step: FittedStep, before: Sequence[Step], theirs: Sequence[Step], lineage: Lineage, where: str
+) -> FittedStep:
+    """Return the step among `theirs` whose values `step` may take, or say why there is none.
+
+    The steps `before` it must be fitted. `where` names the other dataset.
+    """
+    rank, candidates = len(_alike(step, before)), _alike(step, theirs)
+    if rank >= len(candidates) or not candidates[rank][1].fitted:
+        raise DaskshardError(
+            f"{where} has no statistics for {step.type} of {step.field!r}. "
+            "Take them from a dataset that was built with the same options."
+        )
+    number, match = candidates[rank]
+    for option in step.measuring_options:
+        asked, found = getattr(step, option), getattr(match, option)
+        if asked != found:
+            raise DaskshardError(
+                f"{where} fitted {step.type} of {step.field!r} with {option} {as_data(found)}, "
+                f"and this job asks for {as_data(asked)}. Build both with the same options."
+            )
+    our_history = _as_history(lineage.steps_behind(step.field, before))
+    their_history = _as_history(lineage.steps_behind(step.field, theirs[:number]))
+    if our_history != their_history:
+        there, here = _tell_apart(their_history, our_history)
+        raise DaskshardError(
+            f"{where} measured {step.field!r} after {there}, and this job would use "
+            f"that after {here}. Build both with the same options."
+        )
+    return match
+
+
+def _alike(step: FittedStep, steps: Sequence[Step]) -> list[tuple[int, FittedStep]]:
+    """Return the steps of the same type and field, with their numbers."""
+    return [
+        (number, other)
+        for number, other in enumerate(steps)
+        if isinstance(other, type(step)) and other.field == step.field
+    ]
+
+
+def _as_history(steps: Sequence[Step]) -> list[dict[str, Any]]:
+    """Return steps as data, with only the options that decide values in the training rows."""
+    return [
+        {key: value for key, value in as_data(step).items() if key not in step.incidental_options}
+        for step in steps
+    ]
+
+
+def _tell_apart(*histories: list[dict[str, Any]]) -> list[str]:
+    """Describe two histories by their steps, or else by the first option that differs."""
+    names = [", ".join(step["type"] for step in steps) or "no other step" for steps in histories]
+    if names[0] != names[1]:
+        return names
+    one, other = next(pair for pair in zip(*histories, strict=True) if pair[0] != pair[1])
+    key = next(key for key in one | other if one.get(key) != other.get(key))
+    return [f"{step['type']} with {key} {step.get(key, 'unset')!s:.80}" for step in (one, other)]
