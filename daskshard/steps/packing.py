@@ -88,11 +88,11 @@ def _modules_in(*folders: str | None) -> dict[str, ModuleType]:
     }
 
 
-def pack(function: Callable[..., Any], name: str) -> Packed:
-    """Pickle by value the function, and what it uses from the modules beside its own."""
+def pack(function: Callable[..., Any], name: str, folder: str | None = None) -> Packed:
+    """Pickle by value the function, and what it uses from modules beside its own or in `folder`."""
     home = name_of(function).partition(":")[0]
     with _REGISTRY_LOCK:
-        own = _modules_in(_root(home, sys.modules.get(home)), os.getcwd())
+        own = _modules_in(_root(home, sys.modules.get(home)), os.getcwd(), folder)
         registered = cloudpickle.list_registry_pickle_by_value()
         added = [own[module_name] for module_name in own.keys() - registered]
         for module in added:

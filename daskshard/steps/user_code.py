@@ -20,6 +20,7 @@ from daskshard.errors import DaskshardError
 from daskshard.steps.packing import Packed, describe, name_of, pack
 
 _IMPORTING = "DASKSHARD_IMPORTING_STEP"  # set in the interpreter that imports a step, to its name
+_LINKED_FOLDER = "daskshard_step_folder"
 _PROGRAM = """
 import sys
 _, name, folder, answer, *sys.path = sys.argv
@@ -127,29 +128,33 @@ def _pack_into_file(name: str, folder: str, answer: str) -> None:
     """Do the fresh interpreter's work. It answers in a file, since the user's code may print."""
     result: Packed | DaskshardError
     try:
-        _check_name_is_free(name, folder)
+        prefix = _prefix_for(name, folder, Path(answer).parent)
         sys.path.insert(0, folder)  # only now, so that it hides nothing that daskshard imports
-        result = _import_and_pack(name, folder)
+        result = _import_and_pack(name, folder, prefix)
     except DaskshardError as error:
         result = error
     Path(answer).write_bytes(pickle.dumps(result))
 
 
-def _check_name_is_free(name: str, folder: str) -> None:
-    """Refuse a module in whose place `import` would give one that is loaded already."""
+def _prefix_for(name: str, folder: str, scratch: Path) -> str:
+    """Return what to put before the module's name, so that `import` gives the one in `folder`.
+
+    A user's `signal.py` has the name of a module that is loaded already. It is imported as part of
+    a package instead, which is a link to its folder.
+    """
     package = _package_of(name)
     spec, loaded = PathFinder.find_spec(package, [folder]), sys.modules.get(package)
-    if loaded and spec and spec.origin not in (None, getattr(loaded, "__file__", None)):
-        raise DaskshardError(
-            f"The step {name} is in {spec.origin}, but Python has a module {package!r} already. "
-            "Give yours another name."
-        )
+    if not (loaded and spec) or spec.origin in (None, getattr(loaded, "__file__", None)):
+        return ""
+    (scratch / _LINKED_FOLDER).symlink_to(folder)
+    sys.path.append(str(scratch))
+    return f"{_LINKED_FOLDER}."
 
 
-def _import_and_pack(name: str, where: str) -> Packed:
+def _import_and_pack(name: str, where: str, prefix: str = "") -> Packed:
     module_name, _, path = name.partition(":")
     try:
-        module = importlib.import_module(module_name)
+        module = importlib.import_module(prefix + module_name)
     except (Exception, SystemExit) as error:
         absent = isinstance(error, ModuleNotFoundError) and error.name
         if absent and f"{module_name}.".startswith(f"{absent}."):
@@ -166,4 +171,4 @@ def _import_and_pack(name: str, where: str) -> Packed:
     if not callable(found):
         known = [key for key, value in vars(module).items() if callable(value) and key[0] != "_"]
         raise DaskshardError(f"{module_name} has no function {path!r}. {suggestion(path, known)}")
-    return pack(found, name)
+    return pack(found, name, where)

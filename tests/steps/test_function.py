@@ -69,11 +69,22 @@ def test_importing_a_step_leaves_this_process_and_the_folder_as_they_were(tmp_pa
     assert {file.name for file in tmp_path.iterdir()} == {"own_steps.py", "own_helper.py"}
 
 
+def test_a_module_may_have_the_name_of_one_of_pythons(tmp_path):
+    beside(tmp_path)
+    (tmp_path / "signal.py").write_text(MODULE)
+    step = s.Function("signal:step", folder=tmp_path)
+    assert_rows(run([step], BATCH).batch["a"], BATCH["a"] * 2)
+    first = step.dependencies()
+    assert step.dependencies() == first
+    (tmp_path / "own_helper.py").write_text(HELPER.format(3))
+    assert step.dependencies() != first
+    assert_rows(run([step], BATCH).batch["a"], BATCH["a"] * 3)
+
+
 @pytest.mark.parametrize(
     ("module", "code", "words"),
     [
         ("abrupt", "import os; os._exit(3)", "exit code 3"),
-        ("pickle", "def f(batch): return batch", "Give yours another name"),
         (
             "unguarded",
             "import os, daskshard.steps as s\n"
