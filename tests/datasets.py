@@ -7,16 +7,16 @@ import numpy as np
 from daskshard.core.batch import Ragged, offsets_of, row_count, take
 from daskshard.core.cuts import Cuts, fill
 from daskshard.core.schema import DTYPES, schema_of
+from daskshard.format import frames
 from daskshard.format.layout import RecordFormat, index_name
 from daskshard.format.manifest import FORMAT_VERSION, Manifest, Origin, Shard, StoredSplit
 from daskshard.format.shard import ShardEncoder
-from daskshard.format.wire import crc32c
 
 FORMS = [(layout, packing) for layout in ("batches", "rows") for packing in ("none", "gzip")]
 
 
 def write_dataset(folder, columns, batch_size=4, shard_batches=2, group_by=None, **format):
-    """One split, with `shard_batches` batches in a shard. Gives the folder."""
+    """Write one split, with `shard_batches` batches in a shard, and return the folder."""
     folder = Path(folder)
     folder.mkdir(exist_ok=True)
     records = RecordFormat(schema_of(columns), **format)
@@ -34,9 +34,9 @@ def write_dataset(folder, columns, batch_size=4, shard_batches=2, group_by=None,
             rows=cuts.rows,
             records=len(cuts),
             bytes=len(content),
-            crc32c=crc32c(content),
+            crc32c=frames.crc32c(content),
             tail=content[-16:].hex(),
-            index_crc32c=crc32c(encoder.index()),
+            index_crc32c=frames.crc32c(encoder.index()),
             groups=tuple((int(value), 1) for value in rows[group_by]) if group_by else (),
         )
         shards.append(shard)
@@ -54,8 +54,13 @@ def write_dataset(folder, columns, batch_size=4, shard_batches=2, group_by=None,
     return folder
 
 
+def framed(record):
+    """Return a record's bytes in their frame."""
+    return b"".join(frames.framed(len(record), [record]))
+
+
 def numbered(rows, width=3):
-    """Columns whose values follow from `row`, so that a misplaced one shows."""
+    """Return columns whose values follow from `row`, so that a misplaced one shows."""
     row = np.arange(rows)
     return {
         "row": row,
@@ -65,16 +70,16 @@ def numbered(rows, width=3):
 
 
 def assert_rows_are_whole(batch):
-    """Every row of a batch of `numbered` columns has its own values."""
+    """Check that every row of a batch of `numbered` columns has its own values."""
     row, width = batch["row"], batch["x"].shape[1]
     assert np.array_equal(batch["x"], (row[:, None] + np.arange(width) / width).astype(np.float32))
     assert np.array_equal(batch["steps_length"], row % 4)
     filled = np.arange((row % 4).max()) < (row % 4)[:, None]
-    assert np.array_equal(batch["steps"], filled * (row + 1)[:, None])
+    assert np.array_equal(batch["steps"], np.where(filled, (row + 1)[:, None], 0))
 
 
 def every_type(rows=7):
-    """Each dtype as a scalar, a tensor and a ragged field, with its extremes and empty rows."""
+    """Return each dtype as a scalar, a tensor and a ragged field, with extremes and empty rows."""
     rng, columns = np.random.default_rng(0), {}
     lengths = np.resize([2, 0, 0, 0, 70, 1, 3], rows)
     for dtype in sorted(DTYPES):
@@ -103,13 +108,14 @@ def _values(rng, dtype, shape):
 
 
 def row_of(column, row):
+    """Return one row of a column as an array, even if it is a single value."""
     if isinstance(column, Ragged):
         return column.values[column.offsets[row] : column.offsets[row + 1]]
     return column[row : row + 1].reshape(column.shape[1:])
 
 
 def assert_same(found, expected):
-    """Equal in type, shape and bits."""
+    """Check that two arrays are equal in type, shape and bits."""
     assert (found.dtype, found.shape) == (expected.dtype, expected.shape)
     if expected.dtype == object:
         assert found.tolist() == expected.tolist()

@@ -28,6 +28,7 @@ def command(dataset: str, output: str) -> None:
     Example:
       daskshard report out -o out.html
     """
+    # Imported here, so that the other commands don't wait for Bokeh.
     from daskshard.report.contents import read_contents
     from daskshard.report.findings import findings_of
     from daskshard.report.page import render
@@ -35,10 +36,7 @@ def command(dataset: str, output: str) -> None:
     parent, _, name = absolute(output).rpartition("/")
     folder = Folder(parent)
     contents = read_contents(dataset)
-    if (file := folder.find(name)) is not None:
-        special = folder.local and not os.path.isfile(file.path)
-        if special or (file.size and not name.lower().endswith((".html", ".htm"))):
-            raise UsageError(f"{file} exists, and is no HTML page. Give -o a name.html.")
+    _refuse_to_replace(folder, name)
     findings = findings_of(contents)
     page = render(contents, findings)
     if parent:
@@ -46,3 +44,12 @@ def command(dataset: str, output: str) -> None:
     folder.write(name, [page.encode()], sync=False)
     lines = [f"Wrote {folder / name}", *(f"  {finding}" for finding in findings[:_SHOWN])]
     click.echo(printable("\n".join(lines)))
+
+
+def _refuse_to_replace(folder: Folder, name: str) -> None:
+    """Raise if the page would take the place of anything but another page or an empty file."""
+    if (file := folder.find(name)) is None:
+        return
+    special = folder.local and not os.path.isfile(file.path)
+    if special or (file.size and not name.lower().endswith((".html", ".htm"))):
+        raise UsageError(f"{file} exists, and is no HTML page. Give -o a name.html.")

@@ -17,7 +17,7 @@ from daskshard.core.schema import Schema, empty_batch
 from daskshard.core.storage.files import Folder
 from daskshard.engine.tables import to_table
 from daskshard.errors import DaskshardError, MissingFileError
-from daskshard.format.wire import crc32c
+from daskshard.format.frames import crc32c
 from daskshard.planning.route import tally
 
 _ENTRY_BYTES = 24

@@ -21,10 +21,10 @@ from daskshard.engine.frames import Results
 from daskshard.engine.output.checkpoints import FinishedShard
 from daskshard.engine.summarize import RowSummary
 from daskshard.errors import DaskshardError, naming
+from daskshard.format.frames import crc32c
 from daskshard.format.layout import RecordFormat, index_name
 from daskshard.format.manifest import Shard
 from daskshard.format.shard import ShardEncoder
-from daskshard.format.wire import crc32c
 from daskshard.planning.build_plan import BuildPlan
 from daskshard.planning.shards import PlannedShard, PlannedSplit
 from daskshard.steps.pipeline import Pipeline

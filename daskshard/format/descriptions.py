@@ -1,12 +1,12 @@
 """The files that describe a dataset: our manifest, and those of the programs that we stand in for.
 
-A build asks its questions here, so that it needs to know no other program's format.
+Building, loading and reporting ask here, so that they need to know no other program's format.
 """
 
 from __future__ import annotations
 
 import posixpath
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from daskshard.core.batch import Array
@@ -16,7 +16,14 @@ from daskshard.core.storage.files import Folder
 from daskshard.core.storage.names import MANIFEST
 from daskshard.errors import DaskshardError
 from daskshard.format import generator
-from daskshard.format.manifest import Manifest
+from daskshard.format.damage import damaged
+from daskshard.format.job_view import JobView, Tagged
+from daskshard.format.manifest import Manifest, StoredSplit
+
+OTHER_DESCRIPTION = generator.METADATA
+"""The file that describes a folder which has no manifest."""
+
+NO_DESCRIPTION = f"it has no {MANIFEST}, nor {generator.METADATA_IN_WORDS}"
 
 
 class WrittenSplit(NamedTuple):
@@ -36,16 +43,45 @@ class WrittenSplit(NamedTuple):
     input_offsets: Array | None
 
 
-def check_layout(job: Any) -> None:
+def check_layout(job: JobView) -> None:
     """Refuse a job whose layout asks for a description that can't be made of it."""
-    generator.check(job)
+    if generator.is_asked_for(job):
+        generator.check_job(job)
 
 
-def extra_files(job: Any, steps: Sequence[Any], splits: Sequence[WrittenSplit]) -> dict[str, bytes]:
+def extra_files(
+    job: JobView, steps: Sequence[Tagged], splits: Sequence[WrittenSplit]
+) -> dict[str, bytes]:
     """Return the descriptions that a job's layout asks for besides the manifest, by file name."""
-    if job.layout.metadata == "none":
+    if not generator.is_asked_for(job):
         return {}
-    return dict(generator.describe(job, steps, split, split.input_offsets) for split in splits)
+    return {
+        posixpath.join(split.folder, generator.METADATA): generator.metadata_content(
+            job, steps, split.batch_size, split.batches, split.input_offsets
+        )
+        for split in splits
+    }
+
+
+def check_extra_file(folder: Folder, name: str, splits: Iterable[StoredSplit]) -> None:
+    """Raise if this file of a dataset is a description, and doesn't list one split's shards."""
+    parent, base = posixpath.split(name)
+    if base != generator.METADATA:
+        return
+    metadata = generator.read_metadata(folder / parent)
+    names = generator.shard_names(metadata) if metadata else []
+    listed = [posixpath.join(parent, shard) for shard in names]
+    if not any(listed == [shard.name for shard in split.shards] for split in splits):
+        raise damaged(folder / name, "it doesn't describe the batches beside it")
+
+
+def as_manifest(folder: Folder, content: bytes, map: generator.MapRequests) -> Manifest | None:
+    """Return the manifest that the content of a folder's `OTHER_DESCRIPTION` amounts to, if any.
+
+    It has no origin, checksums or distributions. `map` makes a request for each shard.
+    """
+    metadata = generator.parse_metadata(content)
+    return None if metadata is None else generator.manifest_of(folder, metadata, map)
 
 
 def is_description(name: str) -> bool:
@@ -55,7 +91,7 @@ def is_description(name: str) -> bool:
 
 def other_writer(folder: Folder) -> str | None:
     """Return the name of the other program whose description the folder holds, if any."""
-    return None if generator.read_metadata(folder) is None else "OptimizedDataGenerator"
+    return None if generator.read_metadata(folder) is None else generator.WRITER
 
 
 def listed_files(folder: Folder) -> list[str]:
@@ -67,7 +103,7 @@ def listed_files(folder: Folder) -> list[str]:
     return []
 
 
-def fitted_values(job: Any, folder: Folder) -> tuple[Sequence[dict[str, Any]], Schema]:
+def fitted_values(job: JobView, folder: Folder) -> tuple[Sequence[dict[str, Any]], Schema]:
     """Return the fitted steps and the input fields of the dataset that a job takes them from."""
     manifest, metadata = Manifest.find(folder), generator.read_metadata(folder)
     if metadata is not None:

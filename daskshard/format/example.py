@@ -1,4 +1,16 @@
-"""Any `tf.train.Example`, and any tensor that `tf.io.serialize_tensor` gives."""
+"""The messages in a record: `tf.train.Example`, and the tensors of `tf.io.serialize_tensor`.
+
+    Example     { Features features = 1 }
+    Features    { repeated Entry feature = 1 }
+    Entry       { string key = 1; Feature value = 2 }
+    Feature     { oneof { List bytes_list = 1; List float_list = 2; List int64_list = 3 } }
+    List        { repeated value = 1 }
+    TensorProto { dtype = 1; Shape tensor_shape = 2; tensor_content = 4; repeated string_val = 8 }
+    Shape       { repeated Dim dim = 2 }
+    Dim         { size = 1 }
+
+Both layouts write and read along the paths that are given here.
+"""
 
 from __future__ import annotations
 
@@ -10,71 +22,125 @@ import numpy as np
 from daskshard.core.batch import Array
 from daskshard.core.schema import TEXT
 from daskshard.core.storage.remote import Buffer
-from daskshard.format import protobuf, wire
-from daskshard.format.protobuf import BadRecord, fields, parts, read_varint
+from daskshard.format.damage import BadRecord
+from daskshard.format.layout import Encoding
+from daskshard.format.protobuf import (
+    DELIMITED,
+    VARINT,
+    Level,
+    delimited,
+    fields,
+    key,
+    parts,
+    read_varint,
+    varint,
+)
 
-_DTYPES = {code: name for name, code in wire.DTYPE_CODES.items()}
-_LISTS = (wire.BYTES_LIST, wire.FLOAT_LIST, wire.INT64_LIST)
+EXAMPLE_FEATURES = 1
+FEATURES_ENTRY = 1
+ENTRY_KEY, ENTRY_VALUE = 1, 2
+BYTES_LIST, FLOAT_LIST, INT64_LIST = 1, 2, 3
+LIST_VALUE = 1
+TENSOR_DTYPE, TENSOR_SHAPE, TENSOR_CONTENT, TENSOR_STRINGS = 1, 2, 4, 8
+SHAPE_DIM = 2
+DIM_SIZE = 1
+
+_LISTS = {"tensor": BYTES_LIST, "bytes": BYTES_LIST, "float": FLOAT_LIST, "int64": INT64_LIST}
+_DTYPE_CODES = {  # TensorFlow's DataType
+    "float32": 1,
+    "float64": 2,
+    "int32": 3,
+    "uint8": 4,
+    "int16": 5,
+    "int8": 6,
+    TEXT: 7,
+    "complex64": 8,
+    "int64": 9,
+    "bool": 10,
+    "uint16": 17,
+    "complex128": 18,
+    "float16": 19,
+    "uint32": 22,
+    "uint64": 23,
+}
+_DTYPES = {code: name for name, code in _DTYPE_CODES.items()}
 _MOST_AXES = 32  # NumPy 1 has no more
 
+FEATURES_PATH = (Level(EXAMPLE_FEATURES),)
+"""From an Example to its features, which follow one another."""
 
-def parse_example(record: Buffer) -> dict[str, Array]:
-    """Each feature's values, as a flat array of float32, of int64 or of bytes objects."""
-    return {name: _values(*feature) for name, feature in features(memoryview(record)).items()}
+DIM_START = key(DIM_SIZE, VARINT)
 
 
-def features(record: memoryview) -> dict[str, tuple[int, list[memoryview]]]:
-    """Each feature's kind of list, and the messages that make up that list."""
+def feature_path(name: str, encoding: Encoding) -> tuple[Level, ...]:
+    """Return the path from an Example's features to the content of one.
+
+    That is packed numbers, a serialized tensor or, for texts, the list that repeats `LIST_VALUE`.
+    """
+    to_list = (
+        Level(FEATURES_ENTRY),
+        Level(ENTRY_VALUE, before=delimited(ENTRY_KEY, name.encode())),
+        Level(_LISTS[encoding]),
+    )
+    return to_list if encoding == "bytes" else (*to_list, Level(LIST_VALUE))
+
+
+def shape_path(dtype: str) -> tuple[Level, ...]:
+    """Return the path from a tensor to its dimensions. Its values come after those."""
+    return (Level(TENSOR_SHAPE, before=key(TENSOR_DTYPE, VARINT) + varint(_DTYPE_CODES[dtype])),)
+
+
+def dimensions(shape: tuple[int, ...]) -> bytes:
+    """Encode the lengths of a tensor's axes."""
+    return b"".join(delimited(SHAPE_DIM, DIM_START + varint(length)) for length in shape)
+
+
+def byte_strings(example: memoryview) -> dict[str, list[memoryview]]:
+    """Return the values of each feature's `bytes_list`, in whatever order an Example has them."""
     found = {}
-    for entry in (entry for entries in parts(record, 1) for entry in parts(entries, 1)):
-        *_, name = b"", *parts(entry, 1)
-        kind, lists = wire.BYTES_LIST, list[memoryview]()
-        for feature in parts(entry, 2):
-            for number, wire_type, content in fields(feature):
-                if number in _LISTS and wire_type == protobuf.DELIMITED:
-                    # Protobuf joins lists of one kind, and lets another kind replace them.
-                    if number != kind:
-                        kind, lists = number, []
-                    lists.append(content)
-        try:
-            found[str(name, "utf-8")] = kind, lists
-        except UnicodeDecodeError:
-            raise BadRecord("a feature's name is not UTF-8") from None
+    for features in parts(example, EXAMPLE_FEATURES):
+        for entry in parts(features, FEATURES_ENTRY):
+            found[_name_of(entry)] = _byte_strings_of(entry)
     return found
 
 
-def _values(kind: int, lists: list[memoryview]) -> Array:
-    if kind == wire.BYTES_LIST:
-        return texts(text for message in lists for text in parts(message, 1))
-    # A packed list is the same bytes as its single values, back to back.
-    single = protobuf.FIXED32 if kind == wire.FLOAT_LIST else protobuf.VARINT
-    runs = [
-        content
-        for message in lists
-        for number, wire_type, content in fields(message)
-        if number == 1 and wire_type in (single, protobuf.DELIMITED) and content
-    ]
-    if any(len(run) % 4 if kind == wire.FLOAT_LIST else run[-1] >= 0x80 for run in runs):
-        raise BadRecord("a list ends inside a number")
-    joined = np.frombuffer(bytearray().join(runs), np.uint8)
-    return joined.view("<f4") if kind == wire.FLOAT_LIST else protobuf.read_varints(joined)[0]
+def _name_of(entry: memoryview) -> str:
+    names = list(parts(entry, ENTRY_KEY))
+    try:
+        return str(names[-1], "utf-8") if names else ""
+    except UnicodeDecodeError:
+        raise BadRecord("a feature's name is not UTF-8") from None
+
+
+def _byte_strings_of(entry: memoryview) -> list[memoryview]:
+    # Protobuf joins lists of one kind, and lets another kind replace them.
+    values: list[memoryview] = []
+    for feature in parts(entry, ENTRY_VALUE):
+        for number, wire_type, content in fields(feature):
+            if wire_type == DELIMITED and number == BYTES_LIST:
+                values.extend(parts(content, LIST_VALUE))
+            elif wire_type == DELIMITED and number in (FLOAT_LIST, INT64_LIST):
+                values.clear()
+    return values
 
 
 def texts(contents: Iterable[Buffer]) -> Array:
+    """Copy byte strings into a flat array of objects."""
     return np.fromiter(map(bytes, contents), object)
 
 
 def parse_tensor(serialized: Buffer) -> Array:
-    """A tensor's values. Numbers stay in the memory of `serialized`, and may be unaligned."""
-    dtype, shape, content, strings = None, tuple[int, ...](), memoryview(b""), []
-    for number, kind, value in fields(memoryview(serialized)):
-        if (number, kind) == (wire.TENSOR_DTYPE, protobuf.VARINT):
+    """Return a tensor's values. Numbers stay in `serialized`'s memory, and may be unaligned."""
+    dtype, content, strings = None, memoryview(b""), []
+    shape: tuple[int, ...] = ()
+    for number, wire_type, value in fields(memoryview(serialized)):
+        if (number, wire_type) == (TENSOR_DTYPE, VARINT):
             dtype = _DTYPES.get(read_varint(value)[0])
-        elif (number, kind) == (wire.TENSOR_SHAPE, protobuf.DELIMITED):
-            shape = _shape(value)
-        elif (number, kind) == (wire.TENSOR_CONTENT, protobuf.DELIMITED):
+        elif (number, wire_type) == (TENSOR_SHAPE, DELIMITED):
+            shape = _parse_shape(value)
+        elif (number, wire_type) == (TENSOR_CONTENT, DELIMITED):
             content = value
-        elif (number, kind) == (wire.TENSOR_STRINGS, protobuf.DELIMITED):
+        elif (number, wire_type) == (TENSOR_STRINGS, DELIMITED):
             strings.append(value)
     if dtype is None:
         raise BadRecord("a tensor has no known type")
@@ -85,22 +151,25 @@ def parse_tensor(serialized: Buffer) -> Array:
     raise BadRecord(f"a tensor's values don't fill its shape, {shape}")
 
 
-def _shape(message: memoryview) -> tuple[int, ...]:
+def _parse_shape(message: memoryview) -> tuple[int, ...]:
     shape = []
-    for dimension in parts(message, 2):
-        sizes = [size for *key, size in fields(dimension) if key == [1, protobuf.VARINT]]
-        shape.append(read_varint(sizes[-1])[0] if sizes else 0)
+    for dimension in parts(message, SHAPE_DIM):
+        length = 0
+        for number, wire_type, value in fields(dimension):
+            if (number, wire_type) == (DIM_SIZE, VARINT):
+                length = read_varint(value)[0]
+        shape.append(length)
     if len(shape) > _MOST_AXES or math.prod(filter(None, shape)) >= 2**56:
         raise BadRecord("a tensor has an impossible shape")
     return tuple(shape)
 
 
 def leading_shape(start: Buffer) -> tuple[int, ...]:
-    """The shape of the first tensor in an Example, from the Example's first bytes alone."""
+    """Return the shape of the first tensor in an Example, from the Example's first bytes alone."""
     message = memoryview(start)
-    for field in (1, 1, 2, wire.BYTES_LIST, 1, wire.TENSOR_SHAPE):
-        inner = next(parts(message, field, whole=False), None)
+    for level in (*FEATURES_PATH, *feature_path("", "tensor"), Level(TENSOR_SHAPE)):
+        inner = next(parts(message, level.field, whole=False), None)
         if inner is None:
             raise BadRecord("its record doesn't start with a serialized tensor")
         message = inner
-    return _shape(message)
+    return _parse_shape(message)

@@ -4,14 +4,43 @@ from __future__ import annotations
 
 import dataclasses
 import posixpath
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple, TypeAlias, cast
 
+from daskshard.core.batch import Array, Column, Ragged
 from daskshard.core.schema import TEXT, Field
 
 RECORD_LIMIT = 2**31 - 1  # protobuf parses no larger message
 
 Encoding = Literal["tensor", "float", "int64", "bytes"]
+Columns: TypeAlias = "dict[str, Array | Ragged]"  # rows as they are decoded
+
+_LENGTHS = Field("int32")
+_FIT_NO_LIST = ("float64", "uint64", "complex64", "complex128")
+
+
+class Feature(NamedTuple):
+    """One entry of a record.
+
+    Attributes
+    ----------
+    encoding
+        A serialized tensor, or the kind of list that holds the values themselves.
+    lengths_of
+        The ragged field whose rows' lengths this is. That field's values are the feature before.
+    """
+
+    name: str
+    field: Field
+    encoding: Encoding
+    lengths_of: str | None = None
+
+    def column(self, batch: Mapping[str, Column]) -> Column:
+        """Return what this feature holds of a batch."""
+        if self.lengths_of is None:
+            return batch[self.name]
+        return cast(Ragged, batch[self.lengths_of]).lengths.astype(self.field.dtype)
 
 
 @dataclass(frozen=True)
@@ -28,7 +57,7 @@ class RecordFormat:
     compression
         With ``gzip``, each record is a gzip member of its own.
     tensors
-        Fields that the ``rows`` layout serializes even where a plain list would do.
+        Fields that the ``rows`` layout serializes even where a list would do.
     lengths
         Names for ragged fields' lengths, where they aren't ``<name>_length``. None keeps that
         name in the records, and leaves the lengths out of loaded batches.
@@ -40,28 +69,44 @@ class RecordFormat:
     tensors: tuple[str, ...] = ()
     lengths: dict[str, str | None] = dataclasses.field(default_factory=dict)
 
+    def features(self) -> list[Feature]:
+        """Return a record's features in order. A ragged field has two: values, then lengths."""
+        lengths_encoding: Encoding = "tensor" if self.layout == "batches" else "int64"
+        features = []
+        for name, field in self.fields.items():
+            features.append(Feature(name, field, self.encoding(name)))
+            if field.ragged:
+                features.append(Feature(self.length_name(name), _LENGTHS, lengths_encoding, name))
+        return features
+
+    def loaded_features(self) -> list[Feature]:
+        """Return the features that a loaded batch has, in order."""
+        return [
+            feature
+            for feature in self.features()
+            if feature.lengths_of is None or self.gives_lengths(feature.lengths_of)
+        ]
+
     def length_name(self, name: str) -> str:
-        """The feature that holds a ragged field's lengths."""
+        """Return the name of the feature that holds a ragged field's lengths."""
         return self.lengths.get(name) or f"{name}_length"
 
     def gives_lengths(self, name: str) -> bool:
-        """Whether a loaded batch has a ragged field's lengths."""
-        return self.lengths.get(name, name) is not None
+        """Tell whether a loaded batch has a ragged field's lengths."""
+        return name not in self.lengths or self.lengths[name] is not None
 
     def encoding(self, name: str) -> Encoding:
-        """The kind of feature that holds a field: a plain list only where it loses nothing.
-
-        TensorFlow parses no list into a shape with a length of 0.
-        """
-        dtype = self.fields[name].dtype
-        if self.layout == "batches" or name in self.tensors or 0 in self.fields[name].shape:
+        """Return the kind of feature that holds a field: a list only where that loses nothing."""
+        field = self.fields[name]
+        if self.layout == "batches" or name in self.tensors or field.dtype in _FIT_NO_LIST:
             return "tensor"
-        if dtype == TEXT:
+        if 0 in field.shape:  # TensorFlow parses no list into such a shape
+            return "tensor"
+        if field.dtype == TEXT:
             return "bytes"
-        if dtype in ("float16", "float32"):
-            return "float"
-        return "tensor" if dtype in ("float64", "uint64") or "complex" in dtype else "int64"
+        return "float" if field.dtype in ("float16", "float32") else "int64"
 
 
 def index_name(shard: str) -> str:
+    """Return the name of the file that lists a shard's records."""
     return posixpath.splitext(shard)[0] + ".tfindex"

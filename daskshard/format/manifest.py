@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import builtins
 import dataclasses
 import functools
 import json
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import pydantic
 
@@ -49,6 +51,25 @@ class Shard:
     tail: str | None = None
     index_crc32c: int | None = None
     groups: tuple[tuple[int, int], ...] = ()
+
+
+class Totals(NamedTuple):
+    """How much some splits hold together."""
+
+    shards: int
+    records: int
+    rows: int
+    bytes: int
+
+    @classmethod
+    def of(cls, splits: Iterable[StoredSplit]) -> Totals:
+        shards = [shard for split in splits for shard in split.shards]
+        return cls(
+            shards=len(shards),
+            records=sum(shard.records for shard in shards),
+            rows=sum(shard.rows for shard in shards),
+            bytes=sum(shard.bytes for shard in shards),
+        )
 
 
 @dataclass(frozen=True)
@@ -143,12 +164,12 @@ class Manifest:
         return sum(shard.bytes for shard in self.shards)
 
     def files(self) -> list[str]:
-        """Every file of the dataset but the manifest."""
+        """Return the name of every file of the dataset but the manifest."""
         indexes = [index_name(s.name) for s in self.shards if s.index_crc32c is not None]
         return [shard.name for shard in self.shards] + indexes + list(self.other_files)
 
     def to_json(self) -> str:
-        """One line for each key, and for each split."""
+        """Return the file's text, with one line for each key and for each split."""
         data = as_data(self)
         splits = ",\n".join(f"  {_compact(k)}: {_compact(v)}" for k, v in data["splits"].items())
         texts = {key: _compact(value) for key, value in data.items()}
@@ -156,7 +177,8 @@ class Manifest:
         return "{\n" + ",\n".join(f' "{key}": {text}' for key, text in texts.items()) + "\n}\n"
 
     @classmethod
-    def from_json(cls, content: str | bytearray | Any, where: str) -> Manifest:
+    def from_json(cls, content: str | builtins.bytes, where: str) -> Manifest:
+        """Parse and check a manifest. An error names the file as `where`."""
         try:
             data = json.loads(content)
             version = data.get("format_version") if isinstance(data, dict) else None
@@ -177,30 +199,47 @@ class Manifest:
 
     @classmethod
     def find(cls, folder: Folder) -> Manifest | None:
-        """The folder's manifest, if it has one."""
+        """Return the folder's manifest, if it has one."""
         file = folder.find(MANIFEST)
         return None if file is None else cls.from_json(read_file(file.path, SIZE_LIMIT), str(file))
 
     def _check(self) -> None:
-        lengths = filter(None, self.records.lengths.values())
-        "".join([*self.files(), *self.splits, *self.records.fields, *lengths]).encode()  # or raises
-        for name in self.files():
+        """Raise `ValueError` for what has the right types, and still can't be a dataset."""
+        files, fields = self.files(), self.records.fields
+        length_names = filter(None, self.records.lengths.values())
+        # JSON can spell a lone surrogate, which no path and no feature's name can hold.
+        "".join([*files, *self.splits, *fields, *length_names]).encode()
+        for name in files:
             if not is_inside(name):
                 raise ValueError(f"it names {name!r}, which is outside its folder")
-        for name, field in self.records.fields.items():
-            lengths_fit = None not in field.shape[1:] and min(field.item_shape, default=0) >= 0
-            if field.dtype not in DTYPES or not lengths_fit or len(field.shape) > _MOST_AXES:
+        for name, field in fields.items():
+            if not _is_valid(field):
                 raise ValueError(f"field {name!r} has no valid type")
         for name, split in self.splits.items():
-            counts = [n for run in split.batches.runs for n in run] + [split.batch_size, split.rows]
-            counts += [
-                n for shard in split.shards for n in (shard.rows, shard.records, shard.bytes)
-            ]
-            totals = {split.rows, split.batches.rows, sum(shard.rows for shard in split.shards)}
-            if min(counts) < 1 or max(counts) >= 2**62 or len(totals) > 1:
+            if not _rows_add_up(split):
                 raise ValueError(f"the rows of split {name!r} don't add up")
-        if not self.splits or not self.records.fields:
+        if not self.splits or not fields:
             raise ValueError("it lists no rows")
+
+
+def _is_valid(field: Field) -> bool:
+    return (
+        field.dtype in DTYPES
+        and len(field.shape) <= _MOST_AXES
+        and None not in field.shape[1:]
+        and min(field.item_shape, default=0) >= 0
+    )
+
+
+def _rows_add_up(split: StoredSplit) -> bool:
+    counts = [split.rows, split.batch_size]
+    for run in split.batches.runs:
+        counts += run
+    for shard in split.shards:
+        counts += [shard.rows, shard.records, shard.bytes]
+    in_shards = sum(shard.rows for shard in split.shards)
+    in_range = min(counts) >= 1 and max(counts) < 2**62
+    return in_range and split.rows == split.batches.rows == in_shards
 
 
 _compact = functools.partial(json.dumps, allow_nan=False)

@@ -1,28 +1,42 @@
-"""Rows to the bytes of a shard."""
+"""A shard: the frames of its records, back to back, and the index that tells where each lies."""
 
 from __future__ import annotations
 
-import zlib
-from collections.abc import Iterable, Iterator
-from itertools import pairwise
+import re
+from collections.abc import Iterator
+from typing import TypeAlias
 
 import numpy as np
 
-from daskshard.core.batch import Batch, offsets_of, row_bytes, take
+from daskshard.core.batch import Array, Batch, offsets_of
 from daskshard.core.cuts import Cuts
 from daskshard.core.storage.remote import Buffer
-from daskshard.format.encode_batches import encode_batch
-from daskshard.format.encode_rows import encode_rows
+from daskshard.format.batch_records import BatchCodec
+from daskshard.format.frames import FRAME_BYTES, crc32c, gzip_member
 from daskshard.format.layout import RecordFormat
-from daskshard.format.wire import crc32c
+from daskshard.format.manifest import Shard
+from daskshard.format.row_records import RowCodec
 
 TAIL_BYTES = 16
-_GROUP_BYTES = 8 * 2**20  # of rows that are encoded together
-_GZIP_LEVEL = 1  # higher levels take several times as long, and gain little on floats
+INDEX_LINE_BYTES = 40  # at most
+
+Codec: TypeAlias = "BatchCodec | RowCodec"
+
+
+def codec_of(format: RecordFormat) -> Codec:
+    """Return the codec of a format's layout.
+
+    All have `record_holds`, `records`, `encode` and `check` alike. Each has `unpack` and `decode`
+    in the form that is fastest for it.
+    """
+    return RowCodec(format) if format.layout == "rows" else BatchCodec(format)
 
 
 class ShardEncoder:
-    """An iterable of a shard's chunks, which afterwards knows its size, checksum and index."""
+    """An iterable of a shard's chunks, which afterwards knows its size, checksum and index.
+
+    The batch is flat: its null masks are fields of their own.
+    """
 
     def __init__(self, batch: Batch, records: Cuts, format: RecordFormat) -> None:
         self._batch, self._records, self._format = batch, records, format
@@ -32,46 +46,40 @@ class ShardEncoder:
         self.record_sizes: list[int] = []
 
     def __iter__(self) -> Iterator[Buffer]:
-        for chunk in self._rows() if self._format.layout == "rows" else self._batches():
+        for chunk in self._chunks():
             self.size += len(chunk)
             self.crc32c = crc32c(chunk, self.crc32c)
             self.tail = (self.tail + bytes(chunk[-TAIL_BYTES:]))[-TAIL_BYTES:]
             yield chunk
 
+    def _chunks(self) -> Iterator[Buffer]:
+        for encoded in codec_of(self._format).encode(self._batch, self._records):
+            if self._format.compression == "gzip":
+                start = self.size
+                yield from gzip_member(encoded.chunks)
+                self.record_sizes.append(self.size - start)
+            else:
+                yield from encoded.chunks
+                self.record_sizes += encoded.sizes
+
     def index(self) -> bytes:
-        """Each record's offset and length in the file, as DALI's index files give them."""
-        places = zip(offsets_of(self.record_sizes).tolist(), self.record_sizes, strict=False)
+        """Return each record's offset and length in the file, as DALI's index files give them."""
+        places = zip(offsets_of(self.record_sizes)[:-1].tolist(), self.record_sizes, strict=True)
         return "".join(f"{offset} {length}\n" for offset, length in places).encode()
 
-    def _batches(self) -> Iterator[Buffer]:
-        for start, stop in self._records:
-            rows = take(self._batch, slice(start, stop))
-            yield from self._record(encode_batch(rows, self._format))
 
-    def _rows(self) -> Iterator[Buffer]:
-        sizes = row_bytes(self._batch) + 32 * len(self._batch)
-        groups = offsets_of(sizes)[:-1] // _GROUP_BYTES
-        starts = np.flatnonzero(np.diff(groups, prepend=-1)).tolist()
-        for start, stop in pairwise([*starts, len(sizes)]):
-            content, offsets = encode_rows(take(self._batch, slice(start, stop)), self._format)
-            if self._format.compression == "none":
-                self.record_sizes += np.diff(offsets).tolist()
-                yield content
-                continue
-            for first, end in pairwise(offsets.tolist()):
-                yield from self._record([content[first:end]])
-
-    def _record(self, chunks: Iterable[Buffer]) -> Iterator[Buffer]:
-        start = self.size
-        yield from _gzip_member(chunks) if self._format.compression == "gzip" else chunks
-        self.record_sizes.append(self.size - start)
-
-
-def _gzip_member(chunks: Iterable[Buffer]) -> Iterator[bytes]:
-    # Our own header, with no time and no operating system in it.
-    yield b"\x1f\x8b\x08\x00\x00\x00\x00\x00\x00\xff"
-    deflate, crc, size = zlib.compressobj(_GZIP_LEVEL, wbits=-zlib.MAX_WBITS), 0, 0
-    for chunk in chunks:
-        crc, size = zlib.crc32(chunk, crc), size + len(chunk)
-        yield deflate.compress(chunk)
-    yield deflate.flush() + crc.to_bytes(4, "little") + (size % 2**32).to_bytes(4, "little")
+def parse_index(text: bytes, shard: Shard) -> Array | None:
+    """Return where each record starts and the last one ends; None if that isn't this shard's."""
+    beyond_int64 = re.search(rb"\d{19}", text)
+    if beyond_int64 or not re.fullmatch(rb"[\d \n]+", text):
+        return None
+    numbers = np.array(text.split(), np.int64)
+    starts, sizes = numbers[::2], numbers[1::2]
+    offsets = offsets_of(sizes)
+    fills_the_shard = (
+        len(numbers) == 2 * shard.records
+        and np.array_equal(starts, offsets[:-1])
+        and offsets[-1] == shard.bytes
+        and sizes.min() >= FRAME_BYTES
+    )
+    return offsets if fills_the_shard else None

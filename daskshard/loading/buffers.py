@@ -17,6 +17,7 @@ _LARGE = 2**22
 
 
 def address(array: Array) -> int:
+    """Return where an array's first byte lies in memory."""
     return int(array.__array_interface__["data"][0])
 
 
@@ -28,8 +29,8 @@ class Pool:
         self._medium = collections.deque[Array](maxlen=32)
         self._large = collections.deque[Array](maxlen=8)
 
-    def take(self, size: int, skew: int = 0) -> Array:
-        """`size` bytes, of which the one at `skew` is aligned."""
+    def take(self, size: int, aligned_at: int = 0) -> Array:
+        """Lend `size` bytes, of which the one at `aligned_at` is aligned."""
         needed = size + ALIGNMENT
         if size < _SMALL:
             lent = np.empty(needed, np.uint8)
@@ -40,25 +41,28 @@ class Pool:
             # that one, so that all views keep `lent` alive.
             lent = np.frombuffer(block.data, np.uint8)
             weakref.finalize(lent, free.append, block).atexit = False
-        start = -(address(lent) + skew) % ALIGNMENT
+        start = -(address(lent) + aligned_at) % ALIGNMENT
         return lent[start : start + size]
 
     def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+        """Lend an aligned array whose values are not set."""
         if dtype.hasobject:
             return np.empty(shape, dtype)
         return self.take(math.prod(shape) * dtype.itemsize).view(dtype).reshape(shape)
 
     def copy(self, array: Array) -> Array:
+        """Lend an aligned copy of an array."""
         copied = self.empty(array.shape, array.dtype)
         copied[...] = array
         return copied
 
 
 def _block(free: collections.deque[Array], size: int) -> Array:
+    """Return a free block of about that size, or else a new one."""
     for _ in range(len(free)):
         try:
             block = free.popleft()
-        except IndexError:
+        except IndexError:  # another thread took the last
             break
         if size <= len(block) <= 2 * size:
             return block

@@ -13,172 +13,200 @@ import numpy as np
 
 from daskshard.core.batch import Array, Ragged, concat, offsets_of
 from daskshard.core.cuts import Cuts
+from daskshard.core.storage.files import Folder
 from daskshard.errors import DaskshardError
-from daskshard.format.decode_batches import decode_batch
-from daskshard.format.protobuf import BadRecord
-from daskshard.format.wire import FOOTER_BYTES, HEADER_BYTES
+from daskshard.format.batch_records import BatchCodec
+from daskshard.format.damage import BadRecord
+from daskshard.format.layout import Columns
+from daskshard.format.manifest import StoredSplit
+from daskshard.format.row_records import RowCodec
+from daskshard.format.shard import codec_of
 from daskshard.loading.buffers import ALIGNMENT, Pool, address
 from daskshard.loading.dataset import Dataset
-from daskshard.loading.shards import (
-    Columns,
-    ShardFile,
-    each_request,
-    largest_frame,
-    rows_of,
-    unpack,
-)
+from daskshard.loading.shards import ShardFile, each_request
 
 _KEPT_RECORDS = 3
+_LONG_ROW = 1024  # bytes, from which a copy for each row beats a mask over all values
 
 
 def edges(cuts: Cuts) -> Array:
+    """Return where each part starts, and where the last one ends."""
     counts, sizes = zip(*cuts.runs, strict=True)
     return offsets_of(np.repeat(sizes, counts))
-
-
-def _runs(values: Array) -> Iterator[tuple[int, int]]:
-    """The start and stop of each run of equal values."""
-    return pairwise([0, *(np.flatnonzero(values[1:] != values[:-1]) + 1).tolist(), len(values)])
-
-
-@dataclass
-class _Shared:
-    """A record that several batches take rows from. The first to come reads it."""
-
-    lock: threading.Lock = field(default_factory=threading.Lock)
-    columns: Columns | None = None
 
 
 class Reader:
     """Reads one split, from any number of threads of one process."""
 
     def __init__(self, dataset: Dataset, split: str) -> None:
-        stored = dataset.splits[split]
-        self._seal, self._format = dataset.description, dataset.format
-        self._files = [ShardFile(dataset.folder, shard) for shard in stored.shards]
-        self._first_records = offsets_of([shard.records for shard in stored.shards])
-        self._first_rows = edges(stored.batches)
-        self._pool = Pool()
-        self._shared = functools.lru_cache(_KEPT_RECORDS)(lambda record: _Shared())
-        self._skew = 0  # where in its frame the last record had its largest tensor
+        self._description, self._pool = dataset.description, Pool()
+        self._features = dataset.format.loaded_features()
+        codec, stored = codec_of(dataset.format), dataset.splits[split]
+        self._records: _RowRecords | _BatchRecords
+        if isinstance(codec, RowCodec):
+            self._records = _RowRecords(dataset.folder, stored, codec, self._pool)
+        else:
+            self._records = _BatchRecords(dataset.folder, stored, codec, self._pool)
 
     def read(self, rows: Array) -> dict[str, Array]:
-        """The rows in the order given, padded, in arrays that nothing else refers to."""
+        """Return the rows in the order given, padded, in arrays that nothing else refers to."""
         try:
-            read = self._from_rows if self._format.layout == "rows" else self._from_batches
-            columns = read(rows)
+            columns = self._records.read(rows)
         except DaskshardError:
-            self._seal.check()  # a shard that is being replaced isn't damaged
+            self._description.check()  # a shard that is being replaced isn't damaged
             raise
-        self._seal.check()
+        self._description.check()
         batch = {}
-        for name, column in columns.items():
-            batch[name] = self._padded(column) if isinstance(column, Ragged) else column
-            if isinstance(column, Ragged) and self._format.gives_lengths(name):
-                batch[self._format.length_name(name)] = column.lengths.astype(np.int32)
-        return batch
+        for feature in self._features:
+            column = feature.column(columns)
+            if isinstance(column, Ragged):
+                column = _padded(column, self._pool)
+            batch[feature.name] = column
+        return cast("dict[str, Array]", batch)
 
-    def _padded(self, column: Ragged) -> Array:
-        values, lengths = column.values, column.lengths
-        shape = (len(column), int(lengths.max()), *values.shape[1:])
-        padded, blank = self._pool.empty(shape, values.dtype), b"" if values.dtype == object else 0
-        if values.nbytes < 1024 * len(column):
-            padded[...] = blank
-            padded[np.arange(shape[1]) < lengths[:, None]] = values
-            return padded
-        for row, (start, stop) in enumerate(pairwise(column.offsets.tolist())):
-            padded[row, : stop - start] = values[start:stop]
-            padded[row, stop - start :] = blank
-        return padded
 
-    def _from_rows(self, rows: Array) -> Columns:
-        shards = self._first_records.searchsorted(rows, "right") - 1
-        owners, local = shards.tolist(), (rows - self._first_records[shards]).tolist()
+class _RowRecords:
+    """A split in the `rows` layout: just the wanted records are read, and decoded together."""
+
+    def __init__(self, folder: Folder, split: StoredSplit, codec: RowCodec, pool: Pool) -> None:
+        self._folder, self._codec, self._pool = folder, codec, pool
+        self._files = [ShardFile(folder, shard) for shard in split.shards]
+        self._first_rows = offsets_of([shard.rows for shard in split.shards])
+
+    def read(self, rows: Array) -> Columns:
+        shards = self._first_rows.searchsorted(rows, "right") - 1
+        stored, offsets = self._read_stored(rows, shards)
+        try:
+            return self._decode(stored, offsets)
+        except BadRecord:
+            for place, shard in enumerate(shards.tolist()):  # singly, to find whose fault it is
+                with self._files[shard].blamed():
+                    self._decode(stored, offsets[place : place + 2])
+            raise
+
+    def _read_stored(self, rows: Array, shards: Array) -> tuple[Array, Array]:
+        """Return the bytes of the rows' records, back to back, and their offsets."""
+        owners, numbers = shards.tolist(), (rows - self._first_rows[shards]).tolist()
         indexes = {shard: self._files[shard].offsets.data for shard in set(owners)}
-        starts = [indexes[shard][record] for shard, record in zip(owners, local, strict=True)]
-        stops = [indexes[shard][record + 1] for shard, record in zip(owners, local, strict=True)]
+        starts = [indexes[shard][number] for shard, number in zip(owners, numbers, strict=True)]
+        stops = [indexes[shard][number + 1] for shard, number in zip(owners, numbers, strict=True)]
         offsets = offsets_of(np.subtract(stops, starts))
         stored = self._pool.take(int(offsets[-1]))
-        view, places, folder = stored.data, offsets.tolist(), self._files[0].folder
+        view, places = stored.data, offsets.tolist()
 
         # Each run of neighbouring records in one shard is one read. A local shard is opened once
         # for all of its reads; remote reads go side by side.
+        same_among_neighbours = rows - np.arange(len(rows)) + shards
         reads: dict[tuple[int, int], list[tuple[int, memoryview]]] = {}
-        local_disk = folder.local
-        for first, stop in _runs(rows - np.arange(len(rows)) + shards):
-            key = owners[first], 0 if local_disk else first
+        local = self._folder.local
+        for first, stop in _runs(same_among_neighbours):
+            key = owners[first], 0 if local else first
             reads.setdefault(key, []).append((starts[first], view[places[first] : places[stop]]))
-        each_request(folder, lambda key: self._files[key[0]].read(reads[key]), reads)
-        try:
-            return rows_of(stored, offsets, self._format, self._pool)
-        except BadRecord:
-            for row, shard in enumerate(owners):  # one at a time, to find whose fault it is
-                with self._files[shard].blamed():
-                    rows_of(stored, offsets[row : row + 2], self._format, self._pool)
-            raise
+        each_request(self._folder, lambda key: self._files[key[0]].read(reads[key]), reads)
+        return stored, offsets
 
-    def _from_batches(self, rows: Array) -> Columns:
+    def _decode(self, stored: Array, offsets: Array) -> Columns:
+        frames, frame_offsets = self._codec.unpack(stored, offsets, self._pool.take)
+        return self._codec.decode(frames, frame_offsets, self._pool.take)
+
+
+@dataclass
+class _SharedRecord:
+    """A record that several batches take rows from. The first to come reads it."""
+
+    lock: threading.Lock = field(default_factory=threading.Lock)
+    columns: Columns | None = None
+
+
+class _BatchRecords:
+    """A split in the `batches` layout: whole records are read, and the last few are kept."""
+
+    def __init__(self, folder: Folder, split: StoredSplit, codec: BatchCodec, pool: Pool) -> None:
+        self._codec, self._pool = codec, pool
+        self._files = [ShardFile(folder, shard) for shard in split.shards]
+        self._first_records = offsets_of([shard.records for shard in split.shards])
+        self._first_rows = edges(split.batches)
+        self._shared = functools.lru_cache(_KEPT_RECORDS)(lambda record: _SharedRecord())
+        # Where in its frame the last record had its largest tensor. The next is read so that
+        # this place is aligned, which spares a copy of the tensor.
+        self._aligned_at = 0
+
+    def read(self, rows: Array) -> Columns:
         records = self._first_rows.searchsorted(rows, "right") - 1
         first, stop = self._first_rows[records[0] : records[0] + 2]
         if len(rows) == stop - first and np.array_equal(rows, np.arange(first, stop)):
-            return self._whole(int(records[0]))
-        fields = self._format.fields
-        columns: Columns = {}
+            return self._read_record(int(records[0]))
+        return self._gather(rows, records)
+
+    def _gather(self, rows: Array, records: Array) -> Columns:
+        """Copy each row out of its record."""
+        fields = self._codec.format.fields
+        dense: dict[str, Array] = {}
         ragged: dict[str, list[Ragged]] = {name: [] for name in fields if fields[name].ragged}
         # Records in the order of their first use, which is the order in which batches share them.
-        _, firsts, inverse = np.unique(records, return_index=True, return_inverse=True)
-        order = np.argsort(firsts[inverse], kind="stable")
+        _, first_uses, inverse = np.unique(records, return_index=True, return_inverse=True)
+        order = np.argsort(first_uses[inverse], kind="stable")
         for start, stop in _runs(records[order]):
             places = order[start:stop]
             record = int(records[places[0]])
-            local = rows[places] - self._first_rows[record]
-            for name, column in self._part(record, len(local)).items():
+            wanted = rows[places] - self._first_rows[record]
+            for name, column in self._record_to_copy_from(record, len(wanted)).items():
                 if isinstance(column, Ragged):
-                    ragged[name].append(column[local])
+                    ragged[name].append(column[wanted])
                     continue
-                if name not in columns:
-                    columns[name] = self._pool.empty((len(rows), *column.shape[1:]), column.dtype)
-                _copy_rows(column, local, np.asarray(columns[name]), places)
+                if name not in dense:  # only now has a record borne out the manifest's shape
+                    dense[name] = self._pool.empty((len(rows), *column.shape[1:]), column.dtype)
+                _copy_rows(column, wanted, dense[name], places)
+        columns: Columns = dict(dense)
         for name, parts in ragged.items():
             joined = cast(Ragged, concat(parts))
-            columns[name] = joined[np.argsort(order)] if (np.diff(order) < 0).any() else joined
-        return {name: columns[name] for name in fields}
+            reordered = (np.diff(order) < 0).any()
+            columns[name] = joined[np.argsort(order)] if reordered else joined
+        return columns
 
-    def _part(self, record: int, rows: int) -> Columns:
-        """A record that `rows` rows are to be copied from."""
-        if rows >= self._first_rows[record + 1] - self._first_rows[record]:
-            return self._whole(record)
+    def _rows_in(self, record: int) -> int:
+        return int(self._first_rows[record + 1] - self._first_rows[record])
+
+    def _record_to_copy_from(self, record: int, wanted_rows: int) -> Columns:
+        """Return a record's rows, and keep them if other batches will want the rest."""
+        if wanted_rows >= self._rows_in(record):
+            return self._read_record(record)
         shared = self._shared(record)
         with shared.lock:
             if shared.columns is None:
-                shared.columns = self._whole(record)
+                shared.columns = self._read_record(record)
             return shared.columns
 
-    def _whole(self, record: int) -> Columns:
+    def _read_record(self, record: int) -> Columns:
         shard = int(self._first_records.searchsorted(record, "right")) - 1
         file, number = self._files[shard], record - int(self._first_records[shard])
-        rows = int(self._first_rows[record + 1] - self._first_rows[record])
+        rows = self._rows_in(record)
         with file.blamed():
-            if self._format.compression == "gzip":
-                start, stop = file.offsets[number : number + 2].tolist()
-                member = self._pool.take(stop - start).data
-                file.read([(start, member)])
-                frame = unpack(member, largest_frame(self._format, rows), self._pool, self._skew)
+            if self._codec.format.compression == "gzip":
+                allocate = functools.partial(self._pool.take, aligned_at=self._aligned_at)
+                member = file.read_stored(number, number + 1, self._pool)
+                frame = self._codec.unpack(member, rows, allocate)
             else:
-                frame = file.read_record(number, self._pool, self._skew)
-            columns = decode_batch(frame.data[HEADER_BYTES:-FOOTER_BYTES], self._format, rows)
+                frame = file.read_frame(number, self._pool, self._aligned_at)
+            columns = self._codec.decode(frame, rows)
             for name, column in columns.items():
                 if isinstance(column, np.ndarray) and column.dtype != object:
-                    columns[name] = self._settled(column, frame)
+                    columns[name] = self._aligned(column, frame)
         return columns
 
-    def _settled(self, tensor: Array, frame: Array) -> Array:
-        """An aligned tensor. A small one is copied, so that keeping it keeps no record alive."""
+    def _aligned(self, tensor: Array, frame: Array) -> Array:
+        """Return a tensor aligned. A small one is copied, so that it keeps no frame alive."""
         if 2 * tensor.nbytes > len(frame):
-            self._skew = address(tensor) - address(frame)
+            self._aligned_at = address(tensor) - address(frame)
             if address(tensor) % ALIGNMENT == 0:
                 return tensor
         return self._pool.copy(tensor)
+
+
+def _runs(values: Array) -> Iterator[tuple[int, int]]:
+    """Yield the start and stop of each run of equal values."""
+    changes = np.flatnonzero(values[1:] != values[:-1]) + 1
+    return pairwise([0, *changes.tolist(), len(values)])
 
 
 def _copy_rows(source: Array, rows: Array, target: Array, places: Array) -> None:
@@ -188,3 +216,19 @@ def _copy_rows(source: Array, rows: Array, target: Array, places: Array) -> None
         source.take(rows, axis=0, out=target[first : last + 1], mode="clip")
     else:
         target[places] = source[rows]
+
+
+def _padded(column: Ragged, pool: Pool) -> Array:
+    """Return ragged rows filled up to the longest, with zeros or empty text."""
+    values, lengths = column.values, column.lengths
+    longest = int(lengths.max())
+    padded = pool.empty((len(column), longest, *values.shape[1:]), values.dtype)
+    padding = b"" if values.dtype == object else 0
+    if values.nbytes < _LONG_ROW * len(column):
+        padded[...] = padding
+        padded[np.arange(longest) < lengths[:, None]] = values
+        return padded
+    for row, (start, stop) in enumerate(pairwise(column.offsets.tolist())):
+        padded[row, : stop - start] = values[start:stop]
+        padded[row, stop - start :] = padding
+    return padded

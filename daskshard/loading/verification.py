@@ -2,29 +2,28 @@
 
 from __future__ import annotations
 
-import functools
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
 
-from daskshard.core.batch import Array
 from daskshard.core.cuts import Cuts
+from daskshard.core.storage.files import Folder
 from daskshard.core.storage.urls import PathLike
-from daskshard.core.wording import listing, size_text
+from daskshard.core.wording import counted, listing, size_text
 from daskshard.errors import DaskshardError
-from daskshard.format import generator as generator_format
-from daskshard.format.decode_batches import decode_batch
-from daskshard.format.framing import unframe
-from daskshard.format.layout import RecordFormat
-from daskshard.format.manifest import Shard
-from daskshard.format.protobuf import BadRecord
-from daskshard.format.wire import FOOTER_BYTES, HEADER_BYTES, crc32c
+from daskshard.format.damage import BadRecord, missing
+from daskshard.format.descriptions import check_extra_file
+from daskshard.format.frames import crc32c
+from daskshard.format.manifest import Shard, Totals
+from daskshard.format.shard import Codec, codec_of
 from daskshard.loading.buffers import Pool
 from daskshard.loading.dataset import Dataset, open_dataset
 from daskshard.loading.prefetch import thread_count
-from daskshard.loading.shards import ShardFile, damaged, largest_frame, missing, rows_of, unpack
+from daskshard.loading.shards import ShardFile
 
 _BLOCK_BYTES = 8 * 2**20
 _SHOWN = 10
@@ -40,9 +39,10 @@ class Verified:
     bytes: int
 
     def __str__(self) -> str:
-        counts = {"shard": self.shards, "record": self.records, "row": self.rows}
-        words = [f"{count:,} {name}{'s' * (count != 1)}" for name, count in counts.items()]
-        return f"Verified {', '.join(words)}, {size_text(self.bytes)}."
+        return (
+            f"Verified {counted(self.shards, 'shard')}, {counted(self.records, 'record')}, "
+            f"{counted(self.rows, 'row')}, {size_text(self.bytes)}."
+        )
 
 
 def verify(path: PathLike) -> Verified:
@@ -51,7 +51,7 @@ def verify(path: PathLike) -> Verified:
     Parameters
     ----------
     path
-        The folder or URL that a build, or the Smart Pixels generator, wrote.
+        Any folder or URL that `load` takes.
 
     Returns
     -------
@@ -72,79 +72,55 @@ def verify(path: PathLike) -> Verified:
     >>> verify(f"{folder}/out").records
     3
     """
-    dataset, pool = open_dataset(path), Pool()
-    shards, batches = list[Shard](), list[Cuts]()
-    for split in dataset.splits.values():
-        first = 0
-        for shard in split.shards:
-            shards.append(shard)
-            batches.append(split.batches.between(first, first + shard.records))
-            first += shard.records
+    dataset = open_dataset(path)
+    checks = list(_checks(dataset))
     with ThreadPoolExecutor(thread_count(4)) as threads:
-        found = threads.map(functools.partial(_shard_problem, dataset, pool), shards, batches)
-        problems = {shard.name: problem for shard, problem in zip(shards, found, strict=True)}
-    problems |= {name: _file_problem(dataset, name) for name in dataset.other_files}
+        found = threads.map(lambda check: _problem(dataset.folder, *check), checks)
+        problems = {name: text for (name, _), text in zip(checks, found, strict=True) if text}
     dataset.description.check()
-    if failed := [name for name, problem in problems.items() if problem]:
-        lines = [str(problems[name]) for name in failed[:_SHOWN]]
-        if failed[_SHOWN:]:
-            lines.append(f"Also missing or damaged: {listing(failed[_SHOWN:], 100)}.")
+    if problems:
+        lines = list(problems.values())[:_SHOWN]
+        if others := list(problems)[_SHOWN:]:
+            lines.append(f"Also missing or damaged: {listing(others, 100)}.")
         raise DaskshardError("\n".join(lines))
-    return Verified(
-        shards=len(shards),
-        records=sum(shard.records for shard in shards),
-        rows=sum(shard.rows for shard in shards),
-        bytes=sum(shard.bytes for shard in shards),
-    )
+    return Verified(**Totals.of(dataset.splits.values())._asdict())
 
 
-def _file_problem(dataset: Dataset, name: str) -> str | None:
-    where, (parent, _, base) = dataset.folder / name, name.rpartition("/")
-    if dataset.folder.find(name) is None:
-        return str(missing(where))
-    if base == generator_format.METADATA:
-        metadata = generator_format.read_metadata(dataset.folder / parent)
-        listed = generator_format.shard_names(metadata) if metadata else []
-        paths = [(dataset.folder / parent).path(shard) for shard in listed]
-        splits = dataset.splits.values()
-        if paths not in ([dataset.folder.path(s.name) for s in split.shards] for split in splits):
-            return str(damaged(where, "it doesn't describe the batches beside it"))
-    return None
+def _checks(dataset: Dataset) -> Iterator[tuple[str, Callable[[], None]]]:
+    """Yield each file's name, with a function that raises if the file is damaged."""
+    folder, codec, pool = dataset.folder, codec_of(dataset.format), Pool()
+    for split in dataset.splits.values():
+        records, first = codec.records(split.batches), 0
+        for shard in split.shards:
+            own = records.between(first, first + shard.records)
+            yield shard.name, partial(_check_shard, folder, shard, own, codec, pool)
+            first += shard.records
+    for name in dataset.other_files:
+        yield name, partial(check_extra_file, folder, name, dataset.splits.values())
 
 
-def _shard_problem(dataset: Dataset, pool: Pool, shard: Shard, batches: Cuts) -> str | None:
-    file = ShardFile(dataset.folder, shard)
+def _problem(folder: Folder, name: str, check: Callable[[], None]) -> str | None:
+    """Return what is wrong with a file, if anything."""
     try:
-        if dataset.folder.find(shard.name) is None:
-            raise missing(dataset.folder / shard.name)
-        with file.blamed():
-            _check_shard(file, dataset.format, batches, pool)
+        if folder.find(name) is None:
+            raise missing(folder / name)
+        check()
     except DaskshardError as error:
         return str(error)
     return None
 
 
-def _check_shard(file: ShardFile, format: RecordFormat, batches: Cuts, pool: Pool) -> None:
-    crc, sizes = 0, (stop - start for start, stop in batches)
-    file.read([])  # checks its size, before the manifest's word for it takes any memory
-    firsts = np.flatnonzero(np.diff(file.offsets[:-1] // _BLOCK_BYTES, prepend=-1))
-    for first, stop in pairwise([*firsts.tolist(), file.shard.records]):
-        offsets = file.offsets[first : stop + 1] - file.offsets[first]
-        block = pool.take(int(offsets[-1]))
-        file.read([(int(file.offsets[first]), block.data)])
-        crc = crc32c(block.data, crc)
-        if format.layout == "rows":
-            rows_of(block, offsets, format, pool)
-            continue
-        for start, end in pairwise(offsets.tolist()):
-            _check_batch(block[start:end], format, next(sizes), pool)
-    if file.shard.crc32c not in (None, crc):
-        raise BadRecord("its checksum is not the one in the manifest")
-
-
-def _check_batch(stored: Array, format: RecordFormat, rows: int, pool: Pool) -> None:
-    if format.compression == "gzip":
-        frame = unpack(stored.data, largest_frame(format, rows), pool)
-        decode_batch(frame.data[HEADER_BYTES:-FOOTER_BYTES], format, rows)
-    else:
-        decode_batch(unframe(stored.data), format, rows)
+def _check_shard(folder: Folder, shard: Shard, records: Cuts, codec: Codec, pool: Pool) -> None:
+    """Decode all of a shard, a block of records at a time, and compare its checksum."""
+    file, crc = ShardFile(folder, shard), 0
+    with file.blamed():
+        file.read([])  # checks its size, before the manifest's word for it takes any memory
+        blocks = file.offsets[:-1] // _BLOCK_BYTES
+        firsts = np.flatnonzero(np.diff(blocks, prepend=-1)).tolist()
+        for first, stop in pairwise([*firsts, shard.records]):
+            stored = file.read_stored(first, stop, pool)
+            crc = crc32c(stored.data, crc)
+            offsets = file.offsets[first : stop + 1] - file.offsets[first]
+            codec.check(stored, offsets, records.between(first, stop), pool.take)
+        if shard.crc32c not in (None, crc):
+            raise BadRecord("its checksum is not the one in the manifest")

@@ -2,102 +2,135 @@
 
 from __future__ import annotations
 
+import contextlib
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 
 from daskshard.core.batch import Array
-from daskshard.core.statistics.profile import profile_fields
-from daskshard.core.storage.names import MANIFEST
+from daskshard.core.schema import Schema, row_width
+from daskshard.core.statistics.profile import Distribution, profile_fields
 from daskshard.core.storage.urls import PathLike
 from daskshard.core.wording import size_text
 from daskshard.errors import DaskshardError
-from daskshard.format.manifest import Manifest, StoredSplit
+from daskshard.format.manifest import StoredSplit
+from daskshard.format.shard import codec_of
 from daskshard.job.job import TRAIN
 from daskshard.loading.dataset import Dataset, open_dataset
 from daskshard.loading.reading import Reader
+from daskshard.steps import Rename, steps_from_data
+from daskshard.steps.base import Step
+
+T = TypeVar("T")
 
 ROWS = 4
 RECORD_BYTES = 512 * 2**20
-_GENERATOR_ROWS = 1000
+_PROFILED_ROWS = 1000  # where there is no manifest to give distributions
 
 
 @dataclass(frozen=True, eq=False)
 class Contents:
-    """A dataset to show. `splits` starts with the one that is trained on.
+    """A dataset to show.
 
     Attributes
     ----------
-    manifest
-        None for a folder that the Smart Pixels generator wrote.
+    input_fields, splits
+        With each input field under the name that the steps left it with. The split that is trained
+        on comes first.
     rows
-        The first split's first rows; if there are none, `no_rows` says why.
+        That split's first rows, with all ragged lengths. If there are none, `no_rows` says why.
     """
 
     dataset: Dataset
-    manifest: Manifest | None
+    steps: tuple[Step, ...]
+    input_fields: Schema
     splits: dict[str, StoredSplit]
     rows: dict[str, Array]
     no_rows: str | None
 
     @property
     def training(self) -> str:
+        """The name of the split that is trained on."""
         return next(iter(self.splits))
+
+    def as_read(self, name: str) -> list[Distribution]:
+        """Return a field's distribution before the steps, in each split that has one."""
+        return [split.before[name] for split in self.splits.values() if name in split.before]
+
+    def as_written(self, name: str) -> list[Distribution]:
+        """Return a field's distribution after the steps, in each split that has one."""
+        return [split.after[name] for split in self.splits.values() if name in split.after]
 
 
 def read_contents(path: PathLike) -> Contents:
-    """Reads one record, or a few rows. Unlike `load`, it doesn't look for every shard."""
-    dataset = _as_shown(open_dataset(path))
-    manifest = (
-        Manifest.find(dataset.folder) if dataset.description.file.path.endswith(MANIFEST) else None
-    )
-    splits = dict(sorted(dataset.splits.items(), key=lambda item: item[0] != TRAIN))
-    name, split = next(iter(splits.items()))
+    """Read the manifest and one record, or a few rows. Unlike `load`, look for no other shard."""
+    dataset = open_dataset(path)
+    has_manifest, steps = dataset.description.is_manifest, _known_steps(dataset)
+    input_names = _input_names(dataset.input_fields, steps)
+    splits = {
+        name: replace(split, before=_renamed(split.before, input_names))
+        for name, split in sorted(dataset.splits.items(), key=lambda item: item[0] != TRAIN)
+    }
+    training, no_rows = next(iter(splits)), None
     try:
-        rows, no_rows = _first_rows(dataset, name, ROWS if manifest else _GENERATOR_ROWS), None
+        rows = _first_rows(dataset, training, ROWS if has_manifest else _PROFILED_ROWS)
     except DaskshardError as error:  # the rest of the page needs no shard
         rows, no_rows = {}, str(error)
-    if manifest is None:
-        profiles = profile_fields(dict(rows), max(map(len, rows.values()), default=1), 0)
-        splits[name] = replace(split, after={n: p.distribution() for n, p in profiles.items()})
-    return Contents(dataset, manifest, splits, {n: v[:ROWS] for n, v in rows.items()}, no_rows)
-
-
-def _as_shown(dataset: Dataset) -> Dataset:
-    """With input fields under the names that steps gave them, and with all ragged lengths."""
-    names = {name: name for name in dataset.input_fields}  # from the present name to the first
-    for step in dataset.steps:
-        if step.get("type") == "rename" and str(step.get("field")) in names:
-            names[str(step.get("into"))] = names.pop(step["field"])
-
-    def renamed(items: dict[str, Any]) -> dict[str, Any]:
-        return {name: items[first] for name, first in names.items() if first in items}
-
-    lengths: dict[str, str | None] = {
-        name: length for name, length in dataset.format.lengths.items() if length
-    }
-    return replace(
-        dataset,
-        input_fields=renamed(dataset.input_fields),
-        splits={
-            n: replace(split, before=renamed(split.before)) for n, split in dataset.splits.items()
-        },
-        format=replace(dataset.format, lengths=lengths),
+    if not has_manifest:
+        splits[training] = replace(splits[training], after=_distributions(rows))
+    return Contents(
+        dataset=dataset,
+        steps=steps,
+        input_fields=_renamed(dataset.input_fields, input_names),
+        splits=splits,
+        rows={name: values[:ROWS] for name, values in rows.items()},
+        no_rows=no_rows,
     )
+
+
+def _known_steps(dataset: Dataset) -> tuple[Step, ...]:
+    """Return the dataset's steps. One that is damaged, or too new, doesn't cost the whole page."""
+    steps: list[Step] = []
+    for data in dataset.steps:
+        with contextlib.suppress(DaskshardError):
+            steps += steps_from_data([data], str(dataset.description.file))
+    return tuple(steps)
+
+
+def _input_names(input_fields: Schema, steps: tuple[Step, ...]) -> dict[str, str]:
+    """Return the name that each input field was read under, by the name that it has in the end."""
+    names = {name: name for name in input_fields}
+    for step in steps:
+        if isinstance(step, Rename) and step.field in names:
+            names[step.into] = names.pop(step.field)
+    return names
+
+
+def _renamed(by_input_name: dict[str, T], input_names: dict[str, str]) -> dict[str, T]:
+    return {name: by_input_name[old] for name, old in input_names.items() if old in by_input_name}
 
 
 def _first_rows(dataset: Dataset, name: str, most: int) -> dict[str, Array]:
-    split = dataset.splits[name]
-    shard, batched = split.shards[0], dataset.format.layout == "batches"
-    count = min(most, split.batches.start(1) if batched else shard.rows)
+    """Read up to `most` rows from a split's first record, or from its first records of one row."""
+    split, format = dataset.splits[name], dataset.format
+    shard, codec = split.shards[0], codec_of(format)
+    in_first_record = codec.records(split.batches).start(1)
+    count = min(most, in_first_record if codec.record_holds == "batch" else shard.rows)
     # A compressed record is larger in memory than in its file.
-    row_bytes = sum(field.item_bytes for field in dataset.format.fields.values())
-    held = split.batches.start(1) if batched else count
-    size = held * max(row_bytes, shard.bytes / shard.rows)
-    if size > RECORD_BYTES:
+    row_bytes = max(row_width(format.fields), shard.bytes / shard.rows)
+    if (size := max(count, in_first_record) * row_bytes) > RECORD_BYTES:
         raise DaskshardError(
             f"Reading them takes {size_text(size)}, and a report reads at most "
             f"{RECORD_BYTES // 2**20} MiB."
         )
+    named_lengths = {field: length for field, length in format.lengths.items() if length}
+    with_all_lengths = replace(format, lengths=dict(named_lengths))
+    dataset = replace(dataset, manifest=replace(dataset.manifest, records=with_all_lengths))
     return Reader(dataset, name).read(np.arange(count))
+
+
+def _distributions(rows: dict[str, Array]) -> dict[str, Distribution]:
+    count = max(map(len, rows.values()), default=1)
+    profiles = profile_fields(dict(rows), count, seed=0)
+    return {name: profile.distribution() for name, profile in profiles.items()}

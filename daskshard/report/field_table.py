@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 from daskshard.core.schema import Schema
@@ -27,50 +27,57 @@ class Run:
 
 
 def with_runs(fields: Mapping[str, T]) -> list[tuple[str | Run, T]]:
-    """The fields in order, with each long run of numbered ones of one type as one entry."""
+    """Return the fields in order, with each long run of numbered ones of one type as one entry."""
     entries: list[tuple[str | Run, T]] = []
-    names, start = list(fields), 0
-    while start < len(names):
-        first, stop = names[start], start + 1
-        entry: str | Run = first
-        if digits := re.search(r"[0-9]{1,18}\Z", first):
-            number = int(digits[0])
-            run = Run(first[: digits.start()], range(0), len(digits[0]))
-            while (
-                stop < len(names)
-                and names[stop] == run.name(number + stop - start)
-                and fields[names[stop]] == fields[first]
-            ):
-                stop += 1
-            if stop - start >= _SHORTEST_RUN:
-                entry = Run(run.prefix, range(number, number + stop - start), run.digits)
-        entries.append((entry, fields[first]))
-        start = stop if isinstance(entry, Run) else start + 1
+    items, start = list(fields.items()), 0
+    while start < len(items):
+        name, value = items[start]
+        run = _run_from(items, start)
+        if run is not None and len(run.numbers) >= _SHORTEST_RUN:
+            entries.append((run, value))
+            start += len(run.numbers)
+        else:
+            entries.append((name, value))
+            start += 1
     return entries
 
 
+def _run_from(items: list[tuple[str, T]], start: int) -> Run | None:
+    """Return the longest run that begins with one item; None if its name ends in no number."""
+    name, value = items[start]
+    if (digits := re.search(r"[0-9]{1,18}\Z", name)) is None:
+        return None
+    run = Run(name[: digits.start()], range(0), len(digits[0]))
+    first, count = int(digits[0]), 1
+    while start + count < len(items) and items[start + count] == (run.name(first + count), value):
+        count += 1
+    return replace(run, numbers=range(first, first + count))
+
+
 def field_lines(schema: Schema, spell: Callable[[str], str] = one_line) -> list[str]:
-    """A line for each field's name and type."""
+    """Return a line for each field's name and type. `spell` gives a name as it is shown."""
     rows = []
     for entry, field in with_runs(schema):
-        if isinstance(entry, str):
-            rows.append((spell(entry), one_line(str(field))))
+        text = one_line(str(field))
+        if isinstance(entry, Run):
+            first, last = spell(entry.name(entry.numbers[0])), spell(entry.name(entry.numbers[-1]))
+            rows.append((f"{first} to {last}", f"{text}, {len(entry.numbers):,} fields"))
         else:
-            first, last = (spell(entry.name(entry.numbers[end])) for end in (0, -1))
-            rows.append(
-                (f"{first} to {last}", f"{one_line(str(field))}, {len(entry.numbers):,} fields")
-            )
+            rows.append((spell(entry), text))
     width = min(40, max((len(name) for name, _ in rows), default=0))
     return [f"{name:<{width}}  {text}" for name, text in rows]
 
 
 @dataclass(frozen=True)
 class Inspection:
+    """What `daskshard inspect` prints, without and with `--json`."""
+
     text: str
     data: dict[str, Any]
 
 
 def fields_data(schema: Schema) -> dict[str, Any]:
+    """Return the fields' types as JSON data."""
     return {
         name: {"dtype": field.dtype, "shape": list(field.shape), "unit": field.unit}
         for name, field in schema.items()
@@ -78,4 +85,5 @@ def fields_data(schema: Schema) -> dict[str, Any]:
 
 
 def indented(title: str, lines: list[str]) -> str:
+    """Return a title with indented lines below it."""
     return "\n  ".join([title, *lines])

@@ -10,7 +10,9 @@ from daskshard.core.storage.names import BUILD, MANIFEST
 from daskshard.core.storage.urls import absolute
 from daskshard.core.wording import counted, one_line, size_text
 from daskshard.errors import DaskshardError
-from daskshard.format.generator import METADATA
+from daskshard.format.descriptions import OTHER_DESCRIPTION
+from daskshard.format.manifest import StoredSplit, Totals
+from daskshard.format.shard import codec_of
 from daskshard.loading.dataset import Dataset, open_dataset
 from daskshard.report.field_table import Inspection, field_lines, fields_data, indented
 from daskshard.report.inspect_inputs import inspect_inputs
@@ -18,7 +20,7 @@ from daskshard.report.tensorflow_code import tensorflow_code
 
 
 def inspect_paths(paths: Sequence[str]) -> Inspection:
-    """Read headers only. One folder that is a dataset counts as that, and not as input."""
+    """Describe files from their headers. One folder that is a dataset counts as that."""
     if len(paths) > 1:
         return inspect_inputs(paths)
     folder = Folder(absolute(paths[0]))
@@ -31,36 +33,24 @@ def inspect_paths(paths: Sequence[str]) -> Inspection:
     try:
         return inspect_inputs(paths)
     except DaskshardError:
-        if any(map(folder.find, (MANIFEST, METADATA, BUILD))):
+        if any(map(folder.find, (MANIFEST, OTHER_DESCRIPTION, BUILD))):
             raise no_dataset from None
         raise
 
 
 def _of_dataset(dataset: Dataset) -> Inspection:
     format, folder = dataset.format, str(dataset.folder)
-    splits = {
-        name: {
-            "rows": split.rows,
-            "batch_size": split.batch_size,
-            "batches": len(split.batches),
-            "shards": len(split.shards),
-            "bytes": sum(shard.bytes for shard in split.shards),
-        }
-        for name, split in dataset.splits.items()
-    }
+    splits = {name: _split_data(split) for name, split in dataset.splits.items()}
     shards = None
-    if posixpath.basename(dataset.description.file.path) != MANIFEST:
-        shards = [shard.name for split in dataset.splits.values() for shard in split.shards]
-    code = tensorflow_code(folder, format, {n: s["batch_size"] for n, s in splits.items()}, shards)
+    if not dataset.description.is_manifest:
+        shards = [shard.name for shard in dataset.manifest.shards]
+    batch_sizes = {name: split.batch_size for name, split in dataset.splits.items()}
+    code = tensorflow_code(folder, format, batch_sizes, shards)
     width = max(map(len, splits))
-    split_lines = [
-        f"{one_line(name):<{width}}  {counted(split['rows'], 'row')}, "
-        f"{counted(split['batches'], 'batch')} of {split['batch_size']:,}, "
-        f"{counted(split['shards'], 'shard')}, {size_text(split['bytes'])}"
-        for name, split in splits.items()
-    ]
-    record = "row" if format.layout == "rows" else "batch"
-    record += ", in gzip" * (format.compression == "gzip")
+    split_lines = [f"{one_line(name):<{width}}  {_split_text(splits[name])}" for name in splits]
+    record = codec_of(format).record_holds
+    if format.compression == "gzip":
+        record += ", in gzip"
     blocks = [
         f"Dataset {one_line(folder)}: a record is a {record}",
         indented("Splits", split_lines),
@@ -78,3 +68,22 @@ def _of_dataset(dataset: Dataset) -> Inspection:
         "tensorflow": code,
     }
     return Inspection("\n\n".join(blocks), data)
+
+
+def _split_data(split: StoredSplit) -> dict[str, int]:
+    totals = Totals.of([split])
+    return {
+        "rows": totals.rows,
+        "batch_size": split.batch_size,
+        "batches": len(split.batches),
+        "shards": totals.shards,
+        "bytes": totals.bytes,
+    }
+
+
+def _split_text(split: dict[str, int]) -> str:
+    return (
+        f"{counted(split['rows'], 'row')}, "
+        f"{counted(split['batches'], 'batch')} of {split['batch_size']:,}, "
+        f"{counted(split['shards'], 'shard')}, {size_text(split['bytes'])}"
+    )

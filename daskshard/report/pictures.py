@@ -18,21 +18,25 @@ _MOST_LISTED = 8
 
 
 def is_drawn(field: Field) -> bool:
-    """Text and short lists of numbers read better in a table."""
+    """Tell whether a field gets pictures. Text and short lists read better in a table."""
     return field.dtype != TEXT and (field.ragged or math.prod(field.item_shape) > _MOST_LISTED)
 
 
 def picture(row: Array, field: Field) -> tuple[Any, str]:
-    """A plot, and what was done to the row to draw it."""
+    """Return a plot of a row, or None, and a caption that says what was done to draw it."""
     if not row.size:
         return None, "empty"
     # A ragged axis stays, so that all rows of a field are drawn alike.
     axes = [axis for axis, length in enumerate(field.shape) if length != 1]
-    row, notes = row.reshape([row.shape[axis] for axis in axes]), []
+    row = row.reshape([row.shape[axis] for axis in axes])
+    caption = []
     with np.errstate(all="ignore"):  # a mean may overflow, or be of no finite value
-        if row.dtype.kind == "c":
-            notes = ["real and imaginary parts" if row.ndim == 1 else "magnitude"]
-            row = np.stack([row.real, row.imag], 1) if row.ndim == 1 else np.abs(row)
+        if row.dtype.kind == "c" and row.ndim == 1:
+            row = np.stack([row.real, row.imag], 1)
+            caption.append("real and imaginary parts")
+        elif row.dtype.kind == "c":
+            row = np.abs(row)
+            caption.append("magnitude")
         row = row.astype(np.float32)
         if not np.isfinite(row).any():
             return None, "no value that can be drawn"
@@ -40,20 +44,29 @@ def picture(row: Array, field: Field) -> tuple[Any, str]:
             first = _plane(row.shape)
             others = [axis for axis in range(row.ndim) if axis not in (first, first + 1)]
             row = _mean(row, tuple(others))
-            notes.append(f"mean over axis {' and '.join(str(axes[axis]) for axis in others)}")
-        row = row.reshape(len(row), -1)
-        if not field.ragged and len(row) <= _MOST_CHANNELS and len(row) < row.shape[1]:
-            row = row.T
-        if row.shape[1] <= _MOST_CHANNELS and (field.ragged or len(row) > _MOST_CHANNELS):
-            notes += [f"first {MOST_POINTS:,} of {len(row):,}"] * (len(row) > MOST_POINTS)
-            return plots.traces(_finite(row[:MOST_POINTS])), ", ".join(notes)
-        notes += ["scaled down"] * (max(row.shape) > MOST_PIXELS)
-        aspect = None if field.ragged else row.shape[1] / len(row)
-        return plots.image(_shrunk(row.T if field.ragged else row), aspect), ", ".join(notes)
+            caption.append(f"mean over axis {' and '.join(str(axes[axis]) for axis in others)}")
+        plot, cut = _plot(row.reshape(len(row), -1), field.ragged)
+    if cut:
+        caption.append(cut)
+    return plot, ", ".join(caption)
+
+
+def _plot(values: Array, ragged: bool) -> tuple[Any, str | None]:
+    """Draw two axes as traces if one is short, or else as an image. Say if they had to shrink."""
+    if not ragged and len(values) <= _MOST_CHANNELS and len(values) < values.shape[1]:
+        values = values.T
+    length, channels = values.shape
+    if channels <= _MOST_CHANNELS and (ragged or length > _MOST_CHANNELS):
+        cut = f"first {MOST_POINTS:,} of {length:,}" if length > MOST_POINTS else None
+        return plots.traces(_finite(values[:MOST_POINTS])), cut
+    cut = "scaled down" if max(values.shape) > MOST_PIXELS else None
+    if ragged:
+        return plots.image(_shrunk(values.T), None), cut
+    return plots.image(_shrunk(values), channels / length), cut
 
 
 def _plane(shape: tuple[int, ...]) -> int:
-    """The first of two neighbouring axes that look most like an image's: square, else largest."""
+    """Return the first of the two neighbouring axes most like an image's: square, else largest."""
 
     def merit(first: int) -> tuple[bool, int]:
         height, width = shape[first : first + 2]
@@ -73,7 +86,7 @@ def _mean(values: Array, axes: tuple[int, ...]) -> Array:
 
 
 def _shrunk(image: Array) -> Array:
-    """Means of blocks, which keep a lone pixel that a stride would miss."""
+    """Return the means of blocks, which keep a lone pixel that a stride would miss."""
     steps = [math.ceil(length / MOST_PIXELS) for length in image.shape]
     padding = [(0, -length % step) for length, step in zip(image.shape, steps, strict=True)]
     padded = np.pad(image, padding, constant_values=np.nan)

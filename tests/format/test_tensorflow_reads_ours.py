@@ -8,6 +8,7 @@ from tests.datasets import assert_same, every_type, row_of, write_dataset
 from tests.support import shard_paths, tensorflow_batches
 
 COLUMNS = every_type()
+IN_TENSORFLOW = {"none": "", "gzip": "GZIP"}
 
 
 def tensorflow_type(column):
@@ -20,7 +21,7 @@ def test_tensorflow_reads_every_type_in_batches(tmp_path, compression):
     write_dataset(tmp_path, COLUMNS, 2, compression=compression)
     dtypes = {name: tensorflow_type(column) for name, column in COLUMNS.items()}
     dtypes |= {f"{name}_length": "int32" for name in COLUMNS if "ragged" in name}
-    batches = tensorflow_batches(tmp_path, dtypes, compression="GZIP" * (compression == "gzip"))
+    batches = tensorflow_batches(tmp_path, dtypes, compression=IN_TENSORFLOW[compression])
     assert [len(batch["bool"]) for batch in batches] == [2, 2, 2, 1]
     found = {name: np.concatenate([batch[name] for batch in batches]) for name in dtypes}
     for name, column in COLUMNS.items():
@@ -40,7 +41,7 @@ def test_tensorflow_reads_every_type_in_rows(tmp_path, compression, tensors):
     spec = {name: tf.io.VarLenFeature(kinds[format.encoding(name)]) for name in COLUMNS}
     spec |= {f"{n}_length": tf.io.FixedLenFeature([], tf.int64) for n in COLUMNS if "ragged" in n}
     paths = list(map(str, shard_paths(tmp_path)))
-    records = list(tf.data.TFRecordDataset(paths, "GZIP" * (compression == "gzip")))
+    records = list(tf.data.TFRecordDataset(paths, IN_TENSORFLOW[compression]))
     assert len(records) == 7
     for row, record in enumerate(records):
         example = tf.io.parse_single_example(record, spec)

@@ -7,60 +7,64 @@ TARGET is records, examples, tensors, rows, batches or manifests. It needs `pip 
 
 import contextlib
 import gzip
-import io
 import itertools
 import json
-import struct
 import sys
 import tempfile
 import warnings
 from pathlib import Path
 
 
-def framed(data):
-    from daskshard.format import wire
-
-    return wire.record_header(len(data)) + data + struct.pack("<I", wire.mask(wire.crc32c(data)))
-
-
 def targets(scratch):
-    """Each target's function of bytes, and sound inputs for the fuzzer to start from."""
+    """Return each target's function of bytes, and sound inputs for the fuzzer to start from."""
     import numpy as np
 
     import daskshard
     from daskshard.core.batch import Ragged
-    from daskshard.format import example, framing
-    from daskshard.format.decode_batches import decode_batch
-    from daskshard.format.decode_rows import decode_rows
+    from daskshard.format import example, frames
     from daskshard.format.manifest import Manifest
-    from tests.datasets import numbered, write_dataset
+    from daskshard.format.shard import codec_of, parse_index
+    from tests.datasets import framed, numbered, write_dataset
+
+    def allocate(size):
+        return np.empty(size, np.uint8)
 
     words = np.array([b"a", b"", b"word", b"b"], object)
     columns = numbered(4, 40) | {"word": words, "wide": np.ones(4), "day": np.array([0, 0, 1, 1])}
     columns |= {name: Ragged(words, np.array([0, 2, 2, 3, 4])) for name in ("words", "tensor")}
-    folders, formats, records = {}, {}, {}
+    folders, codecs, records = {}, {}, {}
     for layout in ("rows", "batches"):
         options = {"layout": layout, "tensors": ("tensor",), "group_by": "day"}
         folders[layout] = folder = write_dataset(scratch / layout, columns, 2, **options)
-        formats[layout] = Manifest.from_json((folder / "manifest.json").read_text(), "").records
-        records[layout] = list(framing.read_records(folder / "train-0.tfrecord"))
+        described = Manifest.from_json((folder / "manifest.json").read_text(), "")
+        codecs[layout] = codec_of(described.records)
+        shard = (folder / "train-0.tfrecord").read_bytes()
+        offsets = parse_index((folder / "train-0.tfindex").read_bytes(), described.shards[0])
+        records[layout] = [
+            shard[start + frames.HEADER_BYTES : stop - frames.FOOTER_BYTES]
+            for start, stop in itertools.pairwise(offsets)
+        ]
     examples = [*records["rows"], *records["batches"]]
     manifests = [(folder / "manifest.json").read_bytes() for folder in folders.values()]
 
-    def files(data):
-        with contextlib.suppress(daskshard.DaskshardError):
-            framing.inflate(memoryview(data), 2**20, lambda size: memoryview(bytearray(size)))
-        list(framing.records_in(io.BytesIO(data)))
+    def frame(data):
+        stored = memoryview(data)
+        if frames.is_gzip(stored):
+            stored = frames.inflate(stored, 2**20, allocate).data
+        frames.check_frame(stored)
 
     def any_example(data):
         with contextlib.suppress(daskshard.DaskshardError):
             example.leading_shape(data)
-        example.parse_example(data)
+        example.byte_strings(memoryview(data))
 
     def rows(data):
-        frames = [framed(record) for record in (records["rows"][1], data, records["rows"][2])]
-        offsets = np.cumsum([0, *map(len, frames)])
-        decode_rows(np.frombuffer(b"".join(frames), np.uint8), offsets, formats["rows"])
+        three = [framed(record) for record in (records["rows"][1], data, records["rows"][2])]
+        offsets = np.cumsum([0, *map(len, three)])
+        codecs["rows"].decode(np.frombuffer(b"".join(three), np.uint8), offsets, allocate)
+
+    def batch(data):
+        codecs["batches"].decode(np.frombuffer(framed(data), np.uint8), rows=2)
 
     def manifest(data):
         folder = folders[Manifest.from_json(data, "manifest.json").records.layout]
@@ -71,25 +75,19 @@ def targets(scratch):
             loader = daskshard.load(folder, shuffle=shuffle)
             loader.batch(-1, 0), repr(loader)
 
-    plain = b"".join(map(framed, [b"", b"abc"]))
+    tensors = example.byte_strings(memoryview(records["batches"][0])).values()
     return {
-        "records": (files, [plain, gzip.compress(plain), gzip.compress(framed(b"abc"))]),
+        "records": (frame, [framed(b""), framed(b"abc"), gzip.compress(framed(b"abc"))]),
         "examples": (any_example, examples),
-        "tensors": (
-            example.parse_tensor,
-            [values[0] for values in example.parse_example(examples[-1]).values()],
-        ),
+        "tensors": (example.parse_tensor, [bytes(tensor) for (tensor,) in tensors]),
         "rows": (rows, records["rows"]),
-        "batches": (
-            lambda data: decode_batch(memoryview(data), formats["batches"], 2),
-            records["batches"],
-        ),
+        "batches": (batch, records["batches"]),
         "manifests": (manifest, [text for sound in manifests for text in odd_values(sound)]),
     }
 
 
 def odd_values(manifest):
-    """The manifest, then each of its values replaced: changed bytes seldom stay valid JSON."""
+    """Yield the manifest, then with each value replaced: changed bytes seldom stay valid JSON."""
 
     def places(node):
         for key in node if isinstance(node, dict) else range(len(node)):

@@ -13,7 +13,7 @@ SIZES = [5, 5, 3, 0, 5, 5, 5, 5, 5, 5, 4, 2]
 
 @pytest.fixture
 def written(tmp_path):
-    """A folder as the generator leaves it, written by TensorFlow, and its batches."""
+    """Write a folder with TensorFlow, as the generator leaves it, and return its batches."""
     import tensorflow as tf
 
     def tensor(array):
@@ -29,7 +29,8 @@ def written(tmp_path):
         ]
         with tf.io.TFRecordWriter(str(tmp_path / f"batch_{number}.tfrecord")) as writer:
             writer.write(b"".join(example.SerializeToString() for example in examples))
-        batches += [batch] * bool(rows)
+        if rows:
+            batches.append(batch)
     metadata = {
         "batch_size": 5,
         "input_shape": [2, 13, 21],
@@ -57,7 +58,10 @@ def test_the_generators_folder_loads_in_order_with_the_rows_that_it_really_has(t
 def test_damage_in_the_generators_folder_is_named(tmp_path, damage):
     path = tmp_path / "batch_10.tfrecord"
     content = damage(path.read_bytes())
-    path.write_bytes(content) if content else path.unlink()
+    if content is None:
+        path.unlink()
+    else:
+        path.write_bytes(content)
     for check in (daskshard.verify, lambda folder: list(daskshard.load(folder))):
         with pytest.raises(daskshard.DaskshardError, match=r"batch_10\.tfrecord"):
             check(tmp_path)
@@ -76,7 +80,7 @@ def test_a_splits_own_folder_loads_in_its_dataset_and_alone(build, tmp_path, com
     out = build(job)
     alone = shutil.copytree(out / "val", tmp_path / "alone")
     dtypes = {"X": "float32", "y": "float32"}
-    expected = tensorflow_batches(out, dtypes, "val", "GZIP" * (compression == "gzip"))
+    expected = tensorflow_batches(out, dtypes, "val", "GZIP" if compression == "gzip" else "")
     for loader in (daskshard.load(out, "val"), daskshard.load(out / "val"), daskshard.load(alone)):
         np.testing.assert_equal(list(loader), expected)
     assert daskshard.verify(out / "val") == daskshard.verify(alone) != daskshard.verify(out)

@@ -10,7 +10,7 @@ from tests.datasets import FORMS, assert_same, every_type, row_of, write_dataset
 @pytest.mark.parametrize("as_tensors", [False, True])
 def test_every_type_comes_back_bit_for_bit(tmp_path, layout, compression, as_tensors):
     columns = every_type() | {"row": np.arange(7)}
-    tensors = tuple(columns) * as_tensors
+    tensors = tuple(columns) if as_tensors else ()
     write_dataset(tmp_path, columns, 2, layout=layout, compression=compression, tensors=tensors)
     assert daskshard.verify(tmp_path).rows == 7
     for options in ({}, {"batch_size": 5, "shuffle": True}):

@@ -20,7 +20,7 @@ def visit():
 
 
 def open_report(visit, out, page):
-    """The visit, once every plot is drawn, and what the command printed."""
+    """Return the visit, once every plot is drawn, and what the command printed."""
     result = invoke_cli("report", out, "-o", page)
     assert result.exit_code == 0, result.output
     seen = visit(page.as_uri())

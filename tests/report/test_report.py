@@ -45,14 +45,14 @@ def ordinary():
 
 
 @pytest.fixture(scope="module")
-def plain(build, tmp_path_factory):
+def unremarkable(build, tmp_path_factory):
     source = source_of(tmp_path_factory.mktemp("in"), ordinary())
     split = Split({"train": 0.79, "val": 0.2, "few": 0.01})
     return build(Job(source, steps=[steps.Clip("normal", minimum=-3, maximum=3)], split=split))
 
 
-def test_ordinary_data_has_no_findings(plain):
-    assert findings_of(read_contents(plain)) == []
+def test_ordinary_data_has_no_findings(unremarkable):
+    assert findings_of(read_contents(unremarkable)) == []
 
 
 def test_each_fault_is_found_in_its_own_field(build, tmp_path):
@@ -90,8 +90,8 @@ def test_each_fault_is_found_in_its_own_field(build, tmp_path):
     assert "notes.txt" in found["The build warned"].detail
 
 
-def test_a_huge_dataset_costs_a_few_files_and_a_small_page(plain, tmp_path, monkeypatch):
-    manifest = Manifest.find(Folder(str(plain)))
+def test_a_huge_dataset_costs_a_few_files_and_a_small_page(unremarkable, tmp_path, monkeypatch):
+    manifest = Manifest.find(Folder(str(unremarkable)))
     train = manifest.splits["train"]
     first = dataclasses.replace(train.shards[0], records=1)
     shards = [dataclasses.replace(first, name=f"{n}.tfrecord") for n in range(1, 100_000)]
@@ -107,18 +107,24 @@ def test_a_huge_dataset_costs_a_few_files_and_a_small_page(plain, tmp_path, monk
     records = dataclasses.replace(manifest.records, fields=fields)
     huge = dataclasses.replace(manifest, splits={"train": train}, records=records)
     (tmp_path / "manifest.json").write_text(huge.to_json())
-    real, looked = File.find, []
-    monkeypatch.setattr(File, "find", lambda path: looked.append(path) or real(path))
-    for out, name in ((tmp_path, "huge.html"), (plain, "plain.html")):
+    find, looked = File.find, []
+
+    def counted_find(path):
+        if path.startswith((str(tmp_path), str(unremarkable))):
+            looked.append(path)
+        return find(path)
+
+    monkeypatch.setattr(File, "find", counted_find)
+    for out, name in ((tmp_path, "huge.html"), (unremarkable, "small.html")):
         assert invoke_cli("report", out, "-o", tmp_path / name).exit_code == 0
-    assert len(looked) < 30
+    assert 0 < len(looked) < 30
     assert "100,000" in (page := (tmp_path / "huge.html").read_text())
-    assert len(page) < 1.2 * len((tmp_path / "plain.html").read_text())
+    assert len(page) < 1.2 * len((tmp_path / "small.html").read_text())
 
 
-def test_a_record_that_is_too_large_is_not_read(plain, monkeypatch):
+def test_a_record_that_is_too_large_is_not_read(unremarkable, monkeypatch):
     monkeypatch.setattr(reading, "RECORD_BYTES", 1000)
-    contents = read_contents(plain)
+    contents = read_contents(unremarkable)
     assert not contents.rows
     assert "a report reads at most" in contents.no_rows
 
@@ -128,6 +134,15 @@ def test_a_renamed_field_is_compared_with_its_input(build, tmp_path):
     out = build(Job(source, steps=[steps.Standardize("old"), steps.Rename("old", "new")]))
     train = read_contents(out).splits["train"]
     assert (train.before["new"].maximum, train.after["new"].maximum) == (3, 1)
+
+
+def test_each_null_mask_is_listed_with_its_own_share(build, tmp_path):
+    source = source_of(tmp_path, {"a": [None, [1, None], [2, None], [3, None]]})
+    assert invoke_cli("report", build(Job(source)), "-o", tmp_path / "page.html").exit_code == 0
+    lines = re.findall(
+        r"<td>a</td><td>(a_\w+)</td><td>(.*?)<", (tmp_path / "page.html").read_text()
+    )
+    assert lines == [("a_missing", "25%"), ("a_item_missing", "50%")]
 
 
 def drawn(row):
@@ -176,14 +191,14 @@ def test_no_dataset_gives_a_short_error_and_no_page(tmp_path):
     assert (result.exit_code, result.output.count("\n"), list(tmp_path.iterdir())) == (1, 1, [])
 
 
-def test_only_a_page_is_replaced(plain, tmp_path, monkeypatch):
-    before = (plain / "manifest.json").read_bytes()
-    for target in (plain / "manifest.json", tmp_path):
-        assert invoke_cli("report", plain, "-o", target).exit_code == 2
-    assert (plain / "manifest.json").read_bytes() == before
+def test_only_a_page_is_replaced(unremarkable, tmp_path, monkeypatch):
+    before = (unremarkable / "manifest.json").read_bytes()
+    for target in (unremarkable / "manifest.json", tmp_path):
+        assert invoke_cli("report", unremarkable, "-o", target).exit_code == 2
+    assert (unremarkable / "manifest.json").read_bytes() == before
     monkeypatch.chdir(tmp_path)
     (tmp_path / "report.html").write_text("old")
-    assert invoke_cli("report", plain).exit_code == 0
+    assert invoke_cli("report", unremarkable).exit_code == 0
     assert (tmp_path / "report.html").read_text().startswith("<!DOCTYPE html>")
 
 

@@ -11,8 +11,8 @@ from typing import Any
 from daskshard.core.statistics import Profile, Summary
 from daskshard.core.storage.files import File, Folder
 from daskshard.errors import MissingFileError
+from daskshard.format.frames import crc32c
 from daskshard.format.manifest import Shard
-from daskshard.format.wire import crc32c
 
 _ENDING = ".checkpoint"
 _STAGED, _SUMMARY, _SHARD = "staged/", "summary-", "shard-"
