@@ -103,6 +103,15 @@ def listed_files(folder: Folder) -> list[str]:
     return []
 
 
+def follows_their_options(job: JobView) -> bool:
+    """Tell whether a job takes another dataset's fitted values even if those measure otherwise.
+
+    Such a job stands in for a program whose users take a folder's scales without naming again the
+    options that it was built with.
+    """
+    return generator.is_asked_for(job)
+
+
 def fitted_values(job: JobView, folder: Folder) -> tuple[Sequence[dict[str, Any]], Schema]:
     """Return the fitted steps and the input fields of the dataset that a job takes them from."""
     manifest, metadata = Manifest.find(folder), generator.read_metadata(folder)

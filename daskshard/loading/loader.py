@@ -47,7 +47,7 @@ def load(
     Parameters
     ----------
     path
-        The folder or URL that a build, or the Smart Pixels generator, wrote.
+        The folder or URL that a build, or a program that `daskshard.compat` stands in for, wrote.
     split
         May be left out where there is one.
     batch_size

@@ -35,8 +35,6 @@ from daskshard.steps.base import Step
 from daskshard.steps.changes import Change, ChangeKind
 from daskshard.steps.pipeline import Pipeline
 
-# What these steps write may have more or fewer values than what they read. NaN counts as none.
-_RESIZING = (ArgMax, AxisLength, FillMissing, Function, Reduce, Select, Trim, Vocabulary)
 
 
 @dataclass(frozen=True)
@@ -142,7 +140,7 @@ def _histories(
         elif isinstance(step, Drop | Stack):
             for name in step.fields:
                 yield name, histories.pop(name, _History()), step
-        elif isinstance(step, _RESIZING):
+        elif not step.keeps_value_count:
             for name in list(histories) if step.writes is None else step.writes:
                 histories[name] = histories.get(name, _History()).resized()
     for name, history in histories.items():

@@ -35,6 +35,8 @@ class Step(ABC):
     type: str
     keeps_units: ClassVar[bool] = False
     """Whether the integers that it writes have the unit of what it reads, such as a time's."""
+    keeps_value_count: ClassVar[bool] = False
+    """Whether the field that it writes has as many values as before, with NaN counted as none."""
     runs_user_code: ClassVar[bool] = False
     incidental_options: ClassVar[tuple[str, ...]] = ()
     """The options that decide no value in the training rows, so `statistics_from` ignores them."""
@@ -144,6 +146,8 @@ class FieldStep(Step):
 
 class ValueStep(FieldStep):
     """A step that computes new floats in the places of a field's values. Null masks stay."""
+
+    keeps_value_count = True
 
     def compute(self, batch: Batch, changed: Changed) -> Batch:
         data = self.transform(self.operand(batch, changed), changed)

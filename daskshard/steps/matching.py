@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from daskshard.core.declarations import as_data
@@ -42,6 +43,15 @@ def find_match(
             f"that after {here}. Build both with the same options."
         )
     return match
+
+
+def with_their_options(step: FittedStep, theirs: Sequence[Step]) -> FittedStep:
+    """Return the step with the measuring options of the first of its kind among `theirs`."""
+    candidates = _alike(step, theirs)
+    if not candidates:
+        return step
+    _, match = candidates[0]
+    return replace(step, **{option: getattr(match, option) for option in step.measuring_options})
 
 
 def _alike(step: FittedStep, steps: Sequence[Step]) -> list[tuple[int, FittedStep]]:

@@ -141,15 +141,12 @@ class Pipeline:
         """Bring values of a written field back to the units of the input, whose fields are flat."""
         return restore(self.steps, input_fields, name, values)
 
-    def adopt(
-        self, theirs: tuple[Step, ...], where: str, input_fields: Schema | None = None
-    ) -> Pipeline:
+    def adopt(self, theirs: tuple[Step, ...], where: str, input_fields: Schema) -> Pipeline:
         """Give each unfitted step the values of its match among another dataset's steps.
 
-        The flat `input_fields` tell which names are null masks. Without them, a step on any name
-        that could be a field's mask must be the same in both.
+        The flat `input_fields` tell which names are null masks.
         """
-        lineage = Lineage.of(self.steps + theirs, fold_schema(input_fields or {}))
+        lineage = Lineage.of(self.steps + theirs, fold_schema(input_fields))
         steps: list[Step] = []
         for step in self.steps:
             if unfitted(step):

@@ -185,6 +185,7 @@ class Gradient(Derivation):
 
     axis: int = -1
     type: Literal["gradient"] = tag("gradient")
+    keeps_value_count = True
 
     def derive(self, batch: Batch, changed: Changed) -> Unmasked:
         column = with_zeros(self.operand(batch, changed))

@@ -81,6 +81,7 @@ class Transpose(_FixedRearrangement):
 
     axes: Items[int]
     type: Literal["transpose"] = tag("transpose")
+    keeps_value_count = True
 
     def rearrange(self, column: Unmasked) -> Unmasked:
         field = field_of(column)
@@ -131,6 +132,7 @@ class Reshape(_FixedRearrangement):
 
     shape: Annotated[Items[int], OneOrMore]
     type: Literal["reshape"] = tag("reshape")
+    keeps_value_count = True
 
     def __post_init__(self) -> None:
         if self.shape.count(-1) > 1 or any(n < 1 and n != -1 for n in self.shape):

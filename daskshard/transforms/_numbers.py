@@ -1,7 +1,7 @@
 """The check of a number that is given to a transform, to `load` or to a loader.
 
 It isn't pydantic's, as a job's checks are: the first use of those imports more of pydantic, which
-a loader of the Smart Pixels generator's folders otherwise starts without.
+a loader of a folder with no manifest otherwise starts without.
 """
 
 from __future__ import annotations
