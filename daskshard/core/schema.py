@@ -18,10 +18,12 @@ from daskshard.core.batch import (
     Ragged,
     Sparse,
     Unmasked,
+    unmasked,
     values_of,
     with_values,
     with_zeros,
 )
+from daskshard.core.units import finer_unit
 from daskshard.errors import DaskshardError
 
 TEXT = "bytes"
@@ -94,12 +96,8 @@ class Field:
 Schema: TypeAlias = "dict[str, Field]"
 
 
-def mark_of(name: str, shape: tuple[int | None, ...] = ()) -> tuple[str, Field]:
-    """The field that tells which rows of another are missing or, with a shape, which items."""
-    return name + (ITEM_MARK if shape else ROW_MARK), Field("bool", shape, mask_of=name)
-
-
 def field_of(column: Column) -> Field:
+    """Return the type that a column's rows have. A column knows no unit."""
     if isinstance(column, Masked):
         rows, items = column.null_rows is not None, column.null_items is not None
         return replace(field_of(column.data), null_rows=rows, null_items=items)
@@ -145,9 +143,20 @@ def empty_batch(schema: Schema) -> Batch:
 
 
 def widen(one: Field, other: Field) -> Field | None:
-    """The narrowest type that holds the rows of both, if there is one."""
+    """Return the narrowest type that holds the rows and the masks of both, if there is one."""
     if one == other:
         return one
+    wide = _widen_values(one, other)
+    if wide is None:
+        return None
+    return replace(
+        wide,
+        null_rows=one.null_rows or other.null_rows,
+        null_items=one.null_items or other.null_items,
+    )
+
+
+def _widen_values(one: Field, other: Field) -> Field | None:
     if one.all_null or other.all_null:
         all_null, filled = (one, other) if one.all_null else (other, one)
         if all_null.shape in ((), filled.shape):
@@ -156,12 +165,10 @@ def widen(one: Field, other: Field) -> Field | None:
     if len(one.shape) != len(other.shape) or one.shape[1:] != other.shape[1:]:
         return None
     shape = one.shape if one.shape == other.shape else (None, *one.shape[1:])
-    dtype, unit = _widen_dtype(one, other), one.unit
-    if one.unit != other.unit:
-        kinds = {(field.unit or "").partition("[")[0] for field in (one, other)}
-        if kinds not in ({"datetime64"}, {"timedelta64"}):
-            return None
-        unit = np.promote_types(str(one.unit), str(other.unit)).name
+    unit = one.unit
+    if one.unit != other.unit and (unit := finer_unit(one.unit, other.unit)) is None:
+        return None
+    dtype = _widen_dtype(one, other)
     return replace(one, dtype=dtype, shape=shape, unit=unit) if dtype else None
 
 
@@ -177,67 +184,94 @@ def _widen_dtype(one: Field, other: Field) -> str | None:
 
 
 def unify(schemas: Iterable[tuple[str, Schema]]) -> Schema:
-    """One schema for the schemas of several files, each given with its file's name."""
+    """Return the one schema that holds those of several files, each given with its file's name."""
     (first_file, first), *others = schemas
-    unified, origin = dict(first), dict.fromkeys(first, first_file)
+    unified = dict(first)
+    decided_by = dict.fromkeys(first, first_file)
     for file, schema in others:
         if schema == unified:
             continue
-        for name in sorted(unified.keys() ^ schema.keys()):
-            if not (unified.get(name) or schema[name]).mask_of:
-                has, lacks = (file, first_file) if name in schema else (first_file, file)
-                raise DaskshardError(
-                    f"{lacks} has no field {name!r}, but {has} has. "
-                    "Name the fields that all files share, or leave one of the files out."
-                )
+        if unshared := unified.keys() ^ schema.keys():
+            name = min(unshared)
+            has, lacks = (file, first_file) if name in schema else (first_file, file)
+            raise DaskshardError(
+                f"{lacks} has no field {name!r}, but {has} has. "
+                "Name the fields that all files share, or leave one of the files out.",
+                file=lacks,
+            )
         for name, field in schema.items():
-            if (marks := (field.mask_of, unified.get(name, field).mask_of)).count(None) == 1:
-                raise DaskshardError(
-                    f"{marks[0] or marks[1]!r} has nulls in one of {origin[name]} and {file}, "
-                    f"which a field {name!r} would mark, but a column has that name. Rename it."
-                )
-            origin.setdefault(name, file)
-            wide = widen(unified.get(name, field), field)
+            known = unified[name]
+            wide = widen(known, field)
             if wide is None:
                 raise DaskshardError(
-                    f"Field {name!r} is {unified[name]} in {origin[name]}, but {field} in {file}, "
-                    "and no type holds both. Leave out the field, or one of the files."
+                    f"Field {name!r} is {known} in {decided_by[name]}, but {field} in {file}, "
+                    "and no type holds both. Leave out the field, or one of the files.",
+                    file=file,
                 )
-            if wide != unified.get(name):
-                unified[name], origin[name] = wide, file
-    return _settle(unified)
+            if wide is not known and _without_masks(wide) != _without_masks(known):
+                decided_by[name] = file
+            unified[name] = wide
+    return {name: _settled(field) for name, field in unified.items()}
 
 
-def _settle(schema: Schema) -> Schema:
-    """Drop marks that NaN makes needless, and give marks on items their field's shape."""
-    settled = {}
-    for name, field in schema.items():
-        if field.mask_of:
-            marked = schema[field.mask_of]
-            if marked.numpy_dtype.kind == "f" and (field.shape or not marked.shape):
-                continue
-            field = replace(field, shape=marked.shape if field.shape else ())
-        settled[name] = replace(field, all_null=False)
-    return settled
+def _without_masks(field: Field) -> Field:
+    return replace(field, null_rows=False, null_items=False)
+
+
+def _settled(field: Field) -> Field:
+    """Return a field's final type. Among floats, NaN stands for a missing value, with no mask."""
+    if field.all_null:
+        field = replace(field, all_null=False)
+    if (field.null_rows or field.null_items) and field.numpy_dtype.kind == "f":
+        return replace(field, null_rows=field.null_rows and bool(field.shape), null_items=False)
+    return field
 
 
 def conform(name: str, column: Column, field: Field) -> Column:
-    """Bring one file's column to the unified type, which must hold its values exactly."""
-    if isinstance(column, np.ndarray):
+    """Bring one file's column to the unified type, which must hold its values exactly.
+
+    The result has just the masks that `field` has. One that the column lacks is all False.
+    """
+    data = _conform_data(name, unmasked(column), field)
+    if not (field.null_rows or field.null_items):
+        return data
+    given = column if isinstance(column, Masked) else Masked(data)
+    rows = items = None
+    if field.null_rows:
+        rows = np.zeros(len(data), bool) if given.null_rows is None else given.null_rows
+    if field.null_items:
+        items = _item_mask(data, given.null_items, field)
+    return Masked(data, rows, items)
+
+
+def _conform_data(name: str, data: Unmasked, field: Field) -> Unmasked:
+    if isinstance(data, np.ndarray):
         if field.ragged:
-            column = Ragged.from_dense(column)
+            data = Ragged.from_dense(data)
         elif field.sparse:
-            column = Sparse.from_dense(column)
-    values = values_of(column)
+            data = Sparse.from_dense(data)
+    values = values_of(data)
     if values.dtype != field.numpy_dtype:
-        column = with_values(column, _cast_exactly(name, values, field))
-    found = field_of(column)
+        data = unmasked(with_values(data, cast_exactly(name, values, field)))
+    found = field_of(data)
     if found.shape != field.shape:
         raise DaskshardError(f"field {name!r} is {found}, where {field} was expected.")
-    return column
+    return data
 
 
-def _cast_exactly(name: str, values: Array, field: Field) -> Array:
+def _item_mask(data: Unmasked, given: Array | Ragged | None, field: Field) -> Array | Ragged:
+    """Return the given mask, or else one of False, laid out like conformed `data`."""
+    if given is None:
+        if isinstance(data, Ragged):
+            return Ragged(np.zeros(data.values.shape, bool), data.offsets)
+        return np.zeros((len(data), *field.item_shape), bool)
+    return Ragged.from_dense(given) if field.ragged and isinstance(given, np.ndarray) else given
+
+
+def cast_exactly(name: str, values: Array, field: Field) -> Array:
+    """Return the values in the field's dtype, and raise if that would round an integer."""
+    if values.dtype == field.numpy_dtype:
+        return values
     cast = values.astype(field.numpy_dtype)
     if values.dtype.kind in "iu" and cast.dtype.kind in "fc":
         with np.errstate(invalid="ignore"):

@@ -32,17 +32,12 @@ def adopt(job: Job, survey: Survey, pipeline: Pipeline) -> tuple[Survey, Pipelin
 def _with_types(survey: Survey, theirs: Schema, where: str) -> Survey:
     """Read the input with another dataset's types, so that one model takes both."""
     fields = dict(survey.input_fields)
-    for name, field in fields.items():
-        if field.mask_of in theirs and name not in theirs:
-            raise DaskshardError(
-                f"{field.mask_of!r} has missing values here, but had none in {where}, whose fields "
-                "this dataset must match. Build both as splits of one job."
-            )
+    _refuse_new_masks(fields, theirs, where)
     filled = [description for description in survey.descriptions if description.pieces]
     for name, other in theirs.items():
         if name not in fields and other.mask_of not in fields:
             continue
-        field = fields.get(name, other)
+        field = fields.get(name, other)  # a mask that only they have is taken as it is
         if all(description.schema.get(name, field).all_null for description in filled):
             field = replace(field, all_null=True)
         wide = widen(field, other)
@@ -51,6 +46,15 @@ def _with_types(survey: Survey, theirs: Schema, where: str) -> Survey:
                 f"{name!r} is {field} here, but {other} in {where}, whose fields this dataset "
                 "must match. Build both with the same options, or as splits of one job."
             )
-        fields[name] = wide
+        fields[name] = replace(wide, mask_of=field.mask_of)
     in_their_order = {name: fields[name] for name in theirs if name in fields}
     return replace(survey, input_fields=in_their_order | fields)
+
+
+def _refuse_new_masks(ours: Schema, theirs: Schema, where: str) -> None:
+    for name, field in ours.items():
+        if field.mask_of in theirs and name not in theirs:
+            raise DaskshardError(
+                f"{field.mask_of!r} has missing values here, but had none in {where}, whose fields "
+                "this dataset must match. Build both as splits of one job."
+            )

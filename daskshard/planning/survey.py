@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import TypeAlias
 
@@ -13,11 +12,11 @@ import numpy as np
 
 from daskshard.core.batch import Array, offsets_of
 from daskshard.core.missing import flatten_schema, fold_schema
-from daskshard.core.schema import Schema, field_of, row_width, unify
+from daskshard.core.schema import Field, Schema, row_width, unify
 from daskshard.core.wording import listing
-from daskshard.errors import DaskshardError
+from daskshard.errors import DaskshardError, naming
 from daskshard.sources.base import Description, Input, Piece, Source
-from daskshard.sources.reading import repeated
+from daskshard.sources.field_order import Entry, entries_of, flatten_in_order
 
 Describe: TypeAlias = "Callable[[Input], Description]"
 Mapper: TypeAlias = "Callable[[Describe, Sequence[Input]], Iterable[Description]]"
@@ -92,12 +91,41 @@ def survey_inputs(
     dropped = sum((Counter(description.dropped) for description in descriptions), Counter[str]())
     if not filled:
         causes = "".join(f"; {cause}: {count:,}" for cause, count in dropped.items())
-        raise DaskshardError(f"There are no rows in {listing(inputs, 3)}{causes}. Check the input.")
-    fields = unify((str(input), flatten_schema(found.schema)) for input, found in filled)
-    constants = filled[0][0].constants
-    fields |= {n: field_of(repeated(v, 0)) for n, v in constants.items() if n not in fields}
+        names = listing(inputs, 3)
+        raise DaskshardError(f"There are no rows in {names}{causes}. Check the input.", file=names)
     warnings = _warnings(source, inputs, descriptions)
-    return Survey(inputs, descriptions, fields, dict(dropped), warnings)
+    return Survey(inputs, descriptions, _input_fields(filled), dict(dropped), warnings)
+
+
+def _input_fields(filled: list[tuple[Input, Description]]) -> Schema:
+    """Return the stored fields and then the constants, as they are written."""
+    stored = _stored_fields(filled)
+    first = filled[0][0]
+    constants = {n: field for n, field in first.constant_schema().items() if n not in stored}
+    met: dict[Entry, None] = {}
+    with_nulls = []
+    for input, description in filled:
+        entries = description.order or entries_of(description.schema)
+        met |= dict.fromkeys(entries)
+        if len(entries) > len(description.schema) or any(input.null_constants.values()):
+            with_nulls.append(input)
+    with naming(listing(with_nulls or [first], 3)):  # a mask's name may be taken
+        return flatten_in_order(stored | constants, [*met, *entries_of(constants)])
+
+
+def _stored_fields(filled: list[tuple[Input, Description]]) -> Schema:
+    """Return the one schema that holds the fields of all inputs."""
+    schemas = [(str(input), description.schema) for input, description in filled]
+    try:
+        return unify(schemas)
+    except DaskshardError:
+        # If the field that only some inputs have is named like another's mask, say that instead.
+        every_name = {name: Field("bool") for _, schema in schemas for name in schema}
+        for input, schema in schemas:
+            if schema.keys() != every_name.keys():
+                with naming(input):
+                    flatten_schema(every_name | unify([(input, schema)]))
+        raise
 
 
 def _warnings(source: Source, inputs: list[Input], descriptions: list[Description]) -> list[str]:
@@ -114,11 +142,16 @@ def _warnings(source: Source, inputs: list[Input], descriptions: list[Descriptio
 
 
 def _stored_first(description: Description, source: Source) -> Description:
-    """Let a `key=value` folder yield to a column of its name, which knows its own type."""
-    stored = description.schema.keys() - source.path_fields.keys()
-    pieces = list(description.pieces)
-    for number, piece in enumerate(pieces):
-        if stored & piece.input.constants.keys():
-            constants = {n: v for n, v in piece.input.constants.items() if n not in stored}
-            pieces[number] = dataclasses.replace(piece, input=Input(piece.input.files, constants))
-    return dataclasses.replace(description, pieces=pieces)
+    """Let a constant, such as a `key=value` folder, yield to a stored field of its name."""
+    overriding = source.overriding_constants()
+    pieces = []
+    for piece in description.pieces:
+        constants = {
+            name: value
+            for name, value in piece.input.constants.items()
+            if name in overriding or name not in description.schema
+        }
+        if len(constants) < len(piece.input.constants):
+            piece = replace(piece, input=replace(piece.input, constants=constants))
+        pieces.append(piece)
+    return replace(description, pieces=pieces)

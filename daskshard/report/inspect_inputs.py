@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import re
-import shlex
 from collections import defaultdict
 from collections.abc import Sequence
 
@@ -14,41 +12,38 @@ from daskshard.job.job import Job
 from daskshard.planning.survey import survey_inputs
 from daskshard.report.field_table import Inspection, field_lines, fields_data, indented
 from daskshard.sources.base import Description, Input
+from daskshard.sources.hdf5.lengths import UnequalLengths
 
 _MOST_GROUPS = 12
-_CHOICE = re.compile(r"(?m)^  --fields (.+)  # [\d,]+ rows$")
 
 
 def inspect_inputs(paths: Sequence[str]) -> Inspection:
+    """Describe the files together or, where they make no one dataset, each set that would."""
     try:
         return _of_fields(paths, None)
-    except DaskshardError as error:
-        # Where arrays differ in length, the source names those that belong together.
+    except UnequalLengths as error:
         try:
-            choices = [
-                (word, _of_fields(paths, _names(word))) for word in _CHOICE.findall(str(error))
-            ]
-        except (DaskshardError, ValueError):
-            choices = []
-        if not choices:
+            return _of_choices(paths, error)
+        except DaskshardError:
             raise error from None
-        lines = _CHOICE.sub("", str(error)).split("\n")
-    blocks = [lines[0], *(f"--fields {word}\n{found.text}" for word, found in choices)]
-    options = [{"option": f"--fields {word}", **found.data} for word, found in choices]
-    text = "\n\n".join([*blocks, *(line.strip() for line in lines[1:] if line)])
-    return Inspection(text, {"kind": "choices", "choices": options})
 
 
-def _names(word: str) -> list[str]:
-    names = re.split(r"(?<!\\),", "".join(shlex.split(word)))
-    return [name.replace("\\,", ",") for name in names]
+def _of_choices(paths: Sequence[str], error: UnequalLengths) -> Inspection:
+    """Describe each set of a file's datasets that have one length."""
+    parts = {choice.option: _of_fields(paths, choice.fields) for choice in error.shown}
+    blocks = [error.heading, *(f"{option}\n{part.text}" for option, part in parts.items())]
+    if error.footer:
+        blocks.append(error.footer)
+    choices = [{"option": option, **part.data} for option, part in parts.items()]
+    return Inspection("\n\n".join(blocks), {"kind": "choices", "choices": choices})
 
 
-def _of_fields(paths: Sequence[str], fields: list[str] | None) -> Inspection:
+def _of_fields(paths: Sequence[str], fields: Sequence[str] | None) -> Inspection:
+    """Describe some fields of the files, or all."""
     job = recipes.auto(paths, fields=fields)
-    inputs, notes = job.source.locate()
-    for note in notes:
-        warn(note)
+    inputs, warnings = job.source.locate()
+    for warning in warnings:
+        warn(warning)
     described = [(input, job.source.describe(input, job.piece_bytes, False)) for input in inputs]
     try:
         return _of_files(job, described)
@@ -67,12 +62,13 @@ def _of_fields(paths: Sequence[str], fields: list[str] | None) -> Inspection:
 
 
 def _of_files(job: Job, described: list[tuple[Input, Description]]) -> Inspection:
+    """Survey inputs that are described already, and raise if they make no one dataset."""
     inputs, descriptions = map(list, zip(*described, strict=True))
     survey = survey_inputs(
         job.source, inputs, job.piece_bytes, exact=False, map=lambda *_: descriptions
     )
-    for note in survey.warnings:
-        warn(note)
+    for warning in survey.warnings:
+        warn(warning)
     files = dict.fromkeys(file for input in inputs for file in input.files)
     size = sum(file.size for file in files)
     title = (

@@ -1,48 +1,72 @@
-"""What every source does: find its files, describe them, and read a piece."""
+"""What every source does: locate its inputs, describe each, and read a piece of one.
+
+Nothing here needs files. `file_source.py` adds those, for the usual case.
+"""
 
 from __future__ import annotations
 
 import dataclasses
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass
-from typing import Any, ClassVar, Literal, Protocol
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
 
-from daskshard.core.batch import Array, Batch
-from daskshard.core.declarations import Locations, Names, declaration
-from daskshard.core.schema import Schema
+import numpy as np
+
+from daskshard.core.batch import Array, Batch, Column, Masked
+from daskshard.core.schema import Schema, field_of
 from daskshard.core.storage.files import File
-from daskshard.core.storage.urls import redact
 from daskshard.errors import DaskshardError
-from daskshard.sources.files import find_files
-from daskshard.sources.kinds import Kind
-from daskshard.sources.path_fields import PathField, fields_from_paths
+from daskshard.sources.field_order import Entry
 
 TEXT_OVERHEAD = 48  # bytes that Python adds to each text in a piece
 
 
-@dataclass(frozen=True)
-class Input:
-    """Files that give rows together; mostly one. `constants` are fields that its path gives."""
+@dataclass(frozen=True, kw_only=True)
+class Input(ABC):
+    """Something that gives rows, with an identity and a version. Tasks carry it.
 
-    files: tuple[File, ...]
+    Attributes
+    ----------
+    files
+        The files that it is made of, if any.
+    constants
+        Fields that have one value in all its rows: a NumPy scalar, or bytes.
+    null_constants
+        For each constant that some input of the source lacks, whether this one does. Its value in
+        `constants` is then 0, or empty text.
+    """
+
+    files: tuple[File, ...] = ()
     constants: dict[str, Any] = dataclasses.field(default_factory=dict)
+    null_constants: dict[str, bool] = dataclasses.field(default_factory=dict)
 
+    @abstractmethod
     def __str__(self) -> str:
-        return str(self.files[0])
+        """Return its name for messages, without any secret."""
 
+    @abstractmethod
     def versions(self) -> list[tuple[str, int, str]]:
         """Return the location, size and version of each of its parts, which say what it holds."""
-        return [(file.path, file.size, file.version) for file in self.files]
 
+    @abstractmethod
     def check_unchanged(self) -> None:
-        """Raise unless it is still as it was found."""
-        for file in self.files:
-            if File.find(file.path) != file:
-                raise changed_input(file)
+        """Raise `changed_input` unless it is still as it was found."""
+
+    def constant_column(self, name: str, rows: int) -> Column:
+        """Return a constant, repeated for some rows."""
+        value = self.constants[name]
+        values = np.full(rows, value, object if isinstance(value, bytes) else None)
+        if name not in self.null_constants:
+            return values
+        return Masked(values, null_rows=np.full(rows, self.null_constants[name]))
+
+    def constant_schema(self) -> Schema:
+        return {name: field_of(self.constant_column(name, 0)) for name in self.constants}
 
 
 def changed_input(file: object) -> DaskshardError:
+    """Return the error for an input that is no longer as it was found."""
     return DaskshardError(
         f"{file} changed during the build. "
         "Once the input is at rest, build again with --overwrite.",
@@ -65,7 +89,7 @@ class RowReader(Protocol):
 class Piece:
     """Rows `start` up to `stop` of an input, which take about `nbytes` in memory.
 
-    `detail` is the source's own note of where they are. It travels with a task: keep it small.
+    `detail` is the source's own record of where they are. It travels with a task: keep it small.
     """
 
     input: Input
@@ -85,6 +109,8 @@ class Description:
 
     Attributes
     ----------
+    schema
+        Its fields, with `null_rows` and `null_items` set where values are missing.
     pieces
         All its rows, in order, in pieces of at least one row.
     row_sizes
@@ -94,9 +120,10 @@ class Description:
         Rows that the source itself leaves out, by cause. No piece holds them.
     matched
         Which of the source's `expected()` entries this input holds.
-    raw
-        The offset of each field whose rows lie back to back in the input's first file, on a disk,
-        with the very bytes that they have in memory.
+    order
+        The order in which its fields and masks were met, if that isn't `entries_of(schema)`.
+    detail
+        The source's own, for its `row_reader`.
     """
 
     schema: Schema
@@ -105,59 +132,47 @@ class Description:
     dropped: dict[str, int] = dataclasses.field(default_factory=dict)
     warnings: list[str] = dataclasses.field(default_factory=list)
     matched: frozenset[str] = frozenset()
-    raw: dict[str, int] = dataclasses.field(default_factory=dict)
+    order: Sequence[Entry] = ()
+    detail: Any = None
 
 
-@declaration
 class Source(ABC):
-    """The options that all sources have.
+    """Where rows come from. A source must have the first three methods; the rest are optional."""
 
-    Parameters
-    ----------
-    paths
-        Files, folders, globs or fsspec URLs. A list keeps its own order.
-    fields
-        The fields to read; by default, all.
-    pattern
-        A glob that picks files within each folder. By default, every data file at any depth.
-    order
-        How a folder's or a glob's files are sorted: ``natural`` puts ``part.2`` before
-        ``part.10``, and ``text`` after it.
-    path_fields
-        Fields that come from each file's path.
-    """
-
-    paths: Locations
-    fields: Names | None = None
-    _: KW_ONLY
-    pattern: str | None = None
-    order: Literal["natural", "text"] = "natural"
-    path_fields: dict[str, PathField] = dataclasses.field(default_factory=dict)
-
-    kinds: ClassVar[tuple[Kind, ...]]
-
+    @abstractmethod
     def locate(self) -> tuple[list[Input], list[str]]:
-        """On the client: the inputs in order, and warnings about files that were passed over."""
-        found, notes = find_files(self.paths, self.kinds, self.pattern, self.order)
-        kept, more = fields_from_paths(found, self.path_fields, self.fields)
-        return [Input((file,), constants) for file, constants in kept], notes + more
+        """Return the inputs in order, and warnings about any passed over. Runs on the client."""
 
     @abstractmethod
     def describe(self, input: Input, piece_bytes: int, exact: bool) -> Description:
-        """On a worker: an input's fields, but for its constants, and its pieces.
+        """Return an input's pieces, and its fields but for the constants. Runs on a worker.
 
         Where headers leave a type open, `exact` reads what it takes to settle it.
         """
 
     @abstractmethod
     def read(self, piece: Piece, schema: Schema) -> Batch:
-        """On a worker: a piece's rows of the given fields, which were unified over all inputs.
+        """Return a piece's rows of the fields that were unified over all inputs. Runs on a worker.
 
-        The caller widens dtypes, makes rows ragged or sparse, and adds absent marks.
+        A column with missing values is `Masked`. The caller widens dtypes, makes rows ragged or
+        sparse, and adds the masks that only other inputs need.
         """
 
+    @property
+    def location(self) -> str:
+        """Where the rows come from, for messages about rows of no one input."""
+        return type(self).__name__
+
+    def for_tasks(self) -> Source:
+        """Return the source without what only `locate` needs, since every task carries it."""
+        return self
+
+    def overriding_constants(self) -> Collection[str]:
+        """Return the constants that replace a stored field of their name. Others yield to it."""
+        return ()
+
     def recut(self, pieces: Sequence[Piece], cuts: Sequence[int]) -> Sequence[Piece]:
-        """All pieces of one input, cut before the rows `cuts` instead, if any cut is as cheap."""
+        """Return all pieces of one input, cut before the rows `cuts` if any cut is as cheap."""
         return pieces
 
     def row_reader(self, descriptions: Sequence[Description], schema: Schema) -> RowReader | None:
@@ -168,27 +183,10 @@ class Source(ABC):
         """Return the memory that reading takes on a worker, besides the rows themselves."""
         return 0
 
-    def for_tasks(self) -> Source:
-        """Return the source without what only `locate` needs, since every task carries it."""
-        return dataclasses.replace(self, paths=self.paths[:1])
-
-    @property
-    def location(self) -> str:
-        """Where the rows come from, for messages about rows of no one input."""
-        return redact(self.paths[0])
-
-    def wanted(self, input: Input) -> tuple[str, ...] | None:
-        """The fields that were asked for and must be in the files; None for all."""
-        return (
-            None
-            if self.fields is None
-            else tuple(n for n in self.fields if n not in input.constants)
-        )
-
     def expected(self) -> dict[str, str]:
-        """Entries that some input should hold, each with the warning to give if none does."""
+        """Return entries that some input should hold, each with a warning for if none does."""
         return {}
 
     def dependencies(self) -> dict[str, str]:
-        """A digest of each file besides the inputs that decides the rows."""
+        """Return a digest of each file besides the inputs that decides the rows."""
         return {}

@@ -1,27 +1,24 @@
-"""What kind of file this is, told by its content."""
+"""Kinds of data file, and how a file's name or content tells its kind.
+
+Each source of files declares its own `Kind`. This module knows none of them by name.
+"""
 
 from __future__ import annotations
 
-import itertools
 import posixpath
-from typing import Literal
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import BinaryIO
 
 from daskshard.core.storage.failures import explained
 from daskshard.core.storage.files import File, open_file
 from daskshard.core.storage.urls import redact
 from daskshard.errors import DaskshardError
 
-Kind = Literal["parquet", "HDF5", "NetCDF"]
-KINDS: tuple[Kind, ...] = ("parquet", "HDF5", "NetCDF")
-
-ENDINGS: dict[str, Kind] = {
-    **dict.fromkeys((".parquet", ".pq", ".parq", ".pqt"), "parquet"),
-    **dict.fromkeys((".h5", ".hdf5", ".hdf", ".he5"), "HDF5"),
-    **dict.fromkeys((".nc", ".nc4", ".nc3", ".netcdf"), "NetCDF"),
-}
-_HDF5 = b"\x89HDF\r\n\x1a\n"
 _LFS = b"version https://git-lfs"
 _HEAD_BYTES = 4096
+_LEAST_BYTES = 8  # no data file is shorter
+_TEXT_ENDINGS = (".csv", ".tsv", ".txt")
 _OTHERS = {
     b"\x0e\x03\x13\x01": "an HDF4 file. Convert it with `h4toh5`",
     b"\xcd\xf3\x00\x01": "a NASA CDF file, which isn't NetCDF. Convert it with `cdf_to_netcdf`",
@@ -34,71 +31,94 @@ _OTHERS = {
 }
 
 
+@dataclass(frozen=True)
+class Kind:
+    """A file format.
+
+    Attributes
+    ----------
+    endings
+        Those of its files' names, in lower case and with the dot.
+    starts
+        The bytes that its files may start with.
+    probe
+        For a format that has no fixed start: tells the kind of an open file, or None. It is asked
+        only about files that start like no kind.
+    """
+
+    name: str
+    endings: tuple[str, ...]
+    starts: tuple[bytes, ...] = ()
+    probe: Callable[[File, BinaryIO], Kind | None] | None = None
+
+    def __str__(self) -> str:
+        return self.name
+
+
+KINDS: list[Kind] = []  # of all sources, which the package registers as it is imported
+
+
+def register_kinds(kinds: Iterable[Kind]) -> None:
+    KINDS.extend(dict.fromkeys(kinds))
+
+
+def either(kinds: Iterable[Kind]) -> str:
+    """Join the kinds' names with "or"."""
+    return " or ".join(kind.name for kind in kinds)
+
+
+def ending_of(path: str) -> str:
+    return posixpath.splitext(redact(path))[1].lower()
+
+
 def kind_by_ending(path: str) -> Kind | None:
-    return ENDINGS.get(posixpath.splitext(redact(path))[1].lower())
+    ending = ending_of(path)
+    return next((kind for kind in KINDS if ending in kind.endings), None)
 
 
 def kind_by_content(file: File) -> Kind | None:
-    """The file's kind; None if it is no data file. A Git LFS pointer is an error."""
+    """Return the file's kind, or None if it is no data file. A Git LFS pointer is an error."""
     with explained(file.path, "read"), open_file(file.path) as stream:
         head = stream.read(_HEAD_BYTES)
         if head.startswith(_LFS):
-            raise DaskshardError(f"{file} is a Git LFS pointer, not the data. Run `git lfs pull`.")
-        if head.startswith(b"PAR1"):
-            return "parquet"
-        if head[:4] in (b"CDF\x01", b"CDF\x02", b"CDF\x05"):
-            return "NetCDF"
-        place = 0
-        while place < file.size:  # HDF5 may follow a user block of 512 * 2**n bytes
-            stream.seek(place)
-            if stream.read(len(_HDF5)) == _HDF5:
-                return "NetCDF" if _is_netcdf4(file) else "HDF5"
-            place = place * 2 or 512
+            raise DaskshardError(
+                f"{file} is a Git LFS pointer, not the data. Run `git lfs pull`.", file=file
+            )
+        for kind in KINDS:
+            if head.startswith(kind.starts):
+                return kind
+        for kind in KINDS:
+            if kind.probe and (found := kind.probe(file, stream)):
+                return found
     return None
 
 
-def _is_netcdf4(file: File) -> bool:
-    """NetCDF 4 is HDF5 with some marks, which old writers left on the variables only."""
-    if (ending := kind_by_ending(file.path)) == "NetCDF":
-        return True
-    import h5py
-
-    try:
-        with open_file(file.path) as stream, h5py.File(stream, "r") as content:
-            marks = ("_NCProperties", "_Netcdf4Dimid", "_nc3_strict")
-            items = [content, *map(content.get, itertools.islice(content, 16))]
-            return any(mark in getattr(item, "attrs", ()) for item in items for mark in marks)
-    except (OSError, KeyError, RuntimeError) as error:
-        if ending == "HDF5":
-            return False  # the HDF5 source says what is wrong with it
-        problem = "cut short" if "truncated file" in str(error) else "damaged"
-        raise DaskshardError(f"{file} is {problem}: {error}. Copy or write it again.") from error
-
-
-def require_kind(file: File, kinds: tuple[Kind, ...]) -> Kind:
-    """The file's kind; if it is none of `kinds`, an error that says what it is instead."""
+def require_kind(file: File, kinds: Sequence[Kind]) -> None:
+    """Raise an error that says what the file is instead, unless it is of one of these kinds."""
     kind = kind_by_content(file)
     if kind in kinds:
-        return kind
+        return
     if kind:
         raise DaskshardError(
-            f"{file} is {kind}, and {kinds[0]} was expected. Choose another recipe or source."
+            f"{file} is {kind}, and {kinds[0]} was expected. Choose another recipe or source.",
+            file=file,
         )
+    raise DaskshardError(f"{file} is {_what_else(file, either(kinds))}.", file=file)
+
+
+def _what_else(file: File, expected: str) -> str:
+    """Say what a file of no known kind seems to be, and what to do about it."""
     with explained(file.path, "read"), open_file(file.path) as stream:
         head = stream.read(_HEAD_BYTES)
-    raise DaskshardError(f"{file} is {_what_else(head, ' or '.join(kinds))}.")
-
-
-def _what_else(head: bytes, expected: str) -> str:
-    if len(head) < len(_HDF5):
+    if len(head) < _LEAST_BYTES:
         return f"{'cut short' if head else 'empty'}, where {expected} was expected. Copy it again"
     if head.lstrip().lower().startswith((b"<!doctype html", b"<html")):
         return f"a web page, not {expected}. Download it again, and check that no login is needed"
     for start, what in _OTHERS.items():
         if head.startswith(start):
             return what
-    text = head.decode("utf-16" if head[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8", "replace")
-    if "\0" not in text and any(separator in text for separator in ",;\t\n"):
+    like_a_table = b"\0" not in head and any(separator in head for separator in b",;\t\n")
+    if like_a_table or ending_of(file.path) in _TEXT_ENDINGS:
         return (
             f"text, such as CSV, not {expected}. "
             "Convert a table with pandas.read_csv(FILE).to_parquet(NEW_FILE)"

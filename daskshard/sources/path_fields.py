@@ -4,19 +4,21 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 import numpy as np
 
 from daskshard.core.declarations import declaration
-from daskshard.core.schema import ROW_MARK
 from daskshard.core.storage.files import File
 from daskshard.core.wording import listing
 from daskshard.errors import DaskshardError, UsageError
-from daskshard.sources.files import Found, natural_key
+from daskshard.sources.files import natural_key
+from daskshard.sources.walking import Found
 
 _NULL_KEY = "__HIVE_DEFAULT_PARTITION__"
+# Only texts that a number spells back become numbers, so `007` stays text.
+_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 
 
 @declaration
@@ -49,60 +51,76 @@ class PathField:
             raise UsageError(f"{self.match!r} needs a group in parentheses, for the tag.")
 
     def tag(self, path: str) -> str | None:
+        """Return the tag in a path, or None if it has none."""
         matches = list(re.finditer(self.match, path))
         return matches[-1][1] if matches else None
 
 
+class Constants(NamedTuple):
+    """What one file's path gives: its input's `constants` and `null_constants`."""
+
+    values: dict[str, Any]
+    nulls: dict[str, bool]
+
+
 def fields_from_paths(
     found: Sequence[Found], declared: dict[str, PathField], wanted: Sequence[str] | None
-) -> tuple[list[tuple[File, dict[str, Any]]], list[str]]:
-    """Each file that stays, with its declared fields and `key=value` folders; and warnings."""
-    constants = _folder_keys(found, wanted)
-    kept = {item.file: fields for item, fields in zip(found, constants, strict=True)}
-    notes = []
+) -> tuple[dict[File, Constants], list[str]]:
+    """Return the `key=value` folders and declared fields of each file that stays, and warnings."""
+    kept = _folder_constants(found, wanted)
+    warnings = []
     for name, field in declared.items():
-        tags = {file: field.tag(str(file)) for file in kept}
-        ordered = sorted(set(filter(None, tags.values())), key=natural_key)
-        numbers = field.values or {tag: number for number, tag in enumerate(ordered)}
+        numbers = _tag_numbers(field, list(kept))
+        others = [file for file in kept if file not in numbers]
         expected = listing(field.values) if field.values else field.match
-        if others := [file for file, tag in tags.items() if tag not in numbers]:
-            if len(others) == len(kept):
-                raise DaskshardError(
-                    f"No file's path gives {name!r} ({expected}): {listing(others, 3)}. "
-                    "Check the files' names."
-                )
-            notes.append(
+        if not numbers:
+            raise DaskshardError(
+                f"No file's path gives {name!r} ({expected}): {listing(others, 3)}. "
+                "Check the files' names.",
+                file=others[0],
+            )
+        if others:
+            warnings.append(
                 f"Left out files whose path gives no {name!r} ({expected}): {listing(others, 50)}."
             )
-        kept = {
-            file: {**kept[file], name: np.int64(numbers[tag])}
-            for file, tag in tags.items()
-            if tag is not None and tag in numbers
-        }
-    return list(kept.items()), notes
+        kept = {file: kept[file] for file in numbers}
+        for file, constants in kept.items():
+            constants.values[name] = np.int64(numbers[file])
+            constants.nulls.pop(name, None)
+    return kept, warnings
 
 
-def _folder_keys(found: Sequence[Found], wanted: Sequence[str] | None) -> list[dict[str, Any]]:
-    keys = [
-        {
-            unquote(name): unquote(value)
-            for name, _, value in (part.partition("=") for part in item.relative.split("/")[:-1])
-            if name and value and (wanted is None or unquote(name) in wanted)
-        }
-        for item in found
-    ]
-    constants: list[dict[str, Any]] = [{} for _ in found]
-    for name in dict.fromkeys(name for own in keys for name in own):
-        texts = [own.get(name, _NULL_KEY) for own in keys]
-        known = [text for text in texts if text != _NULL_KEY]
-        # Only texts that a number spells back become numbers, so `007` stays text.
-        whole = all(re.fullmatch(r"0|-?[1-9][0-9]{0,17}", text) for text in known)
-        for fields, text in zip(constants, texts, strict=True):
-            missing = text == _NULL_KEY
-            if whole:
-                fields[name] = np.int64(0 if missing else text)
+def _tag_numbers(field: PathField, files: Sequence[File]) -> dict[File, int]:
+    """Return the number of each file's tag, for the files whose tag has one."""
+    tags = {file: field.tag(str(file)) for file in files}
+    ordered = sorted(set(filter(None, tags.values())), key=natural_key)
+    numbers = field.values or {tag: number for number, tag in enumerate(ordered)}
+    return {file: numbers[tag] for file, tag in tags.items() if tag is not None and tag in numbers}
+
+
+def _folder_constants(
+    found: Sequence[Found], wanted: Sequence[str] | None
+) -> dict[File, Constants]:
+    """Return every folder key for every file. A key that a file's path lacks is null there."""
+    keys = {item.file: _folder_keys(item.relative) for item in found}
+    constants = {file: Constants({}, {}) for file in keys}
+    for name in dict.fromkeys(name for own in keys.values() for name in own):
+        if wanted is not None and name not in wanted:
+            continue
+        texts = {file: own.get(name, _NULL_KEY) for file, own in keys.items()}
+        known = [text for text in texts.values() if text != _NULL_KEY]
+        integers = all(map(_INTEGER.fullmatch, known))
+        for file, text in texts.items():
+            null = text == _NULL_KEY
+            if integers:
+                constants[file].values[name] = np.int64(0 if null else text)
             else:
-                fields[name] = b"" if missing else text.encode()
+                constants[file].values[name] = b"" if null else text.encode()
             if len(known) < len(texts):
-                fields[name + ROW_MARK] = np.bool_(missing)
+                constants[file].nulls[name] = null
     return constants
+
+
+def _folder_keys(relative: str) -> dict[str, str]:
+    pairs = (folder.partition("=") for folder in relative.split("/")[:-1])
+    return {unquote(name): unquote(value) for name, _, value in pairs if name and value}

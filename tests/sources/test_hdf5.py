@@ -15,7 +15,7 @@ from daskshard import recipes
 from daskshard.core.schema import Field
 from daskshard.errors import DaskshardError
 from daskshard.sources import HDF5
-from daskshard.sources.hdf5 import file as hdf5_file
+from daskshard.sources.hdf5 import members as hdf5_members
 from daskshard.sources.hdf5 import pieces as hdf5_pieces
 from tests.sources.support import as_lists, rows_of, surveyed
 from tests.support import run_cli
@@ -101,7 +101,7 @@ def test_pieces_of_a_contiguous_file_fill_piece_bytes(path):
 
 
 def test_chunks_that_span_too_many_rows_are_divided_with_a_warning(path, monkeypatch):
-    monkeypatch.setattr(hdf5_pieces, "_LARGEST_BAND", 1000)
+    monkeypatch.setattr(hdf5_pieces, "_MOST_FOR_MAIN", 1000)
     with h5py.File(path, "w") as file:
         file.create_dataset("x", data=VALUES, chunks=(40, 1, 1), compression="gzip")
     survey = surveyed(HDF5(path), 100)
@@ -350,7 +350,7 @@ def test_a_damaged_chunk_is_refused_by_name(path):
 
 
 def test_a_file_of_too_many_members_needs_named_fields(path, monkeypatch):
-    monkeypatch.setattr(hdf5_file, "MOST_MEMBERS", 5)
+    monkeypatch.setattr(hdf5_members, "MOST_MEMBERS", 5)
     write(path, **{f"x{number}": [number] for number in range(9)})
     assert "over 5 members" in refusal(HDF5(path))
     assert as_lists(rows_of(HDF5(path, "x7"))) == {"x7": [7]}

@@ -2,234 +2,192 @@
 
 from __future__ import annotations
 
-import fnmatch
 import re
-import shlex
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import h5py
-import numpy as np
 
 from daskshard.core.batch import Array, Batch
+from daskshard.core.storage.files import File
 from daskshard.core.wording import listing, suggestion
 from daskshard.errors import DaskshardError
-from daskshard.sources.hdf5.file import names_in, open_member, read_rows, reading, walk
-from daskshard.sources.hdf5.pandas import frame_leaves, is_frame
-from daskshard.sources.hdf5.values import Leaf, Unfit, leaves
-
-_MATLAB_NUMBERS = re.compile(r"double|single|logical|u?int\d+")
-_MOST_CHOICES = 12
+from daskshard.sources.hdf5.datasets import read_rows
+from daskshard.sources.hdf5.lengths import Choice, UnequalLengths
+from daskshard.sources.hdf5.matlab import INTERNAL_GROUPS, matlab_class, matlab_fields
+from daskshard.sources.hdf5.members import open_member, walk
+from daskshard.sources.hdf5.opening import reading
+from daskshard.sources.hdf5.pandas import frame_fields, is_frame
+from daskshard.sources.hdf5.values import Candidate, StoredField, Unreadable, dataset_fields
 
 
 @dataclass(frozen=True)
-class Holder:
-    """A dataset or a pandas frame at `path`, whose fields' names start with `prefix`."""
+class Table:
+    """A dataset or a pandas frame at `path`. A frame's fields are named with `prefix` in front."""
 
     path: str
     prefix: str
     flipped: bool = True  # whether a MATLAB variable is read as MATLAB shows it
 
-    def leaves(self, item: Any) -> dict[str, Leaf | Unfit]:
+    def fields(self, item: Any) -> dict[str, Candidate]:
+        """Return the fields of `item`, which is what lies at the path."""
         with reading(self.path):
             if item is None:
-                return {self.path: Unfit("is a link to nothing")}
+                return {self.path: Unreadable("is a link to nothing")}
             if is_frame(item):
-                return {self.prefix + name: leaf for name, leaf in frame_leaves(item).items()}
+                return {self.prefix + name: own for name, own in frame_fields(item).items()}
             if "MATLAB_class" in item.attrs:
-                return _matlab_leaves(self.path, item, self.flipped)
-            return leaves(self.path, item)
+                return matlab_fields(self.path, item, self.flipped)
+            return dataset_fields(self.path, item)
 
 
 @dataclass(frozen=True)
-class Selection:
-    """Fields of one length, what holds them, and warnings about the rest."""
+class ChosenFields:
+    """The fields to read, the tables that they lie in, and warnings about the rest."""
 
-    leaves: dict[str, Leaf]
-    holders: tuple[Holder, ...]
+    fields: dict[str, StoredField]
+    tables: tuple[Table, ...]
     warnings: list[str]
 
-
-def group_at(root: Any, pattern: str | None) -> Any:
-    """The one group whose path fits a glob."""
-    group = root
-    for part in filter(None, (pattern or "").split("/")):
-        names = names_in(group)
-        fits = [part] if part in names else fnmatch.filter(names, part)
-        found = {n: g for n in fits if isinstance(g := open_member(group, n), h5py.Group)}
-        if len(found) != 1:
-            raise DaskshardError(
-                f"one group {pattern!r} was expected, but {group.name!r} holds "
-                f"{listing(found or names) or 'nothing'}. Check the file, or name the group."
-            )
-        (group,) = found.values()
-    return group
+    def by_length(self) -> dict[int, list[str]]:
+        """Return the fields' names by their number of rows."""
+        lengths = defaultdict(list)
+        for name, stored in self.fields.items():
+            lengths[stored.rows].append(name)
+        return lengths
 
 
-def _matlab_class(item: Any) -> str:
-    value = item.attrs.get("MATLAB_class", "")
-    return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+def choose_fields(file: File, group: Any, wanted: Sequence[str] | None) -> ChosenFields:
+    """Return the wanted fields below a group, or all that there can be. They have one length."""
+    wanted = wanted and [name.strip("/") for name in wanted]
+    tables = _find_tables(group, wanted)
+    chosen = _choose(tables, wanted)
+    if len(chosen.by_length()) < 2:
+        return chosen
+    if any(stored.flipped for stored in chosen.fields.values()):
+        as_stored = _choose({replace(t, flipped=False): item for t, item in tables.items()}, wanted)
+        if len(as_stored.by_length()) == 1:
+            warning = "MATLAB variables agree in their last axis only, so their axes are reversed."
+            return replace(as_stored, warnings=[*as_stored.warnings, warning])
+    raise UnequalLengths(_choices(chosen), file)
 
 
-def _is_internal(item: Any) -> bool:
-    """Whether a group is MATLAB's store of cells, or PyTables' index of a table."""
-    if not isinstance(item, h5py.Group):
-        return False
-    index = "/_i_" in item.name and "CLASS" in item.attrs
-    return index or item.name in ("/#refs#", "/#subsystem#")
+def reopen(group: Any, tables: Sequence[Table]) -> dict[str, StoredField]:
+    """Return the fields of tables that were chosen earlier."""
+    return {
+        name: stored
+        for table in tables
+        for name, stored in table.fields(open_member(group, table.path)).items()
+        if isinstance(stored, StoredField)
+    }
 
 
-def _is_whole(group: Any) -> bool:
-    return _is_internal(group) or is_frame(group) or _matlab_class(group) not in ("", "struct")
+def read_fields(fields: dict[str, StoredField], rows: slice) -> Batch:
+    """Return rows of some fields. Each dataset is read once."""
+    read: dict[tuple[Any, bool], Array] = {}
+    batch: Batch = {}
+    for name, stored in fields.items():
+        key = stored.dataset, stored.flipped
+        if key not in read:
+            read[key] = read_rows(name, stored.dataset, rows, stored.flipped)
+        with reading(name):
+            batch[name] = stored.column(read[key])
+    return batch
 
 
-def _matlab_leaves(name: str, item: Any, flipped: bool) -> dict[str, Leaf | Unfit]:
-    kind = _matlab_class(item)
-    if isinstance(item, h5py.Group) or not _MATLAB_NUMBERS.fullmatch(kind):
-        kind = "sparse matrix" if "MATLAB_sparse" in item.attrs else kind
-        return {name: Unfit(f"is a MATLAB {kind}, not a full array of numbers")}
-    if "MATLAB_empty" in item.attrs or item.size == 1:
-        return {name: Unfit("is a single value or empty, with no rows")}
-    found = leaves(name, item, flipped)
-    first = next(iter(found.values()))
-    if isinstance(first, Leaf) and kind == "logical":
-        field = replace(first.field, dtype="bool")
-        return {name: replace(first, field=field, decode=lambda flags: flags != 0)}
-    if isinstance(first, Leaf) and item.dtype.names == ("real", "imag") and "int" not in kind:
-        field = replace(first.field, dtype=np.result_type(first.field.dtype, np.complex64).name)
-        return {name: replace(first, field=field, keys=(), decode=_complex)}
-    return found
-
-
-def _complex(pairs: Array) -> Array:
-    values = pairs["real"].astype(np.result_type(pairs.dtype["real"], np.complex64))
-    values.imag = pairs["imag"]
-    return values
-
-
-def _holders(group: Any, wanted: Sequence[str] | None) -> dict[Holder, Any]:
-    """Everything that may hold the wanted fields. A file's only frame gives bare names."""
+def _find_tables(group: Any, wanted: Sequence[str] | None) -> dict[Table, Any]:
+    """Return all that may hold the wanted fields. A file's only frame gives bare names."""
     items = {}
     for name in wanted or ():
         with reading(name):
             items[name] = open_member(group, name)
     if not wanted or not all(isinstance(item, h5py.Dataset) for item in items.values()):
         if is_frame(group):
-            return {Holder("", ""): group}
+            return {Table("", ""): group}
         items = {path: item for path, item in walk(group, _is_whole) if not _is_internal(item)}
     alone = len(items) == 1
-    return {Holder(path, "" if alone else f"{path}/"): item for path, item in items.items()}
+    return {Table(path, "" if alone else f"{path}/"): item for path, item in items.items()}
+
+
+def _is_internal(item: Any) -> bool:
+    """Tell whether a group is MATLAB's store of cells, or PyTables' index of a table."""
+    if not isinstance(item, h5py.Group):
+        return False
+    index = "/_i_" in item.name and "CLASS" in item.attrs
+    return index or item.name in INTERNAL_GROUPS
+
+
+def _is_whole(group: Any) -> bool:
+    """Tell whether a group is one thing, whose members aren't datasets of their own."""
+    return _is_internal(group) or is_frame(group) or matlab_class(group) not in ("", "struct")
 
 
 def _covers(wanted: str, name: str) -> bool:
-    """Whether a name is the wanted one, or that of something in it."""
+    """Tell whether a name is the wanted one, or that of something in it."""
     return name == wanted or name.startswith((f"{wanted}/", f"{wanted}."))
 
 
-def select(group: Any, wanted: Sequence[str] | None) -> Selection:
-    """The wanted fields, or all that there can be."""
-    wanted = wanted and [name.strip("/") for name in wanted]
-    items = _holders(group, wanted)
-    selection = _select(items, wanted)
-    if len(lengths := _by_length(selection.leaves)) < 2:
-        return selection
-    if any(leaf.flipped for leaf in selection.leaves.values()):
-        stored = _select({replace(h, flipped=False): item for h, item in items.items()}, wanted)
-        if len(_by_length(stored.leaves)) == 1:
-            note = "MATLAB variables agree in their last axis only, so their axes are reversed."
-            return replace(stored, warnings=[*stored.warnings, note])
-    raise DaskshardError(_choices(lengths, selection))
-
-
-def _select(items: dict[Holder, Any], wanted: Sequence[str] | None) -> Selection:
-    found: dict[str, tuple[Holder, Leaf | Unfit]] = {}
-    for holder, item in items.items():
-        related = (_covers(n, holder.path) or _covers(holder.path, n) for n in wanted or ())
-        if wanted is None or not holder.prefix or any(related):
-            for name, leaf in holder.leaves(item).items():
-                if found.setdefault(name, (holder, leaf))[0] != holder:
+def _choose(tables: dict[Table, Any], wanted: Sequence[str] | None) -> ChosenFields:
+    candidates: dict[str, Candidate] = {}
+    table_of: dict[str, Table] = {}
+    for table, item in tables.items():
+        related = (_covers(n, table.path) or _covers(table.path, n) for n in wanted or ())
+        if wanted is None or not table.prefix or any(related):
+            for name, candidate in table.fields(item).items():
+                if name in candidates:
                     raise DaskshardError(f"two of its fields would be named {name!r}. Rename one.")
-    chosen: dict[str, Leaf] = {}
+                candidates[name], table_of[name] = candidate, table
+    fields: dict[str, StoredField] = {}
     left_out = []
-    for name in found if wanted is None else _named(wanted, found, items):
-        leaf = found[name][1]
-        if isinstance(leaf, Leaf):
-            chosen[name] = leaf
-        elif leaf.fatal or name in (wanted or ()):
-            raise DaskshardError(f"{name!r} {leaf.cause}. {leaf.fix}")
+    for name in candidates if wanted is None else _named(wanted, table_of, tables):
+        candidate = candidates[name]
+        if isinstance(candidate, StoredField):
+            fields[name] = candidate
+        elif candidate.fatal or name in (wanted or ()):
+            raise DaskshardError(f"{name!r} {candidate.cause}. {candidate.fix}")
         else:
-            left_out.append(f"{name!r} ({leaf.cause})")
-    if left_out and not chosen:
+            left_out.append(f"{name!r} ({candidate.cause})")
+    if left_out and not fields:
         raise DaskshardError(
             f"nothing in it can be a field: {listing(left_out, 2)}. Check the file."
         )
-    notes = [f"Left out {listing(left_out)}."] * bool(left_out)
-    return Selection(chosen, tuple(dict.fromkeys(found[name][0] for name in chosen)), notes)
+    warnings = [f"Left out {listing(left_out)}."] if left_out else []
+    return ChosenFields(fields, tuple(dict.fromkeys(table_of[name] for name in fields)), warnings)
 
 
-def _named(
-    wanted: Sequence[str], found: dict[str, tuple[Holder, Any]], holders: Iterable[Holder]
-) -> list[str]:
+def _named(wanted: Sequence[str], table_of: dict[str, Table], tables: Iterable[Table]) -> list[str]:
+    """Return the fields that the wanted names stand for: each itself, or all that lie in it."""
+    paths = [table.path for table in tables]
     names = []
     for want in wanted:
-        own = [want] if want in found else []
-        own = own or [
-            name
-            for name, (holder, _) in found.items()
-            if _covers(want, name) or _covers(want, f"{holder.path}/{name}" * (not holder.prefix))
-        ]
-        if not own and (found or want not in {holder.path for holder in holders}):
-            known = dict.fromkeys([*found, *(holder.path for holder in holders)])
+        if want in table_of:
+            names.append(want)
+            continue
+        within = [name for name, table in table_of.items() if _lies_in(want, name, table)]
+        is_empty_frame = not table_of and want in paths
+        if not within and not is_empty_frame:
+            known = dict.fromkeys([*table_of, *paths])
             raise DaskshardError(f"there is no dataset {want!r}. {suggestion(want, known)}")
-        names += own
+        names += within
     return list(dict.fromkeys(names))
 
 
-def _by_length(found: dict[str, Leaf]) -> dict[int, list[str]]:
-    lengths = defaultdict(list)
-    for name, leaf in found.items():
-        lengths[leaf.rows].append(name)
-    return lengths
+def _lies_in(wanted: str, name: str, table: Table) -> bool:
+    """Tell whether `wanted` covers a field, whose name may lack the path of its frame."""
+    return _covers(wanted, name) or _covers(wanted, "" if table.prefix else f"{table.path}/{name}")
 
 
-def _choices(lengths: dict[int, list[str]], selection: Selection) -> str:
-    lines = ["its datasets differ in length. Choose those that belong together:"]
-    for rows in sorted(lengths, reverse=True)[:_MOST_CHOICES]:
-        names = [name.replace(",", "\\,") for name in _shortest(lengths[rows], selection)]
-        lines.append(f"  --fields {shlex.quote(','.join(names))}  # {rows:,} rows")
-    if len(lengths) > _MOST_CHOICES:
-        lines.append(f"  and {len(lengths) - _MOST_CHOICES:,} shorter ones.")
-    return "\n".join(lines)
+def _choices(chosen: ChosenFields) -> list[Choice]:
+    """Return the fields of each length, with a table's path in the place of its many fields."""
+    paths = {table.path for table in chosen.tables}
 
+    def shortest(name: str) -> str:
+        ends = [match.start() for match in re.finditer(r"[/.]|$", name)]
+        return next((name[:end] for end in reversed(ends) if name[:end] in paths), name)
 
-def _shortest(names: list[str], selection: Selection) -> list[str]:
-    """The same choice, with the path of a frame or a dataset in the place of its many fields."""
-    paths = {holder.path for holder in selection.holders}
-
-    def holder_of(name: str) -> str:
-        cuts = (match.start() for match in re.finditer(r"[/.]|$", name))
-        return next((name[:cut] for cut in sorted(cuts, reverse=True) if name[:cut] in paths), name)
-
-    return list(dict.fromkeys(map(holder_of, names)))
-
-
-def reopen(group: Any, holders: Sequence[Holder]) -> dict[str, Leaf]:
-    found = (holder.leaves(open_member(group, holder.path)) for holder in holders)
-    return {name: leaf for own in found for name, leaf in own.items() if isinstance(leaf, Leaf)}
-
-
-def read_leaves(found: dict[str, Leaf], rows: slice) -> tuple[Batch, dict[str, Array]]:
-    """Rows of some fields, and which of their values are missing. Each dataset is read once."""
-    stored: dict[Any, Array] = {}
-    batch: Batch = {}
-    marks = {}
-    for name, leaf in found.items():
-        if (key := (leaf.dataset, leaf.flipped)) not in stored:
-            stored[key] = read_rows(name, leaf.dataset, rows, leaf.flipped)
-        with reading(name):
-            batch[name], missing = leaf.column(stored[key])
-        if missing is not None:
-            marks[name] = missing
-    return batch, marks
+    return [
+        Choice(tuple(dict.fromkeys(map(shortest, names))), rows)
+        for rows, names in sorted(chosen.by_length().items(), reverse=True)
+    ]

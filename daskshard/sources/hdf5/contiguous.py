@@ -31,12 +31,13 @@ class ContiguousRows:
     @classmethod
     def find(cls, descriptions: Sequence[Description], schema: Schema) -> ContiguousRows | None:
         """Return a reader of the fields that are as cheaply read row by row, if there are any."""
+        # The `detail` of an HDF5 file's description has the offsets of such fields.
         filled = [description for description in descriptions if description.pieces]
         wide = {
             name: field
             for name, field in schema.items()
             if field.item_bytes >= _LEAST_BYTES and not field.sparse
-            if all(name in one.raw and one.schema[name] == field for one in filled)
+            if all(name in one.detail and one.schema[name] == field for one in filled)
         }
         if not wide or len(filled) > _MOST_FILES:
             return None
@@ -44,7 +45,7 @@ class ContiguousRows:
             schema=wide,
             files=tuple(one.pieces[0].input.files[0] for one in filled),
             starts=offsets_of([sum(piece.rows for piece in one.pieces) for one in filled]),
-            offsets={name: [one.raw[name] for one in filled] for name in wide},
+            offsets={name: [one.detail[name] for one in filled] for name in wide},
         )
 
     def take(self, numbers: Array) -> Batch:
@@ -69,15 +70,16 @@ def _read(file: File, offset: int, rows: Array, values: Array, places: Array) ->
     starts = (offset + rows * size).tolist()
     with explained(file.path, "read"), open(file.path, "rb", buffering=0) as stream:
         descriptor = stream.fileno()
-        # Announced all at once, rows that aren't cached come from a disk twice as fast.
-        for start in starts if hasattr(os, "posix_fadvise") else ():
-            os.posix_fadvise(descriptor, start, size, os.POSIX_FADV_WILLNEED)
+        if hasattr(os, "posix_fadvise"):
+            # Rows that aren't cached come from a disk sooner if all are announced at once.
+            for start in starts:
+                os.posix_fadvise(descriptor, start, size, os.POSIX_FADV_WILLNEED)
         for start, place in zip(starts, (places * size).tolist(), strict=True):
             rest = target[place : place + size]
-            while count := os.preadv(descriptor, [rest], start + size - len(rest)):
-                if not (rest := rest[count:]):
-                    break
-            else:
-                raise changed_input(file)
+            while rest:
+                count = os.preadv(descriptor, [rest], start + size - len(rest))
+                if not count:
+                    raise changed_input(file)
+                rest = rest[count:]
     if File.find(file.path) != file:
         raise changed_input(file)

@@ -10,7 +10,7 @@ import math
 import posixpath
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import h5py
@@ -18,27 +18,20 @@ import numpy as np
 from h5py import h5a, h5s
 
 from daskshard.core.batch import Array, Batch, Column, Ragged, offsets_of
-from daskshard.core.schema import TEXT, Field, Schema, conform, widen
+from daskshard.core.schema import TEXT, Field, Schema, cast_exactly, widen
 from daskshard.core.storage.files import File
 from daskshard.core.wording import listing, suggestion
 from daskshard.errors import DaskshardError
 from daskshard.sources.files import natural_key
-from daskshard.sources.hdf5.arrays import group_at
-from daskshard.sources.hdf5.file import (
-    check_storage,
-    names_in,
-    open_member,
-    read_rows,
-    reading,
-    reads_in_place,
-    walk,
-)
+from daskshard.sources.hdf5.datasets import check_storage, read_rows, reads_in_place
+from daskshard.sources.hdf5.members import group_at, names_in, open_member, walk
+from daskshard.sources.hdf5.opening import reading
 from daskshard.sources.hdf5.pandas import is_frame
 from daskshard.sources.hdf5.skips import spelled
-from daskshard.sources.hdf5.values import Unfit, members, pick, plain, unfit_name
+from daskshard.sources.hdf5.values import Unreadable, name_problem, native, pick, type_fields
 
 _TEXT_BYTES = 64  # a guess, since no header has the length of a text
-_FEW, _MANY = 3, 20
+_FEW, _MANY = 3, 20  # groups that pass for rows: if their names are numbered, and if not
 
 
 @dataclass(frozen=True)
@@ -56,11 +49,14 @@ class _Member:
     def path(self) -> str:
         return f"{self.group.name}/{self.name}".lstrip("/")
 
-    def fields(self) -> dict[str, tuple[tuple[str, ...], Field | Unfit]]:
-        if (unfit := unfit_name(self.name)) or self.shape is None:
-            return {self.name: ((), unfit or Unfit("is empty"))}
-        found = members(self.dtype, self.shape)
-        return {".".join((self.name, *keys)): (keys, _whole(field)) for keys, field in found}
+    def fields(self) -> dict[str, tuple[tuple[str, ...], Field | Unreadable]]:
+        """Return the fields that it makes, each after the names that lead to it."""
+        if (problem := name_problem(self.name)) or self.shape is None:
+            return {self.name: ((), problem or Unreadable("is empty"))}
+        found = type_fields(self.dtype, self.shape)
+        return {
+            ".".join((self.name, *keys)): (keys, _unless_ragged(field)) for keys, field in found
+        }
 
     def values(self) -> Array:
         if self.dataset is None:
@@ -76,14 +72,14 @@ class _Member:
             self.id.read(h5s.ALL, h5s.ALL, place)
 
 
-def _whole(field: Field | Unfit) -> Field | Unfit:
+def _unless_ragged(field: Field | Unreadable) -> Field | Unreadable:
     if isinstance(field, Field) and field.ragged:
-        return Unfit("is of variable length within its group")
+        return Unreadable("is of variable length within its group")
     return field
 
 
 def _open(group: Any, name: str) -> _Member | None:
-    """The dataset of a name, or else the attribute."""
+    """Open the dataset of a name, or else the attribute."""
     if isinstance(dataset := open_member(group, name), h5py.Dataset):
         return _Member(group, name, dataset, dataset.id, dataset.id.dtype, dataset.id.shape)
     if not h5a.exists(group.id, key := name.encode(errors="surrogateescape")):
@@ -92,17 +88,18 @@ def _open(group: Any, name: str) -> _Member | None:
     return _Member(group, name, None, attribute, attribute.dtype, attribute.shape)
 
 
-def _holder(group: Any, name: str) -> _Member | None:
-    """The member that is a field, or the compound one that holds it."""
+def _open_for_field(group: Any, name: str) -> _Member | None:
+    """Open the member that is a field, or the compound one that holds it."""
     while (member := _open(group, name)) is None and "." in name:
         name = name.rpartition(".")[0]
     return member
 
 
 def _contents(group: Any) -> list[str]:
+    """Return the names of a group's datasets at any depth, and then of its attributes."""
     datasets = [path for path, _ in walk(group, lambda _: False)]
-    for name in set(datasets).intersection(group.attrs):
-        raise DaskshardError(f"{_name(group)!r} has a dataset and an attribute {name!r}.")
+    if both := set(datasets).intersection(group.attrs):
+        raise DaskshardError(f"{_name(group)!r} has a dataset and an attribute {min(both)!r}.")
     return [*datasets, *group.attrs]
 
 
@@ -124,6 +121,7 @@ def _lacking(row: str, group: Any, name: str) -> DaskshardError:
 
 
 def are_rows(root: Any) -> bool:
+    """Tell whether the root's members look like rows: enough groups, with a name in common."""
     names = names_in(root)
     numbered = len({re.sub(r"\d+", "0", name) for name in names}) == 1
     if len(names) < (_FEW if numbered else _MANY):
@@ -135,7 +133,7 @@ def are_rows(root: Any) -> bool:
 
 
 def find_rows(root: Any, groups: str) -> tuple[Any, list[str], list[str]]:
-    """The group that holds the rows, their names, and a warning about its other members."""
+    """Return the group that holds the rows, their names, and warnings about its other members."""
     above, glob = posixpath.split(groups)
     parent = group_at(root, above)
     present, names = names_in(parent), []
@@ -146,23 +144,25 @@ def find_rows(root: Any, groups: str) -> tuple[Any, list[str], list[str]]:
     others = sorted(set(present) - set(names))
     if others and not names:
         raise DaskshardError(f"it has no group {groups!r}, only {listing(others)}. Check the file.")
-    note = f"left out what is no group {groups!r}: {listing(others)}."
-    return parent, names, [note] * bool(others)
+    warnings = [f"left out what is no group {groups!r}: {listing(others)}."] if others else []
+    return parent, names, warnings
 
 
 def identify(file: File, parent: Any, row: str, levels: Sequence[str]) -> tuple[str, ...]:
-    """A row as a list of rows to skip would give it."""
+    """Return a row's key, as a list of rows to skip would give it."""
     folder, base = posixpath.split(file.path)
     known = {"{folder}": posixpath.basename(folder), "{file}": base, "{group}": row}
     with reading(row):
         for level in (level for level in levels if level not in known):
-            if (member := _open(group := _row(parent, row), level)) is None:
+            group = _row(parent, row)
+            if (member := _open(group, level)) is None:
                 raise _lacking(row, group, level)
             known[level] = member.values().item()
     return tuple(spelled(known[level]) for level in levels)
 
 
 def _default_field(value: Any) -> Field:
+    """Return a default's type. That of a number yields to what the groups hold."""
     if value == ():
         return Field("int64", (None,), all_null=True)
     if isinstance(value, str):
@@ -173,7 +173,7 @@ def _default_field(value: Any) -> Field:
 def describe_rows(
     parent: Any, rows: Sequence[str], wanted: Sequence[str] | None, defaults: dict[str, Any]
 ) -> tuple[Schema, list[int], list[str]]:
-    """The rows' fields, each row's bytes, and warnings."""
+    """Return the rows' fields, each row's bytes, and warnings."""
     schema: Schema = {}
     origins: dict[str, str] = {}
     sizes: list[int] = []
@@ -185,7 +185,7 @@ def describe_rows(
             names = wanted or dict.fromkeys([*_contents(group), *defaults])
             own = _describe_row(row, group, names, defaults, unwritten)
         for name, field in own.items():
-            if isinstance(field, Unfit):
+            if isinstance(field, Unreadable):
                 if wanted or field.fatal:
                     raise DaskshardError(f"{name!r} of {row!r} {field.cause}. {field.fix}")
                 left_out[f"{name!r} ({field.cause})"] = None
@@ -200,24 +200,28 @@ def describe_rows(
         fields = {name: field for name, field in own.items() if isinstance(field, Field)}
         if not sizes:
             first = fields.keys()
-        for name in sorted(first ^ fields.keys()):
+        if unshared := first ^ fields.keys():
+            name = min(unshared)
             lacks = row if name in first else rows[0]
             raise _lacking(lacks, _row(parent, lacks), name)
         sizes.append(sum(map(_nbytes, fields.values())))
     if rows and not schema:
         raise DaskshardError(f"{rows[0]!r} holds nothing that can be a field. Check the file.")
-    notes = [f"left out {listing(left_out)}."] * bool(left_out)
+    warnings = [f"left out {listing(left_out)}."] if left_out else []
     if unwritten:
-        notes.append(f"parts of {listing(unwritten)} were never written, and hold the fill value.")
-    return schema, sizes, notes
+        warnings.append(
+            f"parts of {listing(unwritten)} were never written, and hold the fill value."
+        )
+    return schema, sizes, warnings
 
 
 def _describe_row(
     row: str, group: Any, names: Any, defaults: dict[str, Any], unwritten: list[str]
-) -> dict[str, Field | Unfit]:
-    own: dict[str, Field | Unfit] = {}
+) -> dict[str, Field | Unreadable]:
+    """Return one row's fields. Datasets that weren't all written are added to `unwritten`."""
+    own: dict[str, Field | Unreadable] = {}
     for name in names:
-        member = _holder(group, name)
+        member = _open_for_field(group, name)
         fields = member.fields() if member else {}
         found = {n: f for n, (_, f) in fields.items() if n == name or n.startswith(f"{name}.")}
         if not found and name not in defaults:
@@ -238,6 +242,7 @@ def _nbytes(field: Field) -> int:
 def read_groups(
     parent: Any, rows: Sequence[str], schema: Schema, defaults: dict[str, Any]
 ) -> Batch:
+    """Return the named groups as rows."""
     groups = {}
     for row in rows:
         with reading(row):
@@ -248,11 +253,11 @@ def read_groups(
 def _read_field(
     groups: dict[str, Any], name: str, field: Field, defaults: dict[str, Any]
 ) -> Column:
-    """Where the types agree, each group's values go straight to their place in the column."""
+    """Return one field. Where types agree, each group's values are read straight into place."""
     found: dict[str, _Member | Array] = {}
     for row, group in groups.items():
         with reading(f"{row}/{name}"):
-            member = _holder(group, name)
+            member = _open_for_field(group, name)
             if member is None and name not in defaults:
                 raise _lacking(row, group, name)
             if member is None:
@@ -277,24 +282,25 @@ def _read_field(
 
 
 def _is_direct(member: _Member, field: Field) -> bool:
-    """Whether a member holds the field's own type of numbers."""
+    """Tell whether a member holds the field's own type of numbers."""
     if member.dtype != field.numpy_dtype or member.dtype.kind not in "iuf" or field.unit:
         return False
     return member.dataset is None or reads_in_place(member.name, member.dataset)
 
 
 def _converted(member: _Member, name: str, field: Field) -> Array:
+    """Read a member's values, and bring them to the field's type."""
     values = pick(member.values(), member.fields()[name][0])
     if values.dtype.kind in "mM":
         values = values.astype(str(field.unit))
-    row = conform(name, plain(values)[np.newaxis], replace(field, shape=values.shape))
-    return np.asarray(row)[0, ...]
+    return cast_exactly(name, native(values), field)
 
 
 def _default(name: str, value: Any, field: Field) -> Array:
+    """Return a default as one row of the field, which must hold it exactly."""
     if value == ():
         return np.zeros((0, *field.item_shape), field.numpy_dtype)
-    given = plain(np.asarray(value))
+    given = native(np.asarray(value))
     with np.errstate(invalid="ignore"):
         held = given.astype(field.numpy_dtype)
     if field.shape or (field.numpy_dtype.kind in "iub" and held != given):

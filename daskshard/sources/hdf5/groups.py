@@ -17,17 +17,20 @@ from daskshard.core.schema import Schema
 from daskshard.core.storage.files import File, read_file
 from daskshard.core.storage.urls import redact
 from daskshard.errors import DaskshardError, UsageError
-from daskshard.sources.base import Description, Input, Piece, Source
+from daskshard.sources.base import Description, Input, Piece
+from daskshard.sources.file_source import FileSource
+from daskshard.sources.hdf5.opening import HDF5_KIND, open_hdf5
 from daskshard.sources.hdf5.skips import LIST_LIMIT, read_skips
 from daskshard.sources.kinds import Kind
 
 __all__ = ["HDF5Groups"]
 
 _MOST_ROWS = 4096  # in a piece, whose task carries their names
+_MOST_SIZE_RUNS = 1024
 
 
 @declaration
-class HDF5Groups(Source):
+class HDF5Groups(FileSource):
     """HDF5 files in which each group is a row, with its datasets and attributes as fields.
 
     A field is ragged where its first length differs between groups. Groups are taken in the
@@ -63,7 +66,7 @@ class HDF5Groups(Source):
     skip_by: Names = ("{group}",)
     type: Literal["hdf5_groups"] = tag("hdf5_groups")
 
-    kinds: ClassVar[tuple[Kind, ...]] = ("HDF5",)
+    kind: ClassVar[Kind] = HDF5_KIND
 
     def __post_init__(self) -> None:
         if not self.skip_by:
@@ -74,32 +77,30 @@ class HDF5Groups(Source):
         return super().locate()
 
     def describe(self, input: Input, piece_bytes: int, exact: bool) -> Description:
-        from daskshard.sources.hdf5.file import open_hdf5
         from daskshard.sources.hdf5.group_rows import describe_rows, find_rows, identify
 
         file, skips = input.files[0], self._skips()
         with open_hdf5(file) as root:
-            parent, names, notes = find_rows(root, self.groups)
+            parent, names, other_members = find_rows(root, self.groups)
             keys = {n: identify(file, parent, n, self.skip_by) for n in names} if skips else {}
             kept = [name for name in names if keys.get(name) not in skips]
             wanted = self.wanted(input) or None
-            schema, sizes, more = describe_rows(parent, kept, wanted, self._defaults(file))
+            schema, sizes, row_warnings = describe_rows(parent, kept, wanted, self._defaults(file))
         for name, field in schema.items():
             if self.defaults.get(name) == () and field.shape:
                 schema[name] = dataclasses.replace(field, shape=(None, *field.shape[1:]))
         return Description(
             schema,
             _pieces(input, kept, sizes, piece_bytes),
-            row_sizes=_grains(sizes),
+            row_sizes=_row_sizes(sizes),
             dropped={"listed to be skipped": len(names) - len(kept)} if kept != names else {},
-            warnings=[f"{file}: {note}" for note in notes + more],
+            warnings=[f"{file}: {warning}" for warning in other_members + row_warnings],
             matched=frozenset(repr(key) for key in keys.values() if key in skips),
         )
 
     def read(self, piece: Piece, schema: Schema) -> Batch:
-        from daskshard.sources.hdf5.arrays import group_at
-        from daskshard.sources.hdf5.file import open_hdf5
         from daskshard.sources.hdf5.group_rows import read_groups
+        from daskshard.sources.hdf5.members import group_at
 
         file = piece.input.files[0]
         with open_hdf5(file) as root:
@@ -138,24 +139,25 @@ class HDF5Groups(Source):
 
 
 def _pieces(input: Input, names: list[str], sizes: list[int], limit: int) -> list[Piece]:
-    pieces, start, held = [], 0, 0
+    """Cut the groups into pieces of up to `limit` bytes, each with its groups' names."""
+    pieces, start, nbytes = [], 0, 0
     for stop, size in enumerate(sizes, 1):
-        held += size
-        if stop == len(sizes) or held + sizes[stop] > limit or stop - start == _MOST_ROWS:
-            pieces.append(Piece(input, start, stop, held, tuple(names[start:stop])))
-            start, held = stop, 0
+        nbytes += size
+        if stop == len(sizes) or nbytes + sizes[stop] > limit or stop - start == _MOST_ROWS:
+            pieces.append(Piece(input, start, stop, nbytes, tuple(names[start:stop])))
+            start, nbytes = stop, 0
     return pieces
 
 
-def _grains(sizes: list[int]) -> list[tuple[int, int]]:
-    step = len(sizes) // 1024 + 1
+def _row_sizes(sizes: list[int]) -> list[tuple[int, int]]:
+    """Return the rows and the bytes of short runs of groups."""
+    step = len(sizes) // _MOST_SIZE_RUNS + 1
     runs = (sizes[start : start + step] for start in range(0, len(sizes), step))
     return [(len(run), sum(run)) for run in runs]
 
 
 def has_row_groups(file: File) -> bool:
-    """Whether a file's root holds only groups, which are alike, and numbered or many."""
-    from daskshard.sources.hdf5.file import open_hdf5
+    """Tell whether a file's root holds only groups, which are alike, and numbered or many."""
     from daskshard.sources.hdf5.group_rows import are_rows
 
     try:

@@ -1,4 +1,4 @@
-"""The plain values in a pickle, read without importing or calling anything that it names."""
+"""The literal values in a pickle, read without importing or calling anything that it names."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ class _Unpickler(pickle.Unpickler):
 
 
 def literal(pickled: bytes) -> Any:
-    """Numbers, text, lists, tuples and dicts as they are, and all else as `Opaque`."""
+    """Return numbers, text, lists, tuples and dicts as they are, and all else as `Opaque`."""
     try:
         for opcode, argument, _ in pickletools.genops(pickled):
             # Extension codes get past `find_class`, and a memo's number is the room that it takes.

@@ -1,4 +1,8 @@
-"""The frames and series that pandas' `to_hdf` writes, read without PyTables."""
+"""The frames and series that pandas' `to_hdf` writes, read without PyTables.
+
+pandas doesn't document this layout, and only this module knows it. Its own reader would unpickle
+parts of the file, and takes no URL.
+"""
 
 from __future__ import annotations
 
@@ -10,16 +14,25 @@ import h5py
 import numpy as np
 from h5py import h5s, h5t
 
-from daskshard.core.batch import Array
+from daskshard.core.batch import Array, Masked, values_of
 from daskshard.core.schema import TEXT, Field, field_of
+from daskshard.core.units import time_dtype
 from daskshard.errors import DaskshardError
-from daskshard.sources.hdf5.file import read_rows
+from daskshard.sources.convert import mask_of
+from daskshard.sources.hdf5.datasets import read_rows
 from daskshard.sources.hdf5.literals import Opaque, literal
-from daskshard.sources.hdf5.values import Leaf, Unfit, is_no_time, members, plain
+from daskshard.sources.hdf5.values import (
+    Candidate,
+    StoredField,
+    Unreadable,
+    is_no_time,
+    native,
+    type_fields,
+)
 
-Columns = list[tuple[str, Leaf | Unfit]]
+Columns = list[tuple[str, Candidate]]
 
-_PICKLED = Unfit(
+_PICKLED = Unreadable(
     "is pickled, and pickles aren't run",
     'Save the frame with to_hdf(format="table") or to_parquet, or name the other fields.',
     fatal=True,
@@ -27,7 +40,7 @@ _PICKLED = Unfit(
 _EPOCH_ORDINAL = 719_163
 
 
-class _Table(h5py.Dataset):  # type: ignore[misc]
+class _RawTable(h5py.Dataset):  # type: ignore[misc]
     """A table's rows, read as they are stored: h5py has no dtype for the type that dates get."""
 
     @cached_property
@@ -54,19 +67,22 @@ class _Table(h5py.Dataset):  # type: ignore[misc]
 
 
 def is_frame(item: Any) -> bool:
+    """Tell whether pandas wrote this group, as a frame or a series."""
     return isinstance(item, h5py.Group) and "pandas_type" in item.attrs
 
 
-def frame_leaves(group: Any) -> dict[str, Leaf | Unfit]:
-    """The named levels of the index, and then the columns."""
+def frame_fields(group: Any) -> dict[str, Candidate]:
+    """Return the named levels of the index, and then the columns."""
     kind = _attribute(group, "pandas_type")
     if kind in ("frame_table", "series_table"):
         columns = _table(group)
     elif kind == "frame":
-        columns = _joined(_fixed_index(group, "axis1"), _fixed_columns(group))
+        columns = _index_and_columns(_fixed_index(group, "axis1"), _fixed_columns(group))
     elif kind == "series":
         name = _name(group, _attribute(group, "name"), "values")
-        columns = _joined(_fixed_index(group, "index"), [(name, _block(group, group["values"]))])
+        columns = _index_and_columns(
+            _fixed_index(group, "index"), [(name, _block(group, group["values"]))]
+        )
     else:
         raise DaskshardError(f"{group.name!r} is a pandas {kind}. Save it as a frame.")
     found = dict(columns)
@@ -75,18 +91,20 @@ def frame_leaves(group: Any) -> dict[str, Leaf | Unfit]:
         twice = next(name for name in found if names.count(name) > 1)
         raise DaskshardError(f"{group.name!r} has two columns named {twice!r}. Rename one.")
     # An empty frame is stored as arrays of one value, with the true shape beside them.
-    datasets = {leaf.dataset for leaf in found.values() if isinstance(leaf, Leaf)}
+    datasets = {stored.dataset for stored in found.values() if isinstance(stored, StoredField)}
     return {} if any("shape" in dataset.attrs for dataset in datasets) else found
 
 
-def _joined(index: Columns, columns: Columns) -> Columns:
-    """An index may have a column's name, as after `set_index(drop=False)`."""
+def _index_and_columns(index: Columns, columns: Columns) -> Columns:
+    """Join both. An index may have a column's name, as after `set_index(drop=False)`."""
     taken = dict(columns)
-    return [(f"{name}_index" if name in taken else name, leaf) for name, leaf in index] + columns
+    return [
+        (f"{name}_index" if name in taken else name, stored) for name, stored in index
+    ] + columns
 
 
 def _attribute(item: Any, name: str, default: Any = None) -> Any:
-    """PyTables stores text as UTF-8 and numbers as they are, and pickles all else."""
+    """Return an attribute. PyTables stores text and numbers as they are, and pickles the rest."""
     value = item.attrs.get(name, default)
     if isinstance(value, h5py.Empty):
         return ""
@@ -98,7 +116,7 @@ def _attribute(item: Any, name: str, default: Any = None) -> Any:
 
 
 def _name(group: Any, label: Any, unnamed: str = "None") -> str:
-    """A label as a field's name. The levels of a label are joined like the members of a struct."""
+    """Return a label as a field's name. Its levels are joined like the members of a struct."""
     parts = label if isinstance(label, tuple) else (label,)
     if not all(isinstance(part, str | bytes | int | float | np.generic | None) for part in parts):
         raise DaskshardError(
@@ -108,122 +126,134 @@ def _name(group: Any, label: Any, unnamed: str = "None") -> str:
     return unnamed if label is None else ".".join(str(text) for text in texts if text != "")
 
 
-def _typed(group: Any, leaf: Leaf, kind: Any, absent: Any = None) -> Leaf:
-    """The leaf as the pandas type `kind`; `absent` is the text that stands for a missing one."""
+def _typed(group: Any, stored: StoredField, kind: Any, absent: Any = None) -> StoredField:
+    """Return the field as the pandas type `kind`. The text `absent` stands for a missing one."""
     kind = str(kind)
     if kind.startswith(("datetime64", "timedelta64", "period")):
         unit = kind.partition(",")[0].removesuffix("]") + "]" if "[" in kind else f"{kind}[ns]"
-        return replace(leaf, field=Field("int64", unit=unit), missing=is_no_time)
+        return replace(stored, field=Field("int64", unit=unit), missing=is_no_time)
     if kind == "date":
         field = Field("int64", unit="datetime64[D]")
-        return replace(leaf, field=field, decode=lambda days: days.astype("i8") - _EPOCH_ORDINAL)
+        return replace(stored, field=field, decode=lambda days: days.astype("i8") - _EPOCH_ORDINAL)
     if kind == "bool":
-        return replace(leaf, field=Field("bool"), decode=lambda flags: flags != 0)
-    if leaf.field.dtype != TEXT:
-        return leaf
+        return replace(stored, field=Field("bool"), decode=lambda flags: flags != 0)
+    if stored.field.dtype != TEXT:
+        return stored
     encoding = str(_attribute(group, "encoding") or "UTF-8")
     if encoding.upper().replace("-", "") not in ("UTF8", "ASCII"):
-        leaf = replace(leaf, decode=lambda texts: np.char.decode(texts, encoding))
+        stored = replace(stored, decode=lambda texts: np.char.decode(texts, encoding))
     if not absent:
-        return leaf
-    return replace(leaf, missing=lambda texts: texts == str(absent).encode(encoding))
+        return stored
+    return replace(stored, missing=lambda texts: texts == str(absent).encode(encoding))
 
 
-def _all_of(leaf: Leaf) -> tuple[Array, Array | None]:
-    values, missing = leaf.column(read_rows(leaf.dataset.name, leaf.dataset, slice(0, leaf.rows)))
-    return np.asarray(values), missing
+def _all_of(stored: StoredField) -> tuple[Array, Array]:
+    """Return all values of a field, and which of them are missing."""
+    column = stored.column(read_rows(stored.dataset.name, stored.dataset, slice(0, stored.rows)))
+    missing = mask_of(column) if isinstance(column, Masked) else np.zeros(len(column), bool)
+    return values_of(column), missing
 
 
-def _coded(codes: Leaf, categories: Leaf | Unfit | None) -> Leaf | Unfit:
-    """Codes as the values that they number. Code -1 stands for a missing one."""
-    if isinstance(categories, Unfit):
+def _coded(codes: StoredField, categories: Candidate | None) -> Candidate:
+    """Return codes as the values that they number. Code -1 stands for a missing one."""
+    if isinstance(categories, Unreadable):
         return categories
-    values, absent = _all_of(categories) if categories else (np.zeros(0), None)
+    values, absent = _all_of(categories) if categories else (np.zeros(0), np.zeros(0, bool))
     field = replace(field_of(values), unit=categories.field.unit if categories else None)
     # One more entry, which -1 picks.
-    absent = np.append(np.zeros(len(values), bool) if absent is None else absent, True)
+    absent = np.append(absent, True)
     values = np.concatenate([values, np.zeros(1, values.dtype)])
     return replace(codes, field=field, decode=values.take, missing=absent.take)
 
 
-def _stored(dataset: Any, *keys: str) -> Leaf | Unfit:
+def _untyped(dataset: Any, *keys: str) -> Candidate:
+    """Return a dataset, or a member of it, in the type that HDF5 gives it."""
     dtype = dataset.dtype[keys[0]] if keys else dataset.dtype
-    _, field = next(members(dtype.base))
+    _, field = next(type_fields(dtype.base))
     if dtype.hasobject:
         return _PICKLED
-    return field if isinstance(field, Unfit) else Leaf(dataset, field, keys)
+    return field if isinstance(field, Unreadable) else StoredField(dataset, field, keys)
 
 
 def _table(group: Any) -> Columns:
-    table, info = _Table(group["table"].id, readonly=True), _attribute(group, "info", {})
-    found: dict[str, Leaf | Unfit] = {}
+    """Return the fields of a frame or series that was saved with `format="table"`."""
+    table, info = _RawTable(group["table"].id, readonly=True), _attribute(group, "info", {})
+    found: dict[str, Candidate] = {}
     for block in _attribute(group, "values_cols"):
-        leaf = _table_block(group, table, block)
+        stored = _table_block(group, table, block)
         for place, label in enumerate(_attribute(table, f"{block}_kind")):
-            own = _column(leaf, place) if table.dtype[block].shape else leaf
+            own = _column(stored, place) if table.dtype[block].shape else stored
             found[_name(group, label, "values")] = own
     order = [_name(group, label, "values") for label in _attribute(group, "non_index_axes")[0][1]]
-    levels = _attribute(group, "levels")
-    levels = levels if isinstance(levels, list) else []
+    levels = _table_levels(group)
     unnamed = {name for number, name in enumerate(levels) if name == f"level_{number}"}
     columns = [(name, found[name]) for name in order if name not in unnamed]
     label = info.get("index", {}).get("index_name") if isinstance(info, dict) else None
     if label is None or levels:
         return columns
-    return _joined([(_name(group, label), _table_block(group, table, "index"))], columns)
+    return _index_and_columns([(_name(group, label), _table_block(group, table, "index"))], columns)
 
 
-def _column(block: Leaf | Unfit, place: int) -> Leaf | Unfit:
-    return replace(block, keys=(*block.keys, place)) if isinstance(block, Leaf) else block
+def _table_levels(group: Any) -> list[Any]:
+    """Return the columns that hold the levels of a table's MultiIndex, if it has one."""
+    levels = _attribute(group, "levels")
+    return levels if isinstance(levels, list) else []
 
 
-def _table_block(group: Any, table: Any, block: str) -> Leaf | Unfit:
-    if isinstance(leaf := _stored(table, block), Unfit):
-        return leaf
+def _column(block: Candidate, place: int) -> Candidate:
+    return replace(block, keys=(*block.keys, place)) if isinstance(block, StoredField) else block
+
+
+def _table_block(group: Any, table: Any, block: str) -> Candidate:
+    """Return one member of a table's rows, which holds one or more columns of one type."""
+    if isinstance(stored := _untyped(table, block), Unreadable):
+        return stored
     if _attribute(table, f"{block}_meta") == "category":
         series = group.get(f"meta/{block}/meta")
-        return _coded(leaf, None if series is None else _table(series)[-1][1])
+        return _coded(stored, None if series is None else _table(series)[-1][1])
     if block == "index":
         absent = _attribute(table, "index_nan_rep", "nan")
-        return _typed(group, leaf, _attribute(table, "index_kind"), absent)
+        return _typed(group, stored, _attribute(table, "index_kind"), absent)
     # Newer pandas gives each column a text of its own for missing values, and only if it has any.
-    level = block in (levels if isinstance(levels := _attribute(group, "levels"), list) else ())
+    level = block in _table_levels(group)
     if _attribute(group, "data_col_nan_rep") or (level and _attribute(group, "mi_level_nan_rep")):
         absent = _attribute(table, f"{block}_nan_rep")
     else:
         absent = _attribute(group, "nan_rep") or "nan"
-    return _typed(group, leaf, _attribute(table, f"{block}_dtype"), absent)
+    return _typed(group, stored, _attribute(table, f"{block}_dtype"), absent)
 
 
-def _block(group: Any, dataset: Any) -> Leaf | Unfit:
-    if isinstance(leaf := _stored(dataset), Unfit):
-        return leaf
+def _block(group: Any, dataset: Any) -> Candidate:
+    """Return a dataset of the fixed format, which holds one or more columns of one type."""
+    if isinstance(stored := _untyped(dataset), Unreadable):
+        return stored
     flags = dataset.id.get_type().get_class() == h5t.BITFIELD
-    leaf = replace(leaf, flipped=dataset.ndim == 2 and not _attribute(dataset, "transposed"))
-    return _typed(group, leaf, "bool" if flags else _attribute(dataset, "value_type"))
+    stored = replace(stored, flipped=dataset.ndim == 2 and not _attribute(dataset, "transposed"))
+    return _typed(group, stored, "bool" if flags else _attribute(dataset, "value_type"))
 
 
 def _fixed_columns(group: Any) -> Columns:
+    """Return the columns of a frame in the fixed format, in the frame's order."""
     columns: Columns = []
     for number in range(_attribute(group, "nblocks")):
         dataset = group[f"block{number}_values"]
-        leaf = _block(group, dataset)
+        stored = _block(group, dataset)
         for place, name in enumerate(_labels(group, f"block{number}_items")):
-            columns.append((name, _column(leaf, place) if dataset.ndim == 2 else leaf))
+            columns.append((name, _column(stored, place) if dataset.ndim == 2 else stored))
     order = {name: place for place, name in enumerate(_labels(group, "axis0"))}
     return sorted(columns, key=lambda column: order.get(column[0], len(order)))
 
 
-def _axis(group: Any, key: str) -> Leaf | Unfit:
-    if isinstance(leaf := _stored(dataset := group[key]), Unfit):
-        return leaf
+def _axis(group: Any, key: str) -> Candidate:
+    if isinstance(stored := _untyped(dataset := group[key]), Unreadable):
+        return stored
     if (kind := _attribute(dataset, "kind")) == "category":
-        return _coded(leaf, _axis(group, f"{key}_categories"))
-    return _typed(group, leaf, kind, _attribute(dataset, "nan_rep", "nan"))
+        return _coded(stored, _axis(group, f"{key}_categories"))
+    return _typed(group, stored, kind, _attribute(dataset, "nan_rep", "nan"))
 
 
 def _levels(group: Any, key: str) -> list[tuple[str, str | None]]:
-    """Each level's array of values, and its array of codes if it has one."""
+    """Return the names of each level's array of values, and of its codes if it has any."""
     if _attribute(group, f"{key}_variety") != "multi":
         return [(key, None)]
     count = _attribute(group, f"{key}_nlevels")
@@ -234,32 +264,36 @@ def _fixed_index(group: Any, key: str) -> Columns:
     columns: Columns = []
     for values, codes in _levels(group, key):
         if (label := _attribute(group[values], "name")) is not None:
-            leaf = _axis(group, values)
-            coded = _coded(Leaf(group[codes], Field("int64")), leaf) if codes else leaf
+            stored = _axis(group, values)
+            coded = _coded(StoredField(group[codes], Field("int64")), stored) if codes else stored
             columns.append((_name(group, label), coded))
     return columns
 
 
 def _labels(group: Any, key: str) -> list[str]:
+    """Return the labels along an axis, as names of fields."""
     levels = []
     for values, codes in _levels(group, key):
         labels = _level_labels(group, values)
-        levels.append([(*labels, "")[code] for code in _whole(group[codes])] if codes else labels)
+        levels.append(
+            [(*labels, "")[code] for code in _read_whole(group[codes])] if codes else labels
+        )
     flat = (parts[0] if len(parts) == 1 else parts for parts in zip(*levels, strict=True))
     return list(map(partial(_name, group), flat))
 
 
-def _whole(dataset: Any) -> Array:
+def _read_whole(dataset: Any) -> Array:
     return read_rows(dataset.name, dataset, slice(0, len(dataset)))
 
 
 def _level_labels(group: Any, key: str) -> list[Any]:
     if "shape" in group[key].attrs:
         return []
-    if isinstance(leaf := _axis(group, key), Unfit):
+    if isinstance(stored := _axis(group, key), Unreadable):
         # Labels of mixed types are a pickled array, whose state ends with the list of them.
-        state = getattr(literal(_whole(group[key])[0].tobytes()), "state", None)
+        state = getattr(literal(_read_whole(group[key])[0].tobytes()), "state", None)
         labels = state[-1] if isinstance(state, tuple) and state else None
         return labels if isinstance(labels, list) else [Opaque()]
-    values = plain(_all_of(replace(leaf, missing=None))[0])
-    return list(values.view(unit) if "64[" in (unit := leaf.field.unit or "") else values)
+    values = native(_all_of(replace(stored, missing=None))[0])
+    times = time_dtype(stored.field.unit)
+    return list(values if times is None else values.view(times))

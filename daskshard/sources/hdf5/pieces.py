@@ -5,138 +5,182 @@ from __future__ import annotations
 import math
 from itertools import pairwise
 
-from daskshard.core.batch import row_bytes
+from daskshard.core.batch import Masked, row_bytes
 from daskshard.core.cuts import even
-from daskshard.core.schema import TEXT, Schema, mark_of
+from daskshard.core.schema import TEXT, Schema
+from daskshard.core.storage.files import File
 from daskshard.core.wording import listing
-from daskshard.errors import DaskshardError
 from daskshard.sources.base import TEXT_OVERHEAD, Description, Input, Piece
-from daskshard.sources.hdf5.arrays import Selection, read_leaves
-from daskshard.sources.hdf5.file import check_storage, is_filtered, raw_offset, reading
-from daskshard.sources.hdf5.values import Leaf
+from daskshard.sources.convert import mask_of, nullable
+from daskshard.sources.hdf5.arrays import ChosenFields, read_fields
+from daskshard.sources.hdf5.datasets import check_storage, is_filtered, raw_offset
+from daskshard.sources.hdf5.opening import reading
+from daskshard.sources.hdf5.values import StoredField
 
 _SAMPLES, _SAMPLE_ROWS = 64, 16
-# A piece grows to these sizes, whatever was asked for, before a chunk is decoded twice: for the
-# largest dataset, and for the others.
-_LARGEST_BAND, _COMMON_BAND = 256 * 2**20, 64 * 2**20
+# A compressed chunk is decoded whole by every piece that has a part of it. To avoid that, a piece
+# may outgrow the size that was asked for: up to these bytes for the main dataset's chunks, and for
+# those of the others.
+_MOST_FOR_MAIN, _MOST_FOR_OTHERS = 256 * 2**20, 64 * 2**20
 
 
-def describe_arrays(input: Input, selection: Selection, limit: int, exact: bool) -> Description:
-    found, notes = selection.leaves, list(selection.warnings)
-    datasets = {leaf.dataset: (name, leaf) for name, leaf in reversed(found.items())}
-    if not (rows := next((leaf.rows for leaf in found.values()), 0)):
-        return Description({}, [], warnings=notes)
-    unwritten = []
-    for name, leaf in datasets.values():
-        with reading(name):
-            unwritten += [] if check_storage(name, leaf.dataset) else [name]
-    if unwritten:
-        notes.append(
+def describe_arrays(
+    input: Input, chosen: ChosenFields, piece_bytes: int, exact: bool
+) -> Description:
+    """Describe the chosen fields. The description's `detail` is their `_raw_offsets`."""
+    fields, warnings = chosen.fields, list(chosen.warnings)
+    rows = next((stored.rows for stored in fields.values()), 0)
+    if not rows:
+        return Description({}, [], warnings=warnings)
+    datasets = _one_field_a_dataset(fields)
+    if unwritten := _unwritten(datasets):
+        warnings.append(
             f"{input}: parts of {listing(unwritten)} were never written, and hold the fill value."
         )
-    grains = _grains(found, rows)
-    stored = dict(datasets.values())
-    held = sum(map(_stored_bytes, stored.values())) + max(size // count for count, size in grains)
-    held -= sum(leaf.field.item_bytes for leaf in found.values() if _is_read_in_place(leaf))
-    held += TEXT_OVERHEAD * sum(
-        math.prod(leaf.field.item_shape) for leaf in found.values() if leaf.field.dtype == TEXT
-    )
-    cuts, divided = _cuts(stored, rows, max(held, 1), limit)
+
+    row_sizes = _row_sizes(fields, rows)
+    row_memory = _row_memory(fields, datasets, row_sizes)
+    piece_rows, divided = _piece_rows(datasets, rows, max(row_memory, 1), piece_bytes)
     if divided:
-        notes.append(
+        warnings.append(
             f"The chunks of {listing(divided)} span so many rows that each is decoded several "
             "times. Chunks of fewer rows are read faster."
         )
-    chunk = max(map(_chunk_bytes, stored.values()))
+    cuts = [*range(0, rows, piece_rows), rows]
+    largest_chunk = max(map(_chunk_bytes, datasets.values()))
     pieces = [
-        Piece(input, start, stop, max((stop - start) * held, chunk), selection.holders)
+        Piece(input, start, stop, max((stop - start) * row_memory, largest_chunk), chosen.tables)
         for start, stop in pairwise(cuts)
     ]
-    schema = _schema(found, cuts if exact else cuts[:2])
-    raw = {
-        name: offset
-        for name, leaf in found.items()
-        if _is_read_in_place(leaf) and not leaf.missing
-        if (offset := raw_offset(leaf.dataset, input.files[0])) is not None
+    schema = _schema(fields, cuts if exact else cuts[:2])
+    offsets = _raw_offsets(fields, input.files[0])
+    return Description(schema, pieces, row_sizes, warnings=warnings, detail=offsets)
+
+
+def _one_field_a_dataset(fields: dict[str, StoredField]) -> dict[str, StoredField]:
+    """Return the first field of each dataset, to stand for it. The last dataset comes first."""
+    firsts = {stored.dataset: (name, stored) for name, stored in reversed(fields.items())}
+    return dict(firsts.values())
+
+
+def _unwritten(datasets: dict[str, StoredField]) -> list[str]:
+    """Check each dataset's storage, and return those of which parts were never written."""
+    names = []
+    for name, stored in datasets.items():
+        with reading(name):
+            if not check_storage(name, stored.dataset):
+                names.append(name)
+    return names
+
+
+def _row_sizes(fields: dict[str, StoredField], rows: int) -> list[tuple[int, int]]:
+    """Return runs of rows and their bytes. Where no header has these, a sample tells."""
+    varying = {
+        name: stored
+        for name, stored in fields.items()
+        if stored.dataset.dtype.hasobject and not stored.field.fixed_size
     }
-    return Description(schema, pieces, grains, warnings=notes, raw=raw)
+    fixed = sum(_fixed_bytes(stored) for name, stored in fields.items() if name not in varying)
+    if not varying:
+        return [(rows, rows * fixed)]
+    sizes = []
+    for start, stop in even(rows, min(rows, _SAMPLES)):
+        sample = read_fields(varying, slice(start, min(stop, start + _SAMPLE_ROWS)))
+        sizes.append((stop - start, int((stop - start) * (fixed + row_bytes(sample).mean()))))
+    return sizes
 
 
-def _stored_bytes(leaf: Leaf) -> int:
-    return int(leaf.dataset.size * leaf.dataset.dtype.itemsize // leaf.rows)
+def _fixed_bytes(stored: StoredField) -> int:
+    """Return a row's bytes in a field of numbers, or of texts that are stored at one length."""
+    if stored.field.dtype != TEXT:
+        return stored.field.item_bytes
+    dtype = stored.dataset.dtype.base
+    for key in stored.keys:
+        if isinstance(key, str):
+            dtype = dtype[key].base
+    return int(dtype.itemsize + 2) * math.prod(stored.field.item_shape)
 
 
-def _is_read_in_place(leaf: Leaf) -> bool:
-    plain = leaf.field.fixed_size and not (leaf.keys or leaf.flipped or leaf.decode)
-    return plain and bool(leaf.dataset.dtype.isnative)
+def _row_memory(
+    fields: dict[str, StoredField],
+    datasets: dict[str, StoredField],
+    row_sizes: list[tuple[int, int]],
+) -> int:
+    """Return the bytes that a row takes while it is read: as it is stored, and as fields."""
+    as_stored = sum(map(_stored_bytes, datasets.values()))
+    as_fields = max(size // rows for rows, size in row_sizes)
+    shared = sum(stored.field.item_bytes for stored in fields.values() if _needs_no_copy(stored))
+    texts = sum(math.prod(s.field.item_shape) for s in fields.values() if s.field.dtype == TEXT)
+    return as_stored + as_fields - shared + TEXT_OVERHEAD * texts
 
 
-def _chunk_bytes(leaf: Leaf) -> int:
-    dataset = leaf.dataset
+def _stored_bytes(stored: StoredField) -> int:
+    """Return a row's bytes in the field's whole dataset."""
+    return int(stored.dataset.size * stored.dataset.dtype.itemsize // stored.rows)
+
+
+def _needs_no_copy(stored: StoredField) -> bool:
+    """Tell whether the dataset's rows, as they are read, are the field's column."""
+    converted = stored.keys or stored.flipped or stored.decode
+    return stored.field.fixed_size and not converted and bool(stored.dataset.dtype.isnative)
+
+
+def _chunk_bytes(stored: StoredField) -> int:
+    """Return the size of a decoded chunk, or 0 if the dataset needs no decoding."""
+    dataset = stored.dataset
     return int(math.prod(dataset.chunks) * dataset.dtype.itemsize) if is_filtered(dataset) else 0
 
 
-def _grains(found: dict[str, Leaf], rows: int) -> list[tuple[int, int]]:
-    """Runs of rows and their bytes. Where no header has these, a few rows of each run tell."""
-    varying = {name: leaf for name, leaf in found.items() if leaf.dataset.dtype.hasobject}
-    varying = {name: leaf for name, leaf in varying.items() if not leaf.field.fixed_size}
-    fixed = sum(_width(leaf) for name, leaf in found.items() if name not in varying)
-    if not varying:
-        return [(rows, rows * fixed)]
-    grains = []
-    for start, stop in even(rows, min(rows, _SAMPLES)):
-        sample = read_leaves(varying, slice(start, min(stop, start + _SAMPLE_ROWS)))[0]
-        grains.append((stop - start, int((stop - start) * (fixed + row_bytes(sample).mean()))))
-    return grains
+def _piece_rows(
+    datasets: dict[str, StoredField], rows: int, row_memory: int, piece_bytes: int
+) -> tuple[int, list[str]]:
+    """Return the rows of a piece, and the datasets whose chunks are then decoded many times.
 
-
-def _width(leaf: Leaf) -> int:
-    if leaf.field.dtype != TEXT:
-        return leaf.field.item_bytes
-    dtype = leaf.dataset.dtype.base
-    for key in leaf.keys:
-        dtype = dtype[key].base if isinstance(key, str) else dtype
-    return int(dtype.itemsize + 2) * math.prod(leaf.field.item_shape)
-
-
-def _cuts(stored: dict[str, Leaf], rows: int, held: int, limit: int) -> tuple[list[int], list[str]]:
-    """Where pieces start and end, and the datasets whose chunks are decoded many times for it."""
-    chunked = [(name, leaf) for name, leaf in stored.items() if leaf.dataset.chunks]
+    A piece should end where chunks do. So its rows are a multiple of as many datasets' chunk
+    lengths as fit in memory, starting with the main dataset: the widest of the compressed ones.
+    """
+    chunked = [(name, stored) for name, stored in datasets.items() if stored.dataset.chunks]
     chunked.sort(key=lambda item: (is_filtered(item[1].dataset), _stored_bytes(item[1])))
-    step, crossed = 1, {}
-    for place, (name, leaf) in enumerate(reversed(chunked)):
-        length = leaf.dataset.chunks[-leaf.flipped]
-        band = _COMMON_BAND if place else _LARGEST_BAND
-        room = max(limit, band) if is_filtered(leaf.dataset) else limit
-        if (common := min(math.lcm(step, length), rows)) * held <= room:
-            step = common
-        elif is_filtered(leaf.dataset):
-            crossed[name] = min(length, rows)
-            limit = limit if place else room
-    size = max(limit // (held * step), 1) * step
-    return [*range(0, rows, size), rows], [name for name, n in crossed.items() if n > 2 * size]
+    multiple_of = 1
+    divided = {}  # the rows in a chunk of each compressed dataset that doesn't fit
+    for rank, (name, stored) in enumerate(reversed(chunked)):
+        is_main, compressed = rank == 0, is_filtered(stored.dataset)
+        allowed_bytes = piece_bytes
+        if compressed:
+            allowed_bytes = max(piece_bytes, _MOST_FOR_MAIN if is_main else _MOST_FOR_OTHERS)
+        chunk_rows = stored.dataset.chunks[stored.row_axis]
+        common = min(math.lcm(multiple_of, chunk_rows), rows)
+        if common * row_memory <= allowed_bytes:
+            multiple_of = common
+        elif compressed:
+            divided[name] = min(chunk_rows, rows)
+            if is_main:  # the larger the pieces, the fewer times its chunks are decoded
+                piece_bytes = allowed_bytes
+    piece_rows = max(piece_bytes // (row_memory * multiple_of), 1) * multiple_of
+    return piece_rows, [name for name, length in divided.items() if length > 2 * piece_rows]
 
 
-def _schema(found: dict[str, Leaf], cuts: list[int]) -> Schema:
-    """The fields, with marks for those that have missing values in the given pieces."""
-    doubtful = {
-        name: leaf
-        for name, leaf in found.items()
-        if leaf.missing and not leaf.field.ragged and leaf.field.numpy_dtype.kind != "f"
+def _schema(fields: dict[str, StoredField], cuts: list[int]) -> Schema:
+    """Return the fields, with masks for those that have missing values between the cuts."""
+    schema = {name: stored.field for name, stored in fields.items()}
+    unsettled = {
+        name: stored
+        for name, stored in fields.items()
+        if stored.missing and not stored.field.ragged and stored.field.numpy_dtype.kind != "f"
     }
-    marked = set()
     for start, stop in pairwise(cuts):
-        unsettled = {name: leaf for name, leaf in doubtful.items() if name not in marked}
-        marks = read_leaves(unsettled, slice(start, stop))[1]
-        marked |= {name for name, missing in marks.items() if missing.any()}
-    schema = {}
-    for name, leaf in found.items():
-        schema[name] = leaf.field
-        if name in marked:
-            mark, schema[mark] = mark_of(name, leaf.field.shape)
-            if mark in found:
-                raise DaskshardError(
-                    f"{name!r} has missing values, which a field {mark!r} would mark, but another "
-                    "field has that name. Rename it."
-                )
+        for name, column in read_fields(unsettled, slice(start, stop)).items():
+            if isinstance(column, Masked) and mask_of(column).any():
+                schema[name] = nullable(schema[name])
+                del unsettled[name]
     return schema
+
+
+def _raw_offsets(fields: dict[str, StoredField], file: File) -> dict[str, int]:
+    """Return where each field starts whose rows lie back to back on a disk, as in memory."""
+    offsets = {
+        name: raw_offset(stored.dataset, file)
+        for name, stored in fields.items()
+        if _needs_no_copy(stored) and not stored.missing
+    }
+    return {name: offset for name, offset in offsets.items() if offset is not None}

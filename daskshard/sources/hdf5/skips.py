@@ -19,14 +19,14 @@ class _Pairs(list[tuple[str, Any]]):
 
 
 def spelled(value: object) -> str:
-    """One text for a number however it is written, since JSON's keys can only be text."""
+    """Return one text for a number however it is written, since JSON's keys are text."""
     text = value.decode(errors="replace") if isinstance(value, bytes) else str(value)
     whole = re.fullmatch(r"\s*(-?\d{1,30})(\.0*)?\s*", text)
     return str(int(whole[1])) if whole else text
 
 
 def read_skips(path: str, levels: Sequence[str]) -> dict[tuple[str, ...], None]:
-    """Each listed row's keys and item, in the file's order."""
+    """Return each listed row's keys and item, in the file's order."""
     content = read_file(path, LIST_LIMIT)
     form = f"[{levels[-1].strip('{}')}, ...]"
     for level in reversed(levels[:-1]):
@@ -34,7 +34,9 @@ def read_skips(path: str, levels: Sequence[str]) -> dict[tuple[str, ...], None]:
     try:
         return dict.fromkeys(_entries(json.loads(content, object_pairs_hook=_Pairs), len(levels)))
     except (ValueError, RecursionError) as error:
-        raise DaskshardError(f"{redact(path)}: {error}. Write it as JSON: {form}.") from None
+        raise DaskshardError(
+            f"{redact(path)}: {error}. Write it as JSON: {form}.", file=redact(path)
+        ) from None
 
 
 def _entries(data: Any, depth: int, keys: tuple[str, ...] = ()) -> Iterator[tuple[str, ...]]:

@@ -6,22 +6,23 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY, replace
 from typing import ClassVar, Literal
 
-import numpy as np
-
-from daskshard.core.batch import Array, Batch
+from daskshard.core.batch import Batch, values_of, with_values
 from daskshard.core.declarations import Names, declaration, tag
-from daskshard.core.schema import Field, Schema, mark_of
+from daskshard.core.schema import Field, Schema
 from daskshard.core.wording import suggestion
 from daskshard.errors import DaskshardError
-from daskshard.sources.base import Description, Input, Piece, RowReader, Source
+from daskshard.sources.base import Description, Input, Piece, RowReader
+from daskshard.sources.convert import in_finer_unit
+from daskshard.sources.file_source import FileSource
 from daskshard.sources.hdf5.contiguous import ContiguousRows
+from daskshard.sources.hdf5.opening import HDF5_KIND, open_hdf5
 from daskshard.sources.kinds import Kind
 
 __all__ = ["HDF5"]
 
 
 @declaration
-class HDF5(Source):
+class HDF5(FileSource):
     """HDF5 files whose datasets have rows along their first axis, and frames that pandas wrote.
 
     A dataset's field is named by its path, and a member of a compound type `path.member`.
@@ -46,38 +47,34 @@ class HDF5(Source):
     sparse: Names = ()
     type: Literal["hdf5"] = tag("hdf5")
 
-    kinds: ClassVar[tuple[Kind, ...]] = ("HDF5",)
+    kind: ClassVar[Kind] = HDF5_KIND
 
     def describe(self, input: Input, piece_bytes: int, exact: bool) -> Description:
-        from daskshard.sources.hdf5.arrays import group_at, select
-        from daskshard.sources.hdf5.file import open_hdf5
+        from daskshard.sources.hdf5.arrays import choose_fields
+        from daskshard.sources.hdf5.members import group_at
         from daskshard.sources.hdf5.pieces import describe_arrays
 
-        with open_hdf5(input.files[0]) as root:
-            selection = select(group_at(root, self.group), self.wanted(input) or None)
-            description = describe_arrays(input, selection, piece_bytes, exact)
+        file = input.files[0]
+        with open_hdf5(file) as root:
+            chosen = choose_fields(file, group_at(root, self.group), self.wanted(input) or None)
+            description = describe_arrays(input, chosen, piece_bytes, exact)
             schema = description.schema
             sparse = {name: _sparse(name, schema) for name in self.sparse if schema}
         return replace(description, schema=schema | sparse)
 
     def read(self, piece: Piece, schema: Schema) -> Batch:
-        from daskshard.sources.hdf5.arrays import group_at, read_leaves, reopen
-        from daskshard.sources.hdf5.file import open_hdf5
+        from daskshard.sources.hdf5.arrays import read_fields, reopen
+        from daskshard.sources.hdf5.members import group_at
 
         with open_hdf5(piece.input.files[0]) as root:
             found = reopen(group_at(root, self.group), piece.detail)
-            found = {name: leaf for name, leaf in found.items() if name in schema}
-            batch, marks = read_leaves(found, slice(piece.start, piece.stop))
-        for name, leaf in found.items():
-            if leaf.field.unit != schema[name].unit and isinstance(
-                times := batch[name], np.ndarray
-            ):
-                batch[name] = _in_unit(name, times, str(leaf.field.unit), str(schema[name].unit))
-            if (
-                name in marks
-                and (mark := mark_of(name, leaf.field.shape)[0]) in schema.keys() - found
-            ):
-                batch[mark] = marks[name]
+            fields = {name: stored for name, stored in found.items() if name in schema}
+            batch = read_fields(fields, slice(piece.start, piece.stop))
+        for name, stored in fields.items():
+            own, unit = stored.field.unit, schema[name].unit
+            if own != unit and not stored.field.ragged:
+                ticks = in_finer_unit(name, values_of(batch[name]), str(own), str(unit))
+                batch[name] = with_values(batch[name], ticks)
         return batch
 
     def row_reader(self, descriptions: Sequence[Description], schema: Schema) -> RowReader | None:
@@ -85,16 +82,9 @@ class HDF5(Source):
 
 
 def _sparse(name: str, schema: Schema) -> Field:
+    """Return a field as a sparse one, or raise if it can't be."""
     if name not in schema:
         raise DaskshardError(f"no field {name!r} is read. {suggestion(name, schema)}")
     if not (schema[name].fixed_size and schema[name].shape):
         raise DaskshardError(f"{name!r} is {schema[name]}; only arrays of numbers can be sparse.")
     return replace(schema[name], sparse=True)
-
-
-def _in_unit(name: str, times: Array, own: str, unit: str) -> Array:
-    """Times in the finer unit that another file has."""
-    finer = times.view(own).astype(unit)
-    if (finer.astype(own).view(np.int64) != times).any():
-        raise DaskshardError(f"{name!r} holds a time that {unit}, its finest unit, can't reach.")
-    return finer.view(np.int64)

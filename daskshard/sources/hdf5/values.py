@@ -1,23 +1,24 @@
-"""HDF5's types as plain fields."""
+"""HDF5's types as fields."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, TypeAlias
 
 import h5py
 import numpy as np
 
 from daskshard.core.batch import Array, Column, Ragged, offsets_of
 from daskshard.core.schema import DTYPES, TEXT, Field
+from daskshard.core.units import enum_unit, time_dtype
+from daskshard.sources.convert import NOT_A_TIME, filler_of, text_as_bytes, with_mask
 
 Keys = tuple[str | int, ...]
-NOT_A_TIME = np.iinfo(np.int64).min
 
 
 @dataclass(frozen=True)
-class Unfit:
+class Unreadable:
     """Why something in a file can't be a field. If `fatal`, it isn't left out unasked either."""
 
     cause: str
@@ -25,8 +26,11 @@ class Unfit:
     fatal: bool = False
 
 
+NO_ROWS = Unreadable("is a single value or empty, with no rows")
+
+
 @dataclass(frozen=True)
-class Leaf:
+class StoredField:
     """A field, and where in a dataset it lies.
 
     Attributes
@@ -49,102 +53,102 @@ class Leaf:
     missing: Callable[[Array], Array] | None = None
 
     @property
+    def row_axis(self) -> int:
+        return -1 if self.flipped else 0
+
+    @property
     def rows(self) -> int:
-        return int(self.dataset.shape[-self.flipped])
+        return int(self.dataset.shape[self.row_axis])
 
-    def column(self, stored: Array) -> tuple[Column, Array | None]:
-        """The field's part of the dataset's rows, and which of its values are missing."""
+    def column(self, rows: Array) -> Column:
+        """Return the field's part of the dataset's rows, with a mask if values can be missing."""
         if self.field.ragged:
-            return _ragged(stored, self.keys, self.field), None
-        stored = pick(stored, self.keys)
-        values = plain(self.decode(stored) if self.decode else stored)
+            return _ragged(rows, self.keys, self.field)
+        raw = pick(rows, self.keys)
+        values = native(self.decode(raw) if self.decode else raw)
         if self.missing is None:
-            return values, None
-        missing = self.missing(stored)
-        filler = {"O": b"", "f": np.nan}.get(values.dtype.kind, values.dtype.type(0))
-        return np.where(missing, np.array(filler, values.dtype), values), missing
+            return values
+        missing = self.missing(raw)
+        return with_mask(np.where(missing, filler_of(values.dtype), values), missing)
 
 
-def members(
+Candidate: TypeAlias = "StoredField | Unreadable"
+
+
+def type_fields(
     dtype: np.dtype[Any], shape: tuple[int | None, ...] = (), keys: tuple[str, ...] = ()
-) -> Iterator[tuple[tuple[str, ...], Field | Unfit]]:
-    """The fields that rows of a type and shape make, each with the names that lead to it."""
+) -> Iterator[tuple[tuple[str, ...], Field | Unreadable]]:
+    """Yield the fields that rows of a type and shape make, each after the names that lead to it."""
     if dtype.subdtype:
-        yield from members(dtype.base, shape + dtype.shape, keys)
+        yield from type_fields(dtype.base, shape + dtype.shape, keys)
     elif dtype.names:
         for name in dtype.names:
-            yield from members(dtype[name], shape, (*keys, name))
+            yield from type_fields(dtype[name], shape, (*keys, name))
     elif h5py.check_string_dtype(dtype) or dtype.kind == "V":
         yield keys, Field(TEXT, shape)
     elif (inner := h5py.check_vlen_dtype(dtype)) is not None:
         if shape:
-            yield keys, Unfit("is ragged below its first level")
+            yield keys, Unreadable("is ragged below its first level")
         else:
-            yield from members(np.dtype(inner), (None,), keys)
+            yield from type_fields(np.dtype(inner), (None,), keys)
     elif dtype.kind in "mM":
         yield keys, Field("int64", shape, dtype.name)
     elif dtype.name in DTYPES:
-        yield keys, Field(dtype.name, shape, _enum_names(dtype))
+        numbers = h5py.check_enum_dtype(dtype)
+        yield keys, Field(dtype.name, shape, enum_unit(numbers) if numbers else None)
     else:
         what = "references" if dtype.kind == "O" else dtype.name
-        yield keys, Unfit(f"holds {what}, which no tensor can")
+        yield keys, Unreadable(f"holds {what}, which no tensor can")
 
 
-def _enum_names(dtype: np.dtype[Any]) -> str | None:
-    """As the unit, the names reach the manifest, and files that number them otherwise differ."""
-    numbers = h5py.check_enum_dtype(dtype) or {}
-    pairs = (f"{name}={numbers[name]}" for name in sorted(numbers, key=numbers.__getitem__))
-    return f"enum[{', '.join(pairs)}]" if numbers else None
-
-
-def unfit_name(name: str) -> Unfit | None:
+def name_problem(name: str) -> Unreadable | None:
+    """Return why no field can have this name, or None if one can."""
     if name.encode(errors="replace").decode() == name:
         return None
-    return Unfit("has a name that isn't UTF-8", "Rename it, or name the other fields.", fatal=True)
+    fix = "Rename it, or name the other fields."
+    return Unreadable("has a name that isn't UTF-8", fix, fatal=True)
 
 
-def leaves(name: str, dataset: Any, flipped: bool = False) -> dict[str, Leaf | Unfit]:
-    """The fields of a dataset of rows, by name."""
+def dataset_fields(name: str, dataset: Any, flipped: bool = False) -> dict[str, Candidate]:
+    """Return the fields of a dataset of rows, by name."""
     try:
         dtype = dataset.dtype
     except (TypeError, ValueError):
-        return {name: Unfit("has a type that NumPy lacks")}
-    if unfit := unfit_name(name):
-        return {name: unfit}
+        return {name: Unreadable("has a type that NumPy lacks")}
+    if problem := name_problem(name):
+        return {name: problem}
     if not dataset.shape:
-        return {name: Unfit("is a single value or empty, with no rows")}
-    found: dict[str, Leaf | Unfit] = {}
-    for keys, field in members(dtype, dataset.shape[-2::-1] if flipped else dataset.shape[1:]):
-        leaf = field if isinstance(field, Unfit) else Leaf(dataset, field, keys, flipped)
-        if isinstance(leaf, Leaf) and leaf.field.unit and not leaf.field.unit.startswith("enum"):
-            leaf = replace(leaf, missing=is_no_time)
-        found[".".join((name, *keys))] = leaf
+        return {name: NO_ROWS}
+    row_shape = dataset.shape[-2::-1] if flipped else dataset.shape[1:]
+    found: dict[str, Candidate] = {}
+    for keys, field in type_fields(dtype, row_shape):
+        full_name = ".".join((name, *keys))
+        if isinstance(field, Unreadable):
+            found[full_name] = field
+        else:
+            missing = None if time_dtype(field.unit) is None else is_no_time
+            found[full_name] = StoredField(dataset, field, keys, flipped, missing=missing)
     return found
 
 
 def is_no_time(values: Array) -> Array:
-    return np.asarray(plain(values) == NOT_A_TIME)
+    return np.asarray(native(values) == NOT_A_TIME)
 
 
 def pick(values: Array, keys: Keys) -> Array:
+    """Return the member or column of some rows that `keys` lead to."""
     for key in keys:
         values = values[key] if isinstance(key, str) else values[:, key]
     return values
 
 
-def plain(values: Array) -> Array:
-    """Contiguous values in this machine's byte order, with text as bytes and times as int64."""
-    kind = values.dtype.kind
-    if kind in "SV":
-        return values.astype(object)
-    if kind in "OU":
-        texts = (
-            v.encode(errors="surrogateescape") if isinstance(v, str) else v for v in values.flat
-        )
-        return np.fromiter(texts, object, values.size).reshape(values.shape)
-    if kind in "mM":
+def native(values: Array) -> Array:
+    """Return contiguous values in this machine's byte order, text as bytes and times as int64."""
+    if values.dtype.kind in "SVOU":
+        return text_as_bytes(values)
+    if values.dtype.kind in "mM":
         return values.astype(np.int64)
-    # By name, since h5py's dtypes carry notes that Arrow and pickles don't expect.
+    # By name, since h5py's dtypes carry metadata that Arrow and pickles don't expect.
     return np.asarray(values, values.dtype.name, order="C").view(values.dtype.name)
 
 
@@ -159,4 +163,4 @@ def _ragged(stored: Array, keys: Keys, field: Field) -> Ragged:
     offsets = offsets_of([len(row) for row in stored])
     if not rows:
         return Ragged(np.zeros((0, *field.item_shape), field.numpy_dtype), offsets)
-    return Ragged(plain(pick(np.concatenate(rows), keys)), offsets)
+    return Ragged(native(pick(np.concatenate(rows), keys)), offsets)

@@ -22,7 +22,7 @@ class Disagreement(Exception):
 
 
 def in_one_unit(coordinates: list[Coordinate]) -> list[Coordinate]:
-    """Times that are counted more coarsely than the others, in the others' unit."""
+    """Return the coordinates in nanoseconds, if some count those and the rest microseconds."""
     if {c.unit for c in coordinates} != {MICROSECONDS, NANOSECONDS}:
         return coordinates
     return [
@@ -34,7 +34,10 @@ def in_one_unit(coordinates: list[Coordinate]) -> list[Coordinate]:
 
 
 def order_of(model: Coordinate, other: Coordinate) -> Array | None:
-    """Where `other` has each of the model's values; None if they are in the same order."""
+    """Return where `other` has each of the model's values, or None if in the same order.
+
+    Coordinates that don't hold the same values raise `Disagreement`.
+    """
     model, other = in_one_unit([model, other])
     ours, theirs = model.values, other.values
     if model.unit != other.unit or (ours.dtype == object) != (theirs.dtype == object):
@@ -67,6 +70,7 @@ def _close(one: Array, other: Array, slack: float) -> Array:
 
 
 def _nearest(wanted: Array, values: Array) -> Array:
+    """Return the place in `values` of the nearest to each wanted one."""
     order = np.argsort(values, kind="stable")
     above = np.searchsorted(values[order], wanted).clip(max=len(values) - 1)
     if values.dtype.kind not in "if":
@@ -78,7 +82,15 @@ def _nearest(wanted: Array, values: Array) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class Arrangement:
-    """What puts a variable's steps on the common grid. Axes count from 1, after the steps."""
+    """What puts a variable's steps on the common grid. Axes count from 1, after the steps.
+
+    Attributes
+    ----------
+    picks
+        The order in which to take the values along some axes.
+    axes
+        The order of the axes themselves, if it must change.
+    """
 
     picks: dict[int, Array] = dataclasses.field(default_factory=dict)
     axes: tuple[int, ...] = ()
@@ -102,12 +114,13 @@ class Grid:
 
     def __init__(self, strict: bool, rename: bool) -> None:
         self.strict, self.rename = strict, rename
-        self.notes: dict[str, None] = {}
+        self.warnings: dict[str, None] = {}
         self._axes: dict[str, tuple[Header, int, Coordinate | None]] = {}
         self._others: dict[str, tuple[Header, Coordinate]] = {}
         self._orders: dict[Any, list[str]] = {}
 
     def arrange(self, header: Header, name: str) -> Arrangement:
+        """Return what puts a file's variable on the grid, to which any new axes are added."""
         variable = header.known[name]
         across = list(zip(variable.dimensions, variable.shape, strict=True))
         del across[variable.dimensions.index(str(header.axis))]
@@ -130,20 +143,24 @@ class Grid:
         """Pair new names with the first variable's: by their attributes, or else in order."""
         common = {axis: axis for axis in axes}
         first = next(iter(self._orders.values()), []) if self.rename else []
-        new, free = [a for a in axes if a not in self._axes], [a for a in first if a not in axes]
+        new = [axis for axis in axes if axis not in self._axes]
+        free = [axis for axis in first if axis not in axes]
 
         def likeness(axis: str, other: str) -> int:
             ours, theirs = header.coordinates.get(axis), self._axes[other][2]
             if ours is None or theirs is None:
                 return 0
-            return len(ours.labels & theirs.labels) + (ours.values.shape == theirs.values.shape)
+            shared = len(ours.labels & theirs.labels)
+            return shared + 1 if ours.values.shape == theirs.values.shape else shared
 
-        for axis in new if len(new) == len(free) else ():
-            scores = [likeness(axis, other) for other in free]
-            common[axis] = free.pop(scores.index(max(scores)))
+        if len(new) == len(free):
+            for axis in new:
+                scores = [likeness(axis, other) for other in free]
+                common[axis] = free.pop(scores.index(max(scores)))
         return common
 
     def _order(self, header: Header, axis: str, common: str, length: int) -> Array | None:
+        """Return the order that puts one axis on the grid, or None if it stays as it is."""
         own = header.coordinates.get(axis)
         own = own if own and own.dimensions == (axis,) else None
         first, expected, model = self._axes.setdefault(common, (header, length, own))
@@ -176,8 +193,10 @@ class Grid:
         if self.strict:
             raise DaskshardError(
                 f"The grids disagree in {name!r}: {problem.between(first.file, header.file)}. "
-                "Bring the files to one grid, or leave one out."
+                "Bring the files to one grid, or leave one out.",
+                file=header.file,
             )
-        self.notes[
+        text = (
             f"Some files have another {name!r} than {first.file}. Their rows keep their own grid."
-        ] = None
+        )
+        self.warnings[text] = None

@@ -12,10 +12,9 @@ from dataclasses import dataclass, replace
 from typing import Any, BinaryIO
 
 import numpy as np
-import xarray
-from xarray.core import indexing
 
 from daskshard.core.batch import Array
+from daskshard.sources.netcdf.stored import StoredArray, StoredArrays
 
 _TYPES = dict(
     enumerate(("i1", "S1", ">i2", ">i4", ">f4", ">f8", "u1", ">u2", ">u4", ">i8", ">u8"), start=1)
@@ -32,7 +31,8 @@ class _Header:
         self.stream, self.size = stream, stream.seek(0, os.SEEK_END)
         stream.seek(0)
         version = self.take(4)[3]
-        self.count_bytes, self.offset_bytes = (8 if version == 5 else 4), (4 if version == 1 else 8)
+        self.count_bytes = 8 if version == 5 else 4
+        self.offset_bytes = 4 if version == 1 else 8
 
     def take(self, length: int) -> bytes:
         if self.stream.tell() + length > self.size:
@@ -66,7 +66,7 @@ class _Header:
 
 
 @dataclass(frozen=True, eq=False)
-class _Stored:
+class _Placement:
     """Where a variable is. Steps along the unlimited axis are `record` bytes apart."""
 
     stream: BinaryIO
@@ -76,6 +76,7 @@ class _Stored:
     record: int = 0
 
     def span(self, axis: int = 0) -> int:
+        """Return the bytes of the axes from `axis` on."""
         return math.prod(self.shape[axis:]) * self.dtype.itemsize
 
     @property
@@ -84,33 +85,31 @@ class _Stored:
             return self.start + (self.shape[0] - 1) * self.record + self.span(1)
         return self.start + self.span()
 
-    def read(self, key: tuple[Any, ...]) -> Array:
-        """Read a range along the first axis that the key narrows, then apply the rest of it."""
+    def read(self, key: tuple[slice, ...]) -> Array:
+        """Return the values within slices, of which at most one is narrower than its axis."""
         if not self.shape:
             return self._runs(self.start, 1, self.span(), self.span()).reshape(())
-        ranges = [range(length)[part] for length, part in zip(self.shape, key, strict=True)]
-        axis = next((n for n, own in enumerate(ranges) if own != range(self.shape[n])), 0)
-        within: slice | int
-        if isinstance(own := ranges[axis], range):
-            first, stop, within = own.start, own.stop, slice(None, None, own.step)
-        else:
-            first, stop, within = own, own + 1, 0
-        count, item = max(0, stop - first), self.span(axis + 1)
-        if self.record and not axis:
-            parts = [self._runs(self.start + first * self.record, count, self.record, item)]
-        else:
-            records = range(self.shape[0] if self.record else 1)
-            outer = math.prod(self.shape[bool(self.record) : axis])
-            starts = (self.start + number * self.record + first * item for number in records)
-            parts = [self._runs(start, outer, self.span(axis), count * item) for start in starts]
+        shape = tuple(max(0, part.stop - part.start) for part in key)
+        axis = next((n for n, length in enumerate(shape) if length != self.shape[n]), 0)
+        first, count, step_bytes = key[axis].start, shape[axis], self.span(axis + 1)
+        if self.record and axis == 0:
+            start = self.start + first * self.record
+            return self._runs(start, count, self.record, step_bytes).reshape(shape)
+        # Within each record, there is a run of steps for each place on the axes before `axis`.
+        records = self.shape[0] if self.record else 1
+        runs = math.prod(self.shape[1:axis] if self.record else self.shape[:axis])
+        starts = (self.start + n * self.record + first * step_bytes for n in range(records))
+        parts = [self._runs(start, runs, self.span(axis), count * step_bytes) for start in starts]
         values = parts[0] if len(parts) == 1 else np.concatenate(parts)
-        shape = (*self.shape[:axis], count, *self.shape[axis + 1 :])
-        return values.reshape(shape)[(*key[:axis], within, *key[axis + 1 :])]
+        return values.reshape(shape)
 
     def _runs(self, start: int, count: int, stride: int, length: int) -> Array:
+        """Read `count` runs of `length` bytes, whose starts are `stride` apart, as flat values."""
+        if not length:
+            return np.empty(0, self.dtype)
         runs = np.empty((count, length), np.uint8)
         together = max(1, _BLOCK_BYTES // (stride or 1)) if stride - length < _GAP_BYTES else 1
-        for first in range(0, count if length else 0, together):
+        for first in range(0, count, together):
             block = runs[first : first + together]
             self.stream.seek(start + first * stride)
             data = self.stream.read(size := (len(block) - 1) * stride + length)
@@ -120,21 +119,12 @@ class _Stored:
         return runs.reshape(-1).view(self.dtype)
 
 
-class _Lazy(xarray.backends.BackendArray):  # type: ignore[misc]
-    def __init__(self, stored: _Stored) -> None:
-        self.stored, self.shape, self.dtype = stored, stored.shape, stored.dtype
-
-    def __getitem__(self, key: Any) -> Any:
-        support = indexing.IndexingSupport.BASIC
-        return indexing.explicit_indexing_adapter(key, self.shape, support, self.stored.read)
-
-
 def _padded(length: int) -> int:
     return length + -length % 4
 
 
-def classic_variables(stream: BinaryIO) -> dict[str, Any]:
-    """A file's variables, undecoded and lazy. A file that is cut short raises `EOFError`."""
+def classic_arrays(stream: BinaryIO) -> StoredArrays:
+    """Return a file's variables. A file that is cut short raises `EOFError`."""
     header = _Header(stream)
     records = header.number()
     dimensions = [(header.name(), header.number()) for _ in header.items(_DIMENSIONS)]
@@ -144,20 +134,26 @@ def classic_variables(stream: BinaryIO) -> dict[str, Any]:
         name = header.name()
         own = [dimensions[header.number()] for _ in range(header.number())]
         labels[name] = [dimension for dimension, _ in own], header.attributes()
-        dtype, _, start = header.dtype(), header.number(), header.number(header.offset_bytes)
-        found[name] = _Stored(stream, tuple(length for _, length in own), dtype, start)
+        dtype = header.dtype()
+        header.number()  # its size, which follows from its shape
+        start = header.number(header.offset_bytes)
+        found[name] = _Placement(stream, tuple(length for _, length in own), dtype, start)
 
-    if growing := {name: stored for name, stored in found.items() if stored.shape[:1] == (0,)}:
-        sizes = [stored.span(1) for stored in growing.values()]
+    if growing := {
+        name: placement for name, placement in found.items() if placement.shape[:1] == (0,)
+    }:
+        sizes = [placement.span(1) for placement in growing.values()]
         record = sum(map(_padded, sizes)) if len(sizes) > 1 else sizes[0]
         if records == 256**header.count_bytes - 1:  # written as a stream, and never counted
             records = -(-(header.size - min(s.start for s in growing.values())) // record)
-        for name, stored in growing.items():
-            found[name] = replace(stored, shape=(records, *stored.shape[1:]), record=record)
-    end = max((stored.end for stored in found.values() if stored.span()), default=0)
+        for name, placement in growing.items():
+            found[name] = replace(placement, shape=(records, *placement.shape[1:]), record=record)
+    end = max((placement.end for placement in found.values() if placement.span()), default=0)
     if end > header.size:
         raise EOFError(f"it has {header.size:,} of the {end:,} bytes that its header promises")
-    return {
-        name: xarray.Variable(dims, indexing.LazilyIndexedArray(_Lazy(found[name])), attributes)
-        for name, (dims, attributes) in labels.items()
-    }
+    arrays = {}
+    for name, placement in found.items():
+        axes, attributes = labels[name]
+        shape, dtype = placement.shape, placement.dtype
+        arrays[name] = StoredArray(tuple(axes), shape, dtype, attributes, placement.read)
+    return arrays

@@ -6,16 +6,20 @@ import contextlib
 import math
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
 
 from daskshard.core.batch import Array, Column, Ragged, offsets_of
-from daskshard.core.schema import TEXT, Field, Schema, mark_of
+from daskshard.core.schema import TEXT, Field
 from daskshard.core.storage.failures import explained
 from daskshard.core.storage.files import File, open_file
-from daskshard.errors import DaskshardError
+from daskshard.errors import DaskshardError, naming
+from daskshard.sources.convert import nullable
+from daskshard.sources.hdf5.opening import FAILURES, HDF5_KIND, NETCDF_KIND, damaged
 from daskshard.sources.kinds import require_kind
+from daskshard.sources.netcdf.classic import classic_arrays
+from daskshard.sources.netcdf.stored import StoredArrays
 from daskshard.sources.netcdf.values import Coding, coding_of
 
 _SCAN_BYTES = 16 * 2**20
@@ -31,9 +35,13 @@ class Variable:
         Those of the values: without the length of a text, and with a member's own axes.
     coding
         None if no field can hold the values.
+    member
+        The names that lead from a compound variable to this member.
+    characters
+        Whether it is text that is stored as single characters, along a further axis.
     chunks
         The shape of the blocks that are decompressed whole, if any.
-    whole
+    one_step
         Whether the first axis is one that the file lacks, of one step.
     """
 
@@ -45,25 +53,26 @@ class Variable:
     characters: bool = False
     ragged: bool = False
     chunks: tuple[int, ...] = ()
-    whole: bool = False
+    one_step: bool = False
 
     @property
     def name(self) -> str:
         return ".".join((self.path, *self.member))
 
     def as_step(self, axis: str) -> Variable:
+        """Return the variable as the one step of a new first axis."""
         shape, coding = (1, *self.shape), None if self.ragged else self.coding
         dimensions = (axis, *self.dimensions)
         return replace(
-            self, dimensions=dimensions, shape=shape, coding=coding, chunks=(), whole=True
+            self, dimensions=dimensions, shape=shape, coding=coding, chunks=(), one_step=True
         )
 
-    def raw(self, arrays: dict[str, Any], axis: int = 0, steps: slice = slice(None)) -> Array:
-        """The stored values of a range along one axis, with that axis first."""
-        if self.whole:
-            values = np.asarray(arrays[self.path].data)[None]
+    def raw(self, arrays: StoredArrays, axis: int = 0, steps: slice = slice(None)) -> Array:
+        """Return the stored values of a range along one axis, with that axis first."""
+        if self.one_step:
+            values = arrays[self.path].values()[np.newaxis]
         else:
-            values = np.asarray(arrays[self.path][(*[slice(None)] * axis, steps)].data)
+            values = arrays[self.path].values(axis, steps)
         for member in self.member:
             values = values[member]
         if self.characters:
@@ -72,113 +81,89 @@ class Variable:
         return np.moveaxis(values, axis, 0)
 
     def decode(self, raw: Array, field: Field) -> Column:
+        """Return stored values as a column of the field's dtype and unit."""
         assert self.coding is not None
         if not self.ragged:
             return self.coding.decode(self.name, raw, field)
         values = self.coding.decode(self.name, np.concatenate(list(raw)), field)
         return Ragged(values, offsets_of([len(row) for row in raw]))
 
-    def settle(self, arrays: dict[str, Any], exact: bool) -> tuple[Field, bool]:
-        """The type of a value, and whether missing ones need a mark, as integers do."""
+    def value_type(self, arrays: StoredArrays, exact: bool) -> Field:
+        """Return the type of one value, with `null_rows` set if missing ones need a mask.
+
+        Only times, and integers too large for floats, do. `exact` reads those to find out.
+        """
         coding = self.coding
         assert coding is not None
         if not exact or self.ragged or not (coding.clock or coding.wide):
-            return coding.field, False
-        gaps = large = False
+            return coding.field
+        any_missing = too_large = False
         count = max(1, _SCAN_BYTES // (8 * math.prod(self.shape[1:]) or 1))
         for start in range(0, self.shape[0], count):
             raw = self.raw(arrays, 0, slice(start, start + count)).astype(coding.stored)
             missing = coding.missing(raw)
             present = raw[~missing]
-            gaps |= bool(missing.any())
-            large |= max(int(present.max(initial=0)), -int(present.min(initial=0))) > 2**53
-        if coding.clock:
-            return coding.field, gaps
-        return (Field(coding.stored.name), gaps) if large else (coding.field, False)
+            any_missing |= bool(missing.any())
+            too_large |= max(int(present.max(initial=0)), -int(present.min(initial=0))) > 2**53
+        if not (coding.clock or too_large):
+            return coding.field
+        integers = coding.field if coding.clock else Field(coding.stored.name)
+        return nullable(integers) if any_missing else integers
 
 
 @contextlib.contextmanager
-def open_netcdf(file: File, only: Collection[str] | None = None) -> Iterator[dict[str, Any]]:
-    """The undecoded, lazy xarray variables by path: all, or at least those of `only`."""
+def open_netcdf(file: File, only: Collection[str] | None = None) -> Iterator[StoredArrays]:
+    """Open a file's variables: all, or at least those of `only`. Errors come to name the file."""
     if only is None:
-        require_kind(file, ("NetCDF", "HDF5"))
-    with explained(file.path, "read"), open_file(file.path) as stream:
+        require_kind(file, [NETCDF_KIND, HDF5_KIND])
+    with explained(file.path, "read"), open_file(file.path) as stream, naming(file):
         try:
             if stream.read(3) == b"CDF":
-                from daskshard.sources.netcdf.classic import classic_variables
-
-                yield classic_variables(stream)
+                yield classic_arrays(stream)
             else:
-                with _open_hdf5(stream) as root:
-                    yield dict(_hdf5_variables(root, {}, only))
-        except DaskshardError as error:
-            if str(file) in str(error):
-                raise
-            raise DaskshardError(f"{file}: {error}") from error
-        except (EOFError, OSError, ValueError, LookupError, RuntimeError, TypeError) as error:
+                from daskshard.sources.netcdf.netcdf4 import netcdf4_arrays
+
+                with netcdf4_arrays(stream, only) as arrays:
+                    yield arrays
+        except DaskshardError:
+            raise
+        except (EOFError, *FAILURES) as error:
             if isinstance(error, OSError) and error.errno:
                 raise
-            short = isinstance(error, EOFError) or "truncated file" in str(error)
-            raise DaskshardError(
-                f"{file} is {'cut short' if short else 'damaged'}: {error}. Copy or write it again."
-            ) from error
+            raise damaged(file, error) from error
 
 
-def _open_hdf5(stream: BinaryIO) -> Any:
-    """Through h5py, which is safe under threads as netCDF4 isn't. A stream takes no file lock."""
-    import h5netcdf
-    import hdf5plugin  # noqa: F401 (registers Blosc, zstd and other filters)
-
-    return h5netcdf.File(stream, "r", phony_dims="access", decode_vlen_strings=False)
-
-
-def _hdf5_variables(
-    group: Any, outer: dict[str, str], only: Collection[str] | None
-) -> Iterator[tuple[str, Any]]:
-    from xarray.backends import H5NetCDFStore
-
-    prefix = f"{group.name}/".lstrip("/")
-    dimensions = outer | {name: prefix + name for name in group.dimensions}
-    store = H5NetCDFStore(group, mode="r")
-    for name in group.variables:
-        if only is None or prefix + name in only:
-            array = store.open_store_variable(name, group.variables[name])
-            if prefix:
-                array.dims = [dimensions.get(dimension, dimension) for dimension in array.dims]
-            stored = group.variables[name]._h5ds
-            array.encoding = {
-                "chunks": stored.id.get_create_plist().get_nfilters() and stored.chunks
-            }
-            yield prefix + name, array
-    for name in group.groups:
-        if only is None or any(path.startswith(f"{prefix}{name}/") for path in only):
-            yield from _hdf5_variables(group.groups[name], dimensions, only)
-
-
-def related(arrays: dict[str, Any], path: str, *keys: str) -> list[str]:
-    """The variables that some of one's attributes name, in its group or above."""
-    words = [word for key in keys for word in str(arrays[path].attrs.get(key, "")).split()]
+def related(arrays: StoredArrays, path: str, *keys: str) -> list[str]:
+    """Return the variables that some of one's attributes name, each from the nearest group."""
+    words = [word for key in keys for word in str(arrays[path].attributes.get(key, "")).split()]
     groups = path.split("/")[:-1]
     prefixes = ["".join(f"{group}/" for group in groups[:n]) for n in range(len(groups), -1, -1)]
-    options = ([p + word.lstrip("/") for p in prefixes] for word in words)
-    return list(filter(None, (next((n for n in names if n in arrays), "") for names in options)))
+    found = []
+    for word in words:
+        candidates = [prefix + word.lstrip("/") for prefix in prefixes]
+        found += [name for name in candidates if name in arrays][:1]
+    return found
 
 
-def variables_of(arrays: dict[str, Any]) -> dict[str, Variable]:
-    attributes = {path: dict(array.attrs) for path, array in arrays.items()}
+def variables_of(arrays: StoredArrays) -> dict[str, Variable]:
+    """Return every variable by name, and each member of a compound one in its place."""
+    attributes = {path: array.attributes for path, array in arrays.items()}
     for path, array in arrays.items():
-        inherited = {key: array.attrs[key] for key in ("units", "calendar") if key in array.attrs}
+        inherited = {k: v for k, v in array.attributes.items() if k in ("units", "calendar")}
         for bounds in related(arrays, path, "bounds", "climatology"):
             attributes[bounds] = inherited | attributes[bounds]
     # A text's characters lie along a last axis that only texts have.
-    axes = {name for a in arrays.values() for name in a.dims[: -1 if a.dtype == "S1" else None]}
+    value_axes: set[str] = set()
+    for array in arrays.values():
+        value_axes.update(array.dimensions[:-1] if array.dtype == "S1" else array.dimensions)
     found = {}
     for path, array in arrays.items():
-        characters = array.dtype == "S1" and bool(array.dims) and array.dims[-1] not in axes
-        rank = array.ndim - characters
-        chunks = tuple(array.encoding.get("chunks") or ())
-        whole = Variable(path, array.dims[:rank], array.shape[:rank], None, (), characters)
-        for variable in _members(replace(whole, chunks=chunks), array.dtype, attributes[path]):
+        dimensions, shape = array.dimensions, array.shape
+        characters = array.dtype == "S1" and bool(shape) and dimensions[-1] not in value_axes
+        if characters:
+            dimensions, shape = dimensions[:-1], shape[:-1]
+        whole = Variable(path, dimensions, shape, None, characters=characters, chunks=array.chunks)
+        for variable in _members(whole, array.dtype, attributes[path]):
             found[variable.name] = variable
     return found
 
@@ -186,22 +171,19 @@ def variables_of(arrays: dict[str, Any]) -> dict[str, Variable]:
 def _members(
     whole: Variable, dtype: np.dtype[Any], attributes: dict[str, Any]
 ) -> Iterator[Variable]:
+    """Yield a variable with its coding or, if it is compound, its members with theirs."""
     for name in dtype.names or ():
         base, shape = dtype[name].base, dtype[name].shape
         characters = base == "S1" and bool(shape)
-        shape = shape[: len(shape) - characters]
+        if characters:
+            shape = shape[:-1]
         axes = tuple(f"{whole.name}.{name}[{number}]" for number in range(len(shape)))
         member = replace(whole, member=(*whole.member, name), characters=characters)
         member = replace(member, dimensions=whole.dimensions + axes, shape=whole.shape + shape)
         yield from _members(member, base, {})
     if isinstance(items := dict(dtype.metadata or {}).get("vlen"), np.dtype):
         coding = coding_of(items, attributes) if len(whole.shape) == 1 else None
-        plain = coding and coding.field.dtype != TEXT
-        yield replace(whole, coding=coding if plain else None, ragged=True)
+        numbers = coding and coding.field.dtype != TEXT
+        yield replace(whole, coding=coding if numbers else None, ragged=True)
     elif not dtype.names:
         yield replace(whole, coding=coding_of(dtype, attributes))
-
-
-def fields_of(name: str, field: Field, marked: bool, shape: tuple[int | None, ...]) -> Schema:
-    marks = dict([mark_of(name, shape)]) if marked else {}
-    return {name: replace(field, shape=shape), **marks}

@@ -19,6 +19,7 @@ from daskshard.core.storage.files import File
 from daskshard.core.wording import listing
 from daskshard.errors import DaskshardError
 from daskshard.sources.netcdf.file import Variable, open_netcdf, related, variables_of
+from daskshard.sources.netcdf.stored import StoredArrays
 
 # Thousands of files on one grid share one copy of it.
 _GRIDS: weakref.WeakValueDictionary[Any, Array] = weakref.WeakValueDictionary()
@@ -26,7 +27,10 @@ _GRIDS: weakref.WeakValueDictionary[Any, Array] = weakref.WeakValueDictionary()
 
 @dataclass(frozen=True, eq=False)
 class Coordinate:
-    """A coordinate's values, which their stored type rounds by up to `rounding`."""
+    """A coordinate's values, which their stored type rounds by up to `rounding`.
+
+    `labels` are the attributes by which it is recognized under another name.
+    """
 
     name: str
     dimensions: tuple[str, ...]
@@ -47,11 +51,13 @@ class Header:
     axis, timed
         The row axis, if the file has it, and whether that is time.
     types
-        For each wanted variable along that axis, its values' type and whether it needs marks.
+        For each wanted variable along that axis, its `value_type`.
     data
         Those of them that are no coordinates.
     key
         The variable that says where each step is.
+    units
+        The `units` attribute of each variable that is no coordinate.
     coordinates
         The key and the grid, if they were asked for.
     """
@@ -61,25 +67,30 @@ class Header:
     axis: str | None = None
     steps: int = 0
     timed: bool = False
-    types: dict[str, tuple[Field, bool]] = dataclasses.field(default_factory=dict)
+    types: dict[str, Field] = dataclasses.field(default_factory=dict)
     data: frozenset[str] = frozenset()
     key: str | None = None
     units: dict[str, str] = dataclasses.field(default_factory=dict)
     coordinates: dict[str, Coordinate] = dataclasses.field(default_factory=dict)
 
     def named(self, name: str) -> list[str]:
+        """Return the variables that a name in `fields` stands for."""
         return _named(name, self.known)
 
-    def notes(self) -> list[str]:
-        """Warnings about the variables that give no field."""
+    def warnings(self) -> list[str]:
+        """Return warnings about the variables that give no field."""
         others = [variable for name, variable in self.known.items() if name not in self.types]
-        groups = {
-            f"without the row axis {self.axis!r}": [
-                v.name for v in others if self.axis not in v.dimensions
-            ],
-            "of types that no tensor holds": [v.name for v in others if self.axis in v.dimensions],
+        off_axis = [v.name for v in others if self.axis not in v.dimensions]
+        untyped = [v.name for v in others if self.axis in v.dimensions]
+        causes = {
+            f"without the row axis {self.axis!r}": off_axis,
+            "of types that no tensor holds": untyped,
         }
-        return [f"Left out variables {why}: {listing(n, 50)}." for why, n in groups.items() if n]
+        return [
+            f"Left out variables {cause}: {listing(names, 50)}."
+            for cause, names in causes.items()
+            if names
+        ]
 
 
 def read_header(
@@ -91,89 +102,123 @@ def read_header(
     key: bool = False,
     grid: bool = False,
 ) -> Header:
-    """With `key` and `grid`, also read the coordinates along the row axis and across it."""
+    """Find a file's row axis, and the wanted variables along it.
+
+    With `key`, also read the coordinate along that axis, and with `grid` those across it.
+    """
     with open_netcdf(file) as arrays:
         known = variables_of(arrays)
-        links = ("coordinates", "bounds", "climatology")
-        auxiliary = {name for path in arrays for name in related(arrays, path, *links)}
-        auxiliary |= {name for name, v in known.items() if v.dimensions == (name,)}
+        auxiliary = _auxiliary(arrays, known)
         if dimension in known and not known[dimension].shape:  # the whole file is one step
-            stepped = (name for name in known if name == dimension or name not in auxiliary)
+            stepped = [name for name in known if name == dimension or name not in auxiliary]
             known |= {name: known[name].as_step(dimension) for name in stepped}
             auxiliary.add(dimension)
-        names = [n for name in wanted for n in _named(name, known)] if wanted else list(known)
-        chosen = [known[name] for name in names if known[name].coding]
-        data = [v for v in chosen if v.path not in auxiliary]
-        times = _time_axes(arrays, known)
-        axis = _row_axis(dimension, [v for v in data if v.shape] or chosen, times)
-        if not (along := [v for v in chosen if axis in v.dimensions]):
-            return Header(file, known)
-        assert axis is not None
-        own = axis if axis in known and known[axis].dimensions == (axis,) else None
-        place = times.get(axis) or (own if own and known[own].coding else None)
 
-        needed = [place] if key and place else []
+        names = [n for name in wanted for n in _named(name, known)] if wanted else list(known)
+        readable = [known[name] for name in names if known[name].coding]
+        data = [variable for variable in readable if variable.path not in auxiliary]
+        time_axes = _time_axes(arrays, known)
+        axis = _row_axis(dimension, [v for v in data if v.shape] or readable, time_axes)
+        with_rows = [variable for variable in readable if axis in variable.dimensions]
+        if axis is None or not with_rows:
+            return Header(file, known)
+
+        key_name = time_axes.get(axis) or _own_coordinate(axis, known)
+        to_read = []
+        if key and key_name:
+            if key_name in time_axes.values():
+                _require_every_time(known[key_name], arrays, exact)
+            to_read.append(key_name)
         if grid:
-            needed += [name for v in along for name in v.dimensions if name != axis]
-            linked = (name for v in along for name in related(arrays, v.path, "coordinates"))
-            needed += [n for n in linked if n in known and axis not in known[n].dimensions]
-        if key and place and place in times.values() and known[place].settle(arrays, exact)[1]:
-            raise DaskshardError(
-                f"{place!r} has missing times, so its steps can't be ordered or joined. "
-                "Cut those steps from the file."
-            )
-        usable = (known[name] for name in dict.fromkeys(needed) if name in known)
+            to_read += _grid_names(with_rows, axis, arrays, known)
         return Header(
             file,
             known,
-            axis,
-            along[0].shape[along[0].dimensions.index(axis)],
-            axis in times,
-            {v.name: v.settle(arrays, exact) for v in along},
-            frozenset(v.name for v in data if axis in v.dimensions),
-            place,
-            {v.name: str(arrays[v.path].attrs.get("units", "")) for v in data},
-            {
-                v.name: _coordinate(v, arrays)
-                for v in usable
-                if v.coding and v.shape and not v.ragged
-            },
+            axis=axis,
+            steps=with_rows[0].shape[with_rows[0].dimensions.index(axis)],
+            timed=axis in time_axes,
+            types={v.name: v.value_type(arrays, exact) for v in with_rows},
+            data=frozenset(v.name for v in data if axis in v.dimensions),
+            key=key_name,
+            units={v.name: str(arrays[v.path].attributes.get("units", "")) for v in data},
+            coordinates=_read_coordinates(to_read, arrays, known),
         )
 
 
+def _auxiliary(arrays: StoredArrays, known: dict[str, Variable]) -> set[str]:
+    """Return the variables that only say where the others' values are: coordinates and bounds."""
+    links = ("coordinates", "bounds", "climatology")
+    linked = {name for path in arrays for name in related(arrays, path, *links)}
+    return linked | {name for name, variable in known.items() if variable.dimensions == (name,)}
+
+
+def _own_coordinate(axis: str, known: dict[str, Variable]) -> str | None:
+    """Return the axis's name if a readable variable of that name lies along it alone."""
+    variable = known.get(axis)
+    return axis if variable and variable.dimensions == (axis,) and variable.coding else None
+
+
+def _require_every_time(times: Variable, arrays: StoredArrays, exact: bool) -> None:
+    if times.value_type(arrays, exact).null_rows:
+        raise DaskshardError(
+            f"{times.name!r} has missing times, so its steps can't be ordered or joined. "
+            "Cut those steps from the file."
+        )
+
+
+def _grid_names(
+    variables: Sequence[Variable], axis: str, arrays: StoredArrays, known: dict[str, Variable]
+) -> list[str]:
+    """Return the variables' other axes, and the coordinates that they name across the row axis."""
+    axes = [name for variable in variables for name in variable.dimensions if name != axis]
+    linked = [name for v in variables for name in related(arrays, v.path, "coordinates")]
+    return axes + [name for name in linked if name in known and axis not in known[name].dimensions]
+
+
+def _read_coordinates(
+    names: Sequence[str], arrays: StoredArrays, known: dict[str, Variable]
+) -> dict[str, Coordinate]:
+    """Read those of the named variables that exist and can be coordinates."""
+    variables = [known[name] for name in dict.fromkeys(names) if name in known]
+    usable = [v for v in variables if v.coding and v.shape and not v.ragged]
+    return {variable.name: _coordinate(variable, arrays) for variable in usable}
+
+
 def _named(name: str, known: dict[str, Variable]) -> list[str]:
-    """A variable, or the members of a compound or a group."""
+    """Return a variable's own name, or those of the members of a compound or a group."""
     name = name.lstrip("/")
     return [name] if name in known else [n for n in known if n.startswith((f"{name}.", f"{name}/"))]
 
 
-def _time_axes(arrays: dict[str, Any], known: dict[str, Variable]) -> dict[str, str | None]:
-    """Each axis that is time, with the variable that holds its times, if there is one."""
+def _time_axes(arrays: StoredArrays, known: dict[str, Variable]) -> dict[str, str | None]:
+    """Return each axis that is time, with the variable that holds its times, if there is one."""
 
     def says_time(name: str) -> bool:
-        attributes = arrays[name].attrs if name in arrays else {}
+        attributes = arrays[name].attributes if name in arrays else {}
         words = posixpath.basename(name), attributes.get("standard_name")
         return "time" in (str(word).lower() for word in words) or str(attributes.get("axis")) == "T"
 
-    axes = {axis: None for v in known.values() for axis in v.dimensions if says_time(axis)}
-    times = [
+    named_time = {axis for v in known.values() for axis in v.dimensions if says_time(axis)}
+    dated = [
         (name, v.dimensions[0])
         for name, v in known.items()
         if len(v.shape) == 1 and v.coding and v.coding.field.unit and not v.ragged
     ]
-    # Other dates, such as each station's first day, don't make their axis time.
-    ranks = (
-        {axis: name for name, axis in reversed(times) if axis in axes},
-        {axis: name for name, axis in reversed(times) if says_time(name)},
-        {axis: name for name, axis in times if name == axis},
-    )
-    return {**axes, **ranks[0], **ranks[1], **ranks[2]}
+    # The best variable comes first: the axis's own, then one that says that it is time, then any
+    # on an axis that says so. Other dates, such as each station's first day, don't count.
+    best_first = [(name, axis) for name, axis in dated if name == axis]
+    best_first += [(name, axis) for name, axis in dated if says_time(name)]
+    best_first += [(name, axis) for name, axis in dated if axis in named_time]
+    found: dict[str, str | None] = dict.fromkeys(named_time)
+    for name, axis in best_first:
+        found[axis] = found.get(axis) or name
+    return found
 
 
 def _row_axis(
     dimension: str | None, variables: Sequence[Variable], times: dict[str, str | None]
 ) -> str | None:
-    """The named axis; else time, or the first axis, of the largest variable that has one."""
+    """Return the named axis; else time, or the first axis, of the largest variable with one."""
     largest = sorted(variables, key=lambda variable: -math.prod(n or 1 for n in variable.shape))
     axes = [axis for variable in largest for axis in variable.dimensions]
     if dimension is not None:
@@ -181,10 +226,11 @@ def _row_axis(
     return next((axis for axis in axes if axis in times), axes[0] if axes else None)
 
 
-def _coordinate(variable: Variable, arrays: dict[str, Any]) -> Coordinate:
+def _coordinate(variable: Variable, arrays: StoredArrays) -> Coordinate:
+    """Read a coordinate's values, and find how much their stored type has rounded them."""
     coding, raw = variable.coding, variable.raw(arrays)
     assert coding is not None
-    values = coding.decode(variable.name, raw, variable.settle(arrays, coding.wide)[0])
+    values = coding.decode(variable.name, raw, variable.value_type(arrays, coding.wide))
     inexact = values if values.dtype.kind == "f" else raw
     rounding = 0.0
     if inexact.dtype.kind == "f":
@@ -194,7 +240,7 @@ def _coordinate(variable: Variable, arrays: dict[str, Any]) -> Coordinate:
     if values.dtype != object:
         digest = hashlib.sha256(values.tobytes()).digest()
         values = _GRIDS.setdefault((digest, values.dtype, values.shape), values)
-    attributes = arrays[variable.path].attrs
+    attributes = arrays[variable.path].attributes
     labels = {
         (k, str(attributes[k])) for k in ("axis", "standard_name", "units") if k in attributes
     }

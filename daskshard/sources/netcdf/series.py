@@ -49,10 +49,11 @@ class Series:
         return int(self.starts[-1])
 
     def header_at(self, step: int) -> Header:
+        """Return the file of a step, which is counted through the files."""
         return self.headers[int(self.starts.searchsorted(step, "right")) - 1]
 
     def key(self) -> Coordinate | None:
-        """Where each step is, in the order of the rows; None unless every file says."""
+        """Return where each step is, in the order of the rows, or None unless every file says."""
         keys = [h.coordinates[h.key] for h in self.headers if h.key in h.coordinates]
         if len(keys) < len(self.headers):
             return None
@@ -61,65 +62,77 @@ class Series:
             if key.unit != keys[0].unit:
                 raise DaskshardError(
                     f"{key.name!r} is in {keys[0].unit} in {self.headers[0].file}, but in "
-                    f"{key.unit} in {header.file}. Save them with one calendar and unit."
+                    f"{key.unit} in {header.file}. Save them with one calendar and unit.",
+                    file=header.file,
                 )
         values = np.concatenate([key.values for key in keys])
         values = values if self.order is None else values[self.order]
         return replace(keys[0], values=values, rounding=max(key.rounding for key in keys))
 
     def locate(self, start: int, stop: int) -> tuple[dict[int, range | Array], Array | None]:
-        """Some steps by file, and the order that turns those, end to end, into these."""
+        """Return some steps by file, and the order that turns those, end to end, into these."""
+        found: dict[int, range | Array] = {}
         if self.order is None:
             first, last = self.starts.searchsorted([start, stop - 1], "right") - 1
-            bounds = {n: self.starts[n : n + 2].tolist() for n in range(first, last + 1)}
-            return {
-                n: range(max(start, a) - a, min(stop, b) - a) for n, (a, b) in bounds.items()
-            }, None
+            for number in range(first, last + 1):
+                begin, end = self.starts[number : number + 2].tolist()
+                found[number] = range(max(start, begin) - begin, min(stop, end) - begin)
+            return found, None
         steps, order = np.unique(self.order[start:stop], return_inverse=True)
         files = self.starts.searchsorted(steps, "right") - 1
-        found: dict[int, range | Array] = {}
         for number in np.unique(files).tolist():
             own = steps[files == number] - self.starts[number]
             found[number] = range(own[0], own[-1] + 1) if np.ptp(own) < len(own) else own
         return found, None if (np.diff(order) > 0).all() else order
 
-    def cuts(self, size: int, window: int) -> list[int]:
-        """Where pieces of about `size` rows start, and the last ends: at files and chunks."""
+    def cuts(self, piece_rows: int, window: int) -> list[int]:
+        """Return the edges of pieces of about so many rows, which lie at files and chunks."""
+        piece_steps = piece_rows * window
         edges = {0, self.steps}
         for header, start in zip(self.headers, self.starts.tolist(), strict=False):
-            chunks = [1]
-            for variable in map(header.known.__getitem__, self.names.values()):
-                if variable.chunks and (len(variable.shape) > 1 or len(self.names) == 1):
-                    chunks.append(variable.chunks[variable.dimensions.index(str(header.axis))])
-            steps, chunk = size * window, min(max(chunks), header.steps)
-            block = both if (both := math.lcm(chunk, window)) <= 2 * steps else chunk
-            stride = min(block * max(1, steps // block), _CHUNK_PIECES * steps)
-            if self.order is not None:
-                start = int(
-                    np.flatnonzero((self.order >= start) & (self.order < start + header.steps))[0]
-                )
+            chunk = self._chunk_steps(header)
+            common = math.lcm(chunk, window)
+            block = common if common <= 2 * piece_steps else chunk
+            stride = min(block * max(1, piece_steps // block), _CHUNK_PIECES * piece_steps)
+            if self.order is not None:  # the file starts where its first step comes among the rows
+                from_file = (self.order >= start) & (self.order < start + header.steps)
+                start = int(np.flatnonzero(from_file)[0])
             edges.update(range(start, start + header.steps, stride))
         return sorted({min(edge, self.steps) // window for edge in edges})
+
+    def _chunk_steps(self, header: Header) -> int:
+        """Return the steps in a file's longest compressed chunks.
+
+        Variables of one value a step are cheap to decompress again, so they count only if alone.
+        """
+        longest = 1
+        for name in self.names.values():
+            variable = header.known[name]
+            if variable.chunks and (len(variable.shape) > 1 or len(self.names) == 1):
+                longest = max(longest, variable.chunks[variable.dimensions.index(str(header.axis))])
+        return min(longest, header.steps)
 
 
 def find_series(
     headers: Sequence[Header], wanted: Sequence[str] | None
 ) -> tuple[list[Series], list[str]]:
     """Group files by the variables that they hold. A field comes from the first that has it."""
-    timed, data = any(h.timed for h in headers), any(h.data for h in headers)
+    timed = any(header.timed for header in headers)
+    has_data = any(header.data for header in headers)
     groups: dict[frozenset[str], list[Header]] = {}
     others = []
     for header in headers:
-        if header.types and header.timed >= timed and bool(header.data) >= data:
+        # Beside files with time or with data, those without are only grids and the like.
+        if header.types and (header.timed or not timed) and (header.data or not has_data):
             groups.setdefault(header.data, []).append(header)
         else:
             others.append(header)
     first = next(iter(groups.values()), headers)[0]
-    notes = [note for group in groups.values() for note in group[0].notes()] if not wanted else []
+    warnings = [] if wanted else [text for group in groups.values() for text in group[0].warnings()]
     if others:
         what = f"none of {listing(map(repr, wanted))}" if wanted else "no variable"
         files = listing((header.file for header in others), 4)
-        notes.append(f"Skipped files with {what} along {first.axis!r}: {files}.")
+        warnings.append(f"Skipped files with {what} along {first.axis!r}: {files}.")
 
     taken: dict[str, Header] = {}
     found = []
@@ -128,13 +141,14 @@ def find_series(
         if header.axis != first.axis and not timed:
             raise DaskshardError(
                 f"The rows of {first.file} run along {first.axis!r}, and those of {header.file} "
-                f"along {header.axis!r}. Name a dimension that both have, or leave one out."
+                f"along {header.axis!r}. Name a dimension that both have, or leave one out.",
+                file=header.file,
             )
         for other in groups.values():
             if header.data < other[0].data:
                 raise _lacking(header, other[0])
         if shared := sorted(header.data & taken.keys()):
-            notes.append(
+            warnings.append(
                 f"Files of different variables also share {listing(map(repr, shared))}, for which "
                 f"{taken[shared[0]].file} and its like are read."
             )
@@ -144,30 +158,34 @@ def find_series(
     for name in wanted or ():
         if not any(n in taken for header in headers for n in header.named(name)):
             raise no_variable(name, headers, first.axis)
-    return found, notes
+    return found, warnings
 
 
 def no_variable(name: str, headers: Sequence[Header], axis: str | None) -> DaskshardError:
-    """Why a variable that was asked for gives no field."""
-    for header in headers:
-        for variable in map(header.known.__getitem__, header.named(name)):
-            if variable.coding is None:
-                return DaskshardError(
-                    f"{header.file}: no tensor holds the type of {name!r}. Leave it out."
-                )
-            return DaskshardError(
-                f"{header.file}: {name!r} has the dimensions ({listing(variable.dimensions)}), and "
-                f"so no rows{f' along {axis!r}' * bool(axis)}. Leave it out, or name a dimension."
-            )
-    known = dict.fromkeys(name for header in headers for name in header.known)
+    """Return the error that says why a variable that was asked for gives no field."""
+    header = next((header for header in headers if header.named(name)), None)
+    if header is None:
+        known = dict.fromkeys(name for header in headers for name in header.known)
+        return DaskshardError(
+            f"There is no variable {name!r} in {listing((h.file for h in headers), 3)}. "
+            f"{suggestion(name, known)}",
+            file=headers[0].file,
+        )
+    variable = header.known[header.named(name)[0]]
+    if variable.coding is None:
+        return DaskshardError(
+            f"{header.file}: no tensor holds the type of {name!r}. Leave it out.", file=header.file
+        )
+    rows = f"rows along {axis!r}" if axis else "rows"
     return DaskshardError(
-        f"There is no variable {name!r} in {listing((h.file for h in headers), 3)}. "
-        f"{suggestion(name, known)}"
+        f"{header.file}: {name!r} has the dimensions ({listing(variable.dimensions)}), and "
+        f"so no {rows}. Leave it out, or name a dimension.",
+        file=header.file,
     )
 
 
 def in_time_order(series: Series) -> tuple[Series, list[str]]:
-    """The steps as a window needs them: each time once, and in order."""
+    """Return the series with each time once and in order, as a window needs, and warnings."""
     key = series.key()
     if key is None or key.unit is None:
         return series, []
@@ -179,25 +197,24 @@ def in_time_order(series: Series) -> tuple[Series, list[str]]:
         raise DaskshardError(
             f"The time {show(times[twice[0]], key.unit)} comes twice, in "
             f"{' and '.join(map(str, files))}, and a window needs each once. Leave out the "
-            "overlap, or put separate runs in folders like run=1."
+            "overlap, or put separate runs in folders like run=1.",
+            file=next(iter(files)),
         )
-    notes = []
+    warnings = []
     # Months differ by a tenth; a missing step doubles the gap.
-    if (
-        gaps.size
-        and (long := np.flatnonzero(gaps > 1.5 * np.sort(gaps)[(len(gaps) - 1) // 2])).size
-    ):
+    usual = np.sort(gaps)[(len(gaps) - 1) // 2] if gaps.size else 0
+    if (long := np.flatnonzero(gaps > 1.5 * usual)).size:
         before, after = (show(time, key.unit) for time in times[long[0] :][:2])
-        notes.append(
+        warnings.append(
             f"{key.name!r} has gaps ({long.size:,}), first from {before} to {after} in "
             f"{series.header_at(order[long[0] + 1]).file}. Windows run across them."
         )
-    return (series if (np.diff(order) > 0).all() else replace(series, order=order)), notes
+    return (series if (np.diff(order) > 0).all() else replace(series, order=order)), warnings
 
 
 def joined(first: Series, others: Sequence[Series]) -> tuple[list[Series], list[str]]:
-    """All series, with their steps in the order of the first one's."""
-    aligned, notes, ours = [first], [], first.key()
+    """Return all series with their steps in the order of the first one's, and warnings."""
+    aligned, warnings, ours = [first], [], first.key()
     for series in others:
         theirs = series.key()
         try:
@@ -206,20 +223,21 @@ def joined(first: Series, others: Sequence[Series]) -> tuple[list[Series], list[
             elif series.steps != first.steps:
                 raise Disagreement(f"{{0}} has {first.steps:,} steps, and {{1}} {series.steps:,}")
             else:
-                notes.append(
+                warnings.append(
                     f"{series if ours else first} has no coordinate along its rows, so variables "
                     "are joined by position, unchecked."
                 )
         except Disagreement as problem:
             raise _unjoined(first, series, problem) from None
         aligned.append(series)
-    return aligned, notes
+    return aligned, warnings
 
 
 def _lacking(lacks: Header, has: Header) -> DaskshardError:
     return DaskshardError(
         f"{lacks.file} has no variable {min(has.data - lacks.data)!r}, but {has.file} has. "
-        "Name the fields that all files share, or leave one of the files out."
+        "Name the fields that all files share, or leave one of the files out.",
+        file=lacks.file,
     )
 
 
@@ -228,14 +246,16 @@ def _unjoined(first: Series, other: Series, problem: Disagreement) -> DaskshardE
     if one.data & two.data and one.data != two.data:
         return _lacking(two, one)
     labels = [f"{s} ({listing(sorted(s.headers[0].data), 2)})" for s in (first, other)]
+    axes = "time axes" if one.timed else "axes"
     return DaskshardError(
-        f"The {'time ' * one.timed}axes {one.axis!r} disagree: {problem.between(*labels)}. "
-        "Cut the files to the steps that they share, or leave one out."
+        f"The {axes} {one.axis!r} disagree: {problem.between(*labels)}. "
+        "Cut the files to the steps that they share, or leave one out.",
+        file=two.file,
     )
 
 
 def runs(steps: range | Array) -> Iterator[slice]:
-    """Rising steps as ranges."""
+    """Yield rising steps as slices of consecutive ones."""
     if isinstance(steps, range):
         yield slice(steps.start, steps.stop)
         return

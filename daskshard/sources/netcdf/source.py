@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import fnmatch
 import functools
+import math
 import re
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, replace
@@ -16,28 +17,30 @@ from daskshard.core.schema import Schema
 from daskshard.core.storage.files import File
 from daskshard.core.wording import listing, suggestion
 from daskshard.errors import DaskshardError, UsageError
-from daskshard.sources.base import Description, Input, Piece, Source
+from daskshard.sources.base import Description, Input, Piece
+from daskshard.sources.file_source import FileInput, FileSource, with_files
+from daskshard.sources.hdf5.opening import NETCDF_KIND
 from daskshard.sources.kinds import Kind
 from daskshard.sources.netcdf.align import Grid
 from daskshard.sources.netcdf.header import Header, read_header
-from daskshard.sources.netcdf.pieces import describe_series, read_steps, unit_notes
+from daskshard.sources.netcdf.pieces import describe_series, read_steps, unit_warnings
 from daskshard.sources.netcdf.series import Series, find_series, in_time_order, joined, no_variable
 
 __all__ = ["NetCDF"]
 
 _SAMPLES = 16
-_sample = functools.lru_cache(2 * _SAMPLES)(read_header)
+_cached_header = functools.lru_cache(2 * _SAMPLES)(read_header)
 
 
 @dataclass(frozen=True)
-class _Alike(Input):
+class _FileOnGrid(FileInput):
     """A file that gives rows of its own, on the grid of `model`."""
 
     model: File | None = None
 
 
 @declaration
-class NetCDF(Source):
+class NetCDF(FileSource):
     """NetCDF 3 and 4 files, with a field for each variable along the row axis.
 
     Files of the same variables follow one another. Files of different variables are joined by
@@ -72,7 +75,7 @@ class NetCDF(Source):
     coordinate: str | None = None
     type: Literal["netcdf"] = tag("netcdf")
 
-    kinds: ClassVar[tuple[Kind, ...]] = ("NetCDF",)
+    kind: ClassVar[Kind] = NETCDF_KIND
 
     def __post_init__(self) -> None:
         if self.variables and self.fields:
@@ -84,69 +87,79 @@ class NetCDF(Source):
                 raise UsageError(f"Write FILE:VARIABLE, such as run.nc:level, not {text!r}.")
 
     def locate(self) -> tuple[list[Input], list[str]]:
-        inputs, notes = super().locate()
+        inputs, warnings = super().locate()
         if self.variables:
             files = [input.files[0] for input in inputs]
-            used = {file for text in self.variables.values() for file in _holders(text, files)}
+            used = {file for text in self.variables.values() for file in _files_named(text, files)}
             inputs = [input for input in inputs if input.files[0] in used]
         if len(inputs) == 1:
-            return inputs, notes
-        if not (self.window or self.variables or self._unlike(inputs)):
+            return inputs, warnings
+        if not (self.window or self.variables or self._variables_differ(inputs)):
             # Files that owe each other nothing are surveyed side by side.
-            return [_Alike(i.files, i.constants, inputs[0].files[0]) for i in inputs], notes
-        groups: dict[Any, list[File]] = {}
-        for input in inputs:
-            groups.setdefault(tuple(input.constants.items()), []).extend(input.files)
-        return [Input(tuple(files), dict(key)) for key, files in groups.items()], notes
+            return [_on_grid(input, inputs[0].files[0]) for input in inputs], warnings
+        return _joined_by_constants(inputs), warnings
 
-    def _unlike(self, inputs: list[Input]) -> bool:
-        """Whether the files hold different variables, by a sample of each form of name."""
+    def _variables_differ(self, inputs: list[Input]) -> bool:
+        """Tell whether the files hold different variables, by a sample of each form of name."""
         forms = {re.sub(r"\d{4,}", "", input.files[0].path): input for input in inputs}
-        groups = (list(forms.values()), inputs)
-        samples = (i for group in groups for i in group[:: -(-len(group) // _SAMPLES)])
-        headers = (_sample(i.files[0], self.dimension, self.wanted(i)) for i in samples)
+        samples = _spread(list(forms.values())) + _spread(inputs)
+        headers = (_cached_header(i.files[0], self.dimension, self.wanted(i)) for i in samples)
         return len({header.data for header in headers}) > 1
 
     def describe(self, input: Input, piece_bytes: int, exact: bool) -> Description:
-        model = input.model if isinstance(input, _Alike) else None
-        several = len(input.files) > 1 or len(self.variables) > 1
-        keyed = several or bool(self.window or self.coordinate)
-        read = functools.partial(read_header, exact=exact, key=keyed, grid=several or bool(model))
-        wanted = self.wanted(input)
-        notes: list[str] = []
-        if self.variables:
-            series = []
-            for field, text in self.variables.items():
-                name = text.rpartition(":")[2]
-                own = [read(f, self.dimension, [name]) for f in _holders(text, input.files)]
-                self._require_rows(own, [name])
-                series.append(Series(own, {field: name.lstrip("/")}))
-        else:
-            headers = [read(file, self.dimension, wanted) for file in input.files]
-            self._require_rows(headers, wanted)
-            series, notes = find_series(headers, wanted)
+        model = input.model if isinstance(input, _FileOnGrid) else None
+        series, warnings = self._find_series(input, exact, has_model=model is not None)
 
         empty = [header.file for one in series for header in one.headers if not header.steps]
         filled = [replace(one, headers=[h for h in one.headers if h.steps]) for one in series]
         if not any(one.headers for one in filled):
             return Description({}, [])
         if not all(one.headers for one in filled):
-            raise DaskshardError(f"There are no steps in {listing(empty, 3)}. Leave that out.")
-        notes += [f"Skipped files with no rows: {listing(empty, 4)}."] * bool(empty)
+            raise DaskshardError(
+                f"There are no steps in {listing(empty, 3)}. Leave that out.", file=empty[0]
+            )
+        if empty:
+            warnings.append(f"Skipped files with no rows: {listing(empty, 4)}.")
+
         first, *others = filled
         first, gaps = in_time_order(first) if self.window else (first, [])
         series, unchecked = joined(first, others) if others else ([first], [])
 
         grid = Grid(strict=bool(self.window or others), rename=bool(self.variables))
         if model:
-            like = _sample(model, self.dimension, wanted, grid=True)
+            like = _cached_header(model, self.dimension, self.wanted(input), grid=True)
             for name in like.types:
                 grid.arrange(like, name)
-            notes += unit_notes([like, *first.headers], first.names)
+            warnings += unit_warnings([like, *first.headers], first.names)
         found = describe_series(input, series, grid, self.window, self.coordinate, piece_bytes)
-        return replace(found, warnings=notes + gaps + unchecked + found.warnings)
+        return replace(found, warnings=warnings + gaps + unchecked + found.warnings)
+
+    def _find_series(
+        self, input: Input, exact: bool, has_model: bool
+    ) -> tuple[list[Series], list[str]]:
+        """Read the files' headers, and return the series that they make, with warnings."""
+        several = len(input.files) > 1 or len(self.variables) > 1
+        read = functools.partial(
+            read_header,
+            exact=exact,
+            key=several or bool(self.window or self.coordinate),
+            grid=several or has_model,
+        )
+        if not self.variables:
+            wanted = self.wanted(input)
+            headers = [read(file, self.dimension, wanted) for file in input.files]
+            self._require_rows(headers, wanted)
+            return find_series(headers, wanted)
+        series = []
+        for field, text in self.variables.items():
+            name = text.rpartition(":")[2]
+            headers = [read(f, self.dimension, [name]) for f in _files_named(text, input.files)]
+            self._require_rows(headers, [name])
+            series.append(Series(headers, {field: name.lstrip("/")}))
+        return series, []
 
     def _require_rows(self, headers: Sequence[Header], wanted: Sequence[str] | None) -> None:
+        """Raise an error that says why, if no file has a variable along the row axis."""
         if any(header.types for header in headers):
             return
         axes = dict.fromkeys(a for h in headers for v in h.known.values() for a in v.dimensions)
@@ -154,18 +167,44 @@ class NetCDF(Source):
         if self.dimension is not None and self.dimension not in axes:
             raise DaskshardError(
                 f"There is no dimension {self.dimension!r} in {files}. "
-                f"{suggestion(self.dimension, axes)}"
+                f"{suggestion(self.dimension, axes)}",
+                file=headers[0].file,
             )
         if wanted:
             raise no_variable(wanted[0], headers, self.dimension)
-        raise DaskshardError(f"No variable in {files} has an axis to take rows from. Leave it out.")
+        raise DaskshardError(
+            f"No variable in {files} has an axis to take rows from. Leave it out.",
+            file=headers[0].file,
+        )
 
     def read(self, piece: Piece, schema: Schema) -> Batch:
         return read_steps(piece, schema, self.window, self.coordinate)
 
 
-def _holders(text: str, files: Sequence[File]) -> list[File]:
-    """The files whose path ends as the FILE of a `FILE:VARIABLE` says."""
+def _spread(inputs: list[Input]) -> list[Input]:
+    """Return a few of the inputs, evenly spaced."""
+    return inputs[:: math.ceil(len(inputs) / _SAMPLES)]
+
+
+def _on_grid(input: Input, model: File) -> Input:
+    constants, nulls = input.constants, input.null_constants
+    return _FileOnGrid(input.files, model, constants=constants, null_constants=nulls)
+
+
+def _joined_by_constants(inputs: list[Input]) -> list[Input]:
+    """Make one input of all the files whose paths give the same fields."""
+    groups: dict[Any, list[Input]] = {}
+    for input in inputs:
+        key = (*input.constants.items(), *input.null_constants.items())
+        groups.setdefault(key, []).append(input)
+    return [
+        with_files(group[0], [file for input in group for file in input.files])
+        for group in groups.values()
+    ]
+
+
+def _files_named(text: str, files: Sequence[File]) -> list[File]:
+    """Return the files whose path ends as the FILE of a `FILE:VARIABLE` says."""
     glob = text.rpartition(":")[0].removeprefix("./").lstrip("/")
     depth = glob.count("/") + 1
     tails = {file: "/".join(str(file).split("/")[-depth:]) for file in files}
@@ -174,5 +213,6 @@ def _holders(text: str, files: Sequence[File]) -> list[File]:
         return found
     raise DaskshardError(
         f"No file of the input ({listing(files, 2)}) is named {glob!r}, as {text!r} needs. "
-        f"{suggestion(glob, tails.values())}"
+        f"{suggestion(glob, tails.values())}",
+        file=files[0],
     )

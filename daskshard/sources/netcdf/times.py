@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from daskshard.core.batch import Array
+from daskshard.core.units import CALENDAR_EPOCH, calendar_of, calendar_unit
 from daskshard.errors import DaskshardError
 
 MICROSECONDS, NANOSECONDS = "datetime64[us]", "datetime64[ns]"
-_EPOCH = "microseconds since 1970-01-01"
 _TICK = datetime.timedelta(microseconds=1)
 
 
@@ -26,7 +26,7 @@ class Clock:
     step: int
 
     def ticks(self, numbers: Array, unit: str | None) -> Array:
-        """The times in `unit`, which is this clock's or a finer one."""
+        """Return the times in `unit`, which is this clock's or a finer one."""
         finer = 1 if unit == self.unit else 1000
         origin, step = self.origin * finer, self.step * finer
         ends = [int(end) * step for end in (numbers.min(initial=0), numbers.max(initial=0))]
@@ -43,11 +43,12 @@ class Clock:
 
 
 def is_time(attributes: dict[str, Any]) -> bool:
+    """Tell whether a variable's units have the form `days since ...`."""
     return bool(re.match(r"\s*\w+\s+since\s", str(attributes.get("units", "")), re.IGNORECASE))
 
 
 def clock_of(attributes: dict[str, Any]) -> Clock | None:
-    """None where there is no time, or one of no fixed length, such as months of most calendars."""
+    """Return a variable's clock, or None unless it counts time in steps of a fixed length."""
     if not is_time(attributes):
         return None
     import cftime
@@ -65,18 +66,18 @@ def clock_of(attributes: dict[str, Any]) -> Clock | None:
         first, second = cftime.num2date([0, 1], f"{step} since {start}", calendar)
         epoch = first.replace(year=1970, month=1, day=1, hour=0, minute=0, second=0, microsecond=0)
         ordinary = first.calendar in ("standard", "proleptic_gregorian")
-        unit = MICROSECONDS if ordinary else f"{_EPOCH} ({first.calendar})"
+        unit = MICROSECONDS if ordinary else calendar_unit(first.calendar)
         return Clock(unit, (first - epoch) // _TICK, (second - first) // _TICK)
     except (ValueError, TypeError, OverflowError):
         return None
 
 
 def show(value: Any, unit: str | None) -> str:
-    """A coordinate's value, for a message."""
+    """Return a coordinate's value as a message shows it."""
     if unit in (MICROSECONDS, NANOSECONDS):
         return str(np.datetime_as_string(np.int64(value).view(unit), "auto"))
-    if unit and (calendar := re.fullmatch(rf"{_EPOCH} \((\w+)\)", unit)):
+    if calendar := calendar_of(unit):
         import cftime
 
-        return str(cftime.num2date(int(value), _EPOCH, calendar[1]))
+        return str(cftime.num2date(int(value), CALENDAR_EPOCH, calendar))
     return value.decode(errors="replace") if isinstance(value, bytes) else str(value)

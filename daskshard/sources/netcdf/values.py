@@ -8,17 +8,17 @@ from __future__ import annotations
 
 import contextlib
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from daskshard.core.batch import Array
-from daskshard.core.schema import DTYPES, TEXT, Field, conform
+from daskshard.core.schema import DTYPES, TEXT, Field, cast_exactly
+from daskshard.sources.convert import NOT_A_TIME, text_as_bytes
 from daskshard.sources.netcdf.times import Clock, clock_of, is_time
 
 _UNWRITTEN = 9.969209968386869e36  # what the library leaves in floats that were never written
-_NOT_A_TIME = -(2**63)
 
 
 @dataclass(frozen=True)
@@ -44,11 +44,12 @@ class Coding:
 
     @property
     def wide(self) -> bool:
-        """Whether these are integers with gaps, which may be too large for floats."""
+        """Whether these are integers with a fill value, which may be too large for floats."""
         whole = self.stored.kind in "iu" and self.stored.itemsize == 8
         return whole and self.field.dtype == "float64" and (self.scale, self.offset) == (1, 0)
 
     def missing(self, raw: Array) -> Array:
+        """Tell which stored values stand for none."""
         raw = raw.astype(self.stored, copy=False)
         found = ~np.isfinite(raw) if self.clock else np.zeros(raw.shape, bool)
         for fill in self.fills:
@@ -56,28 +57,27 @@ class Coding:
         return found
 
     def decode(self, name: str, raw: Array, field: Field) -> Array:
-        """The values in the type of `field`. Missing ones are NaN, or else 0."""
+        """Return the values in the type of `field`. Missing ones are NaN, or else 0."""
         if self.field.dtype == TEXT:
-            texts = [text.encode() if isinstance(text, str) else bytes(text) for text in raw.flat]
-            return np.array(texts, object).reshape(raw.shape)
+            return text_as_bytes(raw)
         values = raw.astype(self.stored, copy=False)
         missing = self.missing(values) if self.fills or self.clock else np.False_
-        if gaps := missing.any():
+        if any_missing := missing.any():
             values = np.where(missing, self.stored.type(0), values)
         if (self.scale, self.offset) != (1, 0):
             own = np.dtype(np.float64 if self.clock else self.field.dtype).type
             values = values.astype(own) * own(self.scale) + own(self.offset)
         if self.clock:
             values = self.clock.ticks(values, field.unit)
-        exact: Any = conform(name, values, replace(field, shape=values.shape[1:]))
-        if gaps:
+        exact = cast_exactly(name, values, field)
+        if any_missing:
             exact[missing] = np.nan if exact.dtype.kind in "fc" else 0
-        return np.asarray(exact)
+        return exact
 
 
 def coding_of(dtype: np.dtype[Any], attributes: dict[str, Any]) -> Coding | None:
-    """None for a type that no field holds."""
-    if dtype.kind in "SU" or {str, bytes} & {*map(_plain, (dtype.metadata or {}).values())}:
+    """Return how a variable is stored, or None if no field holds its type."""
+    if _is_text(dtype):
         return Coding(dtype, Field(TEXT))
     if dtype.name not in DTYPES:
         return None
@@ -90,12 +90,14 @@ def coding_of(dtype: np.dtype[Any], attributes: dict[str, Any]) -> Coding | None
 
     clock = clock_of(attributes)
     declared = [n for key in ("_FillValue", "missing_value") for n in _numbers(attributes, key)]
-    implied: list[Any] = [_NOT_A_TIME] if clock and stored == np.int64 else []
+    implied: list[Any] = [NOT_A_TIME] if clock and stored == np.int64 else []
     if stored.name in ("float32", "float64") and "_FillValue" not in attributes:
         implied.append(_UNWRITTEN)
     fills = (_as_stored(number, stored, bool(sign)) for number in declared + implied)
-    scales, offsets = (_numbers(attributes, key)[:1] for key in ("scale_factor", "add_offset"))
-    scale, offset = float(*scales or [1]), float(*offsets or [0])
+    scales = _numbers(attributes, "scale_factor")[:1]
+    offsets = _numbers(attributes, "add_offset")[:1]
+    scale = float(scales[0]) if scales else 1.0
+    offset = float(offsets[0]) if offsets else 0.0
 
     if clock:
         field = Field("int64", unit=clock.unit)
@@ -107,16 +109,20 @@ def coding_of(dtype: np.dtype[Any], attributes: dict[str, Any]) -> Coding | None
     return Coding(stored, field, known, scale, offset, clock)
 
 
-def _plain(value: Any) -> Any:
-    return value if isinstance(value, type) else None
+def _is_text(dtype: np.dtype[Any]) -> bool:
+    """Tell text of a fixed length, and that of any length, which h5py names in the metadata."""
+    return dtype.kind in "SU" or any(
+        v is str or v is bytes for v in (dtype.metadata or {}).values()
+    )
 
 
 def _vague_unit(attributes: dict[str, Any]) -> str | None:
-    """Times that can't be decoded keep their unit, so that unlike ones aren't mixed."""
+    """Return the unit of times that can't be decoded, so that unlike ones aren't mixed."""
     return str(attributes["units"]) if is_time(attributes) else None
 
 
 def _numbers(attributes: dict[str, Any], key: str) -> list[Any]:
+    """Return the numbers in an attribute, which may be absent."""
     numbers: list[Any] = []
     for value in np.ravel(attributes.get(key, [])):
         if isinstance(value, (str, bytes)):  # as some writers leave them: "-1.e+34f"
@@ -129,7 +135,7 @@ def _numbers(attributes: dict[str, Any], key: str) -> list[Any]:
 
 
 def _as_stored(number: Any, stored: np.dtype[Any], either_sign: bool) -> Any:
-    """A fill value in the stored type, or None if no stored value needs replacing for it."""
+    """Return a fill value in the stored type, or None if no stored value can equal it."""
     if math.isnan(number):
         return None
     if stored.kind == "f":
@@ -144,7 +150,7 @@ def _as_stored(number: Any, stored: np.dtype[Any], either_sign: bool) -> Any:
 
 
 def _float_type(stored: np.dtype[Any], packing: list[Any], scale: float, offset: float) -> str:
-    """float32 where the file asks for no more, and that keeps all stored values apart."""
+    """Return float32 if the file asks for no more and that keeps values apart, else float64."""
     if any(not isinstance(number, np.float32) for number in packing):
         return "float64"
     if stored.kind == "f":

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import json
 import os
-from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property, partial
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -14,61 +16,74 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from daskshard.core.batch import Column, offsets_of
-from daskshard.core.schema import Field, Schema, mark_of, widen
+from daskshard.core.schema import Field, widen
 from daskshard.core.storage.failures import explained
 from daskshard.core.storage.files import File, open_file
-from daskshard.core.storage.urls import is_url
 from daskshard.errors import DaskshardError
-from daskshard.sources.kinds import require_kind
-from daskshard.sources.parquet.arrow import leaves, plain_type
+from daskshard.sources.kinds import Kind, require_kind
+from daskshard.sources.parquet.arrow import flat_columns, scalar_field
+from daskshard.sources.parquet.reader import open_reader
 from daskshard.sources.parquet.sparse_pages import decoder as pages
 
-_FOOTER_LIMIT = 2**31 - 1  # Arrow's own default refuses the footers of very wide files
+PARQUET = Kind("parquet", (".parquet", ".pq", ".parq", ".pqt"), starts=(b"PAR1",))
+
 _FLOATS = {"FLOAT": pa.float32(), "DOUBLE": pa.float64()}
-_GRAINS = 128
+_SIZE_RUNS = 128  # runs of rows in a file whose sizes a scan tells apart
 _SCAN_BYTES = 2**24
 _INDEX_KEY = b'"index_columns":'
 _MOST_MILLISECONDS = 2**63 // 10**6 - 1  # that int64 nanoseconds reach
 
 
-class _Unindexed(pq.ParquetFile):  # type: ignore[misc]
-    """We read columns by number. Arrow's index of names takes a third of a wide file's opening."""
-
-    def _build_nested_paths(self) -> dict[str, list[int]]:
-        return {}
-
-
 @contextlib.contextmanager
 def open_parquet(file: File) -> Iterator[ParquetFile]:
-    remote = is_url(file.path)
+    """Open a file. Arrow's errors in the block become ours."""
     with explained(file.path, "read"), open_file(file.path) as stream:
         try:
-            # Pre-buffering pays only over a network; on a disk it makes wide files 3 times slower.
-            opener = partial(
-                _Unindexed,
-                stream if remote else file.path,
-                pre_buffer=remote,
-                thrift_string_size_limit=_FOOTER_LIMIT,
-                thrift_container_size_limit=min(file.size + 1, _FOOTER_LIMIT),
-                page_checksum_verification=True,
-            )
-            with opener() as opened:
-                yield ParquetFile(file, stream, opened.reader, opener)
+            with open_reader(file, stream) as reader:
+                yield ParquetFile(file, stream, reader)
         except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
             if isinstance(error, MemoryError) or getattr(error, "errno", None):
                 raise
-            require_kind(file, ("parquet",))
+            require_kind(file, [PARQUET])
             stream.seek(-4, os.SEEK_END)
             cause = "is cut short" if stream.read(4) != b"PAR1" else f"can't be read ({error})"
-            raise DaskshardError(f"{file} {cause}. Copy or write it again.") from error
+            raise DaskshardError(f"{file} {cause}. Copy or write it again.", file=file) from error
+
+
+@dataclass
+class Scan:
+    """What reading some columns showed.
+
+    Attributes
+    ----------
+    fields
+        The field of each column or member of a struct; None where no field can hold it.
+    row_sizes
+        The rows and the bytes of consecutive runs.
+    items_first
+        The fields in which a null item was met before any null row.
+    """
+
+    fields: dict[str, Field | None] = dataclasses.field(default_factory=dict)
+    row_sizes: list[tuple[int, int]] = dataclasses.field(default_factory=list)
+    items_first: set[str] = dataclasses.field(default_factory=set)
+
+    def add(self, name: str, field: Field | None) -> None:
+        """Widen a field to hold further rows."""
+        known = self.fields.get(name, field)
+        wide = self.fields[name] = widen(known, field) if known and field else None
+        if wide and wide.null_items and not wide.null_rows:
+            self.items_first.add(name)
 
 
 class ParquetFile:
-    def __init__(
-        self, file: File, stream: BinaryIO, reader: Any, opener: Callable[..., Any]
-    ) -> None:
-        self._stream, self._opener = stream, opener
-        self.file, self._reader, self._footer = file, reader, reader.metadata
+    """An open file. Parquet stores a column as one or more leaves, which it reads by number."""
+
+    def __init__(self, file: File, stream: BinaryIO, reader: Any) -> None:
+        self.file = file
+        self._stream = stream
+        self._reader = reader
+        self._footer = reader.metadata
         # Not `footer.schema`, whose cycle would keep each footer until garbage is collected.
         self._schema = pq.ParquetSchema(self._footer)
         groups = range(self._footer.num_row_groups)
@@ -82,73 +97,82 @@ class ParquetFile:
         types = dict(zip(schema.names, schema.types, strict=True))
         if len(types) < len(schema):
             twice = next(name for name in types if schema.names.count(name) > 1)
-            raise DaskshardError(f"{self.file} has two columns named {twice!r}. Rename one.")
-        return types | dict.fromkeys(self._ranges, pa.int64())
+            raise DaskshardError(
+                f"{self.file} has two columns named {twice!r}. Rename one.", file=self.file
+            )
+        return types | dict.fromkeys(self._range_index, pa.int64())
 
     def type_of(self, column: str) -> Any:
-        """As in `types`, which takes long to make for a wide file, and which floats don't need."""
-        if column in self._stored and len(self._stored) == len(self._owners):
+        """Return a column's Arrow type. Floats get by without `types`, which is slow if wide."""
+        if column in self._last_leaves and len(self._last_leaves) == len(self._column_of_leaf):
             leaf = self._leaf(column)
             if leaf.path == column and not leaf.max_repetition_level:
                 return _FLOATS.get(leaf.physical_type) or self.types[column]
         return self.types[column]
 
     @cached_property
-    def _ranges(self) -> dict[str, range]:
+    def _range_index(self) -> dict[str, range]:
         """A named pandas index of evenly spaced integers, which is stored in the footer alone."""
         # Just this entry is parsed: the rest of a wide file's description is many megabytes.
         text = (self._footer.metadata or {}).get(b"pandas", b"").partition(_INDEX_KEY)[2][: 2**16]
         try:
             (index,) = json.JSONDecoder().raw_decode(text.decode(errors="ignore").lstrip())[0]
             name, numbers = index["name"], range(index["start"], index["stop"], index["step"])
-            fits = isinstance(name, str) and len(numbers) == self.rows and name not in self._stored
+            fits = (
+                isinstance(name, str)
+                and len(numbers) == self.rows
+                and name not in self._last_leaves
+            )
         except (ValueError, TypeError, KeyError, OverflowError, RecursionError):
             return {}
         return {name: numbers} if fits else {}
 
     @cached_property
     def names(self) -> list[str]:
-        return [*self._stored, *self._ranges]
+        return [*self._last_leaves, *self._range_index]
 
     @cached_property
-    def _stored(self) -> dict[str, int]:
+    def _last_leaves(self) -> dict[str, int]:
         """The columns in order, each with the number of its last leaf."""
-        return {column: number for number, column in enumerate(self._owners)}
+        return {column: number for number, column in enumerate(self._column_of_leaf)}
 
     @cached_property
-    def _owners(self) -> list[str]:
+    def _column_of_leaf(self) -> list[str]:
         """The column of each leaf."""
         return [path[0] for path in self._reader.column_paths]
 
     def _leaf(self, column: str) -> Any:
-        return self._schema.column(self._stored[column])
+        return self._schema.column(self._last_leaves[column])
 
-    def _leaves(self, columns: Sequence[str]) -> list[int]:
+    def _leaf_numbers(self, columns: Sequence[str]) -> list[int]:
         numbers: list[int] = []
         for column in dict.fromkeys(columns):
-            first = last = self._stored[column]
-            while first and self._owners[first - 1] == column:
+            first = last = self._last_leaves[column]
+            while first and self._column_of_leaf[first - 1] == column:
                 first -= 1
             numbers += range(first, last + 1)
         return numbers
 
     def _batches(self, reader: Any, rows: int, columns: Sequence[str]) -> Any:
         groups = range(self._footer.num_row_groups)
-        return reader.iter_batches(rows, groups, self._leaves(columns), use_threads=False)
+        return reader.iter_batches(rows, groups, self._leaf_numbers(columns), use_threads=False)
 
     @property
     def data_bytes(self) -> int:
         return self.file.size - int(self._footer.serialized_size)
 
     def _chunks(self, column: str) -> list[Any]:
-        number, groups = self._stored[column], range(self._footer.num_row_groups)
+        number, groups = self._last_leaves[column], range(self._footer.num_row_groups)
         return [self._footer.row_group(group).column(number) for group in groups]
 
     def stored_bytes(self, column: str) -> int:
         return sum(chunk.total_uncompressed_size for chunk in self._chunks(column))
 
     def text_bytes(self, column: str) -> int:
-        """About a text column's decoded size. Repeated texts are stored once, so ask two."""
+        """Estimate a text column's decoded size.
+
+        Repeated texts are stored once, so the least and the greatest text stand for the rest.
+        """
         total = 0
         for chunk in self._chunks(column):
             found, guess = chunk.statistics, 0
@@ -157,72 +181,77 @@ class ParquetFile:
             total += max(guess, chunk.total_uncompressed_size)
         return total
 
-    def footer_fields(self, column: str) -> Schema | None:
-        """A column's field and marks, if the footer settles them."""
-        if column in self._ranges:
-            return {column: Field("int64")}
-        field = plain_type(self.types[column])
+    def footer_field(self, column: str) -> Field | None:
+        """Return a column's field, or None if the footer doesn't settle it."""
+        if column in self._range_index:
+            return Field("int64")
+        field = scalar_field(self.types[column])
         if field is None:
             return None
-        counts: list[Any] = [
+        null_counts: list[Any] = [
             chunk.statistics.null_count if chunk.statistics is not None else None
             for chunk in self._chunks(column)
         ]
-        if None in counts:
-            return (
-                {column: field} if field.dtype.startswith("float") and not field.all_null else None
-            )
-        schema = {column: Field(field.dtype, unit=field.unit, all_null=sum(counts) == self.rows)}
-        return schema | dict([mark_of(column)] if any(counts) else [])
+        if None in null_counts:  # floats need no count, since their nulls become NaN
+            return field if field.numpy_dtype.kind == "f" and not field.all_null else None
+        if not any(null_counts) and not field.all_null:
+            return field
+        return replace(field, null_rows=any(null_counts), all_null=sum(null_counts) == self.rows)
 
-    def scan(
-        self, columns: Sequence[str], whole: bool
-    ) -> tuple[dict[str, Schema | None], list[tuple[int, int]]]:
-        """Read columns, or just their first rows, for each leaf's fields; and the rows' sizes."""
-        found: dict[str, Schema | None] = {}
-        grains = []
-        step = min(max(16, self.rows // _GRAINS), self._rows_in(_SCAN_BYTES, columns))
+    def scan(self, columns: Sequence[str], whole: bool) -> Scan:
+        """Read columns, or just their first rows, to find their fields and their rows' sizes."""
+        scan = Scan()
+        step = min(max(16, self.rows // _SIZE_RUNS), self._rows_in(_SCAN_BYTES, columns))
         for batch in self._batches(self._reader, step, columns):
-            grains.append((batch.num_rows, batch.nbytes))
             for column in columns:
-                for leaf in leaves(column, batch[column]):
-                    if leaf.name != column and leaf.name in self._stored:
+                for flat in flat_columns(column, batch[column]):
+                    if flat.name != column and flat.name in self._last_leaves:
                         raise DaskshardError(
-                            f"{self.file} has a column {leaf.name!r}, and a member of {column!r} "
-                            "that would get that name too. Rename one."
+                            f"{self.file} has a column {flat.name!r}, and a member of {column!r} "
+                            "that would get that name too. Rename one.",
+                            file=self.file,
                         )
-                    fields = leaf.fields()
-                    found[leaf.name] = _joined(found.get(leaf.name, fields), fields)
+                    scan.add(flat.name, flat.field())
             if not whole:
-                return found, [(self.rows, batch.nbytes * self.rows // batch.num_rows)]
-        return found, grains
+                scan.row_sizes.append((self.rows, batch.nbytes * self.rows // batch.num_rows))
+                break
+            scan.row_sizes.append((batch.num_rows, batch.nbytes))
+        return scan
 
     def check_times(self, columns: Sequence[str]) -> None:
         """Refuse Spark's INT96 times where nanoseconds can't hold them: Arrow would wrap them."""
-        old = [c for c in columns if c in self._stored and self._is_int96(c)]
-        if not old:
+        int96 = [c for c in columns if c in self._last_leaves and self._is_int96(c)]
+        if not int96:
             return
-        with self._opener(coerce_int96_timestamp_unit="ms") as opened:
-            for batch in self._batches(opened.reader, 2**16, old):
-                for leaf in (leaf for column in old for leaf in leaves(column, batch[column])):
-                    if not pa.types.is_timestamp(leaf.values.type):
-                        continue
-                    ticks = leaf.values.view(pa.int64()).fill_null(0).to_numpy()
-                    if np.abs(ticks).max(initial=0) > _MOST_MILLISECONDS:
-                        raise DaskshardError(
-                            f"{self.file}: {leaf.name!r} holds INT96 times outside the years 1678 "
-                            "to 2261. Save them as TIMESTAMP_MICROS, or leave the field out."
-                        )
+        with open_reader(self.file, self._stream, int96_unit="ms") as reader:
+            for batch in self._batches(reader, 2**16, int96):
+                for column in int96:
+                    for flat in flat_columns(column, batch[column]):
+                        self._check_milliseconds(flat.name, flat.values)
+
+    def _check_milliseconds(self, name: str, values: Any) -> None:
+        if not pa.types.is_timestamp(values.type):
+            return
+        ticks = values.view(pa.int64()).fill_null(0).to_numpy()
+        if np.abs(ticks).max(initial=0) > _MOST_MILLISECONDS:
+            raise DaskshardError(
+                f"{self.file}: {name!r} holds INT96 times outside the years 1678 "
+                "to 2261. Save them as TIMESTAMP_MICROS, or leave the field out.",
+                file=self.file,
+            )
 
     def _is_int96(self, column: str) -> bool:
         return bool(self._leaf(column).physical_type == "INT96")
 
     def _rows_in(self, nbytes: int, columns: Sequence[str]) -> int:
+        """Estimate how many rows of some columns take `nbytes`."""
         return max(1, nbytes * self.rows // max(1, sum(map(self.stored_bytes, columns))))
 
     def read(self, columns: Sequence[str], start: int, stop: int) -> Any:
-        """A table of rows `start` up to `stop`."""
-        ranges = {c: numbers[start:stop] for c, numbers in self._ranges.items() if c in columns}
+        """Return an Arrow table of rows `start` up to `stop`."""
+        ranges = {
+            c: numbers[start:stop] for c, numbers in self._range_index.items() if c in columns
+        }
         stored = [column for column in columns if column not in ranges]
         table = self._read_stored(stored, start, stop) if stored else None
         for name, part in ranges.items():
@@ -233,23 +262,23 @@ class ParquetFile:
     def read_sparse(
         self, columns: Sequence[str], start: int, stop: int, field: Field
     ) -> Column | None:
-        """Rows of a sparse tensor, if `pages` can read them sooner than Arrow."""
+        """Return rows of a sparse tensor, or None if Arrow should read them."""
         groups, whole = self._groups(start, stop)
         pays = pages.pays((stop - start) * len(columns))
-        if not (whole and pays and self._stored.keys() >= set(columns)):
+        if not (whole and pays and self._last_leaves.keys() >= set(columns)):
             return None
-        numbers = [self._stored[column] for column in columns]
+        numbers = [self._last_leaves[column] for column in columns]
         return pages.read_sparse(self._stream, self._footer, groups, numbers, field)
 
     def _groups(self, start: int, stop: int) -> tuple[range, bool]:
-        """The row groups that hold some rows, and whether they hold no others."""
+        """Return the row groups that hold some rows, and whether they hold no others."""
         first = int(self.group_starts.searchsorted(start, "right")) - 1
         end = int(self.group_starts.searchsorted(stop))
         edges = self.group_starts[first], self.group_starts[end]
         return range(first, end), edges == (start, stop)
 
     def _read_stored(self, columns: Sequence[str], start: int, stop: int) -> Any:
-        (groups, whole), numbers = self._groups(start, stop), self._leaves(columns)
+        (groups, whole), numbers = self._groups(start, stop), self._leaf_numbers(columns)
         if whole:
             return self._reader.read_row_groups(groups, numbers, use_threads=False)
         # Part of a row group: its earlier rows must be decoded too, but needn't be kept.
@@ -262,14 +291,3 @@ class ParquetFile:
             if (place := place + batch.num_rows) >= stop:
                 break
         return pa.Table.from_batches(kept)
-
-
-def _joined(one: Schema | None, other: Schema | None) -> Schema | None:
-    if one is None or other is None:
-        return None
-    joined = {**one, **other}
-    for name in one.keys() & other.keys():
-        if (wide := widen(one[name], other[name])) is None:
-            return None
-        joined[name] = wide
-    return joined

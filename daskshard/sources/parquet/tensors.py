@@ -18,7 +18,7 @@ from daskshard.errors import UsageError
 
 _BLOCK_BYTES = 2**20  # of decoded columns at a time: they are searched while still in the cache
 _MOST_COLUMNS = 2**22
-_NUMBER_BITS = 33
+_NUMBER_BITS = 33  # of a sort key, for a value's own number; its row takes the rest
 
 
 @declaration
@@ -58,6 +58,7 @@ class Tensor:
             raise UsageError(f"{sum(counts):,} columns don't fill the shape {self.shape}.")
 
     def names(self) -> list[str]:
+        """Return the name of every column, in order."""
         return [
             str(name)
             for entry in self.columns
@@ -75,14 +76,15 @@ def read_tensor(
     dense, done = np.empty((rows, len(names)), field.numpy_dtype), 0
     for block in blocks:
         values = block.to_tensor(null_to_nan=True, row_major=False).to_numpy()
-        dense[:, done : (done := done + block.num_columns)] = values
+        dense[:, done : done + block.num_columns] = values
+        done += block.num_columns
     return dense.reshape(rows, *field.item_shape)
 
 
 def _blocks(
     read: Callable[[Sequence[str]], Any], names: Sequence[str], rows: int, dtype: np.dtype[Any]
 ) -> Iterator[Any]:
-    """Arrow batches of a few columns each, in order and of one type."""
+    """Yield Arrow batches of a few columns each, in order and of one type."""
     type = pa.from_numpy_dtype(dtype)
     step = max(8, _BLOCK_BYTES // (rows * dtype.itemsize))
     for first in range(0, len(names), step):

@@ -1,7 +1,7 @@
 """A sparse tensor straight from its columns' pages, without ever writing out their zeros.
 
-This takes half of Arrow's time, for floats without nulls as the common writers store them. Whatever
-else it meets, sound or damaged, it leaves to Arrow.
+This is quicker than Arrow for floats without nulls, as the common writers store them. Whatever else
+it meets, sound or damaged, it leaves to Arrow.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ import pyarrow.parquet as pq
 from daskshard.core.batch import Array, Column, Sparse, concat, offsets_of
 from daskshard.core.schema import Field
 
-LEAST_CELLS = 2**23  # in a piece: smaller ones rarely earn back Numba's start of half a second
+LEAST_CELLS = 2**23  # in a piece: smaller ones rarely earn back the time that Numba takes to start
 
 _BLOCK_CELLS = 2**21
 _MOST_GAP = 2**16  # of unwanted bytes between chunks that are read together
@@ -30,14 +30,14 @@ logger = logging.getLogger(__name__)
 
 
 def pays(cells: int) -> bool:
-    """Small local workers turn Numba off, for the memory that it takes."""
+    """Tell whether a piece is worth it. Small local workers turn Numba off, to save memory."""
     return cells >= LEAST_CELLS and not os.environ.get("DASKSHARD_NO_NUMBA")
 
 
 def read_sparse(
     stream: BinaryIO, footer: Any, groups: range, leaves: Sequence[int], field: Field
 ) -> Column | None:
-    """Whole row groups of the columns with these numbers; None if Arrow has to read them."""
+    """Return whole row groups of the columns with these numbers, or None if Arrow must."""
     try:
         columns = map(pq.ParquetSchema(footer).column, leaves)
         types = np.array([(_FLOATS[c.physical_type], c.max_definition_level) for c in columns])
@@ -48,47 +48,52 @@ def read_sparse(
         kernels.list_chunks(_bytes(stream.read()), groups.start, chunks)
         parts = []
         for group, own in zip(groups, chunks[:, leaves], strict=True):
-            if total := footer.row_group(group).num_rows:
-                _check(own, types, total, end)
-                parts.append(_read_group(stream, own, types, total, field))
+            if group_rows := footer.row_group(group).num_rows:
+                _check(own, types, group_rows, end)
+                parts.append(_read_group(stream, own, types, group_rows, field))
         return concat(parts)
     except Exception:  # also where Numba fails to import, to compile or to keep its files
         logger.debug("Arrow reads these pages instead.", exc_info=True)
         return None
 
 
-def _check(chunks: Array, types: Array, total: int, end: int) -> None:
+def _check(chunks: Array, types: Array, group_rows: int, end: int) -> None:
+    """Raise unless a row group's chunks, as `list_chunks` gives them, fit the footer."""
     physical, codecs, counts, starts, ends = chunks.T
-    alike = (physical == types[:, 0]) & (codecs == codecs[0]) & (counts == total)
+    alike = (physical == types[:, 0]) & (codecs == codecs[0]) & (counts == group_rows)
     if not (alike & (starts > 0) & (starts < ends) & (ends <= end)).all():
         raise ValueError("The chunks differ from each other, or from the rest of the footer.")
 
 
-def _read_group(stream: BinaryIO, chunks: Array, types: Array, total: int, field: Field) -> Sparse:
+def _read_group(
+    stream: BinaryIO, chunks: Array, types: Array, group_rows: int, field: Field
+) -> Sparse:
+    """Decode a row group's non-zero values, some columns at a time, and order them by row."""
     from daskshard.sources.parquet.sparse_pages import kernels
 
     _, codecs, _, starts, ends = chunks.T
     codec = pa.Codec(_CODECS[codecs[0]]) if codecs[0] else None
-    step = min(max(1, _BLOCK_CELLS // total), len(chunks))
-    rows, values = np.empty(step * total, np.uint32), np.empty(step * total)
-    found, counts = [], np.zeros(total, np.int64)
+    step = min(max(1, _BLOCK_CELLS // group_rows), len(chunks))
+    rows, values = np.empty(step * group_rows, np.uint32), np.empty(step * group_rows)
+    found, counts = [], np.zeros(group_rows, np.int64)
     for block in _blocks(starts, ends, step):
         start = stream.seek(int(starts[block][0]))
         stored = stream.read(int(ends[block][-1]) - start)
         pages = np.empty((len(stored) // _PAGE_BYTES + step, len(kernels.FACTS)), np.int64)
         places = starts[block] - start, ends[block] - start
         pages = pages[: kernels.list_pages(_bytes(stored), *places, types[block], pages)]
-        if pages[:, kernels.SIZE].sum(dtype=float) > 16 * total * step + 64 * len(pages):
+        if pages[:, kernels.SIZE].sum(dtype=float) > 16 * group_rows * step + 64 * len(pages):
             raise ValueError("The pages claim more bytes than their values can take.")
         wanted = [kernels.START, kernels.STORED, kernels.SIZE, kernels.COMPRESSED]
         data = _bytes(b"".join(_unpacked(memoryview(stored), pages[:, wanted], codec)))
         column_ends = np.empty(len(types[block]), np.int64)
-        kernels.decode_pages(data, pages, types[block], total, rows, values, column_ends)
+        kernels.decode_pages(data, pages, types[block], group_rows, rows, values, column_ends)
         count = column_ends[-1]
         found.append((rows[:count].copy(), values[:count].copy(), column_ends, block.start))
-        counts += np.bincount(rows[:count], minlength=total)
+        counts += np.bincount(rows[:count], minlength=group_rows)
     offsets = offsets_of(counts)
-    free, values, cells = offsets.copy(), np.empty(offsets[-1]), np.empty(offsets[-1], np.uint32)
+    free = offsets.copy()  # each row's next place
+    values, cells = np.empty(offsets[-1]), np.empty(offsets[-1], np.uint32)
     for part in found:
         kernels.place_by_row(*part, free, values, cells)
     shape = field.item_shape
@@ -97,7 +102,7 @@ def _read_group(stream: BinaryIO, chunks: Array, types: Array, total: int, field
 
 
 def _blocks(starts: Array, ends: Array, step: int) -> Iterator[slice]:
-    """Up to `step` columns at a time, which follow each other in the file."""
+    """Yield up to `step` columns at a time, which follow each other in the file."""
     gaps, first = starts[1:] - ends[:-1], 0
     for stop in [*(np.flatnonzero((gaps < 0) | (gaps > _MOST_GAP)) + 1).tolist(), len(starts)]:
         yield from (slice(at, min(at + step, stop)) for at in range(first, stop, step))
@@ -105,6 +110,7 @@ def _blocks(starts: Array, ends: Array, step: int) -> Iterator[slice]:
 
 
 def _unpacked(stored: memoryview, pages: Array, codec: Any) -> Iterator[Any]:
+    """Yield each page's bytes, decompressed."""
     for start, length, size, compressed in pages.tolist():
         part = stored[start : start + length]
         if codec and compressed:

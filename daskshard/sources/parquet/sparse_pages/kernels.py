@@ -7,15 +7,12 @@ A column's two `types` are its physical type, and whether it may have nulls.
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any
 
-import numba
 import numpy as np
-from llvmlite.binding import get_host_cpu_name
-from numba.extending import register_jitable
 
 from daskshard.core.batch import Array
+from daskshard.sources.parquet.sparse_pages.compiling import helper, kernel
 
 FACTS = CHUNK, KIND, START, STORED, SIZE, COUNT, ENCODING, COMPRESSED = tuple(range(8))
 """What `list_pages` tells of a page. `STORED` and `SIZE` are its bytes, packed and unpacked."""
@@ -27,37 +24,17 @@ _TRUE, _FALSE, _I8, _I16, _I32, _I64, _BINARY, _LIST, _STRUCT = 1, 2, 3, 4, 5, 6
 # At each depth, beside the fields: the latest one's number, and what is left of it if it is a list.
 _FOUND, _FIELD, _LEFT, _ITEM = (6, 32), 0, 30, 31
 
-_Function = TypeVar("_Function", bound=Callable[..., Any])
 
-
-def _helper(function: _Function) -> _Function:
-    return cast(_Function, register_jitable(boundscheck=True)(function))
-
-
-def _kernel(function: _Function) -> _Function:
-    """Compiled once, and kept on disk.
-
-    Processes that save two forms of a function at once can mix up their files. So each kernel is
-    called with one set of types only, and has another name on each kind of processor.
-    """
-    function.__qualname__ += "_" + get_host_cpu_name().replace("-", "_")
-    options = {"boundscheck": True, "nogil": True, "no_cfunc_wrapper": True}
-    try:
-        return cast(_Function, numba.njit(function, cache=True, **options))
-    except RuntimeError:  # no folder can be written
-        return cast(_Function, numba.njit(function, **options))
-
-
-@_helper
+@helper
 def _byte(data: Array, at: int) -> int:
-    """Signed, since Numba's arithmetic on signed and unsigned numbers gives floats."""
+    """Return a byte as a signed number: Numba mixes signed and unsigned ones as floats."""
     wide: Any = np.int64(data[at])
     return wide
 
 
-@_helper
+@helper
 def _varint(data: Array, at: int) -> tuple[int, int]:
-    """A number of up to 56 bits, and the place after it."""
+    """Return a number of up to 56 bits, and the place after it."""
     value = 0
     for shift in range(0, 56, 7):
         byte = _byte(data, at)
@@ -67,18 +44,18 @@ def _varint(data: Array, at: int) -> tuple[int, int]:
     raise ValueError
 
 
-@_helper
+@helper
 def _list(data: Array, at: int) -> tuple[int, int, int]:
-    """A Thrift list's length, the kind of its items, and where those start."""
+    """Return a Thrift list's length, the kind of its items, and where those start."""
     length, kind, at = _byte(data, at) >> 4, _byte(data, at) & 15, at + 1
     if length == 15:
         length, at = _varint(data, at)
     return length, kind, at
 
 
-@_helper
+@helper
 def _struct(data: Array, at: int, found: Array, until: int = -1) -> int:
-    """Go through a Thrift struct, or up to its field `until`. Gives the place that is reached.
+    """Go through a Thrift struct, or up to its field `until`, and return the place reached.
 
     Its integers and flags go to `found`, by depth and field.
     """
@@ -120,7 +97,7 @@ def _struct(data: Array, at: int, found: Array, until: int = -1) -> int:
     return at
 
 
-@_kernel
+@kernel
 def list_chunks(footer: Array, first: int, chunks: Array) -> None:
     """Fill `chunks` with each one's type, codec, values, start and end, from row group `first` on.
 
@@ -142,18 +119,18 @@ def list_chunks(footer: Array, first: int, chunks: Array) -> None:
         at = _struct(footer, at, found)
 
 
-@_helper
+@helper
 def _after_ones(data: Array, at: int, length: int) -> int:
-    """The end of the levels of a page with no null, which are one run of ones."""
+    """Return the end of the levels of a page with no null, which are one run of ones."""
     header, at = _varint(data, at)
     if header != 2 * length or data[at] != 1:
         raise ValueError
     return at + 1
 
 
-@_kernel
+@kernel
 def list_pages(data: Array, starts: Array, ends: Array, types: Array, pages: Array) -> int:
-    """Put the `FACTS` of some column chunks' pages in `pages`. Gives their number."""
+    """Put the `FACTS` of some column chunks' pages in `pages`, and return their number."""
     found, count = np.empty(_FOUND, np.int64), 0
     for chunk in range(len(starts)):
         at = starts[chunk]
@@ -178,8 +155,9 @@ def list_pages(data: Array, starts: Array, ends: Array, types: Array, pages: Arr
     return count
 
 
-@_helper
-def _plain(page: Array, length: int, width: int) -> Array:
+@helper
+def _plain_values(page: Array, length: int, width: int) -> Array:
+    """Return `length` floats in parquet's PLAIN encoding, as float64."""
     if length * width > len(page):
         raise ValueError
     stored = page[: length * width]
@@ -188,11 +166,14 @@ def _plain(page: Array, length: int, width: int) -> Array:
     return stored.view(np.float64).copy()
 
 
-@_helper
+@helper
 def _indexed(
     page: Array, row: int, end: int, dictionary: Array, rows: Array, values: Array, count: int
 ) -> int:
-    """Runs of one index, and groups of eight packed ones. A run of zeros costs nothing."""
+    """Append a dictionary-encoded page's non-zero values, and return the new `count`.
+
+    The page has runs of one index, and groups of eight packed ones. A run of zeros costs nothing.
+    """
     width, at = _byte(page, 0), 1
     if width > 32:
         raise ValueError
@@ -222,7 +203,7 @@ def _indexed(
     return count
 
 
-@_kernel
+@kernel
 def decode_pages(
     data: Array, pages: Array, types: Array, total: int, rows: Array, values: Array, ends: Array
 ) -> None:
@@ -241,7 +222,7 @@ def decode_pages(
             if kind == _DICTIONARY:
                 if row or len(dictionary) or encoding not in (_PLAIN, _PLAIN_DICTIONARY):
                     raise ValueError
-                dictionary = _plain(page, length, width)
+                dictionary = _plain_values(page, length, width)
                 continue
             if kind == _DATA and nullable:
                 after = _after_ones(page, 4, length)
@@ -253,7 +234,7 @@ def decode_pages(
             if encoding in (_RLE_DICTIONARY, _PLAIN_DICTIONARY):
                 count = _indexed(page, row, row + length, dictionary, rows, values, count)
             elif encoding == _PLAIN:
-                for place, value in enumerate(_plain(page, length, width)):
+                for place, value in enumerate(_plain_values(page, length, width)):
                     rows[count], values[count] = row + place, value
                     count += value != 0
             else:
@@ -264,7 +245,7 @@ def decode_pages(
         ends[chunk] = count
 
 
-@_kernel
+@kernel
 def place_by_row(
     rows: Array, values: Array, ends: Array, first: int, free: Array, to: Array, cells: Array
 ) -> None:

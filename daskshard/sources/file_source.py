@@ -1,0 +1,95 @@
+"""Sources whose inputs are files, which paths, folders and globs name."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Collection
+from dataclasses import KW_ONLY, dataclass
+from typing import ClassVar, Literal
+
+from daskshard.core.declarations import Locations, Names, declaration
+from daskshard.core.missing import flatten_schema
+from daskshard.core.storage.files import File
+from daskshard.core.storage.urls import redact
+from daskshard.sources.base import Input, Source, changed_input
+from daskshard.sources.files import find_files
+from daskshard.sources.kinds import Kind
+from daskshard.sources.path_fields import PathField, fields_from_paths
+
+
+@dataclass(frozen=True)
+class FileInput(Input):
+    """Files that give rows together; mostly one."""
+
+    files: tuple[File, ...]
+
+    def __str__(self) -> str:
+        return str(self.files[0])
+
+    def versions(self) -> list[tuple[str, int, str]]:
+        return [(file.path, file.size, file.version) for file in self.files]
+
+    def check_unchanged(self) -> None:
+        for file in self.files:
+            if File.find(file.path) != file:
+                raise changed_input(file)
+
+
+def with_files(input: Input, files: Collection[File]) -> FileInput:
+    """Return an input of other files, with the same constants."""
+    return FileInput(tuple(files), constants=input.constants, null_constants=input.null_constants)
+
+
+@declaration
+class FileSource(Source):
+    """The options that all sources of files have.
+
+    Parameters
+    ----------
+    paths
+        Files, folders, globs or fsspec URLs. A list keeps its own order.
+    fields
+        The fields to read; by default, all.
+    pattern
+        A glob that picks files within each folder. By default, every data file at any depth.
+    order
+        How a folder's or a glob's files are sorted: ``natural`` puts ``part.2`` before
+        ``part.10``, and ``text`` after it.
+    path_fields
+        Fields that come from each file's path.
+    """
+
+    paths: Locations
+    fields: Names | None = None
+    _: KW_ONLY
+    pattern: str | None = None
+    order: Literal["natural", "text"] = "natural"
+    path_fields: dict[str, PathField] = dataclasses.field(default_factory=dict)
+
+    kind: ClassVar[Kind]
+
+    def locate(self) -> tuple[list[Input], list[str]]:
+        found, skipped = find_files(self.paths, self.kind, self.pattern, self.order)
+        kept, untagged = fields_from_paths(found, self.path_fields, self.fields)
+        inputs: list[Input] = [
+            FileInput((file,), constants=own.values, null_constants=own.nulls)
+            for file, own in kept.items()
+        ]
+        return inputs, skipped + untagged
+
+    @property
+    def location(self) -> str:
+        return redact(self.paths[0])
+
+    def for_tasks(self) -> Source:
+        return dataclasses.replace(self, paths=self.paths[:1])
+
+    def overriding_constants(self) -> Collection[str]:
+        return self.path_fields.keys()
+
+    def wanted(self, input: Input) -> tuple[str, ...] | None:
+        """Return the fields that were asked for and that the path doesn't give; None for all."""
+        if self.fields is None:
+            return None
+        given = flatten_schema(input.constant_schema())
+        return tuple(name for name in self.fields if name not in given)

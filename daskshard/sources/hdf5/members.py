@@ -1,0 +1,131 @@
+"""Finding the members of an open HDF5 file, through links of every kind."""
+
+from __future__ import annotations
+
+import fnmatch
+import os
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import h5py
+from h5py import h5d, h5l, h5o, h5t
+
+from daskshard.core.wording import listing
+from daskshard.errors import DaskshardError
+from daskshard.sources.hdf5.opening import reading
+
+MOST_MEMBERS = 50_000
+MOST_DEPTH = 64
+_MOST_HOPS = 16  # as in HDF5
+
+
+def open_member(group: Any, path: str, hops: int = 0) -> Any:
+    """Return the group or dataset at a path, or None if it is absent or a dead soft link."""
+    item = group
+    for name in (part for part in path.split("/") if part not in ("", ".")):
+        key = name.encode(errors="surrogateescape")
+        if not isinstance(item, h5py.Group) or not item.id.links.exists(key):
+            return None
+        kind = item.id.links.get_info(key).type
+        if kind == h5l.TYPE_HARD:
+            item = _wrapped(h5o.open(item.id, key))
+        elif kind == h5l.TYPE_SOFT:
+            item = _linked(item, key, hops)
+        else:
+            item = _external(item, key, path)
+    return item
+
+
+def _wrapped(id: Any) -> Any:
+    """Return what indexing would, without its slow look at the file's mode."""
+    if isinstance(id, h5d.DatasetID):
+        return h5py.Dataset(id, readonly=True)
+    return h5py.Datatype(id) if isinstance(id, h5t.TypeID) else h5py.Group(id)
+
+
+def _linked(group: Any, key: bytes, hops: int) -> Any:
+    """Follow a soft link step by step, since it may lead through an external one."""
+    target = group.id.links.get_val(key).decode(errors="surrogateescape")
+    start = group.file if target.startswith("/") else group
+    return open_member(start, target, hops + 1) if hops < _MOST_HOPS else None
+
+
+def _external(group: Any, key: bytes, path: str) -> Any:
+    file, inner = map(os.fsdecode, group.id.links.get_val(key))
+    if group.file.driver == "fileobj":
+        raise beyond_url(path, file)
+    if (item := group.get(key)) is None:
+        raise absent_part(path, f"{inner!r} of {file}")
+    return item
+
+
+def beyond_url(name: str, other: str) -> DaskshardError:
+    """Return the error for a member that lies in another file than the remote one."""
+    return DaskshardError(
+        f"{name!r} lies in another file, {other}, which can't be reached from a URL. "
+        "Copy both to a disk."
+    )
+
+
+def absent_part(name: str, place: str) -> DaskshardError:
+    """Return the error for a member that lies in a file that can't be read."""
+    return DaskshardError(
+        f"{name!r} lies in {place}, which is missing, unreadable or cut short. "
+        "Put that in its place, or name the other fields."
+    )
+
+
+def names_in(group: Any) -> list[str]:
+    """Return the names of a group's members as text, also those that aren't UTF-8."""
+    return [n if isinstance(n, str) else n.decode(errors="surrogateescape") for n in group]
+
+
+class _Visit(NamedTuple):
+    """A group that a walk has entered, and the names in it that are still to come."""
+
+    prefix: str
+    group: Any
+    names: Iterator[str]
+
+
+def walk(top: Any, is_whole: Callable[[Any], bool]) -> Iterator[tuple[str, Any]]:
+    """Yield each dataset below a group with its path, and a broken link as None.
+
+    A group for which `is_whole` holds is yielded itself, in the place of its members.
+    """
+    stack = [_Visit("", top, iter(names_in(top)))]
+    for _ in range(MOST_MEMBERS):
+        while stack and (name := next(stack[-1].names, None)) is None:
+            stack.pop()
+        if not stack:
+            return
+        path = f"{stack[-1].prefix}{name}"
+        with reading(path):
+            item = open_member(stack[-1].group, str(name))
+            if isinstance(item, h5py.Group) and not is_whole(item):
+                if len(stack) == MOST_DEPTH:
+                    break
+                if item not in (visit.group for visit in stack):  # links may form a loop
+                    stack.append(_Visit(f"{path}/", item, iter(names_in(item))))
+                continue
+        if not isinstance(item, h5py.Datatype):
+            yield path, item
+    raise DaskshardError(
+        f"it has over {MOST_MEMBERS:,} members or {MOST_DEPTH} levels. Name the datasets to read."
+    )
+
+
+def group_at(root: Any, pattern: str | None) -> Any:
+    """Return the one group whose path fits a glob."""
+    group = root
+    for part in filter(None, (pattern or "").split("/")):
+        names = names_in(group)
+        fits = [part] if part in names else fnmatch.filter(names, part)
+        found = {n: g for n in fits if isinstance(g := open_member(group, n), h5py.Group)}
+        if len(found) != 1:
+            raise DaskshardError(
+                f"one group {pattern!r} was expected, but {group.name!r} holds "
+                f"{listing(found or names) or 'nothing'}. Check the file, or name the group."
+            )
+        (group,) = found.values()
+    return group

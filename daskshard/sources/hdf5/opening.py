@@ -1,0 +1,138 @@
+"""Telling and opening HDF5 files, which NetCDF 4 files are too.
+
+HDF5 gives the cause of a failure only in words, and only this module reads them. It imports h5py
+late, since every job imports it for the two kinds.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import os
+from collections.abc import Iterator
+from typing import Any, BinaryIO
+
+from daskshard.core.storage.failures import explained
+from daskshard.core.storage.files import File, open_file
+from daskshard.core.storage.urls import is_url
+from daskshard.errors import DaskshardError, naming
+from daskshard.sources.kinds import Kind, kind_by_ending, require_kind
+
+_SIGNATURE = b"\x89HDF\r\n\x1a\n"
+_NETCDF_ATTRIBUTES = ("_NCProperties", "_Netcdf4Dimid", "_nc3_strict")
+# h5py gives the library's failures as any of these.
+FAILURES = (OSError, LookupError, RuntimeError, ValueError, TypeError)
+
+
+def _probe(file: File, stream: BinaryIO) -> Kind | None:
+    place = 0
+    while place < file.size:  # the signature may follow a user block of 512 * 2**n bytes
+        stream.seek(place)
+        if stream.read(len(_SIGNATURE)) == _SIGNATURE:
+            return NETCDF_KIND if _is_netcdf4(file, stream) else HDF5_KIND
+        place = place * 2 or 512
+    return None
+
+
+HDF5_KIND = Kind("HDF5", (".h5", ".hdf5", ".hdf", ".he5"), probe=_probe)
+NETCDF_KIND = Kind(
+    "NetCDF", (".nc", ".nc4", ".nc3", ".netcdf"), starts=(b"CDF\x01", b"CDF\x02", b"CDF\x05")
+)
+
+
+def _is_netcdf4(file: File, stream: BinaryIO) -> bool:
+    """Tell NetCDF 4 by its attributes, which old writers left on the variables only."""
+    by_ending = kind_by_ending(file.path)
+    if by_ending == NETCDF_KIND:
+        return True
+    try:
+        with open_stream(stream) as root:
+            items = [root, *map(root.get, itertools.islice(root, 16))]
+            attributes = (getattr(item, "attrs", ()) for item in items)
+            return any(name in own for own in attributes for name in _NETCDF_ATTRIBUTES)
+    except (OSError, KeyError, RuntimeError) as error:
+        if by_ending == HDF5_KIND:
+            return False  # the HDF5 source says what is wrong with it
+        raise damaged(file, error) from error
+
+
+@contextlib.contextmanager
+def open_hdf5(file: File) -> Iterator[Any]:
+    """Open a file's root group. Errors in the block become ours, and name the file."""
+    with contextlib.ExitStack() as stack:
+        try:
+            if is_url(file.path):
+                with explained(file.path, "read"):
+                    stream = stack.enter_context(open_file(file.path))
+                root = stack.enter_context(open_stream(stream))
+            else:
+                root = stack.enter_context(_open_local(file.path))
+        except FAILURES as error:
+            require_kind(file, [HDF5_KIND, NETCDF_KIND])
+            raise DaskshardError(f"{file} {_why_unopened(error)}", file=file) from error
+        with naming(file), reading("/"):
+            yield root
+
+
+def open_stream(stream: BinaryIO) -> Any:
+    """Open a stream as an h5py file, which takes no lock and reaches no other file."""
+    import h5py
+
+    return h5py.File(stream, "r")
+
+
+def open_like(root: Any, path: str) -> Any:
+    """Open another file with the settings of `root`, as HDF5 does for a virtual dataset."""
+    import h5py
+
+    return h5py.File(
+        h5py.h5f.open(os.fsencode(path), h5py.h5f.ACC_RDONLY, root.id.get_access_plist())
+    )
+
+
+def _open_local(path: str) -> Any:
+    import h5py
+
+    try:
+        return h5py.File(path, "r", locking=False)
+    except OSError as error:
+        if "locking" not in str(error):
+            raise
+    # The user's own code has the file open in this process, and HDF5 wants both alike.
+    return h5py.File(path, "r")
+
+
+@contextlib.contextmanager
+def reading(name: str) -> Iterator[None]:
+    """Turn the library's error about a member into ours."""
+    try:
+        yield
+    except DaskshardError:
+        raise
+    except FAILURES as error:
+        raise DaskshardError(
+            f"{name!r} can't be read ({_reason(error)}). Copy the file again, or leave that out."
+        ) from error
+
+
+def damaged(file: File, error: Exception) -> DaskshardError:
+    """Return our error for a file that a reader failed on."""
+    short = isinstance(error, EOFError) or "truncated file" in str(error)
+    problem = "cut short" if short else "damaged"
+    return DaskshardError(f"{file} is {problem}: {error}. Copy or write it again.", file=file)
+
+
+def _why_unopened(error: Exception) -> str:
+    if "already open for" in str(error):
+        return (
+            "is being written, or its writer stopped without closing it. "
+            "Wait for the writer; if there is none, run `h5clear -s` on the file."
+        )
+    cause = "cut short" if "truncated" in str(error) else "damaged or cut short"
+    return f"is {cause} ({_reason(error)}). Copy it again."
+
+
+def _reason(error: Exception) -> str:
+    """Return the cause in HDF5's "Unable to ... (cause)"."""
+    text = str(error).strip("'\"")
+    return text.partition("(")[2].removesuffix(")") or text

@@ -1,0 +1,170 @@
+"""The files that one path, folder or glob gives, on a disk or at a URL."""
+
+from __future__ import annotations
+
+import fnmatch
+import os
+import posixpath
+import re
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from daskshard.core.storage.failures import explained
+from daskshard.core.storage.files import File, Folder
+from daskshard.core.storage.names import MANIFEST
+from daskshard.core.storage.remote import retried
+from daskshard.core.storage.urls import is_url, redact
+from daskshard.errors import DaskshardError
+from daskshard.sources.kinds import kind_by_ending
+
+_OUTPUT = (".tfrecord", ".tfrecords", ".tfindex")
+# Files with these endings are plainly no input, so they aren't opened to find out.
+NOT_DATA = (*_OUTPUT, ".json", ".yaml", ".yml", ".md", ".py", ".ipynb", ".log", ".png", ".jpg")
+_MARKER = re.compile(r"_SUCCESS|_(common_)?metadata|_(started|committed)_\d+|\._.*|.*\.crc")
+_MAGIC = re.compile(r"[*?[]")
+
+
+class Found(NamedTuple):
+    """A data file, and its path below the folder or glob that gave it."""
+
+    file: File
+    relative: str
+
+
+def without_markers(paths: Sequence[str]) -> Sequence[str]:
+    """Drop markers such as `_SUCCESS`, which a shell's `data/*` names beside the data."""
+    return [path for path in paths if not _MARKER.fullmatch(posixpath.basename(path))] or paths
+
+
+def matches_pattern(file: str, path: str, pattern: str | None) -> bool:
+    """Tell whether a folder's file fits the pattern. A glob's files always do."""
+    if pattern is None or not file.startswith(path + "/"):
+        return True
+    return _fits(file[len(path) + 1 :].split("/"), pattern.split("/"))
+
+
+def _fits(parts: list[str], globs: list[str]) -> bool:
+    """Tell whether a path's parts fit a glob's, in which `**` stands for any folders."""
+    if not (parts and globs):
+        return not (parts or globs)
+    if globs[0] == "**":
+        return len(globs) == 1 or any(_fits(parts[n:], globs[1:]) for n in range(len(parts)))
+    return fnmatch.fnmatchcase(parts[0], globs[0]) and _fits(parts[1:], globs[1:])
+
+
+def expand(path: str, root: str | None) -> tuple[list[Found], bool]:
+    """Return a path's files, and whether it names just one.
+
+    A name that exists is never a glob. Files are relative to `root`, if they lie below it.
+    """
+    with explained(path, "read"):
+        base, named = path, False
+        if _is_folder(path):
+            files = list(_below(path))
+        elif file := _named_file(path):
+            files, base, named = [file], posixpath.dirname(redact(path)), True
+        elif magic := _MAGIC.search(path.partition("?")[0] if path.startswith("http") else path):
+            base = _literal_folder(path, magic.start())
+            globs = path[len(base) :].strip("/").split("/")
+            matches = _remote_glob(base, globs) if is_url(base) else _glob(base, globs)
+            files = list(dict.fromkeys(matches))
+        else:
+            return [], False
+    base = redact(base)
+    if root and (base + "/").startswith(root.rstrip("/") + "/"):
+        base = root
+    return [Found(file, str(file)[len(base) :].lstrip("/")) for file in files], named
+
+
+def _named_file(path: str) -> File | None:
+    is_link = not is_url(path) and os.path.islink(path)
+    return _link_target(path) if is_link else File.find(path)
+
+
+def _literal_folder(path: str, first_magic: int) -> str:
+    """Return the folder where a glob starts. Brackets in an existing one's name are its own."""
+    base = posixpath.dirname(path)
+    while len(base) > first_magic and not _is_folder(base):
+        base = posixpath.dirname(base)
+    return base
+
+
+def _glob(folder: str, globs: list[str], parents: tuple[str, ...] = ()) -> Iterator[File]:
+    """Yield a glob's files. Unlike Python's, this reports unreadable folders and ends loops."""
+    glob, *rest = globs
+    if not os.path.isdir(folder) or (real := os.path.realpath(folder)) in parents:
+        return
+    if glob == "**":
+        yield from _glob(folder, rest or ["*"])
+        if rest:
+            for entry in _entries(folder):
+                yield from _glob(entry.path, globs, (*parents, real))
+        return
+    for entry in _entries(folder, hidden=glob[0] in "._"):
+        if entry.name == glob or fnmatch.fnmatchcase(entry.name, glob):
+            yield from _glob(entry.path, rest) if rest else _files_at(entry, (real,))
+
+
+def _remote_glob(base: str, globs: list[str]) -> Iterator[File]:
+    inner, matches = retried(
+        base, lambda fs, inner: (inner, fs.glob("/".join([inner, *globs]), detail=True))
+    )
+    hidden = any(glob[:1] in "._" for glob in globs)
+    for match, info in matches.items():
+        if hidden or not _ignored(match[len(inner) :]):
+            path = base + match[len(inner) :]
+            yield from _below(path) if info["type"] == "directory" else [File.from_info(path, info)]
+
+
+def _is_folder(path: str) -> bool:
+    if not is_url(path):
+        return os.path.isdir(path)
+    return not path.startswith("http") and retried(path, lambda fs, inner: bool(fs.isdir(inner)))
+
+
+def _ignored(relative: str) -> bool:
+    """Tell whether a path leads to a marker, a checksum or anything hidden."""
+    return any(
+        part.startswith(".")
+        or part == "lost+found"
+        or _MARKER.fullmatch(part)
+        or (part.startswith("_") and "=" not in part and not kind_by_ending(part))
+        for part in relative.split("/")
+    )
+
+
+def _link_target(path: str) -> File:
+    if (file := File.find(path)) is None:
+        link = redact(path)
+        raise DaskshardError(f"{link} is a broken link. Mend it, or remove it.", file=link)
+    return file
+
+
+def _entries(folder: str, hidden: bool = False) -> list[os.DirEntry[str]]:
+    with explained(folder, "list"), os.scandir(folder) as entries:
+        return [entry for entry in entries if hidden or not _ignored(entry.name)]
+
+
+def _files_at(entry: os.DirEntry[str], parents: tuple[str, ...]) -> Iterator[File]:
+    if os.path.isdir(entry):
+        yield from _below(entry.path, parents)
+    # Opening a pipe would wait for ever. A broken link may have been data.
+    elif os.path.isfile(entry) or not (os.path.exists(entry) or entry.name.endswith(NOT_DATA)):
+        yield _link_target(entry.path)
+
+
+def _below(folder: str, parents: tuple[str, ...] = ()) -> Iterator[File]:
+    """Yield a folder's files at any depth, but for those of datasets that were built there."""
+    if is_url(folder):
+        files = {name: file for name, file in Folder(folder).files().items() if not _ignored(name)}
+        built = tuple(name[: -len(MANIFEST)] for name in files if name.endswith(f"/{MANIFEST}"))
+        for name, file in files.items():
+            if not (name.startswith(built) and name.endswith(NOT_DATA)):
+                yield file
+    elif (real := os.path.realpath(folder)) not in parents:
+        entries = _entries(folder)
+        names = {entry.name for entry in entries}
+        if parents and MANIFEST in names and any(name.endswith(_OUTPUT) for name in names):
+            return  # a dataset that was built from these files
+        for entry in entries:
+            yield from _files_at(entry, (*parents, real))
