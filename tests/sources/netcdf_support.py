@@ -33,7 +33,7 @@ def write(path, variables, format="NETCDF4", unlimited=None, **options):
 
 
 def cube(hours, y=(10, 20), x=(1, 2, 3), shift=0):
-    """Values that tell their own place."""
+    """Return values that tell their own place."""
     return np.add.outer(np.add.outer(np.multiply(hours, 100.0), y), x) + shift
 
 

@@ -13,7 +13,7 @@ def surveyed(source, piece_bytes=2**25):
 
 
 def rows_of(source, piece_bytes=100):
-    """Each written field as an array, or as a list of arrays if it is ragged."""
+    """Return each written field as an array, or as a list of arrays if it is ragged."""
     survey = surveyed(source, piece_bytes)
     batches = [flatten_batch(read_piece(source, piece, survey.schema)) for piece in survey.pieces]
     columns = {name: with_zeros(concat([b[name] for b in batches])) for name in survey.input_fields}

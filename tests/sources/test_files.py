@@ -46,7 +46,7 @@ def values(paths, **options):
     return rows(Parquet(paths, **options))["v"]
 
 
-def notes(paths):
+def warnings_of(paths):
     return " ".join(Parquet(paths).locate()[1])
 
 
@@ -61,7 +61,7 @@ def test_globs_and_patterns_reach_any_depth(tmp_path):
     for number, name in enumerate(["a.pq", "b/c.pq", "b/d/c.pq", "b/d/e.pq"]):
         table(tmp_path / name, number)
     assert values(tmp_path / "**") == values(tmp_path / "**/*") == [0, 1, 2, 3]
-    assert not notes(tmp_path / "**/*")
+    assert not warnings_of(tmp_path / "**/*")
     assert values(tmp_path / "**/c.pq") == values(tmp_path, pattern="**/c.pq") == [1, 2]
     assert values(tmp_path, pattern="b/**/c.pq") == [1, 2]
     assert values(tmp_path / "?") == [1, 2, 3]
@@ -78,19 +78,19 @@ def test_markers_are_ignored_and_other_files_are_skipped_with_a_warning(tmp_path
     from_a_shell = [tmp_path / name for name in ("_SUCCESS", "_metadata", "a.parquet")]
     for paths in (tmp_path, tmp_path / "*", from_a_shell):
         assert values(paths) == [1]
-        assert not notes(paths)
+        assert not warnings_of(paths)
     (tmp_path / "README").write_text("About these files\n")
     arrays(tmp_path / "other.h5")
     assert values(tmp_path) == [1]
-    assert "README" in notes(tmp_path)
-    assert "other.h5" in notes(tmp_path)
+    assert "README" in warnings_of(tmp_path)
+    assert "other.h5" in warnings_of(tmp_path)
 
 
 def test_data_with_a_leading_underscore_is_reported_and_read_if_named(tmp_path):
     table(tmp_path / "a.parquet", 1)
     path = table(tmp_path / "_b.parquet", 2)
     assert values(tmp_path) == [1]
-    assert "_b.parquet" in notes(tmp_path)
+    assert "_b.parquet" in warnings_of(tmp_path)
     assert values(path) == values(tmp_path / "_*") == [2]
 
 
@@ -146,7 +146,7 @@ def test_links_are_followed_and_a_file_is_read_once(tmp_path):
     assert values(folder) == values(folder / "**/*.parquet") == [1, 2]
     (folder / "c.parquet").symlink_to("a.parquet")
     assert values(folder) == values([folder, folder / "a.parquet"]) == [1, 2]
-    assert "c.parquet" in notes(folder)
+    assert "c.parquet" in warnings_of(folder)
     (folder / "d.parquet").symlink_to("gone")
     for paths in (folder, folder / "d.parquet", folder / "*.parquet"):
         with pytest.raises(DaskshardError, match=r"d\.parquet is a broken link"):

@@ -39,7 +39,7 @@ def test_columns_keep_their_order_types_and_values(saved, format, options):
 
 
 @both_formats
-def test_times_are_counts_of_their_unit_with_marks(saved, format):
+def test_times_are_counts_of_their_unit_with_masks(saved, format):
     index = pd.date_range("2021-03-01", periods=3, tz="Asia/Tokyo", unit="ns", name="when")
     waits = pd.to_timedelta([1, 2, None], "s").as_unit("ns")
     source = saved(pd.DataFrame({"wait": waits, "zoned": index}, index), format)
@@ -90,7 +90,7 @@ def test_a_series_is_one_field(saved, format, name):
 
 
 @pytest.mark.parametrize("options", [{}, {"data_columns": True, "encoding": "latin-1"}])
-def test_text_and_categories_are_their_values_with_marks(saved, options):
+def test_text_and_categories_are_their_values_with_masks(saved, options):
     frame = pd.DataFrame(
         {
             "text": ["é", None, "c"],

@@ -74,14 +74,15 @@ def test_a_file_cut_short_is_an_error(tmp_path, format, unlimited):
 
 def test_a_damaged_netcdf3_header_gives_only_our_errors(tmp_path):
     path = run(tmp_path / "a.nc", range(2), format=CLASSIC[0], unlimited="time")
-    content, refused = path.read_bytes(), 0
+    content, errors = path.read_bytes(), []
     for place in range(4, len(content) - 130, 3):
         path.write_bytes(content[:place] + b"\x7f" + content[place + 1 :])
         try:
             rows(NetCDF(path))
         except DaskshardError as error:
-            refused += "a.nc" in str(error)
-    assert refused > 30
+            errors.append(error)
+    assert len(errors) > 30
+    assert all(error.file == str(path) and str(path) in str(error) for error in errors)
 
 
 @pytest.mark.parametrize("format", [CLASSIC[0], "NETCDF4"])
@@ -334,7 +335,7 @@ def test_a_shuffled_build_keeps_joined_rows_together(tmp_path, build):
     same(np.sort(batch["a"], axis=0), cube(range(12)).reshape(6, 2, 2, 3))
 
 
-def test_filters_see_the_marks_of_a_field_with_several_values(tmp_path):
+def test_filters_see_the_masks_of_a_field_with_several_values(tmp_path):
     ids = np.array([[2**60, 1], [-1, 2]])
     path = write(tmp_path / "a.nc", {"ids": ("n x", ids, {"_FillValue": np.int64(-1)})})
     assert Finite("ids").keep(rows(NetCDF(path))).tolist() == [True, False]

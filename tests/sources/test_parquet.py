@@ -138,7 +138,7 @@ def test_nulls_stay_out_of_statistics_and_are_counted(build, save):
         assert manifest_of(out)["splits"]["train"]["after"][name]["missing"] == 1
 
 
-def test_a_mark_never_takes_a_columns_name(convert):
+def test_a_mask_never_takes_a_columns_name(convert):
     with pytest.raises(DaskshardError, match="'a_missing' would mark"):
         convert({"a": [1, None], "a_missing": [5, 6]})
     with pytest.raises(DaskshardError, match="a_missing"):
@@ -202,7 +202,7 @@ def test_lists_are_ragged_if_any_two_rows_differ(convert):
     assert_same(found, expected)
 
 
-def test_a_struct_gives_a_field_for_each_leaf(convert):
+def test_a_struct_gives_a_field_for_each_member(convert):
     table = {"s": [{"a": 1, "t": {"b": 0.5}}, None], "hits": [[{"e": 2.0}], [{"e": 3.0}]]}
     expected = {
         "s.a": np.array([1, 0]),

@@ -50,7 +50,7 @@ def test_a_struct_member_may_not_hide_behind_a_column(convert):
         convert({"a": [{"b": 1}], "a.b": [10]})
 
 
-def test_marks_never_replace_another_files_column(convert):
+def test_masks_never_replace_another_files_column(convert):
     with pytest.raises(DaskshardError, match="a column has that name"):
         convert({"x": [1, None]}, {"x": [1], "x_missing": [True]})
 

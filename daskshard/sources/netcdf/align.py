@@ -15,10 +15,7 @@ from daskshard.sources.netcdf.times import MICROSECONDS, NANOSECONDS, show
 
 
 class Disagreement(Exception):
-    """How two coordinates differ, with `{0}` and `{1}` for their files."""
-
-    def between(self, one: object, other: object) -> str:
-        return str(self).replace("{0}", str(one), 1).replace("{1}", str(other), 1)
+    """How two coordinates differ, as a clause that the caller makes an error or a warning of."""
 
 
 def in_one_unit(coordinates: list[Coordinate]) -> list[Coordinate]:
@@ -33,16 +30,17 @@ def in_one_unit(coordinates: list[Coordinate]) -> list[Coordinate]:
     ]
 
 
-def order_of(model: Coordinate, other: Coordinate) -> Array | None:
+def order_of(model: Coordinate, other: Coordinate, first: object, second: object) -> Array | None:
     """Return where `other` has each of the model's values, or None if in the same order.
 
-    Coordinates that don't hold the same values raise `Disagreement`.
+    Coordinates that don't hold the same values raise `Disagreement`, which calls their files
+    `first` and `second`.
     """
     model, other = in_one_unit([model, other])
     ours, theirs = model.values, other.values
     if model.unit != other.unit or (ours.dtype == object) != (theirs.dtype == object):
         kinds = [c.unit or f"plain {c.values.dtype}" for c in (model, other)]
-        raise Disagreement(f"it is in {kinds[0]} in {{0}}, but in {kinds[1]} in {{1}}")
+        raise Disagreement(f"it is in {kinds[0]} in {first}, but in {kinds[1]} in {second}")
     slack = max(model.rounding, other.rounding)
     if ours.ndim == 1 and len(ours) > 1 and slack:
         # Programs compute one grid in different ways, but no step may pass for its neighbour.
@@ -51,8 +49,8 @@ def order_of(model: Coordinate, other: Coordinate) -> Array | None:
     if ours.shape == theirs.shape and _close(ours, theirs, slack).all():
         return None
     if ours.ndim > 1 or theirs.ndim > 1:
-        raise Disagreement("it has other values in {0} than in {1}")
-    for one, two, has, lacks in ((ours, theirs, "{0}", "{1}"), (theirs, ours, "{1}", "{0}")):
+        raise Disagreement(f"it has other values in {first} than in {second}")
+    for one, two, has, lacks in ((ours, theirs, first, second), (theirs, ours, second, first)):
         if not (found := _close(one, two[_nearest(one, two)], slack)).all():
             raise Disagreement(
                 f"{has} has {show(one[~found][0], model.unit)}, which {lacks} lacks "
@@ -60,7 +58,7 @@ def order_of(model: Coordinate, other: Coordinate) -> Array | None:
             )
     order = _nearest(ours, theirs)
     if not len(ours) == len(theirs) == len(np.unique(order)):
-        raise Disagreement("{0} or {1} has a value twice, so they can't be matched")
+        raise Disagreement(f"{first} or {second} has a value twice, so they can't be matched")
     return order
 
 
@@ -166,9 +164,11 @@ class Grid:
         first, expected, model = self._axes.setdefault(common, (header, length, own))
         try:
             if model and own and model is not own and length and expected:
-                return order_of(model, own)
+                return order_of(model, own, first.file, header.file)
             if length != expected:
-                raise Disagreement(f"{{0}} has {expected:,} values, and {{1}} has {length:,}")
+                raise Disagreement(
+                    f"{first.file} has {expected:,} values, and {header.file} has {length:,}"
+                )
         except Disagreement as problem:
             self._report(common, problem, first, header)
         return None
@@ -184,15 +184,15 @@ class Grid:
         own = replace(own, values=values.transpose(np.argsort(axes)))
         first, model = self._others.setdefault(own.name, (header, own))
         try:
-            if first is not header and order_of(model, own) is not None:
-                raise Disagreement("it has another order in {0} than in {1}")
+            if first is not header and order_of(model, own, first.file, header.file) is not None:
+                raise Disagreement(f"it has another order in {first.file} than in {header.file}")
         except Disagreement as problem:
             self._report(own.name, problem, first, header)
 
     def _report(self, name: str, problem: Disagreement, first: Header, header: Header) -> None:
         if self.strict:
             raise DaskshardError(
-                f"The grids disagree in {name!r}: {problem.between(first.file, header.file)}. "
+                f"The grids disagree in {name!r}: {problem}. "
                 "Bring the files to one grid, or leave one out.",
                 file=header.file,
             )

@@ -217,11 +217,12 @@ def joined(first: Series, others: Sequence[Series]) -> tuple[list[Series], list[
     aligned, warnings, ours = [first], [], first.key()
     for series in others:
         theirs = series.key()
+        one, other = _label(first), _label(series)
         try:
             if ours and theirs:
-                series = replace(series, order=order_of(ours, theirs))
+                series = replace(series, order=order_of(ours, theirs, one, other))
             elif series.steps != first.steps:
-                raise Disagreement(f"{{0}} has {first.steps:,} steps, and {{1}} {series.steps:,}")
+                raise Disagreement(f"{one} has {first.steps:,} steps, and {other} {series.steps:,}")
             else:
                 warnings.append(
                     f"{series if ours else first} has no coordinate along its rows, so variables "
@@ -231,6 +232,11 @@ def joined(first: Series, others: Sequence[Series]) -> tuple[list[Series], list[
             raise _unjoined(first, series, problem) from None
         aligned.append(series)
     return aligned, warnings
+
+
+def _label(series: Series) -> str:
+    """Return a series' files and variables, as a message names them."""
+    return f"{series} ({listing(sorted(series.headers[0].data), 2)})"
 
 
 def _lacking(lacks: Header, has: Header) -> DaskshardError:
@@ -245,10 +251,9 @@ def _unjoined(first: Series, other: Series, problem: Disagreement) -> DaskshardE
     one, two = first.headers[0], other.headers[0]
     if one.data & two.data and one.data != two.data:
         return _lacking(two, one)
-    labels = [f"{s} ({listing(sorted(s.headers[0].data), 2)})" for s in (first, other)]
     axes = "time axes" if one.timed else "axes"
     return DaskshardError(
-        f"The {axes} {one.axis!r} disagree: {problem.between(*labels)}. "
+        f"The {axes} {one.axis!r} disagree: {problem}. "
         "Cut the files to the steps that they share, or leave one out.",
         file=two.file,
     )
