@@ -15,14 +15,11 @@ from daskshard.sources.netcdf.times import MICROSECONDS, NANOSECONDS, show
 
 
 class Disagreement(Exception):
-    """How two coordinates differ, with `{0}` and `{1}` for their files."""
-
-    def between(self, one: object, other: object) -> str:
-        return str(self).replace("{0}", str(one), 1).replace("{1}", str(other), 1)
+    """How two coordinates differ, as a clause that the caller makes an error or a warning of."""
 
 
 def in_one_unit(coordinates: list[Coordinate]) -> list[Coordinate]:
-    """Times that are counted more coarsely than the others, in the others' unit."""
+    """Return the coordinates in nanoseconds, if some count those and the rest microseconds."""
     if {c.unit for c in coordinates} != {MICROSECONDS, NANOSECONDS}:
         return coordinates
     return [
@@ -33,13 +30,17 @@ def in_one_unit(coordinates: list[Coordinate]) -> list[Coordinate]:
     ]
 
 
-def order_of(model: Coordinate, other: Coordinate) -> Array | None:
-    """Where `other` has each of the model's values; None if they are in the same order."""
+def order_of(model: Coordinate, other: Coordinate, first: object, second: object) -> Array | None:
+    """Return where `other` has each of the model's values, or None if in the same order.
+
+    Coordinates that don't hold the same values raise `Disagreement`, which calls their files
+    `first` and `second`.
+    """
     model, other = in_one_unit([model, other])
     ours, theirs = model.values, other.values
     if model.unit != other.unit or (ours.dtype == object) != (theirs.dtype == object):
         kinds = [c.unit or f"plain {c.values.dtype}" for c in (model, other)]
-        raise Disagreement(f"it is in {kinds[0]} in {{0}}, but in {kinds[1]} in {{1}}")
+        raise Disagreement(f"it is in {kinds[0]} in {first}, but in {kinds[1]} in {second}")
     slack = max(model.rounding, other.rounding)
     if ours.ndim == 1 and len(ours) > 1 and slack:
         # Programs compute one grid in different ways, but no step may pass for its neighbour.
@@ -48,8 +49,8 @@ def order_of(model: Coordinate, other: Coordinate) -> Array | None:
     if ours.shape == theirs.shape and _close(ours, theirs, slack).all():
         return None
     if ours.ndim > 1 or theirs.ndim > 1:
-        raise Disagreement("it has other values in {0} than in {1}")
-    for one, two, has, lacks in ((ours, theirs, "{0}", "{1}"), (theirs, ours, "{1}", "{0}")):
+        raise Disagreement(f"it has other values in {first} than in {second}")
+    for one, two, has, lacks in ((ours, theirs, first, second), (theirs, ours, second, first)):
         if not (found := _close(one, two[_nearest(one, two)], slack)).all():
             raise Disagreement(
                 f"{has} has {show(one[~found][0], model.unit)}, which {lacks} lacks "
@@ -57,7 +58,7 @@ def order_of(model: Coordinate, other: Coordinate) -> Array | None:
             )
     order = _nearest(ours, theirs)
     if not len(ours) == len(theirs) == len(np.unique(order)):
-        raise Disagreement("{0} or {1} has a value twice, so they can't be matched")
+        raise Disagreement(f"{first} or {second} has a value twice, so they can't be matched")
     return order
 
 
@@ -67,6 +68,7 @@ def _close(one: Array, other: Array, slack: float) -> Array:
 
 
 def _nearest(wanted: Array, values: Array) -> Array:
+    """Return the place in `values` of the nearest to each wanted one."""
     order = np.argsort(values, kind="stable")
     above = np.searchsorted(values[order], wanted).clip(max=len(values) - 1)
     if values.dtype.kind not in "if":
@@ -78,7 +80,15 @@ def _nearest(wanted: Array, values: Array) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class Arrangement:
-    """What puts a variable's steps on the common grid. Axes count from 1, after the steps."""
+    """What puts a variable's steps on the common grid. Axes count from 1, after the steps.
+
+    Attributes
+    ----------
+    picks
+        The order in which to take the values along some axes.
+    axes
+        The order of the axes themselves, if it must change.
+    """
 
     picks: dict[int, Array] = dataclasses.field(default_factory=dict)
     axes: tuple[int, ...] = ()
@@ -102,12 +112,13 @@ class Grid:
 
     def __init__(self, strict: bool, rename: bool) -> None:
         self.strict, self.rename = strict, rename
-        self.notes: dict[str, None] = {}
+        self.warnings: dict[str, None] = {}
         self._axes: dict[str, tuple[Header, int, Coordinate | None]] = {}
         self._others: dict[str, tuple[Header, Coordinate]] = {}
         self._orders: dict[Any, list[str]] = {}
 
     def arrange(self, header: Header, name: str) -> Arrangement:
+        """Return what puts a file's variable on the grid, to which any new axes are added."""
         variable = header.known[name]
         across = list(zip(variable.dimensions, variable.shape, strict=True))
         del across[variable.dimensions.index(str(header.axis))]
@@ -130,28 +141,34 @@ class Grid:
         """Pair new names with the first variable's: by their attributes, or else in order."""
         common = {axis: axis for axis in axes}
         first = next(iter(self._orders.values()), []) if self.rename else []
-        new, free = [a for a in axes if a not in self._axes], [a for a in first if a not in axes]
+        new = [axis for axis in axes if axis not in self._axes]
+        free = [axis for axis in first if axis not in axes]
 
         def likeness(axis: str, other: str) -> int:
             ours, theirs = header.coordinates.get(axis), self._axes[other][2]
             if ours is None or theirs is None:
                 return 0
-            return len(ours.labels & theirs.labels) + (ours.values.shape == theirs.values.shape)
+            shared = len(ours.labels & theirs.labels)
+            return shared + 1 if ours.values.shape == theirs.values.shape else shared
 
-        for axis in new if len(new) == len(free) else ():
-            scores = [likeness(axis, other) for other in free]
-            common[axis] = free.pop(scores.index(max(scores)))
+        if len(new) == len(free):
+            for axis in new:
+                scores = [likeness(axis, other) for other in free]
+                common[axis] = free.pop(scores.index(max(scores)))
         return common
 
     def _order(self, header: Header, axis: str, common: str, length: int) -> Array | None:
+        """Return the order that puts one axis on the grid, or None if it stays as it is."""
         own = header.coordinates.get(axis)
         own = own if own and own.dimensions == (axis,) else None
         first, expected, model = self._axes.setdefault(common, (header, length, own))
         try:
             if model and own and model is not own and length and expected:
-                return order_of(model, own)
+                return order_of(model, own, first.file, header.file)
             if length != expected:
-                raise Disagreement(f"{{0}} has {expected:,} values, and {{1}} has {length:,}")
+                raise Disagreement(
+                    f"{first.file} has {expected:,} values, and {header.file} has {length:,}"
+                )
         except Disagreement as problem:
             self._report(common, problem, first, header)
         return None
@@ -167,17 +184,19 @@ class Grid:
         own = replace(own, values=values.transpose(np.argsort(axes)))
         first, model = self._others.setdefault(own.name, (header, own))
         try:
-            if first is not header and order_of(model, own) is not None:
-                raise Disagreement("it has another order in {0} than in {1}")
+            if first is not header and order_of(model, own, first.file, header.file) is not None:
+                raise Disagreement(f"it has another order in {first.file} than in {header.file}")
         except Disagreement as problem:
             self._report(own.name, problem, first, header)
 
     def _report(self, name: str, problem: Disagreement, first: Header, header: Header) -> None:
         if self.strict:
             raise DaskshardError(
-                f"The grids disagree in {name!r}: {problem.between(first.file, header.file)}. "
-                "Bring the files to one grid, or leave one out."
+                f"The grids disagree in {name!r}: {problem}. "
+                "Bring the files to one grid, or leave one out.",
+                file=header.file,
             )
-        self.notes[
+        text = (
             f"Some files have another {name!r} than {first.file}. Their rows keep their own grid."
-        ] = None
+        )
+        self.warnings[text] = None
