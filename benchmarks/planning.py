@@ -21,7 +21,8 @@ from daskshard.planning.build_plan import plan_build
 from daskshard.planning.route import Block, Regrouped
 from daskshard.planning.survey import survey_inputs
 from daskshard.sources import Parquet
-from daskshard.sources.base import Description, Input, Piece
+from daskshard.sources.base import Description, Piece
+from daskshard.sources.file_source import FileInput
 
 PIECE_ROWS = 100_000
 SCHEMA = {"features": Field("float32", (78,)), "label": Field("int64")}
@@ -39,7 +40,7 @@ def main(pieces):
         print(f"{stage:<44} {time.perf_counter() - start:5.1f} s {peak:6.0f} MB", flush=True)
 
     job = Job(Parquet("simulated"), split=Split({"train": 0.8, "val": 0.2}), shuffle=True)
-    inputs = [Input((File(f"/simulated/part.{n}.parquet", 1, "1"),)) for n in range(pieces)]
+    inputs = [FileInput((File(f"/simulated/part.{n}.parquet", 1, "1"),)) for n in range(pieces)]
     survey = survey_inputs(job.source, inputs, job.piece_bytes, exact=False, map=describe)
     plan = plan_build(job, survey)
     splits = plan.shards()

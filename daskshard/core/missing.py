@@ -86,8 +86,8 @@ def flatten_schema(schema: Schema) -> Schema:
         for mask_name, mask in mask_fields(name, field):
             if mask_name in schema:
                 raise DaskshardError(
-                    f"{name!r} has nulls, which a field {mask_name!r} would mark, but a column "
-                    "has that name. Rename it."
+                    f"{name!r} has nulls, whose mask would be written as {mask_name!r}, but a "
+                    "column has that name. Rename it."
                 )
             flat[mask_name] = mask
     return flat
@@ -114,18 +114,6 @@ def flatten_batch(batch: Batch) -> Batch:
         for mask, flags in _masks_of(name, column):
             flat[mask.name] = flags
     return flat
-
-
-def fold_batch(flat: Batch, schema: Schema) -> Batch:
-    """Return the columns of `schema` with their masks inside. This undoes `flatten_batch`."""
-    batch: Batch = {}
-    for name, field in schema.items():
-        batch[name] = flat[name]
-        if field.null_rows or field.null_items:
-            rows = flat[name + ROW_MASK_ENDING] if field.null_rows else None
-            items = flat[name + ITEM_MASK_ENDING] if field.null_items else None
-            batch[name] = Masked(flat[name], rows, items)  # type: ignore[arg-type]
-    return batch
 
 
 class Mask(NamedTuple):

@@ -28,7 +28,6 @@ from daskshard.errors import DaskshardError
 
 TEXT = "bytes"
 ROW_MASK_ENDING, ITEM_MASK_ENDING = "_missing", "_item_missing"
-ROW_MARK, ITEM_MARK = MARKS = (ROW_MASK_ENDING, ITEM_MASK_ENDING)
 DTYPES = frozenset(
     {TEXT, "bool", "float16", "float32", "float64", "complex64", "complex128"}
     | {f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)}

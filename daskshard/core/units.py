@@ -23,6 +23,12 @@ def time_dtype(unit: str | None) -> np.dtype[Any] | None:
     return np.dtype(unit) if unit and _NUMPY_TIME.fullmatch(unit) else None
 
 
+def counts_dates(unit: str | None) -> bool:
+    """Tell whether numbers in this unit are NumPy's dates, and not durations or anything else."""
+    dtype = time_dtype(unit)
+    return dtype is not None and dtype.kind == "M"
+
+
 def finer_unit(one: str | None, other: str | None) -> str | None:
     """Return the unit that counts both kinds of date, or both of duration, if there is one."""
     first, second = time_dtype(one), time_dtype(other)

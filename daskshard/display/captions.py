@@ -5,12 +5,13 @@ from __future__ import annotations
 import numpy as np
 
 from daskshard.core.statistics.profile import Distribution
+from daskshard.core.units import counts_dates
 from daskshard.display.markup import percent
 
 
 def number(value: float, unit: str | None = None, digits: int = 4) -> str:
     """Write a value as a time if its unit is one, in full if it is whole, or else to `digits`."""
-    if unit and unit.startswith("datetime64") and abs(value) < 2**63:
+    if unit and counts_dates(unit) and abs(value) < 2**63:
         time = np.array(int(value)).astype(unit).astype("datetime64[m]")
         return str(time).replace("T", " ")
     if abs(value) < 1e9 and value == int(value):

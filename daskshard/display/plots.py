@@ -22,6 +22,7 @@ from bokeh.plotting import figure
 
 from daskshard.core.batch import Array
 from daskshard.core.statistics.profile import Distribution
+from daskshard.core.units import counts_dates
 from daskshard.display.captions import number
 
 COLORS = ("#2f6fb0", "#e08a1e", "#2a9d78", "#b5508f", "#7663c4", "#8c6d46", "#c8453b", "#56b4e9")
@@ -63,7 +64,7 @@ class _Axis:
     @property
     def has_ticks(self) -> bool:
         """Whether Bokeh can tick the values: no times, and a span neither tiny nor huge."""
-        if "datetime" in (self.unit or ""):
+        if counts_dates(self.unit):
             return False
         span, size = self.high - self.low, max(abs(self.low), abs(self.high))
         return size * 1e-5 < span and 1e-30 < span < 1e30

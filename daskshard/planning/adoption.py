@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from daskshard.core.schema import Schema, widen
 from daskshard.core.storage.files import Folder
 from daskshard.errors import DaskshardError
-from daskshard.format.descriptions import fitted_values
+from daskshard.format.descriptions import fitted_values, follows_their_options
 from daskshard.job.job import Job
 from daskshard.planning.survey import Survey
 from daskshard.steps import steps_from_data
 from daskshard.steps.base import Step
+from daskshard.steps.fitting import unfitted
+from daskshard.steps.matching import with_their_options
 from daskshard.steps.pipeline import Pipeline
 
 
@@ -26,7 +29,28 @@ def adopt(job: Job, survey: Survey, pipeline: Pipeline) -> tuple[Survey, Pipelin
     """Return the survey with the other dataset's types, and the pipeline with its values."""
     their_steps, their_fields = read_fitted(job)
     where = str(Folder(str(job.statistics_from)))
-    return _with_types(survey, their_fields, where), pipeline.adopt(their_steps, where)
+    survey = _with_types(survey, their_fields, where)
+    if follows_their_options(job):
+        pipeline, warnings = _with_their_options(pipeline, their_steps, where)
+        survey = replace(survey, warnings=survey.warnings + warnings)
+    return survey, pipeline.adopt(their_steps, where, survey.input_fields)
+
+
+def _with_their_options(
+    pipeline: Pipeline, theirs: Sequence[Step], where: str
+) -> tuple[Pipeline, list[str]]:
+    """Make the unfitted steps measure what theirs did, and warn of each option that changes."""
+    steps, warnings = list(pipeline.steps), []
+    for number, step in enumerate(pipeline.steps):
+        if unfitted(step):
+            steps[number] = taken = with_their_options(step, theirs)
+            warnings += [
+                f"{step.type} of {step.field!r} takes the values of {where}, which were fitted with "
+                f"{option} {getattr(taken, option)}, not {getattr(step, option)} as this job asks."
+                for option in step.measuring_options
+                if getattr(taken, option) != getattr(step, option)
+            ]
+    return replace(pipeline, steps=tuple(steps)), warnings
 
 
 def _with_types(survey: Survey, theirs: Schema, where: str) -> Survey:

@@ -17,24 +17,15 @@ from daskshard.core.schema import Field, Schema
 from daskshard.errors import DaskshardError
 from daskshard.format.manifest import Manifest
 from daskshard.steps import (
-    ArgMax,
-    AxisLength,
     Clip,
     Copy,
     Drop,
-    FillMissing,
-    Function,
-    Reduce,
     Rename,
-    Select,
     Stack,
-    Trim,
-    Vocabulary,
 )
 from daskshard.steps.base import Step
 from daskshard.steps.changes import Change, ChangeKind
 from daskshard.steps.pipeline import Pipeline
-
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from bokeh.embed import json_item
 
 from daskshard.core.batch import Array
 from daskshard.core.statistics.profile import Distribution
+from daskshard.core.units import time_dtype
 from daskshard.display import plots
 from daskshard.display.captions import spread
 from daskshard.display.markup import MOST_LINES, Markup, table, tag
@@ -148,7 +149,7 @@ def _unpadded_rows(contents: Contents, name: str) -> list[Array]:
 
 def _cell(row: Array, unit: str | None) -> str:
     values = row.reshape(-1)[:_CELL_VALUES]
-    if unit and unit.startswith(("datetime64", "timedelta64")) and values.dtype == np.int64:
+    if unit and time_dtype(unit) is not None and values.dtype == np.int64:
         words = [re.sub(r"\.0+$", "", str(value)) for value in values.view(unit)]
     elif values.dtype == object:
         words = [value[:_CELL_TEXT_BYTES].decode(errors="replace") for value in values]

@@ -209,6 +209,24 @@ def test_statistics_from_gives_other_rows_the_training_scales(build, tmp_path, k
             build(smartpixels(tmp_path / "some", statistics_from=train, **options | change))
 
 
+@pytest.mark.parametrize("keep_manifest", [True, False])
+def test_statistics_from_other_percentiles_are_taken_with_a_warning(build, tmp_path, keep_manifest):
+    save(tmp_path, [clusters(50, 1)])
+    options = {"standardize": True, **SMALL}
+    train = build(smartpixels(tmp_path, label_scale_pctl=50, norm_pos_pctl=90, **options))
+    expected, metadata = stored(train), metadata_of(train)
+    if not keep_manifest:
+        (train / "manifest.json").unlink()
+    with pytest.warns(DaskshardWarning) as caught:
+        out = build(smartpixels(tmp_path, statistics_from=train, **options))
+    warned = " ".join(str(warning.message) for warning in caught)
+    assert "fitted with positive_percentile 90.0, not 99.7 as this job asks" in warned
+    assert "fitted with percentile 50.0, not 99" in warned
+    assert metadata_of(out) == metadata
+    for found, wanted in zip(stored(out), expected, strict=True):
+        np.testing.assert_array_equal(found, wanted)
+
+
 def test_shuffled_splits_are_folders_with_the_training_rows_scales(build, tmp_path):
     frame = save(tmp_path, [clusters(rows, rows) for rows in (60, 40)])
     options = {"split": {"train": 0.8, "val": 0.2}, "shuffle": True, "batch_size": 16, **SMALL}

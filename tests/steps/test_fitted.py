@@ -201,7 +201,7 @@ CHAIN = [s.Clip("a"), s.Stack(["a", "b"], "x"), s.Standardize("x", per_channel=T
 
 
 def adopted(steps, theirs, input_fields=None):
-    return Pipeline(steps=tuple(steps)).adopt(theirs, "there", input_fields).steps
+    return Pipeline(steps=tuple(steps)).adopt(theirs, "there", input_fields or {}).steps
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ from daskshard import DaskshardError, Job, Layout, Split, filters, sources, step
 from daskshard.core.storage.files import File
 from daskshard.engine.output.origin import changes, origin_of
 from daskshard.format.manifest import Origin
-from daskshard.sources.base import Input
+from daskshard.sources.file_source import FileInput
 
 PAGE = "https://e.example/p"
 
@@ -97,7 +97,7 @@ def test_one_function_used_twice_is_up_to_date_for_the_first_release(source):
 
 
 def origin_of_urls(source, *files):
-    return origin_of(Job(source), [Input((File(*file),)) for file in files])
+    return origin_of(Job(source), [FileInput((File(*file),)) for file in files])
 
 
 def test_a_new_signature_changes_no_input(source):
