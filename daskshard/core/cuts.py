@@ -19,18 +19,21 @@ class Cuts:
 
     @classmethod
     def of(cls, runs: Iterable[tuple[int, int]]) -> Cuts:
+        """Make cuts from runs, dropping empty ones and joining neighbours of one size."""
         joined: list[tuple[int, int]] = []
         for count, size in runs:
-            if count > 0 and size > 0:
-                same = joined and joined[-1][1] == size
-                joined.append((int(count) + (joined.pop()[0] if same else 0), int(size)))
+            if count <= 0 or size <= 0:
+                continue
+            if joined and joined[-1][1] == size:
+                count += joined.pop()[0]
+            joined.append((int(count), int(size)))
         return cls(tuple(joined))
 
     def __len__(self) -> int:
         return sum(count for count, _ in self.runs)
 
     def __iter__(self) -> Iterator[tuple[int, int]]:
-        """Each part's first row, and the row after its last."""
+        """Yield each part's first row, and the row after its last."""
         start = 0
         for count, size in self.runs:
             for _ in range(count):
@@ -46,11 +49,11 @@ class Cuts:
         return max(size for _, size in self.runs)
 
     def start(self, part: int) -> int:
-        """The first row of a part; of the part after the last, the number of rows."""
+        """Return the first row of a part; of the part after the last, the number of rows."""
         return self.between(0, part).rows
 
     def part_at(self, row: int) -> int:
-        """The part that holds a row; for the row after the last, the number of parts."""
+        """Return the part that holds a row; for the row after the last, the number of parts."""
         part = 0
         for count, size in self.runs:
             if row < count * size:
@@ -59,7 +62,7 @@ class Cuts:
         return part
 
     def between(self, first: int, stop: int) -> Cuts:
-        """The parts from `first` up to `stop`."""
+        """Return the parts from `first` up to `stop`."""
         runs, seen = [], 0
         for count, size in self.runs:
             runs.append((min(stop, seen + count) - max(first, seen), size))
@@ -68,10 +71,10 @@ class Cuts:
 
 
 def fill(rows: int, size: int, tail_tol: float = 0.0) -> Cuts:
-    """Full parts, then the rest. A rest under `tail_tol` of a part evens out with the last one."""
+    """Cut full parts, then the rest. A rest under `tail_tol` of a part evens out with the last."""
     full, rest = divmod(rows, size)
     last = rest or size
-    before = full - (not rest)
+    before = full if rest else full - 1  # the parts before the last
     if before > 0 and last < tail_tol * size:
         both = size + last
         return Cuts.of([(before - 1, size), (1, both - both // 2), (1, both // 2)])
@@ -79,22 +82,22 @@ def fill(rows: int, size: int, tail_tol: float = 0.0) -> Cuts:
 
 
 def even(rows: int, parts: int) -> Cuts:
-    """Parts as `numpy.array_split` makes them."""
+    """Cut parts as `numpy.array_split` does."""
     size, longer = divmod(rows, parts)
     return Cuts.of([(longer, size + 1), (parts - longer, size)])
 
 
 def balanced(rows: Array, nbytes: Array, parts: int) -> Array:
-    """The inner boundaries that share bytes out best, given the rows and bytes of small runs."""
+    """Return the inner boundaries that share bytes best, given small runs' rows and bytes."""
     edges, weights = offsets_of(rows), offsets_of(nbytes + rows)
     targets = np.arange(1, parts) * (weights[-1] / parts)
     return np.rint(np.interp(targets, weights, edges)).astype(np.int64)
 
 
 def best_batch_size(rows: int, target: int) -> tuple[int, int]:
-    """The size within half of `target` that leaves the fewest rows over, and their number.
+    """Return the size within half of `target` that leaves the fewest rows over, and their number.
 
-    Among equals, the nearest to `target`, and then the smaller.
+    Among equals, take the nearest to `target`, and then the smaller.
     """
     sizes = np.arange(target - target // 2, min(target + target // 2, rows) + 1)
     if not sizes.size:
@@ -105,7 +108,7 @@ def best_batch_size(rows: int, target: int) -> tuple[int, int]:
 
 
 def apportion(rows: int, fractions: Sequence[float]) -> list[int]:
-    """Whole shares of `rows`, by largest remainder; a tie goes to the later share."""
+    """Return whole shares of `rows`, by largest remainder; a tie goes to the later share."""
     exact = [Fraction(fraction).limit_denominator(10**12) for fraction in fractions]
     quotas = [rows * fraction / sum(exact) for fraction in exact]
     counts = [int(quota) for quota in quotas]

@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeAlias, TypeVar
 import numpy as np
 import pydantic
 from pydantic import BeforeValidator, ValidationInfo
-from pydantic_core import ArgsKwargs
 from typing_extensions import dataclass_transform
 
 from daskshard.core.storage.urls import absolute, is_url
@@ -20,16 +19,17 @@ from daskshard.errors import UsageError
 
 T = TypeVar("T")
 
-CONFIG = pydantic.ConfigDict(extra="forbid", coerce_numbers_to_str=True)
+_CONFIG = pydantic.ConfigDict(extra="forbid", coerce_numbers_to_str=True)
 
 
 @functools.cache
 def checker(cls: Any) -> pydantic.TypeAdapter[Any]:
-    """Made on first use, so that workers and loaders, which check nothing, don't pay for it."""
+    """Return a type's validator. It is made on first use, which workers and loaders never pay."""
     return pydantic.TypeAdapter(cls)
 
 
 def _located(path: object, info: ValidationInfo) -> object:
+    """Make a path absolute, from the job file's folder if the validation's context has one."""
     if not isinstance(path, (str, os.PathLike)):
         return path
     folder, text = (info.context or {}).get("folder", ""), os.fspath(path)
@@ -41,13 +41,13 @@ def _located(path: object, info: ValidationInfo) -> object:
     return absolute(text, folder)
 
 
-def _several(value: object) -> object:
+def _as_several(value: object) -> object:
     return (value,) if isinstance(value, (str, int, float, os.PathLike)) else value
 
 
-OneOrMore = BeforeValidator(_several)
+OneOrMore = BeforeValidator(_as_several)
 
-# Type checkers know one type for a slot, so they are told what it takes, not what it then holds.
+# Type checkers know one type for an option, so they are told what it takes, not what it then holds.
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
@@ -74,27 +74,31 @@ Numbers = Annotated[Items[Number], OneOrMore]
 
 
 def explain(error: pydantic.ValidationError) -> str:
+    """Return pydantic's first complaint as a sentence that starts with the option's name."""
     problem = error.errors()[0]
     place = ".".join(map(str, problem["loc"]))
     if problem["type"] == "value_error":
-        return f"{place}: " * bool(place) + str(problem["ctx"]["error"])
+        cause = str(problem["ctx"]["error"])
+        return f"{place}: {cause}" if place else cause
     found = "" if problem["type"] == "missing" else f", not {problem['input']!r:.80}"
     return f"{place}: {problem['msg']}{found}."
 
 
-def _plain(value: Any) -> Any:
-    """NumPy's arrays and numbers as Python's."""
+def _without_numpy(value: Any) -> Any:
+    """Replace NumPy's arrays and numbers by Python's, at any depth."""
     if isinstance(value, (np.ndarray, np.generic)):
         return value.tolist()
     if isinstance(value, dict):
-        return {_plain(key): _plain(item) for key, item in value.items()}
-    if isinstance(value, (tuple, list)):
-        return (tuple if isinstance(value, tuple) else list)(map(_plain, value))
+        return {_without_numpy(key): _without_numpy(item) for key, item in value.items()}
+    if isinstance(value, tuple):
+        return tuple(map(_without_numpy, value))
+    if isinstance(value, list):
+        return list(map(_without_numpy, value))
     return value
 
 
 def _misread(given: Any, taken: Any) -> str | None:
-    """What pydantic's lax mode let through that can't have been meant."""
+    """Name what pydantic's lax mode let through though it can't have been meant, if anything."""
     if isinstance(given, (set, frozenset)):
         return "a set has no order. Give a list."
     if isinstance(given, dict) and isinstance(taken, dict):
@@ -110,8 +114,9 @@ def _misread(given: Any, taken: Any) -> str | None:
 @dataclass_transform(frozen_default=True, field_specifiers=(dataclasses.field,))
 def declaration(cls: type[T]) -> type[T]:
     """Make a frozen dataclass that checks its arguments, and raises `UsageError`."""
+    # Not pydantic's own dataclass, which evaluates every annotation at import, deferred or not.
     made: Any = dataclasses.dataclass(frozen=True)(cls)
-    made.__pydantic_config__ = CONFIG
+    made.__pydantic_config__ = _CONFIG
     made.__annotations__.pop("_", None)  # Python 3.10's get_type_hints fails on KW_ONLY
     positional = [field.name for field in dataclasses.fields(made) if not field.kw_only]
 
@@ -120,39 +125,44 @@ def declaration(cls: type[T]) -> type[T]:
         named = dict(zip(positional, args, strict=False))
         if len(args) > len(positional) or named.keys() & kwargs.keys():
             raise TypeError(f"{cls.__name__}() takes {', '.join(positional)}, each once")
-        plain = {name: _plain(value) for name, value in (named | kwargs).items()}
-        try:
-            checker(made).validator.validate_python(ArgsKwargs((), plain), self_instance=self)
-        except pydantic.ValidationError as error:
-            raise UsageError(f"{cls.__name__}: {explain(error)}") from None
-        for name, value in plain.items():
-            if fault := _misread(value, getattr(self, name)):
-                raise UsageError(f"{cls.__name__}: {name}: {fault}")
+        vars(self).update(vars(_validated(type(self), named | kwargs)))
 
     made.__init__ = __init__
     result: type[T] = made
     return result
 
 
+def _validated(cls: Any, arguments: dict[str, Any]) -> Any:
+    """Return an instance from pydantic, which runs `__post_init__` but never `__init__`."""
+    arguments = _without_numpy(arguments)
+    try:
+        instance = checker(cls).validate_python(arguments)
+    except pydantic.ValidationError as error:
+        raise UsageError(f"{cls.__name__}: {explain(error)}") from None
+    for name, value in arguments.items():
+        if mistake := _misread(value, getattr(instance, name)):
+            raise UsageError(f"{cls.__name__}: {name}: {mistake}")
+    return instance
+
+
 def tag(name: str) -> Any:
-    """The `type` that tells a source, filter or step from the others in a job file."""
+    """Declare the `type` that tells a source, filter or step from the others in a job file."""
     return dataclasses.field(default=name, kw_only=True, repr=False)
 
 
 def default_of(field: dataclasses.Field[Any]) -> Any:
-    """A slot's default, or `dataclasses.MISSING`."""
+    """Return an option's default, or `dataclasses.MISSING`."""
     factory = field.default_factory
     return field.default if factory is dataclasses.MISSING else factory()
 
 
 def _same(one: Any, other: Any) -> bool:
-    """Stricter than ``==``, to which 0 is False, -0.0 is 0.0, and a dict has no order."""
+    """Compare as ``==`` does, but tell 0 from False, -0.0 from 0.0, and a dict's orders apart."""
     if one != other:
         return False
     if dataclasses.is_dataclass(one):
-        return all(
-            _same(getattr(one, f.name), getattr(other, f.name)) for f in dataclasses.fields(one)
-        )
+        names = [field.name for field in dataclasses.fields(one)]
+        return all(_same(getattr(one, name), getattr(other, name)) for name in names)
     if isinstance(one, dict):
         return _same(tuple(one.items()), tuple(other.items()))
     if isinstance(one, (tuple, list)):
@@ -163,7 +173,7 @@ def _same(one: Any, other: Any) -> bool:
 
 
 def as_data(value: Any) -> Any:
-    """A declaration as plain JSON data. Defaults are left out, so new options change nothing."""
+    """Return a declaration as JSON data. Defaults are left out, so new options change nothing."""
     if dataclasses.is_dataclass(value):
         data = {"type": getattr(value, "type")} if hasattr(value, "type") else {}  # noqa: B009
         for field in dataclasses.fields(value):

@@ -13,7 +13,7 @@ _BLOCK = 1 << 15  # numbers at a time, so that the rounds stay in the cache
 
 
 def permute(numbers: Array, size: int, *seed: object) -> Array:
-    """Where one permutation of `range(size)`, chosen by `seed`, sends each of `numbers`.
+    """Return where one permutation of `range(size)`, chosen by `seed`, sends each of `numbers`.
 
     A Feistel network permutes a power of two; a result past `size` goes through again until it
     is inside. Datasets depend on every constant here.
@@ -33,6 +33,7 @@ def permute(numbers: Array, size: int, *seed: object) -> Array:
 
 
 def _feistel(numbers: Array, bits: int, keys: Array) -> Array:
+    """Permute numbers of `bits` bits, with a round for each key."""
     left_bits, right_bits = bits // 2, bits - bits // 2
     left, right = numbers >> np.uint64(right_bits), numbers & np.uint64((1 << right_bits) - 1)
     for key in keys:

@@ -36,7 +36,7 @@ def test_even_parts_are_numpys(rows, parts):
 
 
 @given(st.lists(st.integers(1, 4), min_size=1, max_size=20), st.data())
-def test_runs_answer_as_a_plain_list_would(sizes, data):
+def test_runs_answer_as_a_list_of_sizes_would(sizes, data):
     cuts = Cuts.of((1, size) for size in sizes)
     first, stop = sorted(data.draw(st.tuples(*[st.integers(0, len(sizes))] * 2)))
     assert (len(cuts), cuts.rows, cuts.start(stop)) == (len(sizes), sum(sizes), sum(sizes[:stop]))

@@ -74,5 +74,15 @@ def test_a_job_survives_json_and_pickling():
         job.seed = 1
 
 
+def test_a_subclass_is_checked_and_runs_its_own_post_init():
+    class Doubled(Batches):
+        def __post_init__(self):
+            vars(self)["double"] = 2 * self.size
+
+    assert Doubled("4").double == dataclasses.replace(Doubled(1), size=4).double == 8
+    with pytest.raises(UsageError, match="size"):
+        Doubled(0)
+
+
 def test_a_declaration_shows_its_signature():
     assert list(inspect.signature(Batches).parameters)[:2] == ["size", "optimize"]
