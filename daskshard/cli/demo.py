@@ -14,7 +14,7 @@ from daskshard.errors import DaskshardError
 from daskshard.recipes._smartpixels_sample import write_clusters
 
 _FILES, _ROWS = 4, 1000
-_MARK = ".simulated"
+_STATUS_FILE = ".simulated"  # empty while the files are being written
 
 
 @click.command("demo")
@@ -51,13 +51,13 @@ def command(folder: str) -> None:
 
 def _simulate(source: Path) -> None:
     """Write the files, unless an earlier demo has. Nobody else's are replaced."""
-    mark = source / _MARK
-    if mark.exists() and mark.read_text():
+    status = source / _STATUS_FILE
+    if status.exists() and status.read_text():
         return
-    if not mark.exists() and source.is_dir() and any(source.iterdir()):
+    if not status.exists() and source.is_dir() and any(source.iterdir()):
         raise DaskshardError(f"{source} holds files that aren't the demo's. Name another folder.")
     click.echo(printable(f"Simulating {_FILES} files of pixel clusters in {source}"))
     source.mkdir(parents=True, exist_ok=True)
-    mark.touch()
+    status.touch()
     write_clusters(source, _FILES, _ROWS)
-    mark.write_text("Simulated by daskshard demo.\n")
+    status.write_text("Simulated by daskshard demo.\n")

@@ -10,7 +10,7 @@ import click
 from daskshard.cli.recipe_options import RecipeCommand, recipe_job, recipe_option
 from daskshard.job.job import Job
 from daskshard.job.json_schema import job_schema
-from daskshard.job.template import job_text, scalar
+from daskshard.job.template import inline, job_text
 from daskshard.planning.survey import survey_inputs
 from daskshard.report.field_table import field_lines
 
@@ -36,18 +36,16 @@ def command(inputs: tuple[str, ...], recipe: str | None, schema: bool, **options
         click.echo(json.dumps(job_schema(), indent=2))
         return
     job = recipe_job(recipe, inputs, options)
-    click.echo(job_text(job, _field_notes(job)).encode(), nl=False)  # UTF-8 in any locale
+    click.echo(job_text(job, _field_comments(job)).encode(), nl=False)  # UTF-8 in any locale
 
 
-def _field_notes(job: Job) -> list[str]:
-    """The fields of the first input that has rows. The others' headers can take minutes."""
+def _field_comments(job: Job) -> list[str]:
+    """List the fields of the first input that has rows. The others' headers can take minutes."""
     source, size = job.source, job.piece_bytes
     inputs = source.locate()[0]
     filled = (input for input in inputs if source.describe(input, size, False).pieces)
     survey = survey_inputs(source, [next(filled, inputs[0])], size, exact=False)
-    lines = field_lines(survey.input_fields, scalar)
-    more = [f"and {len(lines) - _MOST_FIELDS:,} more"] * (len(lines) > _MOST_FIELDS)
-    return [
-        "The source's fields, as in its first file:",
-        *(f"  {line}" for line in lines[:_MOST_FIELDS] + more),
-    ]
+    lines = field_lines(survey.input_fields, inline)
+    if len(lines) > _MOST_FIELDS:
+        lines = [*lines[:_MOST_FIELDS], f"and {len(lines) - _MOST_FIELDS:,} more"]
+    return ["The source's fields, as in its first file:", *(f"  {line}" for line in lines)]

@@ -16,8 +16,9 @@ from click.core import ParameterSource
 from daskshard import recipes
 from daskshard.core.wording import suggestion
 from daskshard.job.job import Job
+from daskshard.job.options import documented_parameters
 
-_CHOSEN = "daskshard.recipe"
+_CHOSEN = "daskshard.recipe"  # in Click's context: the recipe's name and its flags
 
 
 class RecipeCommand(click.Command):
@@ -33,14 +34,16 @@ class RecipeCommand(click.Command):
         return super().parse_args(ctx, args)
 
     def get_params(self, ctx: click.Context) -> list[click.Parameter]:
-        return [*super().get_params(ctx), *ctx.meta.get(_CHOSEN, ("", []))[1]]
+        _, flags = ctx.meta.get(_CHOSEN, ("", []))
+        return [*super().get_params(ctx), *flags]
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         name, flags = ctx.meta[_CHOSEN]
         sections = {"Options": super().get_params(ctx), f"Options of the recipe {name}": flags}
         for title, parameters in sections.items():
+            records = (parameter.get_help_record(ctx) for parameter in parameters)
             with formatter.section(title):
-                formatter.write_dl([r for p in parameters if (r := p.get_help_record(ctx))])
+                formatter.write_dl(list(filter(None, records)))
 
 
 recipe_option = click.option(
@@ -51,7 +54,7 @@ recipe_option = click.option(
 
 
 def given_options(options: dict[str, Any]) -> dict[str, Any]:
-    """The recipe options that the user typed."""
+    """Return the recipe options that the user typed."""
     context = click.get_current_context()
     return {
         name: value
@@ -61,19 +64,21 @@ def given_options(options: dict[str, Any]) -> dict[str, Any]:
 
 
 def recipe_job(recipe: str | None, inputs: Sequence[str], options: dict[str, Any]) -> Job:
+    """Call a recipe, `auto` by default, with the options that the user typed."""
     job: Job = getattr(recipes, recipe or "auto")(list(inputs), **given_options(options))
     return job
 
 
 def _flags(recipe: Callable[..., Job]) -> list[click.Option]:
+    """Return a flag for each keyword-only argument of a recipe."""
     hints = typing.get_type_hints(recipe)
-    helps = dict(re.findall(r"^(\w+)\n((?: {4}.*\n)+)", f"{recipe.__doc__}\n", re.MULTILINE))
+    descriptions = documented_parameters(recipe)
     flags = []
     for name, parameter in inspect.signature(recipe).parameters.items():
         if parameter.kind is not parameter.KEYWORD_ONLY:
             continue
         flag, default = name.replace("_", "-"), parameter.default
-        text = " ".join(helps.get(name, "").replace("`", "").split())
+        text = descriptions.get(name, "").replace("`", "")
         if default is not None and default is not False and default != ():
             text += f"  [default: {_spelt(default)}]"
         if hints[name] is bool:
@@ -84,12 +89,14 @@ def _flags(recipe: Callable[..., Job]) -> list[click.Option]:
 
 
 def _spelt(value: Any) -> str:
+    """Spell a value as it is typed after its flag."""
     if isinstance(value, Mapping):
         return ",".join(f"{key}={item}" for key, item in value.items())
     return ",".join(map(str, value)) if isinstance(value, tuple) else str(value)
 
 
 def _flag_type(hint: Any) -> Any:
+    """Return the Click type that parses an argument's type; of a union, its first member."""
     origin, arguments = typing.get_origin(hint), typing.get_args(hint)
     if origin in (types.UnionType, typing.Union):
         return _flag_type(arguments[0])
@@ -108,6 +115,8 @@ def _flag_type(hint: Any) -> Any:
 
 
 class _Parsed(click.ParamType):  # type: ignore[type-arg]
+    """A Click type from a function that raises `ValueError`. Its name shows the form it takes."""
+
     def __init__(self, name: str, parse: Callable[[str], Any]) -> None:
         self.name, self._parse = name, parse
 
@@ -133,16 +142,19 @@ def _pair(text: str) -> tuple[int, int]:
 
 
 def _integers(text: str) -> list[int]:
+    """Parse numbers and inclusive ranges, as in `0,5-9`."""
     numbers: list[int] = []
     for word in _words(text):
         span = re.fullmatch(r"(\d{1,7})-(\d{1,7})", word)
-        if span and int(span[1]) > int(span[2]):
+        first, last = map(int, span.groups() if span else (word, word))
+        if first > last:
             raise ValueError(word)
-        numbers += range(int(span[1]), int(span[2]) + 1) if span else [int(word)]
+        numbers += range(first, last + 1)
     return numbers
 
 
 def _mapping(text: str) -> dict[str, float | str]:
+    """Parse pairs whose values are numbers or paths, as in `train=0.8,val=0.2`."""
     pairs: dict[str, float | str] = {}
     for word in _words(text):
         name, value = (part.strip() for part in word.split("=", 1))

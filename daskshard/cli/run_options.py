@@ -32,6 +32,7 @@ _OPTIONS = [
         help="Where the dashboard listens.  [default: 127.0.0.1:8787]",
     ),
 ]
+# The flags that each kind of cluster takes, by the flag that chooses it; None is the local one.
 _GOES_WITH = {
     None: ("workers", "memory_limit", "dashboard_address"),
     "scheduler": ("scheduler",),
@@ -41,13 +42,14 @@ _NAMES = dict.fromkeys(name for names in _GOES_WITH.values() for name in names)
 
 
 def cluster_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Add the flags that choose a cluster to a command."""
     for option in reversed(_OPTIONS):
         command = option(command)
     return command
 
 
 def pop_cluster(options: dict[str, Any]) -> Cluster:
-    """Take the flags of `cluster_options` out of a command's options."""
+    """Take the flags of `cluster_options` out of a command's options, and return their cluster."""
     given = {name: value for name in _NAMES if (value := options.pop(name)) is not None}
     choice = next((name for name in ("scheduler", "cluster") if name in given), None)
     if other := next((name for name in given if name not in _GOES_WITH[choice]), None):

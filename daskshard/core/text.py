@@ -3,31 +3,48 @@
 from __future__ import annotations
 
 import codecs
+import io
+import json
+from typing import NamedTuple
 
 from daskshard.errors import DaskshardError
 
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",  # before UTF-16's mark, which it starts with
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
+# For bytes that aren't Unicode. Latin-1 also takes the five that Windows-1252 leaves undefined.
+_CODE_PAGES = ("cp1252", "latin_1")
+_BINARY_SIGNATURES = (b"PK\x03\x04", b"\x1f\x8b", b"PAR1", b"\x89HDF")
+_DOS_END_OF_FILE = "\x1a"
 
 
-def plain_lines(content: bytes, where: str) -> bytes:
-    """A text without its byte order mark, with LF for line ends, and UTF-8 for UTF-16 or 32."""
-    encoding = next((name for mark, name in _MARKS.items() if content.startswith(mark)), None)
-    if encoding is None and content[:2].count(0) == 1:
-        encoding = "utf-16-le" if content[0] else "utf-16-be"
-    if encoding:
-        try:
-            content = content.decode(encoding).encode()
-        except UnicodeError:
-            raise DaskshardError(f"{where} is cut short, or is no text. Save it again.") from None
-    if b"\0" in content or content.startswith((b"PK\x03\x04", b"\x1f\x8b", b"PAR1", b"\x89HDF")):
-        raise DaskshardError(f"{where} is a binary file. Save it as plain text.")
-    content = content.removeprefix(codecs.BOM_UTF8).rstrip(b"\x1a")
-    if b"\r" in content:
-        for ending in (b"\r\r\n", b"\r\n", b"\r"):  # Python's csv module on Windows gives the first
-            content = content.replace(ending, b"\n")
-    return content
+class Decoded(NamedTuple):
+    """A file's text, and whether it was saved in Unicode rather than in a code page."""
+
+    text: str
+    is_unicode: bool
+
+
+def decode_text(content: bytes, where: str) -> Decoded:
+    """Return a file's text, without a byte order mark and with LF for every line end."""
+    text, is_unicode = _decode(content.removeprefix(codecs.BOM_UTF8))
+    if "\0" in text or content.startswith(_BINARY_SIGNATURES):
+        raise DaskshardError(f"{where} is a binary file, or is cut short. Save it as plain text.")
+    text = text.rstrip(_DOS_END_OF_FILE)
+    if "\r" in text:
+        text = text.replace("\r\r\n", "\n")  # one line end, as Python's csv writes it on Windows
+        text = io.IncrementalNewlineDecoder(None, translate=True).decode(text, final=True)
+    return Decoded(text, is_unicode)
+
+
+def _decode(content: bytes) -> Decoded:
+    """Decode bytes as UTF-8, 16 or 32 if they are valid as that, and otherwise by a code page."""
+    import charset_normalizer
+
+    # With a sample of no length, validity alone decides. Left to judge how a text looks, the
+    # library takes short UTF-8 such as "# €" for UTF-16, and confuses the two byte orders.
+    match = charset_normalizer.from_bytes(
+        content,
+        cp_isolation=[json.detect_encoding(content).removesuffix("-sig"), *_CODE_PAGES],
+        steps=1,
+        chunk_size=0,
+        preemptive_behaviour=False,
+    )[0]
+    return Decoded(str(match), match.encoding not in _CODE_PAGES)

@@ -71,6 +71,7 @@ class Split:
 
     @property
     def names(self) -> tuple[str, ...]:
+        """The splits' names, in the order in which they were given."""
         return tuple({**self.fractions, **self.rows, **self.files})
 
 
@@ -89,6 +90,11 @@ class Batches:
     group_by
         An integer field. The loader's batches, in order, never mix two of its values, and
         samplers can draw by it.
+
+    Examples
+    --------
+    >>> Batches(64, tail_tol=0.5)
+    Batches(size=64, optimize=False, tail_tol=0.5, group_by=None)
     """
 
     size: Annotated[int, pydantic.Field(ge=1, lt=2**31)] = 256
@@ -124,6 +130,11 @@ class Layout:
     metadata
         ``generator`` adds the `metadata.json` that `OptimizedDataGenerator` loads;
         ``shuffling_generator`` also tells it to shuffle as it loads.
+
+    Examples
+    --------
+    >>> Layout(names="{split}/{number}-of-{count}.tfrecord").name("val", 0, 12)
+    'val/1-of-12.tfrecord'
     """
 
     records: Literal["batches", "rows"] = "batches"
@@ -137,17 +148,18 @@ class Layout:
     metadata: Literal["none", "generator", "shuffling_generator"] = "none"
 
     def __post_init__(self) -> None:
-        plain = re.sub(_PLACEHOLDER, "0", self.names)
+        example = re.sub(_PLACEHOLDER, "0", self.names)
         numbered = "{index" in self.names or "{number" in self.names
-        if re.search("[{}]", plain) or not numbered or not is_inside(plain):
+        if re.search("[{}]", example) or not numbered or not is_inside(example):
             raise UsageError(
                 f"Shard names need {{index}} or {{number}}, may have {{split}} and {{count}}, and "
                 f"must stay in the folder, unlike {self.names!r}."
             )
-        if not re.search(r"\.tfrec\w*(\.gz)?$", plain):
+        if not re.search(r"\.tfrec\w*(\.gz)?$", example):
             raise UsageError(f"Shard names must end in .tfrecord, unlike {self.names!r}.")
 
     def name(self, split: str, index: int, count: int) -> str:
+        """Return the file name of a split's shard number `index`, of `count`."""
         digits = len(str(count))
         return self.names.format(
             split=split, index=index, number=index + 1, count=count, digits=digits
@@ -189,6 +201,8 @@ class Job:
     ...     split=Split({"train": 0.9, "val": 0.1}),
     ...     shuffle=True,
     ... )
+    >>> job.split_names, job.batches.size
+    (('train', 'val'), 256)
     """
 
     source: AnySource
@@ -209,6 +223,7 @@ class Job:
 
     @property
     def split_names(self) -> tuple[str, ...]:
+        """The names of the dataset's splits."""
         return self.split.names if self.split else (TRAIN,)
 
     @property

@@ -8,10 +8,12 @@ from pydantic.json_schema import GenerateJsonSchema
 
 from daskshard.core.declarations import OneOrMore, checker
 from daskshard.job.job import Job
-from daskshard.job.options import meanings_of, summary_of
+from daskshard.job.options import descriptions_of, summary_of
 
 
 class _AsJobFilesAreRead(GenerateJsonSchema):
+    """pydantic's schema, with the short forms that job files allow, and our descriptions."""
+
     def str_schema(self, schema: Any) -> dict[str, Any]:
         return {**super().str_schema(schema), "type": ["string", "number"]}  # a column named 0
 
@@ -24,8 +26,8 @@ class _AsJobFilesAreRead(GenerateJsonSchema):
     def dataclass_schema(self, schema: Any) -> dict[str, Any]:
         result, cls = super().dataclass_schema(schema), schema["cls"]
         result["description"] = summary_of(cls)
-        for name, meaning in meanings_of(cls).items():
-            result["properties"].get(name, {})["description"] = meaning
+        for name, description in descriptions_of(cls).items():
+            result["properties"].get(name, {})["description"] = description
         if "type" in result["properties"]:
             result["properties"]["type"] = {"const": cls.type, "description": summary_of(cls)}
             result["required"] = ["type", *result.get("required", ())]
@@ -36,9 +38,10 @@ class _AsJobFilesAreRead(GenerateJsonSchema):
 
 
 def job_schema() -> dict[str, Any]:
+    """Return the JSON Schema of job files."""
     schema = checker(Job).json_schema(schema_generator=_AsJobFilesAreRead)
-    for name, slot in schema["properties"].items():
+    for name, option in schema["properties"].items():
         if name not in schema["required"]:  # all that is under such a key may be commented out
-            meaning = {"description": slot.pop("description")} if "description" in slot else {}
-            schema["properties"][name] = {**meaning, "anyOf": [slot, {"type": "null"}]}
+            shown = {"description": option.pop("description")} if "description" in option else {}
+            schema["properties"][name] = {**shown, "anyOf": [option, {"type": "null"}]}
     return {"$schema": GenerateJsonSchema.schema_dialect, **schema}

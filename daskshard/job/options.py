@@ -1,4 +1,4 @@
-"""What a declaration's slots take and mean, from its annotations and docstrings."""
+"""What a declaration's options take and mean, from its annotations and docstrings."""
 
 from __future__ import annotations
 
@@ -13,9 +13,14 @@ from typing import Annotated, Any
 
 from daskshard.core.declarations import default_of
 
+# In a NumPy-style docstring: a line of names, and the indented lines that describe them.
+_PARAMETER = re.compile(r"(?m)^(\w+(?:, \w+)*)\n((?: {4}.*\n)+)")
+
 
 @dataclass(frozen=True)
-class Slot:
+class Option:
+    """One argument of a declaration: its type, and its default or `dataclasses.MISSING`."""
+
     hint: Any
     default: Any
 
@@ -25,15 +30,15 @@ class Slot:
 
 
 @functools.cache
-def slots_of(cls: Any) -> dict[str, Slot]:
-    """Every slot but `type`."""
+def options_of(cls: Any) -> dict[str, Option]:
+    """Return every option of a declaration but `type`."""
     hints = typing.get_type_hints(cls)
     fields = (field for field in dataclasses.fields(cls) if field.name != "type")
-    return {field.name: Slot(hints[field.name], default_of(field)) for field in fields}
+    return {field.name: Option(hints[field.name], default_of(field)) for field in fields}
 
 
 def choices_of(hint: Any) -> list[Any]:
-    """The members of a union, or the one type."""
+    """Return the members of a union, or else the one type."""
     origin, arguments = typing.get_origin(hint), typing.get_args(hint)
     if origin is Annotated:
         return choices_of(arguments[0])
@@ -43,23 +48,35 @@ def choices_of(hint: Any) -> list[Any]:
 
 
 def classes_of(hint: Any) -> dict[str | None, Any]:
-    """The declarations that a slot takes, by their `type`; one that needs none is under None."""
-    return {getattr(c, "type", None): c for c in choices_of(hint) if dataclasses.is_dataclass(c)}
+    """Return the declarations that a type allows, by their `type`, or by None if they have none."""
+    classes = filter(dataclasses.is_dataclass, choices_of(hint))
+    return {getattr(cls, "type", None): cls for cls in classes}
 
 
 def summary_of(cls: Any) -> str:
+    """Return the first paragraph of a class's docstring, on one line."""
     return _prose(inspect.cleandoc(cls.__doc__ or "").partition("\n\n")[0])
 
 
-def meanings_of(cls: Any) -> dict[str, str]:
-    """Each slot's entry under Parameters, in the class's docstring or else in a base's."""
-    meanings: dict[str, str] = {}
+def documented_parameters(owner: Any) -> dict[str, str]:
+    """Return the entries under Parameters in a function's or a class's own docstring."""
+    section = inspect.cleandoc(owner.__doc__ or "").partition("Parameters\n----------\n")[2]
+    entries = _PARAMETER.findall(f"{section}\n")
+    return {name: _prose(text) for names, text in entries for name in names.split(", ")}
+
+
+def descriptions_of(cls: Any) -> dict[str, str]:
+    """Return each option's description, from the docstring of the class that declares it.
+
+    If that has none, the description comes from the first class in the line of descent with one.
+    """
+    descriptions: dict[str, str] = {}
     for owner in reversed(cls.__mro__):
-        section = inspect.cleandoc(owner.__doc__ or "").partition("Parameters\n----------\n")[2]
-        for names, text in re.findall(r"(?m)^(\w+(?:, \w+)*)\n((?: {4}.*\n)+)", f"{section}\n"):
-            if not text.strip().startswith("As for"):
-                meanings |= dict.fromkeys(names.split(", "), _prose(text))
-    return meanings
+        declared = inspect.get_annotations(owner)
+        for name, text in documented_parameters(owner).items():
+            if name in declared or name not in descriptions:
+                descriptions[name] = text
+    return descriptions
 
 
 def _prose(text: str) -> str:

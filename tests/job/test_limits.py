@@ -5,6 +5,7 @@ import pytest
 
 from daskshard.job import syntax
 from daskshard.planning import row_lists
+from daskshard.planning.row_lists.row_list import NUMBER_LIMIT
 from tests.support import environment
 
 # Arrow and OpenBLAS reserve address space that they never use, so the cap is on data.
@@ -12,7 +13,7 @@ CAPPED = """
 import resource, sys
 resource.setrlimit(resource.RLIMIT_DATA, (2 * 10**9, 2 * 10**9))
 from daskshard import DaskshardError, read_job
-from daskshard.row_lists import read_row_lists
+from daskshard.planning.row_lists import read_row_lists
 for path in sys.argv[1:]:
     try:
         read_job(path) if path.endswith(".yaml") else read_row_lists({"train": path}, 10**12)
@@ -22,6 +23,7 @@ for path in sys.argv[1:]:
 
 
 def aliases(first, more, levels):
+    """Return YAML in which each level repeats the one before, wherever `more` has an @."""
     return f"a0: &a0 {first}\n" + "".join(
         f"a{n + 1}: &a{n + 1} {more.replace('@', f'*a{n}')}\n" for n in range(levels)
     )
@@ -40,7 +42,7 @@ def test_each_limit_refuses_within_two_gigabytes(tmp_path):
         "texts.yaml": (aliases("x" * 10**5, "[@,@,@,@,@,@,@,@,@]", 4), "values or 8 MiB"),
         "loop.yaml": ("a: &a [*a]", "no anchor &a"),
         "large.csv": (row_lists.SIZE_LIMIT + 1, "limit of 256 MiB"),
-        "many.csv": (b"1\n" * (row_lists.NUMBER_LIMIT + 1), "limit of 25,000,000 numbers"),
+        "many.csv": (b"1\n" * (NUMBER_LIMIT + 1), "limit of 25,000,000 numbers"),
         "claim.npy": (b"\x93NUMPY\1\0" + bytes([len(npy), 0]) + npy, "cut short"),
     }
     for name, (content, _) in cases.items():

@@ -54,6 +54,11 @@ def test_a_windows_code_page_is_read_with_a_warning(read):
         assert read(TEXT.encode("cp1252")) == read(TEXT)
 
 
+def test_a_comment_in_any_other_code_page_does_no_harm(read):
+    with pytest.warns(DaskshardWarning, match="line 2 isn't UTF-8"):
+        assert read((SOURCE + "# 行、訓練").encode("shift-jis")) == read(SOURCE)
+
+
 def test_no_break_spaces_are_spaces(read):
     assert read(TEXT.replace("  ", "\xa0 ").replace(": ", ":\xa0")) == read(TEXT)
 
@@ -92,6 +97,18 @@ def test_an_empty_key_is_left_out_and_null_is_nothing(read):
 def test_anchors_and_merges_work(read):
     job = read(SOURCE + "steps:\n- &a {type: cast, field: a, dtype: int8}\n- {field: b, <<: *a}")
     assert job.steps == (Cast("a", "int8"), Cast("b", "int8"))
+
+
+def test_an_alias_means_the_latest_anchor_of_its_name(read):
+    job = read("source: {type: parquet, paths: a, fields: [&x a, *x, &x b, *x]}")
+    assert job.source.fields == ("a", "a", "b", "b")
+    job = read(SOURCE + "steps: [&a {type: cast, field: a, dtype: int8}, &a {field: b, <<: *a}]")
+    assert job.steps == (Cast("a", "int8"), Cast("b", "int8"))
+
+
+def test_a_text_with_yamls_own_tag_is_as_if_quoted(read):
+    job = read(SOURCE + "filters: [{type: where, field: a, one_of: [!!str 7, ! 8, 9]}]")
+    assert job.filters[0].one_of == ("7", "8", 9)
 
 
 def test_paths_start_at_the_file(read, tmp_path):
@@ -134,8 +151,13 @@ def test_paths_start_at_the_files_url(tmp_path):
         (TEXT.replace("0.75", "0,75"), "line 11, at split.fractions.75: expected a number"),
         (TEXT.replace("  size", "\tsize"), "line 14, at batches: .*a tab. Use spaces"),
         (TEXT.replace("  paths", "\tpaths"), "line 3, at type: .*a tab. Use spaces"),
+        (SOURCE + "steps: [\n  - a", "line 3, at steps: this isn't YAML.*Close each bracket"),
         (TEXT.replace("b]", "b"), "line 4, at fields: this isn't YAML.*Close each bracket"),
         (TEXT.replace("données", '"C:\\data"'), "line 3, .*backslashes in single quotes"),
+        (TEXT.replace("données", '"C:\\Users"'), "line 3, .*backslashes in single quotes"),
+        (TEXT.replace("données", "'data"), "line 3, .*Close each bracket and quote"),
+        (TEXT.replace("shuffle: ", "shuffle:"), "line 12, .*a colon and a space"),
+        (SOURCE + "seed:\n" + "- " * 5000, "line 3, at seed: .*limit of 20 levels"),
         (TEXT.replace("données", "*.parquet"), "line 3, .*in quotes"),
         (SOURCE + "seed: !!python/object:os.system {}", "line 2, at seed: .*no tags"),
         (SOURCE + "seed: \x1b", "line 2: remove the control character"),

@@ -54,7 +54,7 @@ def test_a_written_job_reads_back_whatever_its_names_and_values(names, values):
         split=Split({"val": 0.25, "no": 0.75}),
         layout=Layout(lengths={names[0]: None, names[-1]: names[0]}),
     )
-    text = job_text(job, notes=names)
+    text = job_text(job, comments=names)
     assert repr(read(text)) == repr(job)
     assert yaml.safe_load(text)["source"]["fields"] == names
     assert text.replace("\n", "").isprintable()
@@ -110,7 +110,7 @@ def test_init_lists_the_inputs_fields_as_comments(tmp_path):
     table[:0].to_parquet(tmp_path / "a.parquet")
     text = invoke_cli("init", tmp_path, "--standardize", "fare").stdout
     assert re.search(r"(?m)^#   fare +float64$", text)
-    assert re.search(r'(?m)^#   "x\\nshuffle: true\\n\\x1b\[2J" +int64$', text)
+    assert re.search(r'(?m)^#   "x\\nshuffle: true\\n\\e\[2J" +int64$', text)
     assert read(text) == Job(Parquet(tmp_path), steps=[steps.Standardize("fare")])
 
 

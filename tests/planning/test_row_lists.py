@@ -6,8 +6,7 @@ import pandas as pd
 import pytest
 
 from daskshard import DaskshardError, DaskshardWarning
-from daskshard.planning import row_lists
-from daskshard.planning.row_lists import read_row_lists
+from daskshard.planning.row_lists import read_row_lists, row_list
 
 ROWS = [17, 3, 1200, 0, 42]
 pytestmark = pytest.mark.filterwarnings("error")
@@ -67,6 +66,9 @@ FORMS = {
     "wrapped array": np.array2string(np.array(ROWS), max_line_width=12),
     "npy": saved(np.save, ROWS),
     "npy column of big-endian floats": saved(np.save, np.array(ROWS, ">f4")[:, None]),
+    "npy of version 2": saved(np.lib.format.write_array, np.array(ROWS), version=(2, 0)),
+    "npy of version 3": saved(np.lib.format.write_array, np.array(ROWS), version=(3, 0)),
+    "npy from Python 2": saved(np.save, ROWS).replace(b"(5,), }", b"(5L,),}"),
     "npy row": saved(np.save, np.array([ROWS], np.uint16)),
     "pandas' index": pd.Series(ROWS).to_csv(),
     "pandas' index, named column": pd.DataFrame({"row": ROWS}).to_csv(sep=";"),
@@ -145,6 +147,9 @@ def test_a_first_zero_is_a_header_where_row_zero_comes_again(read):
         ("1\n2\n".encode("utf-16")[:-1], "cut short"),
         (saved(np.save, [1, -2]), "item 1: -2 is negative"),
         (saved(np.save, [1, 2])[:-1], "cut short"),
+        (saved(np.save, [1, 2])[:20], "cut short"),
+        (saved(np.save, [1, 2]).replace(b"}", b"("), "damaged"),
+        (saved(np.save, [1, 2]).replace(b"(2,), }   ", b"(-1,-2), }"), "one column or one row"),
         (saved(np.save, [True, False]), "flatnonzero"),
         (saved(np.save, np.eye(2)), "one column or one row"),
         (saved(np.save, np.array([1, None])), "one column or one row"),
@@ -174,7 +179,7 @@ def test_lines_are_counted_through_the_blocks(read):
 
 
 def test_the_limit_on_numbers_holds_for_all_lists_together(read, monkeypatch):
-    monkeypatch.setattr(row_lists, "NUMBER_LIMIT", 3)
+    monkeypatch.setattr(row_list, "NUMBER_LIMIT", 3)
     assert read("1,2", test="3") == {"train": [1, 2], "test": [3]}
     for more in ("3,4", saved(np.save, [3, 4])):
         with pytest.raises(DaskshardError, match=r"test.csv .* limit of 3 numbers"):

@@ -1,0 +1,151 @@
+"""Telling which numbers of a text are rows.
+
+Below any titles and header, a text may hold one column, one row, a list in brackets, or a column
+beside an index. Any other table is refused, since a wrong guess would put rows in the wrong split.
+"""
+
+from __future__ import annotations
+
+import re
+from dataclasses import replace
+
+import numpy as np
+
+from daskshard.core.batch import Array
+from daskshard.core.wording import counted
+from daskshard.errors import DaskshardError, warn
+from daskshard.planning.row_lists.row_list import RowList
+from daskshard.planning.row_lists.scanning import DECIMALS, NUMBER, QUOTED_THOUSANDS, scan, words_of
+
+_HEAD_BYTES = 2**16  # where titles, headers and the style of numbers are looked for
+_MOST_HEADINGS = 10
+_SAMPLE_LINES = 1000
+
+# The header of an unnamed index and one column: `,row` from pandas, or `"","x"` from R
+_INDEX_HEADER = re.compile(rb'(""|Unnamed: 0)?[,;\t|][^,;\t|]+([,;\t|][,;\t| ]*)?')
+# What programs write in the place of a number: NA, nan, null, #N/A
+_NO_VALUE = re.compile(rb"(?i)[+-]?(nan?|n/a|<na>|null|none|inf|true|false|#.*)")
+# A word that starts with a letter, after any punctuation; or a rule, like -----
+_NAME = re.compile(r"\W*([^\W\d]|\ufffd)|[-=*]{3,}$")
+_ENDS_WITH_DECIMALS = re.compile(rb"\d," + DECIMALS)
+
+
+def read_table(content: bytes, where: str, allowance: int) -> RowList:
+    """Return the row numbers of a UTF-8 text, which may have at most `allowance` numbers."""
+    headings, start = _find_headings(content)
+    head = content[start : start + _HEAD_BYTES].split(b"\n")
+    found = scan(content, start, where, allowance, _has_decimal_commas(head))
+    if not found.numbers.size:
+        return found
+
+    header, first_line = headings[-1] if headings else b"", head[0]
+    if not _INDEX_HEADER.fullmatch(header) and any(map(NUMBER.fullmatch, words_of(header))):
+        warn(f"{where}: took {header[:60].decode(errors='replace')!r} for a title, not for a row.")
+    if first_line.lstrip().startswith(b"[") and content.count(b"[", start) == 1:
+        return found  # a list as JSON or NumPy prints it, wrapped anywhere
+    found = _pick_rows(found, header, first_line)
+    return replace(found, opens_with_zero=not headings and words_of(first_line) == [b"0"])
+
+
+def _find_headings(content: bytes) -> tuple[list[bytes], int]:
+    """Return the titles and the header above the numbers, and the byte where the numbers start."""
+    lines = content[:_HEAD_BYTES].split(b"\n")
+    whole_lines = lines[:-1] if len(content) > _HEAD_BYTES else lines
+    headings: list[bytes] = []
+    start = 0
+    for number, line in enumerate(whole_lines):
+        if words := words_of(line.replace(b"Unnamed: 0", b"Unnamed")):
+            # pandas heads an unnamed column with 0, so `,0` is a header if pairs follow it.
+            heads_pairs = (
+                len(words) == 1
+                and _INDEX_HEADER.fullmatch(line)
+                and len(_first_words(lines[number + 1 :])) == 2
+            )
+            if len(headings) == _MOST_HEADINGS or not (heads_pairs or _is_heading(words)):
+                break
+            headings.append(line)
+        start += len(line) + 1
+    return headings, start
+
+
+def _first_words(lines: list[bytes]) -> list[bytes]:
+    """Return the words of the first line that has any."""
+    return next(filter(None, map(words_of, lines)), [])
+
+
+def _is_heading(words: list[bytes]) -> bool:
+    """Tell whether a line is mostly names. A mistyped or missing number is no name."""
+    numbers = sum(1 for word in words if NUMBER.fullmatch(word))
+    names = sum(1 for word in words if _NAME.match(word.decode()) and not _NO_VALUE.fullmatch(word))
+    if NUMBER.fullmatch(words[0]):
+        return names > numbers
+    return names > 0 and names >= numbers
+
+
+def _has_decimal_commas(head: list[bytes]) -> bool:
+    """Tell whether the first lines all end like 17,0, and so hold no second column of zeros."""
+    whole_lines = head[:-1] or head
+    sample = [line for line in whole_lines[:_SAMPLE_LINES] if words_of(line)]
+    return len(sample) > 1 and all(map(_ENDS_WITH_DECIMALS.search, sample))
+
+
+def _pick_rows(found: RowList, header: bytes, first_line: bytes) -> RowList:
+    """Return the numbers of one column, of one row, or of the column beside an index."""
+    lines = np.asarray(found.lines)
+    beside_next = lines[1:] == lines[:-1]  # whether a number shares its line with the next
+    has_index = bool(_INDEX_HEADER.fullmatch(header) and re.match(rb' *"?\d', first_line))
+    if not has_index and not beside_next.any():
+        return found  # one column
+
+    column_names = sum(1 for cell in re.split(rb"[,;\t|]", header) if words_of(cell))
+    if _has_two_columns(beside_next):
+        # R's write.table quotes its index, and gives it no place in the header.
+        from_r = column_names == 1 and re.match(rb'"\d+"\s+\d', first_line)
+        if has_index or from_r:
+            return found[1::2]
+        if column_names < 2 and _counts_lines(found.numbers[::2]):
+            warn(f"{found.where}: took the second column, since the first only counts the lines.")
+            return found[1::2]
+
+    is_table_row = has_index or column_names == len(lines)
+    if beside_next.all() and not is_table_row and not _has_split_numbers(first_line):
+        return found  # one row
+
+    index = _first_unpaired(beside_next) if has_index else int(beside_next.argmax())
+    count = int((lines == lines[index]).sum())
+    raise DaskshardError(
+        f"{found.place(index)} has {counted(count, 'number')}, so it isn't clear which "
+        "are rows. Save one column or one row of whole numbers, without separators for thousands."
+    )
+
+
+def _has_two_columns(beside_next: Array) -> bool:
+    """Tell whether every line has exactly two numbers."""
+    within_pairs, between_pairs = beside_next[::2], beside_next[1::2]
+    last_pair_is_whole = len(within_pairs) > len(between_pairs)
+    return bool(last_pair_is_whole and within_pairs.all() and not between_pairs.any())
+
+
+def _first_unpaired(beside_next: Array) -> int:
+    """Return the index of a number on the first line that doesn't have exactly two."""
+    expected = np.arange(len(beside_next)) % 2 == 0
+    wrong = beside_next != expected
+    return int(wrong.argmax()) if wrong.any() else len(beside_next)
+
+
+def _counts_lines(column: Array) -> bool:
+    """Tell whether a column counts up from 0 or 1."""
+    return bool(len(column) > 1 and column[0] in (0, 1) and (np.diff(column) == 1).all())
+
+
+def _has_split_numbers(row: bytes) -> bool:
+    """Tell whether a row's numbers seem to have separators inside them, as in `17;1 200`.
+
+    They do if a comma, a space or an apostrophe is always followed by three digits or by zeros,
+    while something else parts the numbers.
+    """
+    gaps = re.findall(rb"(?<=\d)([ \t,;|']+)(?=(\d+))", QUOTED_THOUSANDS.sub(b"0", row))
+    separators = {gap for gap, _ in gaps}
+    between = {gap for gap, digits in gaps if len(digits) != 3 and digits.strip(b"0")}
+    inside = (separators & {b",", b" ", b"'"}) - between
+    return bool(inside) and any(gap.strip(b" ") for gap in separators - inside)
