@@ -62,6 +62,8 @@ def aerosol(
     Examples
     --------
     >>> job = aerosol("data", model="NAT1_AOD550.nc:TAU_2D_550nm", contiguous=True)
+    >>> job.source.variables["ctl_day"], job.split.fractions
+    ('NAT1_AOD550.nc:TAU_2D_550nm', {'train': 0.7, 'test': 0.3})
     """
     return Job(
         NetCDF(

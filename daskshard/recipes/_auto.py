@@ -56,6 +56,8 @@ def auto(
     Examples
     --------
     >>> job = auto("trips.parquet", standardize=["fare"])
+    >>> job.source.type, [step.type for step in job.steps]
+    ('parquet', ['standardize'])
     """
     names = [standardize] if isinstance(standardize, str) else dict.fromkeys(standardize)
     return Job(
@@ -71,6 +73,7 @@ def auto(
 
 
 def _source(paths: Paths, fields: Sequence[str] | None, dimension: str | None) -> AnySource:
+    """Return the source that suits the input's kind of file."""
     table = Parquet(paths, fields)
     kind, file = find_kind(table.paths)
     if kind == "NetCDF":

@@ -58,6 +58,8 @@ def brain2text(
     Examples
     --------
     >>> job = brain2text("recordings", split={"train": 0.9, "val": 0.1})
+    >>> job.split_names, job.split.within
+    (('train', 'val'), 'day_indices')
     """
     source = HDF5Groups(
         paths,
@@ -103,6 +105,7 @@ def brain2text(
 
 
 def _split(source: HDF5Groups, given: Split | None) -> Split:
+    """Return the splits of the files' names, or the given ones, drawn within each day."""
     names = set()
     for input in source.locate()[0]:
         if not (match := re.search(r"/data_([\w-]+)\.[^/]*$", input.files[0].path)):
@@ -113,6 +116,6 @@ def _split(source: HDF5Groups, given: Split | None) -> Split:
         return Split(files={name: f"data_{name}.*" for name in [*ordered, *sorted(names)]})
     if given.rows:
         return given
-    apart = "unlabelled" if "test" in given.fractions else "test"
-    files = {apart: _UNLABELLED} if "test" in names else {}
+    unlabelled = "unlabelled" if "test" in given.fractions else "test"
+    files = {unlabelled: _UNLABELLED} if "test" in names else {}
     return replace(given, within="day_indices", files=files)

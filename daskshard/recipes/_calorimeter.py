@@ -60,10 +60,12 @@ def calorimeter(
     Examples
     --------
     >>> job = calorimeter("showers", normalize="global", features=["edep"])
+    >>> job.source.path_fields["label"].values
+    {'RC01': 0, 'RC10': 1}
     """
     features = list(dict.fromkeys([features] if isinstance(features, str) else features))
-    _check("normalization", [normalize], NORMALIZATIONS)
-    _check("feature", features, FEATURES)
+    _require_known("normalization", [normalize], NORMALIZATIONS)
+    _require_known("feature", features, FEATURES)
     if nominal == altered:
         raise UsageError(f"`nominal` and `altered` are both {nominal!r}. Give two tags.")
     source = HDF5(
@@ -73,7 +75,8 @@ def calorimeter(
         sparse=["layers"],
         path_fields={"label": PathField(_TAG, {nominal: 0, altered: 1})},
     )
-    if len(labels := {input.constants["label"] for input in source.locate()[0]}) == 1:
+    labels = {input.constants["label"] for input in source.locate()[0]}
+    if len(labels) == 1:
         warn(f"No file has the tag {altered if 0 in labels else nominal}, so there is one class.")
     scaling = NORMALIZATIONS[normalize]
     return Job(
@@ -97,7 +100,7 @@ def calorimeter(
     )
 
 
-def _check(kind: str, names: Sequence[str], known: Collection[str]) -> None:
+def _require_known(kind: str, names: Sequence[str], known: Collection[str]) -> None:
     for name in names:
         if name not in known:
             raise UsageError(f"There is no {kind} {name!r}. {suggestion(str(name), known)}")

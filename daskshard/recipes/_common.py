@@ -42,10 +42,15 @@ def with_common_options(recipe: Recipe) -> Recipe:
 
 
 def split_of(split: Splits | None, contiguous: bool) -> Split | None:
+    """Turn a recipe's `split`, of fractions or of paths to lists of rows, into a `Split`."""
     if not split:
         if contiguous:
             raise UsageError("`contiguous` needs split fractions, such as train=0.8,val=0.2.")
         return None
-    lists = {n: os.fspath(v) for n, v in split.items() if isinstance(v, (str, os.PathLike))}
-    fractions = {n: v for n, v in split.items() if not isinstance(v, (str, os.PathLike))}
+    lists, fractions = {}, {}
+    for name, value in split.items():
+        if isinstance(value, (str, os.PathLike)):
+            lists[name] = os.fspath(value)
+        else:
+            fractions[name] = value
     return Split(fractions, rows=lists, contiguous=contiguous)

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
-from daskshard.core.wording import suggestion
-from daskshard.errors import DaskshardError, UsageError
-from daskshard.filters import Finite, Where
+from daskshard.filters import Finite
 from daskshard.format.generator import SHARD_NAMES
 from daskshard.job.job import Batches, Job, Layout
 from daskshard.recipes._common import (
@@ -18,15 +16,16 @@ from daskshard.recipes._common import (
     split_of,
     with_common_options,
 )
-from daskshard.sources import Parquet, Tensor
-from daskshard.sources.base import Input
-from daskshard.sources.parquet.file import open_parquet
+from daskshard.recipes._smartpixels_input import (
+    containment_filter,
+    find_files,
+    first_with_rows,
+    pixel_tensor,
+)
+from daskshard.sources import Tensor
 from daskshard.steps import Cast, Drop, LogCompress, ScaleByPercentile, ScaleNonzero, Transpose
 
 LABELS = ("x-midplane", "y-midplane", "cotAlpha", "cotBeta")
-SENSORS = ((16, 16), (13, 21), (48, 192))
-SLICES = (20, 101)
-_PAIRS = ("recon3D", "labels")
 
 
 @with_common_options
@@ -97,11 +96,13 @@ def smartpixels(
     Examples
     --------
     >>> job = smartpixels("clusters", time_slices=[0, 19], standardize=True)
+    >>> job.source.tensors["X"].shape
+    (2, 16, 16)
     """
-    source, inputs = _files(paths, file_count, files_from_end)
-    first, columns = _first_filled(inputs)
-    pixels = _pixels(first, sum(map(str.isdigit, columns)), sensor, time_slices)
-    cuts = [_containment(first, columns)] if contained else []
+    source, inputs = find_files(paths, file_count, files_from_end)
+    first, columns = first_with_rows(inputs)
+    pixels = pixel_tensor(first, sum(map(str.isdigit, columns)), sensor, time_slices)
+    cuts = [containment_filter(first, columns)] if contained else []
     return Job(
         replace(
             source,
@@ -134,72 +135,4 @@ def smartpixels(
             metadata="generator",
         ),
         statistics_from=statistics_from,
-    )
-
-
-def _files(paths: Paths, count: int | None, from_end: bool) -> tuple[Parquet, list[Input]]:
-    """A source for the form that the input has, and its files."""
-    source = Parquet(paths, order="text")
-    names = [input.files[0].path.rpartition("/")[2] for input in source.locate()[0]]
-    if any(name.startswith("part.") and name.endswith(".parquet") for name in names):
-        source = replace(source, pattern="part.*.parquet")
-    elif any(name.startswith(_PAIRS[0]) for name in names):
-        source = replace(source, pattern="*", partner=_PAIRS)
-    inputs = source.locate()[0]
-    if count is not None:
-        if count < 1:
-            raise UsageError(f"file_count must be at least 1, not {count}.")
-        inputs = inputs[-count:] if from_end else inputs[:count]
-        source = replace(source, paths=[input.files[0].path for input in inputs])
-    return source, inputs
-
-
-def _first_filled(inputs: list[Input]) -> tuple[Input, set[str]]:
-    """The first input that has rows, or else the very first, and its columns."""
-    for input in [*inputs, inputs[0]]:
-        columns, rows = set[str](), 0
-        for file in input.files:
-            with open_parquet(file) as parquet:
-                columns.update(parquet.names)
-                rows += parquet.rows
-        if rows:
-            break
-    return input, columns
-
-
-def _pixels(
-    where: Input, count: int, sensor: tuple[int, int] | None, slices: Sequence[int] | None
-) -> Tensor:
-    known = next(((h, w) for h, w in SENSORS for n in SLICES if h * w * n == count), None)
-    found = f"{where} has {count:,} pixel columns"
-    if not count:
-        raise DaskshardError(f"{found}, which are named 0, 1, ... Is it a Smart Pixels file?")
-    if (sensor := known if sensor is None else sensor) is None:
-        raise DaskshardError(f"{found}, which fit no known sensor. Give one, as in --sensor 13x21.")
-    height, width = map(int, sensor)
-    size = height * width
-    if min(height, width) < 1 or count % size or (known and count // size not in SLICES):
-        fix = f"They fit --sensor {known[0]}x{known[1]}." if known else "Check the sensor."
-        raise DaskshardError(f"{found}, which aren't slices of a {height}x{width} sensor. {fix}")
-    slices = range(min(SLICES[0], count // size)) if slices is None else list(map(int, slices))
-    if not slices or min(slices) < 0 or max(slices) >= count // size:
-        raise DaskshardError(
-            f"{where} has time slices 0 to {count // size - 1}, and {list(slices)} were asked for. "
-            "Choose among those."
-        )
-    ranges: list[tuple[int, int]] = []
-    for start in (number * size for number in slices):
-        joined = ranges and ranges[-1][1] + 1 == start
-        ranges.append((ranges.pop()[0] if joined else start, start + size - 1))
-    return Tensor(ranges, (len(slices), height, width), sparse=True, numbered=count)
-
-
-def _containment(where: Input, columns: Collection[str]) -> Where:
-    if "chargeOriginal_atEdge" in columns:
-        return Where("chargeOriginal_atEdge", below=50)
-    if "original_atEdge" in columns:
-        return Where("original_atEdge", equals=False)
-    raise DaskshardError(
-        f"{where} has neither 'chargeOriginal_atEdge' nor 'original_atEdge', and `contained` needs "
-        f"one. {suggestion('chargeOriginal_atEdge', sorted(columns))}"
     )

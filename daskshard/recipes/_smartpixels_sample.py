@@ -18,7 +18,7 @@ _DEPOSITS = 24
 def simulate_clusters(
     rows: int, seed: int = 0, sensor: tuple[int, int] = (16, 16), slices: int = 20
 ) -> dict[str, Array]:
-    """The columns of one file: straight tracks, and the charge that they leave over time."""
+    """Return one file's columns: straight tracks, and the charge that they leave over time."""
     rng = np.random.default_rng(seed)
     labels = {
         "x-midplane": rng.uniform(-75, 75, rows),
@@ -36,19 +36,16 @@ def simulate_clusters(
     # Neighbours see a small signal of either sign, which fades as the charge is collected.
     beside = sum(np.roll(charge, step, axis) for axis in (0, 1) for step in (1, -1))
     induced = beside * rng.normal(0, 0.03, charge.shape)
-    pixels = [
-        column
-        for time in range(1, slices + 1)
-        for column in (charge * -np.expm1(-time / 4) + induced * np.exp(-time / 5))
-        .round(2)
-        .reshape(-1, rows)
-    ]
+    pixels: list[Array] = []
+    for time in range(1, slices + 1):
+        image = charge * -np.expm1(-time / 4) + induced * np.exp(-time / 5)
+        pixels.extend(image.round(2).reshape(-1, rows))
     at_edge = {"original_atEdge": labels["chargeOriginal_atEdge"] >= 50}
     return {str(number): column for number, column in enumerate(pixels)} | labels | at_edge
 
 
 def write_clusters(folder: Path, files: int, rows: int, seed: int = 0) -> None:
-    """`part.N.parquet` files of about `rows` rows each."""
+    """Write `part.N.parquet` files of about `rows` rows each."""
     folder.mkdir(parents=True, exist_ok=True)
     counts = rows * np.random.default_rng(seed).uniform(0.9, 1.1, files)
     for number, count in enumerate(counts.astype(int).tolist()):

@@ -90,13 +90,13 @@ def test_each_day_equals_numpys(tmp_path, build, dtype):
 
 def test_other_files_of_the_same_values_give_the_same_shards(tmp_path, build):
     model, seen = simulate()
-    plain = build(recipes.aerosol(save(tmp_path, model, seen)))
+    original = build(recipes.aerosol(save(tmp_path, model, seen)))
     model = model.rename(time="valid_time").rename("depth")
     for number, part in enumerate([slice(0, 21), slice(21, 50), slice(50, None)]):
         model[part].to_netcdf(tmp_path / f"run_{number}.nc", format="NETCDF3_CLASSIC")
     seen[::-1, ::-1].transpose("lon", "lat", "time").to_netcdf(tmp_path / "turned.nc")
     other = build(recipes.aerosol(tmp_path, model="run_*.nc:depth", observed="turned.nc:Count"))
-    assert shard_bytes(other) == shard_bytes(plain)
+    assert shard_bytes(other) == shard_bytes(original)
 
 
 def test_a_window_and_contiguous_splits_keep_time_in_order(tmp_path, build):

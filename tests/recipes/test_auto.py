@@ -13,11 +13,11 @@ from tests.sources.test_files import arrays, table
 def test_several_kinds_get_an_error_whose_advice_works(tmp_path):
     arrays(tmp_path / "a.h5")
     table(tmp_path / "b.parquet")
-    with pytest.raises(
-        DaskshardError, match=r"HDF5 \(.*a\.h5\) and parquet \(.*b\.parquet"
-    ) as error:
+    both_kinds = r"HDF5 \(.*a\.h5\) and parquet \(.*b\.parquet"
+    with pytest.raises(DaskshardError, match=both_kinds) as error:
         recipes.auto(tmp_path)
-    assert type(recipes.auto(str(error.value).split("'")[1]).source) is HDF5
+    advised_glob = str(error.value).split("'")[1]
+    assert type(recipes.auto(advised_glob).source) is HDF5
 
 
 @pytest.mark.parametrize("name", ["part-{}.parquet", "part-{}", "part.{:03}"])

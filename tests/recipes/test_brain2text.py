@@ -22,7 +22,7 @@ BLOCKS = {"train": 1, "val": 2, "test": 3}
 
 @pytest.fixture(scope="module")
 def recordings(tmp_path_factory):
-    """Simulated trials, and their features, phonemes and text by (day, block, trial)."""
+    """Simulate trials, and return their folder and their values by (day, block, trial)."""
     folder, rng, trials = tmp_path_factory.mktemp("days"), np.random.default_rng(0), {}
     for day, (name, files) in enumerate(DAYS.items()):
         (folder / name).mkdir()
@@ -48,15 +48,15 @@ def write_trial(group, split, number, rng):
 
 
 def trials_in(out, split):
+    """Return a split's trials as `recordings` has them, checking each batch on the way."""
     found = []
     for batch in daskshard.load(out, split):
         assert set(batch) == KEYS
         assert len(set(batch["day_indices"])) == 1
         for name, values in batch.items():
             assert values.dtype == ("float32" if name == "input_features" else "int32")
-        for row in (
-            dict(zip(batch, row, strict=True)) for row in zip(*batch.values(), strict=True)
-        ):
+        for index in range(len(batch["day_indices"])):
+            row = {name: values[index] for name, values in batch.items()}
             features, padding = np.split(row["input_features"], [row["n_time_steps"]])
             ids, more = np.split(row["seq_class_ids"], [row["phone_seq_lens"]])
             assert not padding.any()
@@ -79,9 +79,8 @@ def test_every_trial_comes_back_once_with_its_values_lengths_and_labels(recordin
 
 
 def test_shards_may_end_anywhere_in_a_file(build, recordings, out, monkeypatch):
-    monkeypatch.setattr(
-        "daskshard.planning.shards.SHARD_BYTES", shard_paths(out)[0].stat().st_size // 5
-    )
+    fifth = shard_paths(out)[0].stat().st_size // 5
+    monkeypatch.setattr("daskshard.planning.shards.SHARD_BYTES", fifth)
     small = build(recipes.brain2text(recordings[0]))
     assert len(shard_paths(small)) > 3
     assert b"".join(p.read_bytes() for p in shard_paths(small)) == shard_paths(out)[0].read_bytes()

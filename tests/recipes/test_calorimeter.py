@@ -13,9 +13,9 @@ SPLIT = {"train": 0.7, "val": 0.3}
 
 @pytest.fixture(scope="module")
 def showers(tmp_path_factory):
-    """Simulated showers, whose `energy` is their row number; the altered light fewer cells."""
+    """Simulate showers, whose `energy` is their row number; the altered light fewer cells."""
     folder, rng = tmp_path_factory.mktemp("showers"), np.random.default_rng(0)
-    labels = np.concatenate([[tag == "RC10"] * rows for tag, _, rows in FILES])
+    labels = np.concatenate([np.full(rows, tag == "RC10") for tag, _, rows in FILES])
     layers = np.zeros((len(labels), 30**3))
     for row, altered in enumerate(labels):
         hits = rng.poisson(200 if altered else 300)

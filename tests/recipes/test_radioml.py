@@ -18,7 +18,7 @@ LISTS = {"train": ROW[ROW % 8 > 1], "test": ROW[ROW % 8 == 0], "validation": np.
 
 
 def write_frames(path, **changed):
-    """Simulated frames sorted by class. A frame's first value is its row number."""
+    """Write simulated frames, sorted by class. A frame's first value is its row number."""
     frames = (ROW[:, None] + np.arange(FRAME * 2) / 16).astype("f4").reshape(ROWS, FRAME, 2)
     datasets = {"X": frames, "Y": np.eye(CLASSES, dtype="i8")[LABEL], "Z": SNR[:, None]} | changed
     with h5py.File(path, "w") as file:

@@ -21,7 +21,7 @@ def clusters(rows, seed, sensor=(4, 5), slices=3):
 
 
 def save(folder, frames):
-    """Gives the rows in the order of the files' names as text."""
+    """Write the frames, and return their rows in the order of the files' names as text."""
     folder.mkdir(exist_ok=True)
     for number, frame in enumerate(frames):
         frame.to_parquet(folder / f"part.{number}.parquet")
@@ -29,9 +29,9 @@ def save(folder, frames):
 
 
 def right_result(frame, sensor=(4, 5), slices=(0, 1, 2), contained=False, log=True, scale=True):
-    pixels = (
-        frame[[c for c in frame if c.isdigit()]].to_numpy("f8").reshape(len(frame), -1, *sensor)
-    )
+    """Return X, y and the generator's statistics, as NumPy computes them from all rows at once."""
+    columns = [name for name in frame if name.isdigit()]
+    pixels = frame[columns].to_numpy("f8").reshape(len(frame), -1, *sensor)
     x, y = pixels[:, list(slices)], frame[LABELS].to_numpy("f8")
     keep = np.isfinite(x).all((1, 2, 3)) & np.isfinite(y).all(1)
     if contained:
@@ -75,7 +75,7 @@ def assert_right(folder, expected):
 
 @pytest.fixture(scope="module")
 def awkward(tmp_path_factory):
-    """Twelve unequal files: float32 ones, NaN and infinite values, and one all at the edge."""
+    """Write twelve unequal files: float32 ones, NaN and infinite values, and one all at the edge."""
     frames = [clusters(rows, seed) for seed, rows in enumerate([40, 3, 75, 1, 22, 9] * 2)]
     for number in (0, 7):
         floats = frames[number].select_dtypes("float")
