@@ -5,6 +5,7 @@ from __future__ import annotations
 import codecs
 import io
 import json
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from daskshard.errors import DaskshardError
@@ -13,29 +14,37 @@ from daskshard.errors import DaskshardError
 _CODE_PAGES = ("cp1252", "latin_1")
 _BINARY_SIGNATURES = (b"PK\x03\x04", b"\x1f\x8b", b"PAR1", b"\x89HDF")
 _DOS_END_OF_FILE = "\x1a"
+_BLOCK_LENGTH = 2**20
 
 
 class Decoded(NamedTuple):
-    """A file's text, and whether it was saved in Unicode rather than in a code page."""
+    """A file's text, and whether it was saved in Unicode rather than in a code page.
 
-    text: str
+    The text comes in consecutive blocks, since one wide character makes a whole string wide.
+    """
+
+    blocks: Iterator[str]
     is_unicode: bool
 
 
 def decode_text(content: bytes, where: str) -> Decoded:
     """Return a file's text, without a byte order mark and with LF for every line end."""
-    text, is_unicode = _decode(content.removeprefix(codecs.BOM_UTF8))
+    text, encoding = _decode(content.removeprefix(codecs.BOM_UTF8))
     if "\0" in text or content.startswith(_BINARY_SIGNATURES):
         raise DaskshardError(f"{where} is a binary file, or is cut short. Save it as plain text.")
-    text = text.rstrip(_DOS_END_OF_FILE)
-    if "\r" in text:
-        text = text.replace("\r\r\n", "\n")  # one line end, as Python's csv writes it on Windows
-        text = io.IncrementalNewlineDecoder(None, translate=True).decode(text, final=True)
-    return Decoded(text, is_unicode)
+    return Decoded(_with_line_feeds(text.rstrip(_DOS_END_OF_FILE)), encoding not in _CODE_PAGES)
 
 
-def _decode(content: bytes) -> Decoded:
-    """Decode bytes as UTF-8, 16 or 32 if they are valid as that, and otherwise by a code page."""
+def _with_line_feeds(text: str) -> Iterator[str]:
+    text = text.replace("\r\r\n", "\n")  # one line end, as Python's csv writes it on Windows
+    newlines = io.IncrementalNewlineDecoder(None, translate=True)
+    for start in range(0, len(text), _BLOCK_LENGTH):
+        stop = start + _BLOCK_LENGTH
+        yield newlines.decode(text[start:stop], final=stop >= len(text))
+
+
+def _decode(content: bytes) -> tuple[str, str]:
+    """Return the text and its encoding: UTF-8, 16 or 32 if that is valid, or else a code page."""
     import charset_normalizer
 
     # With a sample of no length, validity alone decides. Left to judge how a text looks, the
@@ -47,4 +56,4 @@ def _decode(content: bytes) -> Decoded:
         chunk_size=0,
         preemptive_behaviour=False,
     )[0]
-    return Decoded(str(match), match.encoding not in _CODE_PAGES)
+    return str(match), match.encoding

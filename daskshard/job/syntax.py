@@ -53,7 +53,8 @@ def parse(content: bytes, where: str) -> Node:
 
 
 def _text_of(content: bytes, where: str) -> str:
-    text, is_unicode = decode_text(content, where)
+    blocks, is_unicode = decode_text(content, where)
+    text = "".join(blocks)
     if not is_unicode:
         lines = enumerate(re.split(rb"\r{0,2}\n|\r", content), 1)
         number = next((n for n, line in lines if line.decode(errors="ignore").encode() != line), 1)

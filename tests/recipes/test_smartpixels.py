@@ -75,7 +75,7 @@ def assert_right(folder, expected):
 
 @pytest.fixture(scope="module")
 def awkward(tmp_path_factory):
-    """Write twelve unequal files: float32 ones, NaN and infinite values, and one all at the edge."""
+    """Write twelve unequal files, with float32, NaN and infinities, and one all at the edge."""
     frames = [clusters(rows, seed) for seed, rows in enumerate([40, 3, 75, 1, 22, 9] * 2)]
     for number in (0, 7):
         floats = frames[number].select_dtypes("float")

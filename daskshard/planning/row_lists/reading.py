@@ -36,10 +36,7 @@ def _read(path: str, allowance: int) -> RowList:
     where, content = redact(path), read_file(path, SIZE_LIMIT)
     if is_npy(content):
         return read_npy(content, where, allowance)
-    text = decode_text(content, where).text
-    del content  # a large list is held at most twice
-    content = text.encode()
-    del text
+    content = b"".join(block.encode() for block in decode_text(content, where).blocks)
     return read_table(content, where, allowance)
 
 
