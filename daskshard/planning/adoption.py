@@ -45,8 +45,9 @@ def _with_their_options(
         if unfitted(step):
             steps[number] = taken = with_their_options(step, theirs)
             warnings += [
-                f"{step.type} of {step.field!r} takes the values of {where}, which were fitted with "
-                f"{option} {getattr(taken, option)}, not {getattr(step, option)} as this job asks."
+                f"{step.type} of {step.field!r} takes the values of {where}, which were fitted "
+                f"with {option} {getattr(taken, option)}, not {getattr(step, option)} as this job "
+                "asks."
                 for option in step.measuring_options
                 if getattr(taken, option) != getattr(step, option)
             ]

@@ -15,7 +15,7 @@ from daskshard.recipes._common import (
     split_of,
     with_common_options,
 )
-from daskshard.sources import HDF5, AnySource, HDF5Groups, NetCDF, Parquet
+from daskshard.sources import FILE_SOURCES, HDF5, AnySource, HDF5Groups, NetCDF, Parquet
 from daskshard.sources.files import find_kind
 from daskshard.sources.hdf5.groups import has_row_groups
 from daskshard.steps import Standardize
@@ -74,14 +74,15 @@ def auto(
 
 def _source(paths: Paths, fields: Sequence[str] | None, dimension: str | None) -> AnySource:
     """Return the source that suits the input's kind of file."""
-    table = Parquet(paths, fields)
-    kind, file = find_kind(table.paths)
-    if kind == "NetCDF":
+    checked = Parquet(paths, fields)  # any source of files checks these alike
+    kind, file = find_kind(checked.paths)
+    source = FILE_SOURCES[kind]
+    if source is NetCDF:
         return NetCDF(paths, fields, dimension=dimension)
     if dimension is not None:
         raise UsageError(f"`dimension` is for NetCDF, and {file} is {kind}. Leave it out.")
-    if kind == "parquet":
-        return table
     # A field like `run_1/x` asks for one group's array, and not for a row from each group.
-    by_group = not any("/" in name for name in table.fields or ()) and has_row_groups(file)
-    return HDF5Groups(paths, fields) if by_group else HDF5(paths, fields)
+    names_a_group = any("/" in name for name in checked.fields or ())
+    if source is HDF5 and not names_a_group and has_row_groups(file):
+        return HDF5Groups(paths, fields)
+    return source(paths, fields)

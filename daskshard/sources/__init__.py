@@ -6,6 +6,7 @@ from typing import Annotated, get_args
 
 import pydantic
 
+from daskshard.sources.file_source import FileSource
 from daskshard.sources.hdf5.groups import HDF5Groups
 from daskshard.sources.hdf5.source import HDF5
 from daskshard.sources.kinds import register_kinds
@@ -19,4 +20,10 @@ __all__ = ["HDF5", "HDF5Groups", "NetCDF", "Parquet", "PathField", "Tensor"]
 _Sources = Parquet | HDF5 | HDF5Groups | NetCDF
 
 AnySource = Annotated[_Sources, pydantic.Field(discriminator="type")]
-register_kinds(source.kind for source in get_args(_Sources))
+
+# A kind of file, by its name, has the first source in that list as its usual one.
+FILE_SOURCES: dict[str, type[AnySource]] = {}
+for _source in get_args(_Sources):
+    if issubclass(_source, FileSource):
+        FILE_SOURCES.setdefault(_source.kind.name, _source)
+register_kinds(source.kind for source in FILE_SOURCES.values())
