@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import pytest
@@ -27,7 +27,7 @@ class Visit:
     """An open page. `problems` holds its errors, dialogs and requests to other hosts."""
 
     page: Any
-    problems: list[str] = field(default_factory=list)
+    problems: list[str]
 
     def shows(self, text):
         """Wait until an element's whole text is this."""
@@ -41,9 +41,32 @@ class Visit:
         return self.page.locator(".bk-Figure").count()
 
 
+def _problems_of(page, url):
+    """Return a list that gets a page's errors, dialogs and foreign requests as they come."""
+    problems = []
+
+    def on_console(line):
+        if line.type == "error":
+            problems.append(line.text)
+
+    def on_dialog(dialog):
+        problems.append(f"dialog: {dialog.message}")
+        dialog.dismiss()
+
+    def on_request(request):
+        if not request.url.startswith((url, "http://127.0.0.1:", "data:", "blob:")):
+            problems.append(f"request: {request.url}")
+
+    page.on("pageerror", lambda error: problems.append(f"error: {error}"))
+    page.on("console", on_console)
+    page.on("dialog", on_dialog)
+    page.on("request", on_request)
+    return problems
+
+
 @contextlib.contextmanager
 def chromium():
-    """Gives `visit(url)`, which opens a page, and closes the one before."""
+    """Yield `visit(url)`, which opens a page, and closes the one before."""
     path = program("chromium")
     api = pytest.importorskip("playwright.sync_api", reason="needs the package playwright")
     root = hasattr(os, "geteuid") and os.geteuid() == 0
@@ -57,12 +80,7 @@ def chromium():
                 earlier.close()
             page = browser.new_page(viewport={"width": 1200, "height": 800})
             page.set_default_timeout(120_000)
-            found = Visit(page)
-            note, own = found.problems.append, (url, "http://127.0.0.1:", "data:", "blob:")
-            page.on("pageerror", lambda error: note(f"error: {error}"))
-            page.on("console", lambda line: line.type == "error" and note(line.text))
-            page.on("dialog", lambda dialog: (note(f"dialog: {dialog.message}"), dialog.dismiss()))
-            page.on("request", lambda r: r.url.startswith(own) or note(f"request: {r.url}"))
+            found = Visit(page, _problems_of(page, url))
             page.goto(url)
             return found
 

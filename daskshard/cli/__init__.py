@@ -24,10 +24,13 @@ COMMANDS = {
     "verify": "Check every shard and record of a dataset.",
     "report": "Write a page that shows a dataset.",
 }
-_NOT_PLAIN = ("-h", "--help", "--dry-run", "--scheduler", "--cluster")
+# With any of these flags, a build starts no workers on this machine.
+_NO_LOCAL_WORKERS = ("-h", "--help", "--dry-run", "--scheduler", "--cluster")
 
 
 class _Commands(click.Group):
+    """Imports each command when it runs, and turns our errors into a line and a status."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
 
@@ -70,8 +73,9 @@ def cli() -> None:
 
 
 def main() -> None:
-    # Imports make a million objects that stay, and collecting among them costs a second: a quarter
-    # of it while they are made, and the rest at exit.
+    """Run the command, with the process's arguments."""
+    # Imports make a million objects that stay. Collecting among them is slow, both while they are
+    # made and at exit.
     gc.set_threshold(100_000, 20, 20)
     try:
         with _head_start(sys.argv[1:]):
@@ -81,8 +85,8 @@ def main() -> None:
 
 
 def _head_start(words: list[str]) -> contextlib.AbstractContextManager[None]:
-    """Let a plain local build's workers import beside the recipes, which its options wait for."""
-    if words[:1] != ["build"] or any(word.startswith(_NOT_PLAIN) for word in words):
+    """Start a local build's launcher now: even parsing its options waits for slow imports."""
+    if words[:1] != ["build"] or any(word.startswith(_NO_LOCAL_WORKERS) for word in words):
         return contextlib.nullcontext()
     from daskshard.cluster.local.launching import head_start
 

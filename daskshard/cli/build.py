@@ -9,7 +9,6 @@ import click
 import daskshard
 from daskshard.cli.recipe_options import RecipeCommand, given_options, recipe_job, recipe_option
 from daskshard.cli.run_options import cluster_options, pop_cluster
-from daskshard.cluster import start_up
 
 
 @click.command("build", cls=RecipeCommand)
@@ -56,7 +55,6 @@ def command(
     if output is None or dry_run:
         click.echo(daskshard.plan(job))
         return
-    start_up.own_process = True
     daskshard.build(
         job,
         output,

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import functools
 import hashlib
+import math
 import secrets
 from collections.abc import Sequence
 from pathlib import Path
@@ -22,7 +23,7 @@ _SAMPLE = 8  # of the inputs; each task checks the file that it reads
 
 @functools.cache
 def fingerprint() -> str:
-    """The version, and a digest of the code: checkouts of one version may differ."""
+    """Return the version, and a digest of the code: checkouts of one version may differ."""
     digest = hashlib.sha256()
     for path in sorted(Path(__file__).parents[1].rglob("*.py")):
         digest.update(path.read_bytes())
@@ -30,22 +31,23 @@ def fingerprint() -> str:
 
 
 def check_scheduler(connection: Connection) -> None:
-    """The scheduler unpacks the graph, so it needs the code too."""
+    """Refuse a scheduler that has another daskshard: it unpacks the graph, so it runs our code."""
     try:
         theirs = connection.client.run_on_scheduler(fingerprint)
     except (ImportError, AttributeError) as error:
         theirs = error
-    _compare("The scheduler", theirs)
+    _require_same_code("The scheduler", theirs)
 
 
 def check_workers(connection: Connection, inputs: Sequence[File], work: Folder) -> None:
+    """Refuse workers that have another daskshard, or that see other files than this process."""
     for worker, theirs in _ask_workers(connection, fingerprint).items():
-        _compare(f"The worker {worker}", theirs)
+        _require_same_code(f"The worker {worker}", theirs)
 
-    sample = [*inputs[:: -(-len(inputs) // _SAMPLE)], inputs[-1]]
+    sample = [*inputs[:: math.ceil(len(inputs) / _SAMPLE)], inputs[-1]]
     probe = f"probe-{secrets.token_hex(8)}{TEMPORARY_ENDING}"
     work.write(probe, [], sync=False)
-    answers = _ask_workers(connection, _look, sample, work, probe)
+    answers = _ask_workers(connection, _look_in_thread, sample, work, probe)
     work.remove(probe)
     for worker, problem in answers.items():
         if isinstance(problem, BaseException):
@@ -58,11 +60,14 @@ def check_workers(connection: Connection, inputs: Sequence[File], work: Folder) 
 
 
 def _ask_workers(connection: Connection, *call: object) -> dict[str, object]:
-    """Each worker's answer or exception. A worker that has just left has no say."""
+    """Return each worker's answer or exception. A worker that has just left has no say."""
     for _ in range(_ATTEMPTS):
         connection.wait_for_a_worker()
         answers = connection.client.run(*call, on_error="return")
-        if reached := {w: a for w, a in answers.items() if not isinstance(a, OSError)}:
+        reached = {
+            worker: answer for worker, answer in answers.items() if not isinstance(answer, OSError)
+        }
+        if reached:
             return reached
     raise DaskshardError(
         f"The scheduler can't reach its workers: {listing(answers.values(), 1)}. "
@@ -70,7 +75,7 @@ def _ask_workers(connection: Connection, *call: object) -> dict[str, object]:
     )
 
 
-def _compare(who: str, theirs: object) -> None:
+def _require_same_code(who: str, theirs: object) -> None:
     if theirs != fingerprint():
         found = f"has daskshard {theirs}"
         if isinstance(theirs, BaseException):
@@ -81,12 +86,13 @@ def _compare(who: str, theirs: object) -> None:
         )
 
 
-async def _look(files: Sequence[File], work: Folder, probe: str) -> str | None:
+async def _look_in_thread(files: Sequence[File], work: Folder, probe: str) -> str | None:
     # In a thread, so that a slow filesystem doesn't stop the worker's heartbeat.
     return await asyncio.to_thread(_difference, files, work, probe)
 
 
 def _difference(files: Sequence[File], work: Folder, probe: str) -> str | None:
+    """Return what this worker doesn't see as the client does, or None. It also tries a write."""
     for file in files:
         if (found := File.find(file.path)) != file:
             return f"sees another state of the input {file}" if found else f"doesn't see {file}"

@@ -1,4 +1,4 @@
-"""A build's use of a running cluster: tasks out, results back, and failures in plain words."""
+"""A build's use of a running cluster: tasks out, results back, and failures explained."""
 
 from __future__ import annotations
 
@@ -13,13 +13,24 @@ from typing import TYPE_CHECKING, Any, Protocol
 from daskshard.errors import DaskshardError
 
 if TYPE_CHECKING:
+    from concurrent.futures import Future
+
     from daskshard.display.progress import Progress
 
 _POLL_SECONDS = 0.5
 _MORE_MEMORY = "Give each more (--dry-run says how much), then run the same command again."
 
 
+def run_in_loop(owner: Any, call: Coroutine[Any, Any, Any]) -> Future[Any]:
+    """Start a coroutine in the event loop of a Dask client or scheduler, from another thread."""
+    import asyncio
+
+    return asyncio.run_coroutine_threadsafe(call, owner.loop.asyncio_loop)
+
+
 class Cluster(Protocol):
+    """A place where a build can run."""
+
     def start(self, progress: Progress) -> contextlib.AbstractContextManager[Connection]:
         """Start the cluster, or join it. Its workers may still be on their way."""
 
@@ -47,11 +58,10 @@ class Connection:
     local: bool = False
 
     def wait(self, call: Coroutine[Any, Any, Any]) -> Any:
-        """The result of an asynchronous call of the client, which by itself might never return."""
-        import asyncio
+        """Return the result of an asynchronous call of the client, calling `watch` meanwhile."""
         from concurrent.futures import wait
 
-        task = asyncio.run_coroutine_threadsafe(call, self.client.loop.asyncio_loop)
+        task = run_in_loop(self.client, call)
         try:
             while not wait([task], _POLL_SECONDS).done:
                 self.watch()
@@ -60,31 +70,34 @@ class Connection:
             task.cancel()
 
     def wait_for_a_worker(self) -> None:
+        """Return once the cluster has a worker."""
         while not self.client.nthreads():
             self.watch()
             time.sleep(0.02)
 
     def memory_limit(self) -> int | None:
-        """The least memory that a worker has, if any has a limit."""
+        """Return the least memory that a worker has, or None if none has a limit."""
         workers = self.client.scheduler_info()["workers"].values()
         return min(filter(None, (worker["memory_limit"] for worker in workers)), default=None)
 
     def map(
         self, function: Callable[..., Any], items: Sequence[Any], shared: Any, *, name: str
     ) -> Iterator[tuple[int, Any]]:
-        """The number and result of each `function(item, shared)`, as they finish."""
+        """Yield the number and result of each `function(item, shared)`, as they finish."""
         token = secrets.token_hex(16)
         keys = [(f"{name}-{token}", number) for number in range(len(items))]
         return self._finished(self.client.map(function, items, [shared] * len(items), key=keys))
 
     def results(self, frame: Any) -> Iterator[tuple[int, Any]]:
-        """The number and content of each partition of a dataframe, as they finish."""
+        """Yield the number and content of each partition of a dataframe, as they finish."""
         from distributed import futures_of
 
         futures = futures_of(self.client.persist(frame))
+        # A partition's key is its frame's name and its number.
         return self._finished(sorted(futures, key=lambda future: future.key[1]))
 
     def _finished(self, futures: list[Any]) -> Iterator[tuple[int, Any]]:
+        """Yield each future's place and result as they finish. Closing cancels the others."""
         from dask.utils import key_split
         from distributed import KilledWorker
 

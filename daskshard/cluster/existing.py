@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import json
-import logging
 import os
 import sys
 from collections.abc import Iterator
@@ -12,6 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from daskshard.cluster.connection import Connection
+from daskshard.cluster.scheduler import silenced
 from daskshard.core.storage.files import read_file
 from daskshard.display.progress import Progress
 from daskshard.errors import DaskshardError
@@ -38,14 +38,16 @@ class Scheduler:
 
     @contextlib.contextmanager
     def start(self, progress: Progress) -> Iterator[Connection]:
+        """Connect to the scheduler for the length of the block."""
+        import asyncio
+
         from distributed import Client
-        from distributed.utils import silence_logging_cmgr
 
         address = _address_in(os.fspath(self.address))
-        with silence_logging_cmgr(logging.CRITICAL):  # a lost scheduler gets our own error
+        with silenced():  # a lost scheduler gets our own error
             try:
                 client = Client(address, set_as_default=False)
-            except (OSError, ValueError, TypeError, RuntimeError) as error:
+            except (OSError, ValueError, TypeError, RuntimeError, asyncio.TimeoutError) as error:
                 raise DaskshardError(
                     f"Can't reach a Dask scheduler at {address}: {error}. Check that it runs, and "
                     "that Dask's configuration has any TLS keys that it needs."
@@ -55,6 +57,7 @@ class Scheduler:
 
 
 def _address_in(given: str) -> str:
+    """Return the address in a scheduler file, or `given` itself if it is an address."""
     if not os.path.isfile(given):
         if ":" not in given:
             raise DaskshardError(f"{given} is neither a scheduler file nor HOST:PORT. Check it.")
@@ -63,27 +66,35 @@ def _address_in(given: str) -> str:
         return str(json.loads(read_file(given, _FILE_LIMIT))["address"])
     except (ValueError, KeyError, TypeError):
         raise DaskshardError(
-            f"{given} is no scheduler file. Give the one that `dask scheduler` wrote."
+            f"{given} is no scheduler file. Give the one that `dask scheduler` wrote.", file=given
         ) from None
 
 
 @dataclass(frozen=True)
 class ActiveClient:
+    """The cluster of a Dask client that the user made. Both are left running."""
+
     client: Any
 
     @classmethod
     def find(cls) -> ActiveClient | None:
-        if "distributed" in sys.modules:
-            with contextlib.suppress(ValueError):
-                client = sys.modules["distributed"].default_client()
-                if client.asynchronous:
-                    raise DaskshardError(
-                        "The active Dask client is asynchronous, and `build` would block its loop. "
-                        "Make one without `asynchronous=True`, or name a `cluster`."
-                    )
-                return cls(client)
-        return None
+        """Return Dask's default client, or None if there is none."""
+        if "distributed" not in sys.modules:  # then there is none, and its import is slow
+            return None
+        from distributed import default_client
+
+        try:
+            client = default_client()
+        except ValueError:
+            return None
+        if client.asynchronous:
+            raise DaskshardError(
+                "The active Dask client is asynchronous, and `build` would block its loop. "
+                "Make one without `asynchronous=True`, or name a `cluster`."
+            )
+        return cls(client)
 
     @contextlib.contextmanager
     def start(self, progress: Progress) -> Iterator[Connection]:
+        """Yield a connection through the client."""
         yield Connection(self.client)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import importlib
 import os
 import signal
 import threading
@@ -12,13 +13,14 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from daskshard.cluster.connection import Cluster, Connection
-from daskshard.cluster.start_up import import_dataframes
+from daskshard.cluster.workers import PRELOAD
 from daskshard.core.storage.files import File, Folder
 from daskshard.core.storage.urls import is_url
 from daskshard.display.progress import Progress
 from daskshard.errors import DaskshardError, UsageError, warn
 
-_COUNT_SECONDS, _REMIND_SECONDS = 2.0, 60.0
+_COUNT_SECONDS = 2.0  # between two counts of the workers
+_REMIND_SECONDS = 60.0  # between two lines that say that there are none
 _AGAIN = "The same command again goes on from here."
 
 
@@ -30,6 +32,7 @@ def session(
     work: Folder,
     performance_report: str | None,
 ) -> Iterator[Connection]:
+    """Start or join a cluster, and yield it once it has a worker that sees `inputs` and `work`."""
     if performance_report is not None:
         _check_report_path(performance_report)
     with _unwinding_on_signals(), cluster.start(progress) as started, _explained(started.client):
@@ -39,12 +42,12 @@ def session(
         from daskshard.cluster.dashboard.publishing import publishing
 
         connection = dataclasses.replace(started, watch=_watcher(started, progress))
-        import_dataframes()  # while the workers start
+        importlib.import_module(PRELOAD)  # the client needs it too: now, while the workers start
         with contextlib.ExitStack() as stack:
             if not connection.local:
                 check_scheduler(connection)
             page = stack.enter_context(publishing(connection.client, progress))
-            for line in dashboard_lines(connection, page):
+            for line in dashboard_lines(connection, has_page=page is not None):
                 progress.say(line)
             connection.wait_for_a_worker()
             if not connection.local:
@@ -61,14 +64,16 @@ def _unwinding_on_signals() -> Iterator[None]:
     def leave(number: int, frame: object) -> None:
         raise SystemExit(128 + number)
 
-    main = threading.current_thread() is threading.main_thread()
-    ours = [n for n in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(n) == signal.SIG_DFL]
+    unhandled = []
+    if threading.current_thread() is threading.main_thread():  # no other may set a handler
+        numbers = (signal.SIGTERM, signal.SIGHUP)
+        unhandled = [number for number in numbers if signal.getsignal(number) == signal.SIG_DFL]
     try:
-        for number in ours * main:
+        for number in unhandled:
             signal.signal(number, leave)
         yield
     finally:
-        for number in ours * main:
+        for number in unhandled:
             signal.signal(number, signal.SIG_DFL)
 
 
@@ -78,6 +83,7 @@ def _lost_scheduler() -> DaskshardError:
 
 @contextlib.contextmanager
 def _explained(client: Any) -> Iterator[None]:
+    """Turn Dask's errors about a lost or restarted scheduler into ours."""
     from concurrent.futures import CancelledError
 
     from distributed.comm import CommClosedError
@@ -97,7 +103,7 @@ def _explained(client: Any) -> Iterator[None]:
 
 
 def _watcher(connection: Connection, progress: Progress) -> Callable[[], None]:
-    """Adds to a cluster's own watch: is the scheduler there, and has it any workers?"""
+    """Return a watch that also raises for a lost scheduler, and says when it has no workers."""
     count_at, remind_at = time.monotonic() + _COUNT_SECONDS, 0.0
 
     def watch() -> None:
@@ -118,20 +124,24 @@ def _check_report_path(path: str) -> None:
     folder = os.path.dirname(os.path.abspath(path))
     if not is_url(path) and (os.path.isdir(path) or not os.path.isdir(folder)):
         raise UsageError(
-            f"Can't save the performance report as {path}. Name a file in a folder that exists."
+            f"Can't save the performance report as {path}. Name a file in a folder that exists.",
+            file=path,
         )
 
 
 @contextlib.contextmanager
 def _reporting(client: Any, path: str) -> Iterator[None]:
+    """Save Dask's performance report of the block, if the block succeeds."""
     from distributed import performance_report
 
-    report = performance_report(path, mode="inline")  # so that it opens with no network
+    # The client is current only at both ends: in between, the user's own Dask calls would find it.
+    recording = contextlib.ExitStack()
     with client.as_current():
-        report.__enter__()
+        # Inline, so that it opens with no network. The code that it quotes is this function's.
+        recording.enter_context(performance_report(path, stacklevel=3, mode="inline"))
     yield
     try:
         with client.as_current():
-            report.__exit__(None, None, None)
+            recording.close()
     except (OSError, ImportError) as error:  # the dataset is committed by now
         warn(f"Can't save the performance report as {path}: {error}.")

@@ -22,7 +22,7 @@ def queue():
 
 @pytest.fixture
 def on_slurm(tmp_path, input):
-    """Starts a build; afterwards, no job, process or key of it may be left."""
+    """Give a function that starts a build. Afterwards no job, process or key may be left."""
     keys, builds = tmp_path / "my keys; $(true)", []
 
     def start(jobs, settings, **options):
@@ -34,7 +34,7 @@ def on_slurm(tmp_path, input):
 
     start.keys = keys
     yield start
-    until(lambda: not queue() and not builds[0].processes(), 60)
+    until(lambda: not queue() and not builds[0].processes())
     assert not any(keys.iterdir())
     assert not list(tmp_path.rglob("slurm-*.out"))
 

@@ -48,8 +48,20 @@ def job_of(folder, shards=SHARDS, **options):
     )
 
 
+def scheduler_only(dashboard_port=0, **options):
+    """Start a cluster with no workers in this process, with these options for its scheduler."""
+    from distributed import LocalCluster
+
+    return LocalCluster(
+        n_workers=0,
+        host="127.0.0.1",
+        dashboard_address=f"127.0.0.1:{dashboard_port}",
+        scheduler_kwargs=options,
+    )
+
+
 def contents(folder):
-    """Every file's bytes, hidden ones too; None for a folder."""
+    """Return every file's bytes by name, hidden ones too, and None for a folder."""
     return {
         str(path.relative_to(folder)): None if path.is_dir() else path.read_bytes()
         for path in Path(folder).rglob("*")
@@ -57,6 +69,7 @@ def contents(folder):
 
 
 def until(condition, seconds=180):
+    """Wait until a condition gives something true, and return that."""
     end = time.monotonic() + seconds
     while not (found := condition()):
         assert time.monotonic() < end, "waited in vain"
@@ -104,11 +117,12 @@ class Build:
         return (self.home / "said").read_text()
 
     def until(self, condition):
+        """Wait for a condition, and fail if the build ends first."""
         until(lambda: self.process.poll() is not None or condition())
         assert self.process.poll() is None, self.said
 
     def held(self):
-        """The id of the process at the gate, once one is there."""
+        """Wait until a process is at the gate, and return its id."""
         self.until((self.home / "reached").is_symlink)
         return int(os.readlink(self.home / "reached"))
 
@@ -119,7 +133,7 @@ class Build:
         os.killpg(self.process.pid, number)
 
     def processes(self):
-        """All that the build started, however far down, and whoever their parent is by now."""
+        """Return all processes of this build, even orphans, by a variable that no other has."""
         found = []
         for process in psutil.process_iter():
             with contextlib.suppress(psutil.Error):
@@ -128,10 +142,22 @@ class Build:
         return found
 
     def listening(self):
-        sockets = [s for process in self.processes() for s in process.net_connections("inet")]
-        return [s.laddr for s in sockets if s.status == psutil.CONN_LISTEN]
+        """Return the addresses that the build listens on, once the dashboard's is among them."""
+        found = set()
+
+        def has_dashboard():
+            # The kernel's table is read in parts, and may skip sockets while others come and go.
+            for process in self.processes():
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    sockets = process.net_connections("inet")
+                    found.update(s.laddr for s in sockets if s.status == psutil.CONN_LISTEN)
+            return any(f"127.0.0.1:{address.port}/" in self.said for address in found)
+
+        self.until(has_dashboard)
+        return found
 
     def end(self):
+        """Wait for the build's end, and return its exit status."""
         status = self.process.wait(300)
         assert "Traceback" not in self.said, self.said
         return status

@@ -9,15 +9,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from distributed import Client, LocalCluster
+from distributed import Client
 
 from daskshard import Batches, Job, Layout, filters, sources, steps
 from daskshard.cluster import Local
-from daskshard.cluster.dashboard import publishing as dashboard
+from daskshard.cluster.dashboard.board import Board
 from daskshard.cluster.dashboard.publishing import publishing
 from daskshard.core.storage.files import Folder
 from daskshard.display.progress import Progress
 from tests.browser import AWKWARD_NAMES, chromium
+from tests.cluster.builds import scheduler_only, until
 
 
 @pytest.fixture(scope="module")
@@ -40,10 +41,11 @@ def job(tmp_path):
     )
 
 
-def scheduler_only(**options):
-    return LocalCluster(
-        n_workers=0, host="127.0.0.1", dashboard_address="127.0.0.1:0", scheduler_kwargs=options
-    )
+def traces_of_builds(scheduler):
+    """Return what builds have added to a scheduler: plugins, metadata and pages."""
+    pages = map(repr, scheduler.http_application.applications)
+    names = [*scheduler.plugins, *scheduler.task_metadata, *pages]
+    return [name for name in names if "daskshard" in name]
 
 
 def root_of(client):
@@ -56,19 +58,20 @@ def test_the_page_follows_a_running_build(visit, client, build, job, monkeypatch
     def held(folder, name, *args, **options):
         if name.endswith(".tfrecord"):
             mounted.set()
-            turns.acquire(timeout=300)
+            turns.acquire()
         real(folder, name, *args, **options)
 
     monkeypatch.setattr(Folder, "write", held)
     with ThreadPoolExecutor(1) as pool:
         running = pool.submit(build, job)
         try:
-            assert mounted.wait(120), running.result()
+            until(lambda: mounted.is_set() or running.done())
+            assert mounted.is_set(), running.result()
             seen = visit(f"{root_of(client)}/daskshard")
             for text in ("0 of 4 shards", "34", *AWKWARD_NAMES):
                 seen.shows(text)
-            for done in (1, 3):
-                turns.release(1 if done == 1 else 2)
+            for more, done in [(1, 1), (2, 3)]:
+                turns.release(more)
                 seen.shows(f"{done} of 4 shards")
                 seen.shows(f"{done * 300}")
             assert seen.plots() == 2 + len(AWKWARD_NAMES)
@@ -95,7 +98,9 @@ def test_a_long_lived_scheduler_under_a_prefix_shows_one_build_after_another(vis
                 with urllib.request.urlopen(f"{root_of(client)}/user/me/health") as dasks_own:
                     assert dasks_own.read() == b"ok"
         assert not seen.problems
+        assert traces_of_builds(cluster.scheduler)
         seen.page.close()
+        until(lambda: not traces_of_builds(cluster.scheduler))
 
 
 @pytest.mark.parametrize("first", ["/", "/status", "/daskshard"])
@@ -113,6 +118,22 @@ def test_a_local_cluster_has_dasks_pages_and_ours_whichever_is_asked_for_first(v
                 seen.page.close()
 
 
+def test_a_build_that_nobody_looks_at_takes_its_page_with_it():
+    with scheduler_only() as cluster, Client(cluster, set_as_default=False) as client:
+        with publishing(client, Progress()):
+            until(lambda: len(traces_of_builds(cluster.scheduler)) == 3)
+        until(lambda: not traces_of_builds(cluster.scheduler))
+
+
+def test_a_build_whose_client_is_lost_leaves_nothing():
+    with scheduler_only() as cluster:
+        client = Client(cluster.scheduler_address, set_as_default=False)
+        with publishing(client, Progress()):
+            until(lambda: len(traces_of_builds(cluster.scheduler)) == 3)
+            client.close()
+            until(lambda: not traces_of_builds(cluster.scheduler))
+
+
 def test_a_scheduler_without_a_dashboard_gets_no_page():
     with (
         scheduler_only(dashboard=False) as cluster,
@@ -123,16 +144,23 @@ def test_a_scheduler_without_a_dashboard_gets_no_page():
 
 
 @pytest.mark.filterwarnings("error::pytest.PytestUnhandledThreadExceptionWarning")
-@pytest.mark.parametrize("part", ["_mount", "_state"])
+@pytest.mark.parametrize("part", ["board.begin_build", "publishing._state"])
 def test_a_failure_costs_the_page_only(build, job, monkeypatch, part):
-    monkeypatch.setattr(dashboard, part, lambda *_: 1 / 0)
+    monkeypatch.setattr(f"daskshard.cluster.dashboard.{part}", lambda *_: 1 / 0)
     assert (build(job) / "manifest.json").exists()
 
 
 def test_the_newest_running_build_is_shown_and_old_ones_are_forgotten():
-    board = dashboard.Board(None, "")
-    shown = []
-    for build, over in [("a", False), ("b", False), ("a", False), ("b", True), ("a", True)]:
-        board.receive(json.dumps({"build": build, "over": over}))
-        shown.append(board.latest()["build"])
-    assert shown == ["a", "b", "b", "a", "a"]
+    with scheduler_only() as cluster:
+        board = Board(cluster.scheduler)
+        shown = []
+        for build in "ab":
+            board.begin(build, "client")
+            cluster.scheduler.set_metadata([build], json.dumps({}))
+            shown.append(board.latest())
+        for build in "ba":
+            board.end(build)
+            shown.append(board.latest())
+        assert not cluster.scheduler.task_metadata.keys() & {"a", "b"}
+    assert [state["build"] for state in shown] == ["a", "b", "a", "a"]
+    assert [state["running"] for state in shown] == [True, True, True, False]

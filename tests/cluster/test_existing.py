@@ -14,14 +14,13 @@ import pytest
 from distributed import Client, LocalCluster
 
 import daskshard
-from daskshard.cluster import Scheduler
-from daskshard.cluster import checks as agreement
+from daskshard.cluster import Scheduler, checks
 from daskshard.cluster.connection import Connection
 from daskshard.cluster.dashboard.links import dashboard_lines
 from daskshard.cluster.existing import ActiveClient
 from daskshard.core.storage.files import File, Folder
 from tests.cluster.builds import MID_WRITE, Build, contents, job_of, until
-from tests.support import ROOT
+from tests.support import ROOT, environment, run_cli
 
 LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
 
@@ -70,22 +69,36 @@ def test_the_active_client_is_used_and_its_workers_are_awaited(
 
 
 def test_a_missing_scheduler_is_a_short_error(tmp_path, input):
-    (tmp_path / "other.json").write_text(json.dumps([1]))
-    with socket.socket() as closed, dask.config.set({"distributed.comm.timeouts.connect": "0.2s"}):
+    # In a process of its own: here, so short a timeout would hold for the shared cluster too.
+    variables = environment(DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT="0.2s")
+    with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
-        for address, words in [
-            (f"127.0.0.1:{closed.getsockname()[1]}", "Can't reach a Dask scheduler"),
-            (tmp_path / "absent.json", "neither a scheduler file nor HOST:PORT"),
-            (tmp_path / "other.json", "is no scheduler file"),
-        ]:
-            with pytest.raises(daskshard.DaskshardError, match=words):
-                daskshard.build(job_of(input), tmp_path / "out", cluster=Scheduler(address))
+        address = f"127.0.0.1:{closed.getsockname()[1]}"
+        done = run_cli(
+            "build", input, "-o", tmp_path / "out", "--scheduler", address, env=variables
+        )
+    assert done.returncode == 1
+    assert done.stderr.startswith("Error: Can't reach a Dask scheduler")
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize(
+    ("name", "words"),
+    [
+        ("absent.json", "neither a scheduler file nor HOST:PORT"),
+        ("other.json", "is no scheduler file"),
+    ],
+)
+def test_a_wrong_scheduler_file_is_a_short_error(name, words, tmp_path, input):
+    (tmp_path / "other.json").write_text(json.dumps([1]))
+    with pytest.raises(daskshard.DaskshardError, match=words):
+        daskshard.build(job_of(input), tmp_path / "out", cluster=Scheduler(tmp_path / name))
     assert not (tmp_path / "out").exists()
 
 
 @contextlib.contextmanager
 def shards_held(monkeypatch):
-    """Stops the workers of this process at a shard; gives the event of their getting there."""
+    """Stop this process's workers at a shard, and yield the event of their getting there."""
     reached, over, replace = threading.Event(), threading.Event(), os.replace
 
     def held(source, target):
@@ -104,18 +117,18 @@ def shards_held(monkeypatch):
 def test_a_lost_scheduler_is_a_short_error(tmp_path, input, build, undisturbed):
     file, out = tmp_path / "scheduler.json", tmp_path / "out"
     serve = f"""
-import threading, distributed
+import os, threading, distributed
 options = dict({LOOPBACK}, protocol="tcp://", worker_dashboard_address="127.0.0.1:0")
 with distributed.Client(n_workers=1, processes=False, **options) as client:
     client.write_scheduler_file("new.json")
-    __import__("os").rename("new.json", "scheduler.json")
+    os.rename("new.json", "scheduler.json")
     threading.Event().wait()
 """
     gate = {"GATE": str(tmp_path), "GATE_AT": MID_WRITE, "TMPDIR": str(tmp_path)}
     gate["PYTHONPATH"] = f"{ROOT}/tests/cluster/gate{os.pathsep}{ROOT}"
     server = subprocess.Popen([sys.executable, "-c", serve], cwd=tmp_path, env=os.environ | gate)
     try:
-        until(file.exists)
+        until(lambda: file.exists() or server.poll() is not None)
         with Build(tmp_path / "client", input, out, "--scheduler", file) as lost:
             lost.until((tmp_path / "reached").is_symlink)
             server.kill()
@@ -141,7 +154,7 @@ def test_cancelled_tasks_are_a_short_error(cluster, tmp_path, input, monkeypatch
 
 
 async def _restart(scheduler):
-    """What clients hear when somebody restarts the cluster."""
+    """Tell the clients what they hear when somebody restarts the cluster."""
     scheduler.report({"op": "restart"})
 
 
@@ -152,7 +165,8 @@ def test_workers_must_have_the_same_daskshard(problem, cluster, tmp_path, input)
         package.mkdir()
         (package / "__init__.py").write_text("raise ModuleNotFoundError('No module daskshard')")
     else:
-        shutil.copytree(ROOT / "daskshard", package)
+        # Other processes write and rename files in the caches meanwhile.
+        shutil.copytree(ROOT / "daskshard", package, ignore=shutil.ignore_patterns("__pycache__"))
         with (package / "core/version.py").open("a") as file:
             file.write("__version__ = '0.0.1'\n")
     command = [sys.executable, "-m", "distributed.cli.dask_worker", cluster.scheduler_address]
@@ -172,7 +186,7 @@ def test_workers_must_have_the_same_daskshard(problem, cluster, tmp_path, input)
 def test_workers_must_see_the_same_files(client, tmp_path, input, monkeypatch):
     connection, work = Connection(client), Folder(str(tmp_path))
     file = File.find(str(input / "part-0.parquet"))
-    agreement.check_workers(connection, [file], work)
+    checks.check_workers(connection, [file], work)
     assert not any(tmp_path.iterdir())
 
     for unseen, words in [
@@ -180,10 +194,10 @@ def test_workers_must_see_the_same_files(client, tmp_path, input, monkeypatch):
         (dataclasses.replace(file, size=1), "sees another state of the input"),
     ]:
         with pytest.raises(daskshard.DaskshardError, match=words):
-            agreement.check_workers(connection, [file] * 20 + [unseen], work)
+            checks.check_workers(connection, [file] * 20 + [unseen], work)
     monkeypatch.setattr(Folder, "write", lambda *_, **__: None)  # as if to a disk of our own
     with pytest.raises(daskshard.DaskshardError, match="doesn't see the output"):
-        agreement.check_workers(connection, [file], work)
+        checks.check_workers(connection, [file], work)
 
 
 @pytest.mark.parametrize(
@@ -199,4 +213,6 @@ def test_the_link_goes_through_jupyterhub(template, link, monkeypatch):
     monkeypatch.delenv("JUPYTERHUB_PUBLIC_URL", raising=False)
     connection = Connection(types.SimpleNamespace(), dashboard=("127.0.0.1", 8790))
     with dask.config.set({"distributed.dashboard.link": template}):
-        assert dashboard_lines(connection, "/daskshard") == [f"Dashboard: {link}"] * bool(link)
+        assert dashboard_lines(connection, has_page=True) == (
+            [f"Dashboard: {link}"] if link else []
+        )

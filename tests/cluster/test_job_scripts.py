@@ -18,7 +18,7 @@ from daskshard.cluster.batch.dialects import DIALECTS
 from daskshard.cluster.batch.scripts import JobScripts
 from daskshard.cluster.batch.settings import configured
 from tests.cluster.builds import job_of
-from tests.support import ROOT, program
+from tests.support import ROOT, environment, program
 
 ADDRESS = "tls://127.0.0.1:8786"
 AWKWARD = "a b;$(touch made) `touch made` $HOME 'c' \"d\" %j\\e#"
@@ -37,7 +37,7 @@ def rendered(kind, file, private):
 
 
 def condor_job(script, folder):
-    """The attributes that HTCondor makes of a submit file."""
+    """Return the attributes that HTCondor makes of a submit file."""
     (folder / "job.sub").write_text(script)
     command = [program("condor_submit"), "-dry-run", "-", "job.sub"]
     variables = os.environ | {"CONDOR_CONFIG": "ONLY_ENV", "_CONDOR_NETWORK_INTERFACE": "127.0.0.1"}
@@ -162,18 +162,46 @@ def test_a_file_adds_to_the_usual_configuration_and_leaves_it_as_it_was(tmp_path
     assert {"#SBATCH --cpus-per-task=3", "#SBATCH --mem=3G"} <= set(script.splitlines())
     exported = next(line for line in script.splitlines() if line.startswith("export"))
     variables = dict(word.split("=", 1) for word in shlex.split(exported)[1:])
-    assert (
-        dask.config.get(
-            "distributed.comm.timeouts.connect", config=dask.config.collect([], variables)
-        )
-        == "77s"
-    )
+    inherited = dask.config.collect([], variables)
+    assert dask.config.get("distributed.comm.timeouts.connect", config=inherited) == "77s"
 
 
 def test_keys_are_for_the_user_alone(tmp_path):
     with configured("slurm", str(config_file(tmp_path, "slurm"))) as (settings, rest):
         JobScripts("slurm", settings, rest, tmp_path).prepare(Security.temporary())
     assert [file.stat().st_mode & 0o777 for file in tmp_path.glob("*.pem")] == [0o600] * 2
+
+
+def test_ctrl_c_means_the_same_after_dask_jobqueue_is_imported():
+    program = """
+import signal, sys
+from daskshard.cluster.batch.jobqueue import default_settings
+
+signal.signal(signal.SIGINT, print)
+default_settings("slurm")
+assert "dask_jobqueue" in sys.modules and signal.getsignal(signal.SIGINT) is print
+"""
+    subprocess.run([sys.executable, "-c", program], env=environment(), check=True)
+
+
+def test_a_build_in_another_thread_submits_its_jobs(tmp_path, input):
+    (tmp_path / "sbatch").write_text('#!/bin/sh\ncp "$1" submitted; echo no such queue; exit 1\n')
+    (tmp_path / "sbatch").chmod(0o700)
+    config_file(tmp_path, "slurm", **{"interface": "lo", "shared-temp-directory": "keys"})
+    program = f"""
+import concurrent.futures, daskshard
+
+def build():
+    cluster = daskshard.cluster.BatchSystem("slurm", 1, "config.yaml", "0")
+    daskshard.build(daskshard.recipes.auto({str(input)!r}), "out", cluster=cluster)
+
+print(concurrent.futures.ThreadPoolExecutor().submit(build).exception())
+"""
+    variables = environment(PATH=f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
+    command = [sys.executable, "-c", program]
+    said = subprocess.check_output(command, cwd=tmp_path, env=variables, text=True)
+    assert said.startswith("sbatch refused a job: no such queue\n")
+    assert "#SBATCH --cpus-per-task=2" in (tmp_path / "submitted").read_text()
 
 
 def test_a_machine_that_cannot_submit_gives_a_short_error(tmp_path, input, monkeypatch):
@@ -184,6 +212,7 @@ def test_a_machine_that_cannot_submit_gives_a_short_error(tmp_path, input, monke
         daskshard.build(job_of(input), tmp_path / "out", cluster=cluster)
     assert not any((tmp_path / "keys").iterdir())
 
-    cluster = BatchSystem("pbs", 2, config_file(tmp_path, "pbs", **settings | {"interface": "x9"}))
+    file = config_file(tmp_path, "pbs", **settings | {"interface": "x9"})
+    cluster = BatchSystem("pbs", 2, file, "0")
     with pytest.raises(daskshard.DaskshardError, match=r"Can't start the scheduler: .*x9"):
         daskshard.build(job_of(input), tmp_path / "out", cluster=cluster)

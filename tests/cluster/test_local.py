@@ -3,11 +3,13 @@ import signal
 import socket
 import subprocess
 import sys
+import time
 
 import pytest
 
 import daskshard
 from daskshard.cluster import Local
+from daskshard.display.progress import Progress
 from tests.cluster.builds import MID_WRITE, Build, contents, job_of, until
 from tests.support import environment, invoke_cli
 
@@ -21,6 +23,7 @@ STAGES = {
 
 
 def identities(paths):
+    """Return what changes when a file is written again, by name."""
     return {path.name: (path.stat().st_ino, path.stat().st_mtime_ns) for path in paths}
 
 
@@ -52,6 +55,7 @@ def test_the_next_build_clears_up_after_all_processes_were_killed(tmp_path, inpu
         killed.held()
         killed.until(lambda: len(finished_shards(out)) == 7)
         killed.signal_all(signal.SIGKILL)
+        until(lambda: not killed.processes())
     assert list(out.rglob("*.partial"))
     assert any(killed.temporary.iterdir())
 
@@ -104,7 +108,8 @@ def test_a_build_on_loopback_outlives_a_rival_a_taken_port_and_its_worker(
 
 def test_a_script_needs_no_guard_and_may_be_in_a_running_loop(tmp_path, input, undisturbed):
     (tmp_path / "script.py").write_text(f"""
-import asyncio, dask, psutil, signal, daskshard
+import asyncio, dask, psutil, signal, sys, daskshard
+from daskshard.display.progress import Progress
 from tests.cluster.builds import job_of
 
 print("started")
@@ -116,6 +121,7 @@ asyncio.run(cell())
 assert not psutil.Process().children()
 assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
 assert dask.config.get("scheduler", None) is None
+assert "bokeh" not in sys.modules  # since nobody looked at the dashboard
 """)
     done = subprocess.run(
         [sys.executable, "script.py"], cwd=tmp_path, env=environment(), capture_output=True
@@ -151,6 +157,24 @@ def test_flags_at_odds_are_a_wrong_call(flags, words, tmp_path, input):
 def test_a_memory_limit_must_be_a_size(tmp_path, input):
     with pytest.raises(daskshard.UsageError, match="'lots' is no size"):
         daskshard.build(job_of(input), tmp_path, cluster=Local(1, "lots"))
+
+
+def test_a_worker_that_goes_over_its_memory_is_replaced_with_a_warning(tmp_path):
+    def greedy_once(tried):
+        if not tried.exists():
+            tried.touch()
+            held = b"x" * 600_000_000
+            while held:
+                time.sleep(1)
+        return "done"
+
+    with (
+        pytest.warns(
+            daskshard.DaskshardWarning, match=r"Replaced 1 worker that went over 600.0 MB"
+        ),
+        Local(1, "600MB", "0").start(Progress()) as connection,
+    ):
+        assert connection.client.submit(greedy_once, tmp_path / "tried").result(300) == "done"
 
 
 def test_workers_that_cannot_fit_their_memory_are_a_short_error(tmp_path, input):

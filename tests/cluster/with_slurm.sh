@@ -48,7 +48,7 @@ within() { # SECONDS COMMAND...: wait until the command succeeds
     sleep 0.2
   done
 }
-node_idle() { [ "$(timeout 3 sinfo -h -o %t 2>/dev/null)" = idle ]; }
+node_idle() { [ "$(timeout 20 sinfo -h -o %t 2>/dev/null)" = idle ]; }
 queue_empty() { [ -z "$(timeout 3 squeue -h 2>/dev/null)" ]; }
 
 daemons=()
@@ -68,8 +68,8 @@ trap stop EXIT
 mungekey -c -k "$dir/munge.key"
 start munged -F --socket="$dir/munge.sock" --key-file="$dir/munge.key" \
   --pid-file="$dir/munged.pid" --seed-file="$dir/munge.seed"
-within 5 test -S "$dir/munge.sock"
+within 120 test -S "$dir/munge.sock"
 start slurmctld -D
 start slurmd -D
-within 30 node_idle || { tail "$dir"/*.log; exit 1; }
+within 120 node_idle || { tail "$dir"/*.log; exit 1; }
 "$@"

@@ -11,12 +11,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from daskshard.cluster.connection import Connection
-from daskshard.cluster.local.cluster import (
-    dashboard_on_loopback,
-    dashboard_socket,
-    start_failure,
-    taking_any_port,
-)
+from daskshard.cluster.scheduler import dashboard_on_loopback, silenced, starting_scheduler
 from daskshard.core.declarations import Count, Location, declaration
 from daskshard.core.storage.failures import explained
 from daskshard.display.progress import Progress
@@ -56,13 +51,14 @@ class BatchSystem:
 
     @contextlib.contextmanager
     def start(self, progress: Progress) -> Iterator[Connection]:
+        """Run a scheduler in this process, and keep jobs submitted, for the length of the block."""
         from distributed import Client, Security
-        from distributed.utils import silence_logging_cmgr
 
         from daskshard.cluster.batch.guardian import guarded
         from daskshard.cluster.batch.pool import JobPool
         from daskshard.cluster.batch.scripts import JobScripts
         from daskshard.cluster.batch.settings import configured
+        from daskshard.cluster.dashboard.routes import dashboard_socket
 
         with contextlib.ExitStack() as stack:
             settings, worker_config = stack.enter_context(configured(self.kind, self.config))
@@ -73,15 +69,16 @@ class BatchSystem:
             scripts.prepare(security)
 
             # Dask logs tracebacks for every worker that the batch system ends.
-            stack.enter_context(silence_logging_cmgr(logging.CRITICAL))
+            stack.enter_context(silenced())
             cluster = stack.enter_context(self._scheduler(settings, security))
             client = stack.enter_context(Client(cluster, security=security, set_as_default=False))
             stack.callback(guardian.finish)  # before the scheduler, which would wait for workers
             pool = JobPool(scripts, self.jobs, cluster.scheduler, guardian, progress)
             stack.enter_context(pool.running())
-            yield Connection(client, pool.watch, pool.describe, dashboard_socket(cluster))
+            yield Connection(client, pool.watch, pool.describe, dashboard_socket(cluster.scheduler))
 
     def _scheduler(self, settings: dict[str, Any], security: Any) -> Any:
+        """Start a Dask cluster with no workers, whose scheduler speaks TLS only."""
         from distributed import Scheduler, SpecCluster
 
         given = settings["scheduler-options"] or {}
@@ -92,20 +89,17 @@ class BatchSystem:
         options.setdefault("allowed_failures", _ALLOWED_FAILURES)
         options |= {"protocol": "tls", "security": security, "dashboard": True}
         options["dashboard_address"] = dashboard_on_loopback(str(dashboard))
-        try:
-            with taking_any_port():
-                return SpecCluster(
-                    scheduler={"cls": Scheduler, "options": options},
-                    security=security,
-                    silence_logs=logging.CRITICAL,
-                )
-        except RuntimeError as error:
-            suspects = f"interface and scheduler-options in jobqueue.{self.kind}"
-            raise start_failure(error, f"{suspects}, and the dashboard's address") from error
+        suspects = f"interface and scheduler-options in jobqueue.{self.kind}"
+        with starting_scheduler(f"{suspects}, and the dashboard's address"):
+            return SpecCluster(
+                scheduler={"cls": Scheduler, "options": options},
+                security=security,
+                silence_logs=logging.CRITICAL,
+            )
 
 
 def _private_folder(parent: str) -> Path:
-    """A new folder that only this user can enter, for the keys and the jobs' logs."""
+    """Make a folder that only this user can enter, for the keys and the jobs' logs."""
     parent = os.path.abspath(os.path.expanduser(os.path.expandvars(parent)))
     if not parent.isprintable():
         raise UsageError(f"A job script can't name {parent!r}. Set another shared-temp-directory.")

@@ -34,14 +34,15 @@ class Dialect:
     units: tuple[tuple[int, ...], ...] = ((1,), (60, 1), (3600, 60, 1))
 
     def walltime(self, header: str) -> int | None:
-        """The seconds that a job with this header may run, if it says."""
+        """Return the seconds that a job with this header may run, or None if it has no limit."""
         found = re.findall(self.limit + r"""["']?(?:(\d+)-)?(\d+(?::\d+){0,2})\b""", header, re.M)
         if not found:
             return None
-        days, parts = found[-1][0], found[-1][1].split(":")
+        days, clock = found[-1]  # of several directives, the last counts
+        parts = clock.split(":")
         units = (3600, 60, 1) if days else self.units[len(parts) - 1]
         seconds = sum(int(part) * unit for part, unit in zip(parts, units, strict=False))
-        return int(days or 0) * 86400 + seconds or None
+        return (int(days or 0) * 86400 + seconds) or None
 
 
 DIALECTS = {

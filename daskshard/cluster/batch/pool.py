@@ -19,7 +19,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from daskshard.cluster.batch.guardian import Guardian
+from daskshard.cluster.batch.jobqueue import job_name_of, refusal_in
 from daskshard.cluster.batch.scripts import JobScripts
+from daskshard.cluster.connection import run_in_loop
 from daskshard.display.progress import Progress
 from daskshard.errors import DaskshardError, warn
 
@@ -35,13 +37,13 @@ _LOG_LINES, _LOG_BYTES = 12, 4000
 @dataclass
 class _Submitted:
     job: Any
-    last_worker: float | None = None
-    state: str = "submitted"
-    absences: int = 0
+    last_worker: float | None = None  # when the scheduler last had a worker of this job
+    state: str = "submitted"  # as the batch system lists it
+    absences: int = 0  # the listings in a row that didn't show it
 
 
 class JobPool:
-    """Runs in the scheduler's event loop, so it goes on whatever the build is waiting for."""
+    """A build's jobs. It runs in the scheduler's loop, whatever the build is waiting for."""
 
     def __init__(
         self,
@@ -55,16 +57,19 @@ class JobPool:
         self._guardian, self._say = guardian, progress.say
         self._jobs: dict[str, _Submitted] = {}
         self._names = (f"daskshard_{number}" for number in itertools.count())
-        self._failures = self._refusals = 0
-        self._submit_at = self._list_at = self._changed_at = 0.0
-        self._has_worked = self._listing_works = self._stopping = False
+        self._failures = 0  # jobs in a row that ended before a worker started
+        self._refusals = 0  # submissions in a row that were refused
+        self._submit_at = self._list_at = 0.0  # the earliest times for the next of each
+        self._changed_at = 0.0  # when a job was last submitted, or all had workers
+        self._has_worked = False  # whether any job has started a worker
+        self._listing_works = False  # whether a listing has ever shown a job of ours
+        self._stopping = False
         self._task: Future[None] = Future()
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
-        self._task = asyncio.run_coroutine_threadsafe(
-            self._run(), self._scheduler.loop.asyncio_loop
-        )
+        """Keep the jobs submitted within the block. Cancelling them is the guardian's work."""
+        self._task = run_in_loop(self._scheduler, self._run())
         try:
             yield
         finally:
@@ -73,10 +78,12 @@ class JobPool:
             self._task.cancel()
 
     def watch(self) -> None:
+        """Raise the error that has stopped the pool, if any has."""
         if self._task.done():
             self._task.result()
 
     def describe(self) -> str:
+        """Say how many jobs there are, and the state of the oldest."""
         jobs = list(self._jobs.values())
         first = f"; job {jobs[0].job.job_id} is {jobs[0].state}" if jobs else ""
         return f"jobs in the {self._scripts.kind} queue: {len(jobs)}{first}"
@@ -93,11 +100,12 @@ class JobPool:
             elif now >= self._list_at:
                 least, most = _LISTING_SECONDS
                 self._list_at = now + min(max((now - self._changed_at) / 4, least), most)
-                await self._look_after(idle)
+                await self._drop_ended(idle)
             await asyncio.sleep(_TICK_SECONDS)
 
     def _without_workers(self) -> list[str]:
-        working = {str(worker.name).split("-")[0] for worker in self._scheduler.workers.values()}
+        """Return the names of the jobs that have no worker, and record that the others have one."""
+        working = {job_name_of(worker.name) for worker in self._scheduler.workers.values()}
         for name in working & self._jobs.keys():
             if self._jobs[name].last_worker is None:
                 self._failures, self._has_worked = 0, True
@@ -116,21 +124,25 @@ class JobPool:
         try:
             await job.start()
         except (RuntimeError, ValueError, OSError) as error:
-            answer = " ".join(str(error).split("stdout:")[-1].replace("stderr:", "").split())
-            problem = f"{program} refused a job: {answer or 'it gave no reason'}"
-            self._refusals += 1
-            if not self._jobs and (not self._has_worked or self._refusals >= _REFUSALS):
-                raise DaskshardError(f"{problem}\nCheck the cluster's configuration.") from error
-            if self._refusals == 1:
-                warn(f"{problem}\nIt will be tried again.")
-            self._submit_at = time.monotonic() + _RETRY_SECONDS
+            self._count_refusal(program, error)
         else:
             self._guardian.remember(job.job_id, shlex.split(job.cancel_command))
             self._jobs[job.name] = _Submitted(job)
             self._refusals = 0
             self._list_at = self._changed_at = time.monotonic()
 
-    async def _look_after(self, idle: list[str]) -> None:
+    def _count_refusal(self, program: str, error: Exception) -> None:
+        """Put the next submission off, or give up if there are no jobs and no hope of any."""
+        self._refusals += 1
+        problem = f"{program} refused a job: {refusal_in(error) or 'it gave no reason'}"
+        if not self._jobs and (not self._has_worked or self._refusals >= _REFUSALS):
+            raise DaskshardError(f"{problem}\nCheck the cluster's configuration.") from error
+        if self._refusals == 1:
+            warn(f"{problem}\nIt will be tried again.")
+        self._submit_at = time.monotonic() + _RETRY_SECONDS
+
+    async def _drop_ended(self, idle: list[str]) -> None:
+        """Drop those of the idle jobs that are over, or whose workers have been away too long."""
         listing = await asyncio.to_thread(_output_of, self._scripts.listing_command)
         for name in set(idle).intersection(self._without_workers()):
             submitted = self._jobs[name]
@@ -146,10 +158,12 @@ class JobPool:
                     self._say(f"Job {submitted.job.job_id} has ended. Another takes its place.")
 
     def _is_over(self, submitted: _Submitted, listing: str) -> bool:
+        """Take a job's state from a listing, and tell whether the job will run no more."""
         line = re.search(rf"^ *{re.escape(submitted.job.job_id)}\b\S*(.*)", listing, re.M)
         if line is None:
             # A listing that has never shown a job of ours may be that of another server.
-            submitted.absences += self._listing_works
+            if self._listing_works:
+                submitted.absences += 1
             submitted.state = "not listed"
             return submitted.absences > 1
         self._listing_works = True
@@ -157,7 +171,7 @@ class JobPool:
         return bool(re.search(self._scripts.dialect.over, submitted.state))
 
     def _count_failure(self, submitted: _Submitted) -> None:
-        """One job may meet a bad node, or be cancelled. A whole round of them is no accident."""
+        """Give up after a whole round of failed jobs: one may meet a bad node, or be cancelled."""
         self._failures += 1
         job, limit = submitted.job, max(2, self._size)
         problem = f"Job {job.job_id} ended before a worker started ({submitted.state})."
@@ -171,6 +185,7 @@ class JobPool:
             self._submit_at = time.monotonic() + _RETRY_SECONDS
 
     def _last_words(self, name: str) -> str:
+        """Return the end of a job's log, or advice if it has none."""
         log = self._scripts.log(name)
         try:
             with log.open("rb") as file:
@@ -187,7 +202,7 @@ class JobPool:
 
 
 def _output_of(command: list[str]) -> str | None:
-    """None if the command failed, as it does while a batch system's controller is busy."""
+    """Return what a command prints, or None if it fails, as while a batch system is busy."""
     try:
         return subprocess.check_output(
             command, stderr=subprocess.DEVNULL, timeout=_COMMAND_SECONDS, errors="replace"

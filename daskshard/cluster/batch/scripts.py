@@ -4,34 +4,36 @@ from __future__ import annotations
 
 import os
 import re
+import secrets
 import shlex
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import dask
 import psutil
-from distributed.utils import import_term
 
 from daskshard.cluster.batch.dialects import DIALECTS, Dialect
-from daskshard.cluster.local.cluster import LOOPBACK
-from daskshard.cluster.local.launching import WORKER_ENVIRONMENT
+from daskshard.cluster.batch.jobqueue import make_job
+from daskshard.cluster.workers import LOOPBACK, PRELOAD, WORKER_ENVIRONMENT
 from daskshard.core.storage.failures import explained
 from daskshard.errors import UsageError
 
 _KEY, _CERTIFICATE = "key.pem", "certificate.pem"
+_VARIABLE = re.compile(r"(\$\w+|\$\{\w+(?::-[\w/.-]*)?\})")
 
 
 def quoted(text: object) -> str:
-    """One word for the shell. A `$` is set apart, or HTCondor would expand what follows it."""
+    """Return one word for the shell. A `$` is set apart, or HTCondor would expand what follows."""
     return shlex.quote(str(text)).replace("$", "$''")
 
 
 def _with_variables(path: str) -> str:
-    """One word for the shell, in which only the node's variables, such as $TMPDIR, are expanded."""
-    parts = re.split(r"(\$\w+|\$\{\w+(?::-[\w/.-]*)?\})", re.sub(r"^~(?=/|$)", "$HOME", path))
-    return "".join(f'"{part}"' if n % 2 else quoted(part) for n, part in enumerate(parts) if part)
+    """Return one word for the shell, in which only variables, such as $TMPDIR, are expanded."""
+    parts = _VARIABLE.split(re.sub(r"^~(?=/|$)", "$HOME", path))
+    words = (f'"{part}"' if _VARIABLE.fullmatch(part) else quoted(part) for part in parts if part)
+    return "".join(words)
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,7 @@ class JobScripts:
     settings: dict[str, Any]
     worker_config: dict[str, Any]
     private: Path
+    token: str = field(default_factory=lambda: secrets.token_hex(4))  # tells builds' logs apart
 
     @property
     def dialect(self) -> Dialect:
@@ -49,16 +52,18 @@ class JobScripts:
 
     @property
     def listing_command(self) -> list[str]:
+        """The command that prints the user's jobs."""
         program, *words = self.dialect.listing
         schedd = self.settings.get("cancel-command-extra") or []  # HTCondor's -name and -pool
         user = psutil.Process().username()
         return [program, *schedd, *(word.format(user=user) for word in words)]
 
     def log(self, name: str) -> Path:
+        """Return where the job of this name writes its output."""
         if not (kept := self.settings["log-directory"]):
             return self.private / f"{name}.log"
         folder = Path(os.path.expandvars(kept)).expanduser().absolute()
-        return folder / f"{name}-{self.private.name.partition('-')[2]}.log"
+        return folder / f"{name}-{self.token}.log"
 
     def prepare(self, security: Any) -> None:
         """Write the workers' keys, and make room for their logs."""
@@ -73,8 +78,17 @@ class JobScripts:
             logs.mkdir(parents=True, exist_ok=True)
 
     def job(self, scheduler: str, name: str) -> Any:
-        """A job of dask-jobqueue's, not yet submitted."""
-        given, log = self.settings, self.log(name)
+        """Return a job of dask-jobqueue's, not yet submitted."""
+        settings = self.settings | self._own_settings(self.log(name))
+        # Any of several settings may give the walltime, so it is read from a draft of the script.
+        draft = make_job(self.kind, quoted(scheduler), name, settings)
+        header = draft.job_script() if self.kind == "htcondor" else draft.job_header
+        settings["worker-extra-args"] = self._worker_arguments(self.dialect.walltime(header))
+        return make_job(self.kind, quoted(scheduler), name, settings)
+
+    def _own_settings(self, log: Path) -> dict[str, Any]:
+        """Return the settings that replace the user's, or add to them."""
+        given = self.settings
         environment = dict(WORKER_ENVIRONMENT)
         if self.worker_config:
             environment["DASK_INTERNAL_INHERIT_CONFIG"] = dask.config.serialize(self.worker_config)
@@ -91,32 +105,28 @@ class JobScripts:
         }
         if self.dialect.directives:
             # Directives have no common way of quoting.
-            plain = log if re.fullmatch(r"[\w/.-]+", str(log)) else os.devnull
+            unquoted = log if re.fullmatch(r"[\w/.-]+", str(log)) else os.devnull
             own["job-extra-directives"] = [
-                *(directive.format(log=plain) for directive in self.dialect.directives),
+                *(directive.format(log=unquoted) for directive in self.dialect.directives),
                 *(given["job-extra-directives"] or given["job-extra"] or []),
             ]
-        draft = self._job(scheduler, name, own)
-        header = draft.job_script() if self.kind == "htcondor" else draft.job_header
-        own["worker-extra-args"] = [
+        return own
+
+    def _worker_arguments(self, walltime: int | None) -> list[str]:
+        given = self.settings["worker-extra-args"] or self.settings["extra"] or []
+        return [
             *("--protocol", "tls", "--tls-key", quoted(self.private / _KEY)),
             *("--tls-cert", quoted(self.private / _CERTIFICATE)),
             *("--tls-ca-file", quoted(self.private / _CERTIFICATE)),
             *("--no-dashboard", "--dashboard-address", f"{LOOPBACK}:0"),
-            *("--preload", "daskshard.engine.stages"),  # else it takes tasks, and then imports
-            *_retirement(self.dialect.walltime(header)),
-            *(given["worker-extra-args"] or given["extra"] or []),  # last, so that these win
+            *("--preload", PRELOAD),
+            *_retirement(walltime),
+            *given,  # last, so that these win
         ]
-        return self._job(scheduler, name, own)
-
-    def _job(self, scheduler: str, name: str, own: dict[str, Any]) -> Any:
-        job_class = import_term(self.dialect.job_class)
-        with dask.config.set({"jobqueue.daskshard": self.settings | own}):
-            return job_class(quoted(scheduler), name=name, config_name="daskshard")
 
 
 def _retirement(walltime: int | None) -> list[str]:
-    """Workers hand their results on before their job is killed, and not all at one moment."""
+    """Return flags that make workers hand their results on before the walltime, not all at once."""
     if walltime is None:
         return []
     margin = min(max(walltime // 10, 60), 600, walltime // 2)

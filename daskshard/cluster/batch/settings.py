@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import importlib
-import signal
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,6 +10,7 @@ import dask
 import yaml
 from dask.utils import parse_bytes
 
+from daskshard.cluster.batch.jobqueue import default_settings
 from daskshard.core.storage.files import read_file
 from daskshard.core.wording import suggestion
 from daskshard.errors import UsageError
@@ -22,32 +21,18 @@ _EXAMPLE = {"cores": 4, "memory": "16GB", "disk": "4GB"}
 
 @contextlib.contextmanager
 def configured(kind: str, file: str | None) -> Iterator[tuple[dict[str, Any], dict[str, Any]]]:
-    """A batch system's settings, and the file's other sections, which hold within the block."""
-    _import_jobqueue()
-    usual = _dashed(dask.config.get(f"jobqueue.{kind}"))
-    own, rest = _read(kind, file) if file else ({}, {})
-    known = _dashed(next(d["jobqueue"][kind] for d in dask.config.defaults if "jobqueue" in d))
-    for name, value in own.items():
-        if name not in known:
-            raise UsageError(f"{file}: {kind} has no setting {name!r}. {suggestion(name, known)}")
-        if isinstance(known[name], (list, dict)) and type(value) is not type(known[name]):
-            form = "list" if isinstance(known[name], list) else "mapping"
-            raise UsageError(f"{file}: {name} must be a {form}, not {value!r}.")
-    settings = usual | own
+    """Yield a batch system's settings, and the file's other sections, which hold in the block."""
+    defaults = _dashed(default_settings(kind))
+    settings = _dashed(dask.config.get(f"jobqueue.{kind}"))
+    other_sections: dict[str, Any] = {}
+    if file:
+        own, other_sections = _read(kind, file)
+        _check_names_and_types(kind, own, defaults, file)
+        settings |= own
     _check_sizes(kind, settings, file)
-    merged = dask.config.merge({name: dask.config.get(name, {}) for name in rest}, rest)
-    with dask.config.set(merged):
-        yield settings, rest
-
-
-def _import_jobqueue() -> None:
-    """Its import makes Ctrl-C exit with status 0, and for that reason fails in a thread."""
-    set_handler = signal.signal
-    signal.signal = lambda *_: None  # type: ignore[assignment]
-    try:
-        importlib.import_module("dask_jobqueue")
-    finally:
-        signal.signal = set_handler
+    usual_sections = {name: dask.config.get(name, {}) for name in other_sections}
+    with dask.config.set(dask.config.merge(usual_sections, other_sections)):
+        yield settings, other_sections
 
 
 def _dashed(settings: dict[Any, Any]) -> dict[str, Any]:
@@ -55,15 +40,16 @@ def _dashed(settings: dict[Any, Any]) -> dict[str, Any]:
 
 
 def _read(kind: str, file: str) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Return a file's settings for a batch system, and its sections other than `jobqueue`."""
     content = read_file(file, _SIZE_LIMIT)
     try:
         data = yaml.safe_load(content)
         own = _dashed(data.pop("jobqueue")[kind])
     except yaml.YAMLError as error:
-        raise UsageError(f"{file} is no valid YAML: {error}") from None
+        raise UsageError(f"{file} is no valid YAML: {error}", file=file) from None
     except (AttributeError, KeyError, TypeError):
         raise UsageError(
-            f"{file} has no settings for {kind}. They look like this:\n{_example(kind)}"
+            f"{file} has no settings for {kind}. They look like this:\n{_example(kind)}", file=file
         ) from None
     if own.get("walltime") is not None:  # YAML reads an unquoted 1:00:00 as the number 3600
         texts = yaml.load(content, yaml.BaseLoader)["jobqueue"][kind]
@@ -71,8 +57,24 @@ def _read(kind: str, file: str) -> tuple[dict[str, Any], dict[str, Any]]:
     return own, data
 
 
+def _check_names_and_types(
+    kind: str, own: dict[str, Any], defaults: dict[str, Any], file: str
+) -> None:
+    for name, value in own.items():
+        if name not in defaults:
+            hint = suggestion(name, defaults)
+            raise UsageError(f"{file}: {kind} has no setting {name!r}. {hint}", file=file)
+        form = {list: "list", dict: "mapping"}.get(type(defaults[name]))
+        if form and type(value) is not type(defaults[name]):
+            raise UsageError(f"{file}: {name} must be a {form}, not {value!r}.", file=file)
+
+
+def _sizes_in_bytes(kind: str) -> list[str]:
+    return ["memory", "disk"] if kind == "htcondor" else ["memory"]
+
+
 def _needed(kind: str) -> list[str]:
-    return ["cores", "memory"] + ["disk"] * (kind == "htcondor")
+    return ["cores", *_sizes_in_bytes(kind)]
 
 
 def _example(kind: str) -> str:
@@ -92,8 +94,14 @@ def _check_sizes(kind: str, settings: dict[str, Any], file: str | None) -> None:
             f"jobqueue.{kind}: cores and processes must be whole numbers, with a core for each "
             f"process; they are {cores!r} and {processes!r}."
         )
-    for name in _needed(kind)[1:]:
-        with contextlib.suppress(ValueError, AttributeError):
-            if parse_bytes(settings[name]) >= 2**20:
-                continue
-        raise UsageError(f"jobqueue.{kind}: {name} is a size such as 16GB, not {settings[name]!r}.")
+    for name in _sizes_in_bytes(kind):
+        if not _is_size(size := settings[name]):
+            raise UsageError(f"jobqueue.{kind}: {name} is a size such as 16GB, not {size!r}.")
+
+
+def _is_size(value: Any) -> bool:
+    """Tell whether a value is a size of at least a MiB: a smaller one has lost its unit."""
+    try:
+        return parse_bytes(value) >= 2**20
+    except (ValueError, AttributeError):
+        return False

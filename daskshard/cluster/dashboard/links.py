@@ -12,12 +12,14 @@ from distributed.utils import format_dashboard_link
 
 from daskshard.cluster.connection import Connection
 
+PAGE = "/daskshard"
+
 _DASK_LINK = "{scheme}://{host}:{port}/status"
 _REMOTE_SESSION = ("SSH_CONNECTION", "SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "_CONDOR_JOB_AD")
 
 
-def dashboard_lines(connection: Connection, page: str | None) -> list[str]:
-    """The address of `page`, or else of Dask's status page, and any tunnel that it takes."""
+def dashboard_lines(connection: Connection, has_page: bool) -> list[str]:
+    """Return the address of our page, or else of Dask's, and any tunnel that it takes."""
     tunnel: list[str] = []
     try:
         if connection.dashboard is None:
@@ -26,12 +28,15 @@ def dashboard_lines(connection: Connection, page: str | None) -> list[str]:
             link, tunnel = _own_link(*connection.dashboard, remote=not connection.local)
     except KeyError:  # no dashboard, or a link in Dask's configuration with an unset variable
         return []
-    if link and page and link.endswith("/status"):
-        link = f"{link.removesuffix('/status')}/{page.rsplit('/', 1)[-1]}"
-    return [f"Dashboard: {link}", *tunnel] if link else []
+    if not link:
+        return []
+    if has_page and link.endswith("/status"):  # a site's own link may lead anywhere
+        link = link.removesuffix("/status") + PAGE
+    return [f"Dashboard: {link}", *tunnel]
 
 
 def _own_link(host: str, port: int, remote: bool) -> tuple[str, list[str]]:
+    """Return the link to a dashboard that this process serves, and the lines about a tunnel."""
     machine = socket.gethostname()
     link: str = format_dashboard_link(machine if host in ("0.0.0.0", "::") else host, port)
     if dask.config.get("distributed.dashboard.link") != _DASK_LINK:  # the site knows the way

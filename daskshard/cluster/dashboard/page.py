@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 from bokeh.models import Column, ColumnDataSource, Div, GridBox, Row
 
-from daskshard.cluster.dashboard.publishing import SEND_SECONDS, Board, is_running
 from daskshard.core.statistics.profile import Distribution
 from daskshard.core.wording import size_text
 from daskshard.display import markup, plots
@@ -16,6 +16,7 @@ from daskshard.display.progress import STAGES
 
 _COLUMNS = 4
 _POINTS = 2400
+_UPDATE_MILLISECONDS = 500
 _WIDE = {"sizing_mode": "stretch_width"}
 
 
@@ -25,8 +26,10 @@ def _div(content: str = "") -> Any:
 
 
 class Page:
-    def __init__(self, board: Board, document: Any) -> None:
-        self._board = board
+    """Fills a Bokeh document, and keeps it up to date with the state that `latest` returns."""
+
+    def __init__(self, latest: Callable[[], dict[str, Any] | None], document: Any) -> None:
+        self._latest = latest
         self._last: dict[str, Any] | None = None
         self._rates = ColumnDataSource({"seconds": [], "rows": [], "bytes": []})
         self._top, self._below = _div(_heading("No build has started yet.")), _div()
@@ -36,12 +39,12 @@ class Page:
         document.title = "daskshard"
         document.add_root(Column(children=parts, margin=(16, 24), **_WIDE))
         # Bokeh holds the callback, and with it this page, for as long as the session lasts.
-        document.add_periodic_callback(self._update, 1000 * SEND_SECONDS)
+        document.add_periodic_callback(self._update, _UPDATE_MILLISECONDS)
         self._update()
 
     def _update(self) -> None:
-        state, last = self._board.latest(), self._last
-        if state is None:
+        state, last = self._latest(), self._last
+        if state is None or state == last:
             return
         self._last = state
         self._top.text = _summary(state)
@@ -53,10 +56,11 @@ class Page:
                 (_field(name, Distribution(**found)), *divmod(place, _COLUMNS))
                 for place, (name, found) in enumerate(state["distributions"].items())
             ]
-        if state is not last and state["stages"]:
+        if state["stages"]:
             stages = list(state["stages"].values())
             point = {name: [_rate(stages[-1], name)] for name in ("rows", "bytes")}
-            self._rates.stream(point | {"seconds": [sum(s["seconds"] for s in stages)]}, _POINTS)
+            point["seconds"] = [sum(stage["seconds"] for stage in stages)]
+            self._rates.stream(point, _POINTS)
 
 
 def _rate(stage: dict[str, Any], name: str) -> float:
@@ -68,42 +72,61 @@ def _heading(status: str) -> Markup:
 
 
 def _summary(state: dict[str, Any]) -> Markup:
-    stages, running = state["stages"], is_running(state)
-    current = next(reversed(stages), None)
-    if running:
-        status = f"Running: {current}." if current else "Waiting for workers."
-    elif current == STAGES[-1] and stages[current]["ended"]:
-        status = "Finished."
-    else:
-        status = "Stopped before its end. The same command goes on from here."
-    counted = next((stage for stage in reversed(stages.values()) if stage["rows"]), None)
-    written = stages.get("write")
-    left = stages[current]["seconds_left"] if running and current else None
-    tiles = {
+    head = ["stage", "", "done", "rows", "bytes", "time"]
+    table = markup.table(head, _stage_rows(state["stages"]))
+    tiles = markup.tiles(_totals(state))
+    return tag("div", _heading(_status(state)), tiles, tag("h2", "Stages"), table)
+
+
+def _current(stages: dict[str, Any]) -> str | None:
+    """Return the name of the stage that began last."""
+    return next(reversed(stages), None)
+
+
+def _status(state: dict[str, Any]) -> str:
+    current = _current(state["stages"])
+    if state["running"]:
+        return f"Running: {current}." if current else "Waiting for workers."
+    if current == STAGES[-1] and state["stages"][current]["ended"]:
+        return "Finished."
+    return "Stopped before its end. The same command goes on from here."
+
+
+def _totals(state: dict[str, Any]) -> dict[str, str]:
+    stages = state["stages"]
+    current, written = _current(stages), stages.get("write")
+    last_with_rows = next((stage for stage in reversed(stages.values()) if stage["rows"]), None)
+    left = stages[current]["seconds_left"] if state["running"] and current else None
+    return {
         "rows written": f"{written['rows'] if written else 0:,}",
-        "rows a second": f"{_rate(counted, 'rows') if counted else 0:,.0f}",
+        "rows a second": f"{_rate(last_with_rows, 'rows') if last_with_rows else 0:,.0f}",
         "written a second": size_text(_rate(written, "bytes") if written else 0),
         "so far": duration(sum(stage["seconds"] for stage in stages.values())),
         "left in this stage": "-" if left is None else duration(left),
     }
-    reached = STAGES.index(current) if current in STAGES else -1
-    rows = (
-        _stage(name, stages[name])
-        if name in stages
-        else [name, markup.bar(0), "not needed" if place < reached else "", "", "", ""]
-        for place, name in enumerate(STAGES)
-    )
-    head = ["stage", "", "done", "rows", "bytes", "time"]
-    parts = _heading(status), markup.tiles(tiles), tag("h2", "Stages"), markup.table(head, rows)
-    return tag("div", *parts)
 
 
-def _stage(name: str, stage: dict[str, Any]) -> list[object]:
+def _stage_rows(stages: dict[str, Any]) -> list[list[object]]:
+    """Return a row for every stage, also for those that were skipped or are still to come."""
+    current = _current(stages)
+    passed = STAGES[: STAGES.index(current)] if current in STAGES else ()
+    rows = []
+    for name in STAGES:
+        if name in stages:
+            rows.append(_stage_row(name, stages[name]))
+        else:
+            rows.append([name, markup.bar(0), "not needed" if name in passed else "", "", "", ""])
+    return rows
+
+
+def _stage_row(name: str, stage: dict[str, Any]) -> list[object]:
     done = f"{stage['done']:,} of {stage['total']:,} {stage['unit']}" if stage["unit"] else ""
+    if stage["resumed"]:
+        done += f" ({stage['resumed']:,} kept from before)"
     return [
         name,
         markup.bar(stage["done"] / stage["total"] if stage["total"] else 1),
-        done + f" ({stage['resumed']:,} kept from before)" * bool(stage["resumed"]),
+        done,
         f"{stage['rows']:,}" if stage["rows"] else "",
         size_text(stage["bytes"]) if stage["bytes"] else "",
         duration(stage["seconds"]),
@@ -120,5 +143,7 @@ def _dropped(state: dict[str, Any]) -> Markup:
 
 
 def _field(name: str, found: Distribution) -> Any:
-    caption = _div(tag("div", tag("h3", name), note(spread(found))))
-    return Column(children=[caption, *([plots.histogram(found)] if found.count else [])], **_WIDE)
+    parts = [_div(tag("div", tag("h3", name), note(spread(found))))]
+    if found.count:
+        parts.append(plots.histogram(found))
+    return Column(children=parts, **_WIDE)

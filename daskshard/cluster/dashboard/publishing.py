@@ -1,69 +1,73 @@
-"""A build's own page on the scheduler's dashboard: mounting it, and sending it the state.
+"""The client's side of the page: sending a build's state to the scheduler.
 
-This leans on Dask's internals, and the scheduler may be anyone's, so any failure here is logged
-and costs the page only.
+The scheduler may be anyone's, so any failure here is logged, and costs the page only.
 """
 
 from __future__ import annotations
 
 import contextlib
-import functools
 import json
 import logging
 import secrets
 import threading
-import time
 from collections.abc import Iterator
 from typing import Any
 
 from daskshard.display.progress import Progress
 
-PAGE = "/daskshard"
-MOST_FIELDS = 24
-SEND_SECONDS = 0.5
-SILENT_SECONDS = 20.0
-_CALL_SECONDS = 5.0
-_OPERATION = "daskshard_progress"
+_MOST_FIELDS = 24
+_SEND_SECONDS = 0.5
+_LAST_SEND_SECONDS = 10.0  # the longest that a silent scheduler holds up the end of a build
 
 logger = logging.getLogger(__name__)
 
 
 @contextlib.contextmanager
 def publishing(client: Any, progress: Progress) -> Iterator[str | None]:
-    """Show a build on the dashboard. Yields the page's path with any prefix, or None."""
-    try:
-        path: str | None = client.run_on_scheduler(_mount, callback_timeout=_CALL_SECONDS)
-    except Exception:
-        logger.debug("The dashboard page could not be mounted.", exc_info=True)
-        path = None
+    """Show a build on the dashboard. Yield the page's path with any prefix, or None for no page."""
+    from daskshard.cluster.dashboard.board import begin_build
+
+    build, path = f"daskshard-{secrets.token_hex(8)}", None
+    with _logging_failure("The dashboard page could not be added."):
+        path = client.run_on_scheduler(begin_build, build, client.id)
     if path is None:
         yield None
         return
     over = threading.Event()
     # It looks at `progress` by the clock, so that tasks and listeners never wait for it.
-    sender = threading.Thread(target=_send_until, args=(over, client, progress), daemon=True)
+    sender = threading.Thread(target=_send_until, args=(over, client, build, progress), daemon=True)
     sender.start()
     try:
         yield path
     finally:
         over.set()
-        sender.join(1.0)
+        if client.status == "running":
+            sender.join(_LAST_SEND_SECONDS)
 
 
-def _send_until(over: threading.Event, client: Any, progress: Progress) -> None:
-    build, last = secrets.token_hex(8), False
+def _send_until(over: threading.Event, client: Any, build: str, progress: Progress) -> None:
+    """Send the state now and then, and once more when the build is over; then take it away."""
+    from daskshard.cluster.dashboard.board import end_build
+
+    last = False
     while not last:
-        last = over.wait(SEND_SECONDS)
-        try:
-            state = json.dumps(_state(progress) | {"build": build, "over": last})
-            send = getattr(client.scheduler, _OPERATION)
-            client.sync(send, state=state, callback_timeout=_CALL_SECONDS)
-        except Exception:
-            logger.debug("The dashboard page missed an update.", exc_info=True)
+        last = over.wait(_SEND_SECONDS)
+        with _logging_failure("The dashboard page missed an update."):
+            client.set_metadata(build, json.dumps(_state(progress)))
+    with _logging_failure("The dashboard page missed the build's end."):
+        client.run_on_scheduler(end_build, build)
+
+
+@contextlib.contextmanager
+def _logging_failure(message: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception:
+        logger.debug(message, exc_info=True)
 
 
 def _state(progress: Progress) -> dict[str, Any]:
-    """Durations instead of times, since the scheduler's clock may differ."""
+    """Return what the page shows, with durations for times: the scheduler's clock may differ."""
     distributions = list(progress.distributions.items())
     return {
         "stages": {
@@ -72,88 +76,5 @@ def _state(progress: Progress) -> dict[str, Any]:
         },
         "dropped": progress.dropped,
         "fields": len(distributions),
-        "distributions": {name: vars(found) for name, found in distributions[:MOST_FIELDS]},
+        "distributions": {name: vars(found) for name, found in distributions[:_MOST_FIELDS]},
     }
-
-
-class Board:
-    """On the scheduler: the builds' states, and the page, which is made when first asked for."""
-
-    app_paths = (PAGE,)
-
-    def __init__(self, scheduler: Any, prefix: str) -> None:
-        self._scheduler, self._prefix = scheduler, prefix
-        self.path = prefix + PAGE
-        self._builds: dict[str, dict[str, Any]] = {}
-
-    def receive(self, state: str) -> None:
-        news = json.loads(state) | {"received": time.monotonic()}
-        self._builds[news["build"]] = news
-        for build, old in list(self._builds.items()):
-            if old is not news and not is_running(old):
-                del self._builds[build]
-
-    def latest(self) -> dict[str, Any] | None:
-        """The newest build that still runs, or else the last that did."""
-        return max(reversed(self._builds.values()), key=is_running, default=None)
-
-    def find_handler(self, request: Any, **options: Any) -> Any:
-        """Called by Dask's router, for each request that nothing before has taken."""
-        if request.path != self.path and not request.path.startswith(f"{self.path}/"):
-            return None
-        return self._application.find_handler(request, **options)
-
-    def __repr__(self) -> str:
-        return f"<bokeh page {self.path}>"  # with "bokeh" here, Dask's sitemap lists `app_paths`
-
-    @functools.cached_property
-    def _application(self) -> Any:
-        from distributed.dashboard.core import BokehApplication
-        from tornado.ioloop import IOLoop
-
-        from daskshard.cluster.dashboard.page import Page
-
-        pages = {PAGE: lambda scheduler, extra, document: Page(self, document)}
-        application = BokehApplication(pages, self._scheduler, prefix=self._prefix)
-        application.initialize(IOLoop.current())
-        application.start()
-        self._scheduler.http_application.add_application(application)  # so that Dask stops it
-        return application
-
-
-def is_running(state: dict[str, Any]) -> bool:
-    return not state["over"] and time.monotonic() < state["received"] + SILENT_SECONDS
-
-
-class OnFirstVisit:
-    """Mounts Dask's own pages once a browser asks: Bokeh's import would delay each build."""
-
-    app_paths = ()
-
-    def __init__(self, scheduler: Any) -> None:
-        self._waiting = [scheduler]
-        scheduler.http_application.add_application(self)
-
-    def find_handler(self, request: Any, **options: Any) -> None:
-        """Dask's router goes on from here, to the pages that this appends."""
-        if self._waiting:
-            from distributed.dashboard.scheduler import connect
-
-            scheduler = self._waiting.pop()
-            connect(scheduler.http_application, scheduler.http_server, scheduler)
-
-    def __repr__(self) -> str:
-        return "<bokeh pages>"  # as for `Board`
-
-
-def _mount(dask_scheduler: Any) -> str | None:
-    """Mount the page once, unless the scheduler was started without a dashboard."""
-    if _OPERATION not in dask_scheduler.handlers:
-        router = dask_scheduler.http_application
-        if not router.applications:
-            return None
-        board = Board(dask_scheduler, getattr(router.applications[0], "prefix", "").rstrip("/"))
-        router.add_application(board)
-        dask_scheduler.handlers[_OPERATION] = board.receive
-    path: str = dask_scheduler.handlers[_OPERATION].__self__.path
-    return path

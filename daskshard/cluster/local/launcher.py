@@ -11,6 +11,7 @@ import fcntl
 import gc
 import importlib
 import json
+import logging
 import multiprocessing
 import os
 import shutil
@@ -20,66 +21,119 @@ import threading
 import time
 from multiprocessing.connection import wait
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import psutil
+from distributed import Worker
 
-from daskshard.cluster import start_up
-from daskshard.cluster.local.cluster import OVER_MEMORY
-from daskshard.cluster.local.launching import LOG, SCRATCH_PREFIX
+from daskshard.cluster.local.launching import (
+    LOG,
+    OUT_OF_MEMORY,
+    OVER_MEMORY_COUNT,
+    SCRATCH_PREFIX,
+    Order,
+)
+from daskshard.cluster.scheduler import silenced
+from daskshard.cluster.workers import LOOPBACK, PRELOAD
 
 _MEMORY_SHARE = 0.95  # as Dask's nanny, which this stands in for
 _WATCH_SECONDS = 0.1
-_EARLY_SECONDS, _EARLY_DEATHS = 2.0, 10
+_EARLY_SECONDS = 2.0
+_EARLY_DEATHS = 10  # for each worker, in a row, before the launcher gives up
 
 
 def main(scratch: str, client: int) -> None:
+    """Import, wait for an `Order` on standard input, and follow it while the client lives."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the client decides what Ctrl-C means
-    start_up.own_process = True
-    start_up.import_dataframes()
-    importlib.import_module("daskshard.engine.stages")
+    importlib.import_module(PRELOAD)
     gc.freeze()  # or else collections in the workers would copy all shared pages
     gc.set_threshold(20_000)  # a wide file's footer is many objects, and no garbage
     gc.enable()  # it was off for the imports
-    workers: dict[Any, float] = {}
-    try:
-        signal.signal(signal.SIGTERM, lambda *_: sys.exit())
-        if line := sys.stdin.readline():
-            _supervise(workers, json.loads(line), scratch, client)
-    finally:
-        for worker in workers:
-            worker.kill()
-        for worker in workers:
-            worker.join()
-        if sys.exc_info()[0] is SystemExit:
-            os._exit(0)
+    if line := sys.stdin.readline():
+        _Supervisor(Order(*json.loads(line)), scratch).run(client)
     shutil.rmtree(scratch, ignore_errors=True)  # the client is gone, and can't
 
 
-def _supervise(workers: dict[Any, float], order: dict[str, Any], scratch: str, client: int) -> None:
-    context: Any = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
-    if _is_over(os.getpid(), order["memory"]):  # a worker starts as a copy of this process
-        sys.exit()
-    early_deaths, swept = 0, False
-    while os.getppid() == client:
-        while len(workers) < order["workers"]:
-            worker = context.Process(target=_work, args=(order, scratch))
-            worker.start()
-            workers[worker] = time.monotonic()
-        if not swept:  # now that the workers are on their way
-            _remove_abandoned(Path(scratch).parent)
-            swept = True
-        wait([worker.sentinel for worker in workers], _WATCH_SECONDS)
-        for worker in list(workers):
-            if worker.is_alive():
-                with contextlib.suppress(psutil.NoSuchProcess):
-                    if _is_over(worker.pid, order["memory"]):
-                        worker.kill()
-            else:
-                early = time.monotonic() - workers.pop(worker) < _EARLY_SECONDS
-                early_deaths = early_deaths + 1 if early else 0
-        if early_deaths > _EARLY_DEATHS * order["workers"]:
-            sys.exit()
+class _WorkerProcess:
+    """A Dask worker in a process of its own, which says through a pipe when it has connected."""
+
+    def __init__(self, order: Order, scratch: str) -> None:
+        context: Any = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
+        # The writing end stays open here too, so that a worker's death leaves nothing to read.
+        self._connected, self._writing_end = context.Pipe(duplex=False)
+        self.process = context.Process(target=_work, args=(order, scratch, self._writing_end))
+        self.process.start()
+        self._started = time.monotonic()
+        self.over_memory = False
+
+    def died_early(self) -> bool:
+        """Tell whether it died at once, or before it connected, however long that took."""
+        return not self._connected.poll() or time.monotonic() < self._started + _EARLY_SECONDS
+
+
+class _Supervisor:
+    """Keeps the ordered number of workers running, each within its memory."""
+
+    def __init__(self, order: Order, scratch: str) -> None:
+        self._order, self._scratch = order, scratch
+        self._workers: list[_WorkerProcess] = []
+        self._early_deaths = 0
+        self._over_memory_count = 0
+
+    def run(self, client: int) -> None:
+        """Supervise until the client is gone. SIGTERM, or giving up, ends the process instead."""
+        # The handler itself exits: Python drops an exception from a finalizer or a fork hook.
+        signal.signal(signal.SIGTERM, lambda *_: self._exit(0))
+        if self._is_over_memory(os.getpid()):  # a worker starts as a copy of this process
+            self._exit(OUT_OF_MEMORY)
+        try:
+            self._start_workers()
+            _remove_abandoned(Path(self._scratch).parent)  # now that the workers are on their way
+            while os.getppid() == client:
+                self._start_workers()
+                wait([worker.process.sentinel for worker in self._workers], _WATCH_SECONDS)
+                for worker in list(self._workers):
+                    if worker.process.is_alive():
+                        self._limit_memory(worker)
+                    else:
+                        self._count_death(worker)
+        finally:
+            self._kill_workers()
+
+    def _start_workers(self) -> None:
+        while len(self._workers) < self._order.workers:
+            self._workers.append(_WorkerProcess(self._order, self._scratch))
+
+    def _is_over_memory(self, pid: int) -> bool:
+        return psutil.Process(pid).memory_info().rss > _MEMORY_SHARE * self._order.memory
+
+    def _limit_memory(self, worker: _WorkerProcess) -> None:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            if not worker.over_memory and self._is_over_memory(worker.process.pid):
+                worker.over_memory = True
+                self._over_memory_count += 1
+                worker.process.kill()
+
+    def _count_death(self, worker: _WorkerProcess) -> None:
+        self._workers.remove(worker)
+        self._early_deaths = self._early_deaths + 1 if worker.died_early() else 0
+        if self._early_deaths > _EARLY_DEATHS * self._order.workers:
+            self._exit(OUT_OF_MEMORY if worker.over_memory else 1)
+
+    def _kill_workers(self) -> None:
+        for worker in self._workers:
+            worker.process.kill()
+        for worker in self._workers:
+            worker.process.join()
+
+    def _exit(self, code: int) -> NoReturn:
+        """End the workers and this process. The client waits, so Python's teardown is skipped."""
+        try:
+            signal.signal(signal.SIGTERM, signal.SIG_IGN)
+            self._kill_workers()
+            Path(self._scratch, OVER_MEMORY_COUNT).write_text(str(self._over_memory_count))
+        finally:
+            os._exit(code)
 
 
 def _remove_abandoned(temporary: Path) -> None:
@@ -92,14 +146,8 @@ def _remove_abandoned(temporary: Path) -> None:
                     shutil.rmtree(folder)
 
 
-def _is_over(pid: int, limit: int) -> bool:
-    if over := psutil.Process(pid).memory_info().rss > _MEMORY_SHARE * limit:
-        print(OVER_MEMORY, flush=True)
-    return over
-
-
-def _work(order: dict[str, Any], scratch: str) -> None:
-    from distributed import Worker
+def _work(order: Order, scratch: str, connected: Any) -> None:
+    """Run one worker until its scheduler or its launcher ends."""
 
     def end_with_launcher() -> None:
         multiprocessing.parent_process().join()  # type: ignore[union-attr]
@@ -107,15 +155,17 @@ def _work(order: dict[str, Any], scratch: str) -> None:
 
     async def serve() -> None:
         worker = await Worker(
-            order["scheduler"],
-            host="127.0.0.1",
-            dashboard_address="127.0.0.1:0",
+            order.scheduler,
+            host=LOOPBACK,
+            dashboard_address=f"{LOOPBACK}:0",
             nthreads=1,
-            memory_limit=order["memory"],
+            memory_limit=order.memory,
             local_directory=scratch,
         )
+        connected.send(True)
         await worker.finished()
 
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     threading.Thread(target=end_with_launcher, daemon=True).start()
-    asyncio.run(serve())
+    with silenced(logging.WARNING):  # so that the log's last lines say what went wrong
+        asyncio.run(serve())

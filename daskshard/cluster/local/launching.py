@@ -1,39 +1,42 @@
-"""Starting the process that a local cluster's workers fork from: `cluster.launcher`.
+"""The client's side of the launcher, the process that a local cluster's workers fork from.
 
-Its imports take as long as the client's. This module imports nothing slow, so both can run at once.
+The launcher's imports take as long as the client's. This module imports nothing slow, so that both
+can run at once.
 """
 
 from __future__ import annotations
 
 import contextlib
 import fcntl
+import json
 import os
 import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
+from typing import BinaryIO, NamedTuple
 
-SCRATCH_PREFIX, LOG = "daskshard-workers-", "workers.log"
+from daskshard.cluster.workers import WORKER_ENVIRONMENT
 
-WORKER_ENVIRONMENT = {
-    # A worker is one core's worth of work.
-    **dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1"),
-    # Keep freed memory for the next task: fresh pages cost a third of a build's CPU time.
-    "MIMALLOC_PURGE_DELAY": "1000",  # Arrow's allocator, in milliseconds
-    "MALLOC_TRIM_THRESHOLD_": str(256 * 2**20),
-    "MALLOC_MMAP_MAX_": "0",
-    "MALLOC_ARENA_MAX": "1",
-    "DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED": "False",
-    # With one thread, nothing would end a pause.
-    "DASK_DISTRIBUTED__WORKER__MEMORY__PAUSE": "False",
-}
+SCRATCH_PREFIX = "daskshard-workers-"
+LOG = "workers.log"
+OVER_MEMORY_COUNT = "over-memory"  # the launcher leaves it in the scratch folder as it ends
+OUT_OF_MEMORY = 3  # the launcher's exit code when no worker can run within the memory limit
 
 _PROGRAM = (
     "import gc, sys; gc.disable(); sys.path[:] = sys.argv[3:];"
     "from daskshard.cluster.local.launcher import main; main(sys.argv[1], int(sys.argv[2]))"
 )
 _early: list[Launcher] = []
+
+
+class Order(NamedTuple):
+    """The workers to keep running: their scheduler's address, number, and bytes of memory each."""
+
+    scheduler: str
+    workers: int
+    memory: int
 
 
 class Launcher:
@@ -46,35 +49,63 @@ class Launcher:
         )
         self.scratch = self._folder.name
         self.log = Path(self.scratch, LOG)
-        with self.log.with_suffix(".new").open("wb") as output:
-            # The workers inherit this lock, so a log without one marks a killed build's folder.
-            with contextlib.suppress(OSError):
-                fcntl.flock(output, fcntl.LOCK_EX)
-            os.rename(output.name, self.log)
-            self.process = subprocess.Popen(
-                [sys.executable, "-c", _PROGRAM, self.scratch, str(os.getpid()), *path],
-                bufsize=0,
-                stdin=subprocess.PIPE,
-                stdout=output,
-                stderr=output,
-                env=environment,
-            )
+        self._locked_log = _open_locked(self.log)
+        self.process = subprocess.Popen(
+            [sys.executable, "-c", _PROGRAM, self.scratch, str(os.getpid()), *path],
+            bufsize=0,
+            stdin=subprocess.PIPE,
+            stdout=self._locked_log,
+            stderr=self._locked_log,
+            env=environment,
+        )
+
+    def send(self, order: Order) -> None:
+        """Have the workers started. If the launcher has ended, its exit code says why."""
+        assert self.process.stdin is not None
+        with contextlib.suppress(BrokenPipeError):
+            self.process.stdin.write(json.dumps(order).encode() + b"\n")
 
     def stop(self) -> None:
+        """End the launcher and its workers, and wait until they are gone."""
         self.process.terminate()
         self.process.communicate()
 
+    def over_memory_count(self) -> int:
+        """Return how many workers the stopped launcher killed for going over their memory."""
+        try:
+            return int(Path(self.scratch, OVER_MEMORY_COUNT).read_text())
+        except (OSError, ValueError):
+            return 0
+
     def close(self) -> None:
+        """Stop the launcher, and remove its scratch folder."""
         self.stop()
+        self._locked_log.close()
         self._folder.cleanup()
 
 
+def _open_locked(log: Path) -> BinaryIO:
+    """Create a log whose lock tells other builds' launchers to leave its folder alone.
+
+    The client, the launcher and the workers share the lock, so it lasts while any of them lives.
+    """
+    file = log.with_suffix(".new").open("wb")
+    with contextlib.suppress(OSError):
+        fcntl.flock(file, fcntl.LOCK_EX)
+    os.rename(file.name, log)  # only now, so that it is never seen unlocked
+    return file
+
+
 def _surroundings(settings: dict[str, str]) -> tuple[dict[str, str], list[str]]:
+    """Return the environment and the import path that a launcher would get now."""
     return {**os.environ, **settings}, list(map(os.path.abspath, sys.path))
 
 
 def launch(settings: dict[str, str]) -> Launcher:
-    """The launcher with a head start, if a new one would be just like it. Close it after use."""
+    """Return the launcher with a head start if a new one would be just like it, or else a new one.
+
+    The caller closes it.
+    """
     if _early and _early[0].surroundings == _surroundings(settings):
         return _early.pop()
     _close_early()

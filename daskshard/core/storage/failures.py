@@ -19,6 +19,8 @@ _PASSING_KINDS = {
     *("ConnectionError", "TimeoutError", "IncompleteReadError", "ResponseParserError"),
     *("HTTPClientError", "ClientConnectionError", "ClientPayloadError"),
 }
+_ABSENT_CODES = {"404", "410", "NoSuchKey", "NoSuchVersion"}
+_SHORTEST_KEY = 8  # a shorter value, such as "1", would be found all over a message
 
 _CHECK = "Check the path, and that you can reach it."
 _KEYS = "Check AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or your AWS profile."
@@ -43,9 +45,10 @@ _FIXES = {
 
 
 def _origin(error: BaseException) -> BaseException:
-    """Drivers wrap errors: over HTTP, even a refused connection comes as FileNotFoundError."""
-    wrapped = error.__cause__ is not None and not _is_from_driver(error)
-    return _origin(error.__cause__) if wrapped and error.__cause__ else error
+    """Return the error that fsspec wrapped: over HTTP, even an outage is a FileNotFoundError."""
+    while error.__cause__ is not None and not _is_from_driver(error):
+        error = error.__cause__
+    return error
 
 
 def _is_from_driver(error: BaseException) -> bool:
@@ -53,16 +56,19 @@ def _is_from_driver(error: BaseException) -> bool:
 
 
 def code_of(error: BaseException) -> str:
-    """S3's name for an error, or its HTTP status, or else the name of its class."""
+    """Return S3's name for an error, or its HTTP status, or else the name of its class."""
     error = _origin(error)
     response = getattr(error, "response", None)
     if isinstance(response, dict) and "Error" in response:
         return str(response["Error"].get("Code"))
-    statuses = (getattr(error, name, None) for name in ("status", "status_code", "code"))
-    return str(next((s for s in statuses if isinstance(s, int)), type(error).__name__))
+    for name in ("status", "status_code", "code"):
+        if isinstance(status := getattr(error, name, None), int):
+            return str(int(status))
+    return type(error).__name__
 
 
 def may_pass(error: BaseException) -> bool:
+    """Tell whether the same call may succeed a little later."""
     kinds = {kind.__name__ for kind in type(_origin(error)).__mro__}
     # botocore has already waited long for an endpoint that doesn't answer.
     connection = bool(kinds & _PASSING_KINDS) and "EndpointConnectionError" not in kinds
@@ -70,13 +76,20 @@ def may_pass(error: BaseException) -> bool:
 
 
 def is_absent(error: BaseException) -> bool:
-    """Whether it only says that there is no such file."""
-    missing = isinstance(error, FileNotFoundError | NotADirectoryError)
-    return missing and code_of(error) not in _MEANINGS and not may_pass(error)
+    """Tell whether an error says that there is no such file, and nothing else."""
+    if not isinstance(error, FileNotFoundError | NotADirectoryError):
+        return False
+    origin = _origin(error)
+    if _is_from_driver(origin):
+        return code_of(origin) in _ABSENT_CODES
+    if isinstance(origin, OSError):
+        return isinstance(origin, FileNotFoundError | NotADirectoryError)
+    return isinstance(origin, LookupError)  # as from the stores in memory and in archives
 
 
 @contextlib.contextmanager
 def unless_absent() -> Iterator[None]:
+    """Leave the block quietly if its file doesn't exist."""
     try:
         yield
     except OSError as error:
@@ -85,12 +98,13 @@ def unless_absent() -> Iterator[None]:
 
 
 def failure(path: str, doing: str, code: str) -> DaskshardError:
+    """Return our error for one of the codes whose meaning is known."""
     return DaskshardError(f"Can't {doing} {redact(path)}: {_MEANINGS[code]}", file=redact(path))
 
 
 @contextlib.contextmanager
 def explained(path: str, doing: str) -> Iterator[None]:
-    """Turn the system's or a driver's error about a file into ours."""
+    """Turn the system's or a driver's error about a file into ours; absence is its own kind."""
     try:
         yield
     except Exception as error:
@@ -102,8 +116,10 @@ def explained(path: str, doing: str) -> Iterator[None]:
         # From None: a driver's error may quote a signed URL, and tracebacks end up in logs.
         if code_of(error) in _MEANINGS:
             raise failure(path, doing, code_of(error)) from None
-        words = "there is no such file. Check the path." if is_absent(error) else None
-        words = words or _without_secrets(_cause_and_fix(_origin(error)), path)
+        if kind is MissingFileError:
+            words = "there is no such file. Check the path."
+        else:
+            words = _without_secrets(_cause_and_fix(_origin(error)), path)
         raise kind(f"Can't {doing} {redact(path)}: {words}", file=redact(path)) from None
 
 
@@ -116,8 +132,13 @@ def _cause_and_fix(error: BaseException) -> str:
 
 
 def _without_secrets(text: str, url: str) -> str:
-    keys = [v for name, v in os.environ.items() if re.search("KEY|SECRET|TOKEN|PASSWORD", name)]
+    """Return a driver's text without the secrets of the URL, or those of the environment."""
+    keys = [
+        value
+        for name, value in os.environ.items()
+        if re.search("KEY|SECRET|TOKEN|PASSWORD", name) and len(value) >= _SHORTEST_KEY
+    ]
     text = redact(text)
-    for secret in [*filter(None, secrets_in(url)), *(key for key in keys if len(key) >= 8)]:
+    for secret in [*filter(None, secrets_in(url)), *keys]:
         text = text.replace(secret, "***")
     return text

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import os
 import shutil
-import uuid
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
@@ -15,7 +14,7 @@ from typing import Any, BinaryIO, cast
 
 from daskshard.core.storage import remote
 from daskshard.core.storage.failures import explained, unless_absent
-from daskshard.core.storage.remote import TEMPORARY_ENDING, Buffer
+from daskshard.core.storage.remote import Buffer
 from daskshard.core.storage.urls import is_url, redact
 from daskshard.errors import DaskshardError
 
@@ -36,6 +35,7 @@ class File:
 
     @classmethod
     def find(cls, path: str) -> File | None:
+        """Return a file's present state, or None if there is no such file."""
         with explained(path, "read"), unless_absent():
             if is_url(path):
                 return cls.from_info(path, remote.info_of(path))
@@ -45,6 +45,7 @@ class File:
 
     @classmethod
     def from_info(cls, path: str, info: dict[str, Any]) -> File:
+        """Return the state that fsspec's `info` describes."""
         version = next((info[key] for key in _VERSION_KEYS if info.get(key)), "")
         version = version.timestamp() if isinstance(version, datetime) else version
         return cls(path, int(info.get("size") or 0), str(version))
@@ -57,18 +58,21 @@ class File:
 
 
 def open_file(path: str) -> BinaryIO:
-    """Open a local or remote file for reading at any place."""
+    """Open a local or remote file for reading at any place. Call it within `explained`."""
     return cast(BinaryIO, remote.RemoteFile(path)) if is_url(path) else open(path, "rb")
 
 
 def read_file(path: str, limit: int) -> bytes:
-    """A small file's content; one of over `limit` bytes is refused."""
+    """Return a small file's content, and refuse one of over `limit` bytes."""
     with explained(path, "read"), open_file(path) as file:
-        content = file.read(min(limit, file.seek(0, os.SEEK_END) - file.seek(0)) + 1)
+        size = file.seek(0, os.SEEK_END)
+        file.seek(0)
+        content = file.read(min(limit, size) + 1)  # `read` sets aside all that it is asked for
     if len(content) > limit:
         raise DaskshardError(
             f"{redact(path)} is larger than the limit of {limit // 2**20} MiB for such a file. "
-            "Check that it is the file that you meant."
+            "Check that it is the file that you meant.",
+            file=redact(path),
         )
     return content
 
@@ -93,15 +97,20 @@ class Folder:
         return Folder(self.path(name))
 
     def path(self, name: str) -> str:
-        # A query that signs a whole folder stays at the end.
-        url, mark, query = self.url.partition("?") if self.url[:4] == "http" else (self.url, "", "")
-        return f"{url}/{name}{mark}{query}" if name else self.url
+        """Return the path or URL of a name in the folder."""
+        if not name:
+            return self.url
+        if self.url.startswith("http"):  # a query that signs a whole folder stays at the end
+            url, separator, query = self.url.partition("?")
+            return f"{url}/{name}{separator}{query}"
+        return f"{self.url}/{name}"
 
     def find(self, name: str) -> File | None:
+        """Return a file's present state, or None if there is no such file."""
         return File.find(self.path(name))
 
     def files(self) -> dict[str, File]:
-        """Every file below the folder, by its relative path."""
+        """Return every file below the folder, by its relative path."""
         with explained(self.url, "list"):
             if self.local:
                 paths = (f"{top}/{name}" for top, _, names in os.walk(self.url) for name in names)
@@ -111,7 +120,10 @@ class Folder:
             return {name: File.from_info(self.path(name), info) for name, info in infos.items()}
 
     def read(self, name: str, start: int = 0, length: int | None = None) -> bytes:
-        """A file's bytes from `start`; fewer than `length` if the file ends sooner."""
+        """Return a file's bytes from `start`, fewer than `length` if the file ends sooner.
+
+        A file that doesn't exist raises `MissingFileError`, and no other failure does.
+        """
         path = self.path(name)
         with explained(path, "read"):
             if self.local:
@@ -134,23 +146,10 @@ class Folder:
         """
         path = self.path(name)
         with explained(path, "write"):
-            if not self.local:
+            if self.local:
+                _write_to_disk(path, chunks, sync, waiting)
+            else:
                 remote.upload(path, chunks)
-                return
-            temporary = f"{path}.{uuid.uuid4().hex[:12]}{TEMPORARY_ENDING}"
-            try:
-                with open(temporary, "wb") as file:
-                    file.writelines(chunks)
-                    if sync:
-                        file.flush()
-                        with waiting():
-                            os.fsync(file.fileno())
-                            _release_cache(file.fileno())
-                os.replace(temporary, path)
-            except BaseException:
-                with contextlib.suppress(OSError):
-                    os.remove(temporary)
-                raise
 
     def move(self, name: str, target: Folder) -> None:
         """Give a file the same name in another folder of the same filesystem."""
@@ -161,6 +160,7 @@ class Folder:
                 remote.move(self.path(name), target.path(name))
 
     def remove(self, name: str) -> None:
+        """Remove a file, if it exists."""
         path = self.path(name)
         with explained(path, "remove"), unless_absent():
             if self.local:
@@ -169,6 +169,7 @@ class Folder:
                 remote.retried(path, lambda fs, inner: fs.rm_file(inner))
 
     def create(self) -> None:
+        """Make the folder and its parents on a disk. At a URL, writing a file does that."""
         if self.local:
             with explained(self.url, "create"):
                 os.makedirs(self.url, exist_ok=True)
@@ -184,6 +185,7 @@ class Folder:
                     os.close(descriptor)
 
     def remove_all(self) -> None:
+        """Remove the folder with all that it holds."""
         if self.local:
             shutil.rmtree(self.url, ignore_errors=True)
             return
@@ -195,6 +197,29 @@ class Folder:
         if self.local:
             with contextlib.suppress(OSError):
                 os.rmdir(self.url)
+
+
+def _write_to_disk(
+    path: str,
+    chunks: Iterable[Buffer],
+    sync: bool,
+    waiting: Callable[[], AbstractContextManager[None]],
+) -> None:
+    """Write a file under a temporary name, and then give it its own."""
+    temporary = path + remote.temporary_ending()
+    try:
+        with open(temporary, "wb") as file:
+            file.writelines(chunks)
+            if sync:
+                file.flush()
+                with waiting():
+                    os.fsync(file.fileno())
+                    _release_cache(file.fileno())
+        os.replace(temporary, path)
+    except BaseException:
+        with contextlib.suppress(OSError):
+            os.remove(temporary)
+        raise
 
 
 def _release_cache(descriptor: int) -> None:

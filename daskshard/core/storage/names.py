@@ -9,7 +9,7 @@ BUILD = ".build"  # the folder of unfinished work
 
 
 def is_inside(name: str) -> bool:
-    """Whether a relative path stays in its folder, and out of the hidden work there."""
+    """Tell whether a relative path stays in its folder, and out of the hidden work there."""
     return not re.search(r"[\\:\0]", name) and all(
         part and not part.startswith(".") for part in name.split("/")
     )

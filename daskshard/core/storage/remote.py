@@ -17,7 +17,7 @@ from typing import Any, TypeAlias, TypeVar
 
 from daskshard.core.storage.failures import code_of, explained, failure, is_absent, may_pass
 from daskshard.core.storage.urls import protocol_of, redact, secrets_in
-from daskshard.errors import DaskshardError
+from daskshard.errors import DaskshardError, MissingFileError
 
 Buffer: TypeAlias = "bytes | bytearray | memoryview"
 Result = TypeVar("Result")
@@ -47,32 +47,42 @@ _PACKAGES = {
 _kept: dict[int, Any] = {}
 
 
+def temporary_ending() -> str:
+    """Return what follows a file's name while it is written. No two writers get the same."""
+    return f".{uuid.uuid4().hex[:12]}{TEMPORARY_ENDING}"
+
+
 def filesystem(url: str) -> tuple[Any, str]:
-    """The fsspec filesystem of a URL, and the path within it. Keep neither across a fork."""
+    """Return a URL's fsspec filesystem, and the path within it. Keep neither across a fork."""
     import fsspec
 
-    protocol = protocol_of(url)
+    protocol, shown = protocol_of(url), redact(url)
     if protocol in _OBJECT_STORES and secrets_in(url):
         raise DaskshardError(
-            f"The URL of {redact(url)} holds credentials, which {_PACKAGES[protocol]} doesn't take "
-            "from there. Give them in its environment variables or configuration files."
+            f"The URL of {shown} holds credentials, which {_PACKAGES[protocol]} doesn't take "
+            "from there. Give them in its environment variables or configuration files.",
+            file=shown,
         )
     try:
         with explained(url, "reach"):
             # Listings must be fresh: other processes write while we look.
             fs, path = fsspec.url_to_fs(url, use_listings_cache=False)
+    except MissingFileError as error:  # such as a key file: the URL's own file may well exist
+        raise DaskshardError(str(error), file=shown) from None
     except ImportError as error:
         fix = f"pip install {_PACKAGES[protocol]}" if protocol in _PACKAGES else str(error)
-        raise DaskshardError(f"{redact(url)} needs a driver that isn't installed: {fix}") from None
+        raise DaskshardError(
+            f"{shown} needs a driver that isn't installed: {fix}", file=shown
+        ) from None
     except ValueError as error:
-        raise DaskshardError(f"Can't reach {redact(url)}: {redact(str(error))}.") from None
+        raise DaskshardError(f"Can't reach {shown}: {redact(str(error))}.", file=shown) from None
     if fs.async_impl and fs.cachable:
         _kept[id(fs)] = fs
     return fs, path
 
 
 def retried(url: str, call: Callable[[Any, str], Result]) -> Result:
-    """`call(filesystem, path)`, again after an error that may pass."""
+    """Return `call(filesystem, path)`, and try again after an error that may pass."""
     for pause in RETRY_PAUSES:
         try:
             return call(*filesystem(url))
@@ -84,11 +94,12 @@ def retried(url: str, call: Callable[[Any, str], Result]) -> Result:
 
 
 def info_of(url: str) -> dict[str, Any]:
+    """Return what fsspec knows of a file, such as its size."""
     return retried(url, lambda fs, path: dict(fs.info(path)))
 
 
 def list_below(fs: Any, root: str) -> dict[str, dict[str, Any]]:
-    """Files by relative path, without the empty objects that some tools leave to mark folders."""
+    """Return files' infos by relative path, without the empty objects that stand for folders."""
     # Unless told to raise, fsspec leaves out the folders that it fails to list.
     strict = {} if fs.async_impl else {"on_error": _raise_unless_absent}
     found = fs.find(root, detail=True, **strict)
@@ -102,7 +113,7 @@ def _raise_unless_absent(error: OSError) -> None:
 
 
 def read_range(url: str, start: int, length: int | None) -> bytes:
-    """Fewer than `length` bytes if the file ends sooner."""
+    """Return a file's bytes from `start`, fewer than `length` if the file ends sooner."""
     if length == 0:
         return b""
     end = None if length is None else start + length
@@ -112,20 +123,26 @@ def read_range(url: str, start: int, length: int | None) -> bytes:
         if code_of(error) in ("416", "InvalidRange"):
             return b""
         raise
-    # A plain web server ignores the range, and sends all.
+    # A simple web server ignores the range, and sends all.
     return content[start:end] if length is not None and len(content) > length else content
 
 
 class RemoteFile(io.RawIOBase):
-    """Reads a little ahead, and more while reads follow each other. It holds no connection."""
+    """A file that reads a little ahead, and more while reads follow each other.
+
+    Unlike fsspec's own files, it retries each read, holds no connection, and works with web servers
+    that ignore ranges or give no size.
+    """
 
     def __init__(self, url: str) -> None:
         self._url, self._place = url, 0
         self._spans: collections.deque[tuple[int, bytes]] = collections.deque(maxlen=8)
         size = info_of(url).get("size")
         if size is None:  # a web server need not say
-            self._spans.append((0, retried(url, lambda fs, path: bytes(fs.cat_file(path)))))
-        self._size = len(self._spans[0][1]) if size is None else int(size)
+            content = retried(url, lambda fs, path: bytes(fs.cat_file(path)))
+            self._spans.append((0, content))
+            size = len(content)
+        self._size = int(size)
 
     def readable(self) -> bool:
         return True
@@ -134,7 +151,8 @@ class RemoteFile(io.RawIOBase):
         return True
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        place = offset + (0, self._place, self._size)[whence]
+        origins = {os.SEEK_SET: 0, os.SEEK_CUR: self._place, os.SEEK_END: self._size}
+        place = origins[whence] + offset
         if place < 0:
             raise OSError("a seek to before the start of the file")
         self._place = place
@@ -156,6 +174,7 @@ class RemoteFile(io.RawIOBase):
         return content[start - first : end - first]
 
     def _span(self, start: int, end: int) -> tuple[int, bytes]:
+        """Return the place and bytes of a span that covers a range: a recent one, or a new one."""
         ahead = LEAST_AHEAD
         for first, content in self._spans:
             if first <= start and end <= first + len(content):
@@ -170,7 +189,8 @@ class RemoteFile(io.RawIOBase):
             content = read_range(self._url, first, last - first)
         if len(content) != last - first:
             raise DaskshardError(
-                f"{redact(self._url)} changed while it was read. Run the same command again."
+                f"{redact(self._url)} changed while it was read. Run the same command again.",
+                file=redact(self._url),
             )
         if len(content) <= MOST_AHEAD:
             self._spans.appendleft((first, content))
@@ -184,7 +204,7 @@ def upload(url: str, chunks: Iterable[Buffer]) -> None:
             _require_bucket("/".join(url.split("/")[:3]))
         _send(url, _parts(chunks))
         return
-    ending = f".{uuid.uuid4().hex[:12]}{TEMPORARY_ENDING}"
+    ending = temporary_ending()
     _make_parent(url)
     try:
         _send(url + ending, _parts(chunks))
@@ -197,6 +217,7 @@ def upload(url: str, chunks: Iterable[Buffer]) -> None:
 
 
 def move(url: str, target: str) -> None:
+    """Move a file within its store."""
     if protocol_of(url) in _OBJECT_STORES:
         retried(url, lambda fs, path: fs.cp_file(path, filesystem(target)[1]))
         retried(url, lambda fs, path: fs.rm_file(path))
@@ -206,9 +227,11 @@ def move(url: str, target: str) -> None:
 
 
 def _rename(fs: Any, path: str, target: str) -> None:
+    """Rename a file with the driver's own call, or else copy and remove it."""
     from fsspec import AbstractFileSystem
 
-    if type(fs).mv is AbstractFileSystem.mv:  # which would take brackets in a name for a glob
+    # The inherited `mv` would take brackets in a name for a glob, and a driver's own doesn't.
+    if type(fs).mv is AbstractFileSystem.mv:
         fs.cp_file(path, target)
         fs.rm_file(path)
     else:
@@ -222,7 +245,7 @@ def _make_parent(url: str) -> None:
 
 @functools.cache
 def _require_bucket(url: str) -> None:
-    """Some stores make a bucket for whoever writes to it, which would hide a misspelt name."""
+    """Refuse a bucket that doesn't exist. Some stores would make it, and hide a misspelt name."""
     try:
         info_of(url)
     except FileNotFoundError:
@@ -232,13 +255,14 @@ def _require_bucket(url: str) -> None:
 
 
 def _parts(chunks: Iterable[Buffer]) -> Iterator[bytes]:
-    """The same bytes in parts of PART_BYTES. The last is shorter, and may be empty."""
+    """Yield the same bytes in parts of PART_BYTES. The last is shorter, and may be empty."""
     held = io.BytesIO()
     for chunk in chunks:
         rest = memoryview(chunk)
         while rest.nbytes:
             rest = rest.cast("B")
-            rest = rest[held.write(rest[: PART_BYTES - held.tell()]) :]
+            taken = held.write(rest[: PART_BYTES - held.tell()])
+            rest = rest[taken:]
             if held.tell() == PART_BYTES:
                 yield held.getvalue()
                 held = io.BytesIO()
@@ -246,6 +270,7 @@ def _parts(chunks: Iterable[Buffer]) -> Iterator[bytes]:
 
 
 def _send(url: str, parts: Iterator[bytes]) -> None:
+    """Write a file in one request if it is small, or else part by part."""
     first = next(parts)
     if len(first) < PART_BYTES:
         retried(url, lambda fs, path: fs.pipe_file(path, first))
@@ -260,7 +285,9 @@ def _send(url: str, parts: Iterator[bytes]) -> None:
         file.close()
     except BaseException:
         if isinstance(file, AbstractBufferedFile):
-            file.closed = True  # else its finalizer would commit what there is
+            # Else its finalizer would close it, and so commit what there is. Azure's driver does
+            # that even with `autocommit=False`.
+            file.closed = True
             with contextlib.suppress(DaskshardError), explained(url, "write"):
                 file.discard()
         else:

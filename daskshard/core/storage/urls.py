@@ -26,12 +26,12 @@ def is_url(path: str) -> bool:
 
 
 def protocol_of(url: str) -> str:
-    """Of a chain such as ``simplecache::s3://``, the last."""
+    """Return a URL's protocol: of a chain such as ``simplecache::s3://``, the last."""
     return str(re.findall(r"(?:^|::)([\w+.-]+)://", url)[-1]) if is_url(url) else ""
 
 
 def absolute(path: PathLike, base: str = "") -> str:
-    """A location that means the same in every working folder."""
+    """Return a location that means the same in every working folder."""
     text = os.fspath(path)
     if text.startswith("file://"):
         text = re.sub(r"^file://(localhost(?=/))?", "", text)
@@ -43,7 +43,9 @@ def absolute(path: PathLike, base: str = "") -> str:
     full = os.path.join(os.path.abspath(base), os.path.expanduser(text))
     # The system follows a link before it goes up, where `abspath` would fold ".." as text.
     head, up, tail = f"{full}/".rpartition("/../")
-    return os.path.abspath(f"{os.path.realpath(head + up).rstrip('/')}/{tail}" if up else full)
+    if up:
+        full = f"{os.path.realpath(head + up).rstrip('/')}/{tail}"
+    return os.path.abspath(full)
 
 
 def redact(text: str) -> str:
@@ -52,7 +54,7 @@ def redact(text: str) -> str:
 
 
 def secrets_in(url: str) -> list[str]:
-    """The parts that `redact` takes out, for finding them where a driver quotes them alone."""
+    """Return the parts that `redact` takes out, which a driver may also quote by themselves."""
     users = [found[0][:-1].partition(":") for found in _SECRETS.finditer(url)]
     queries = [found[0][len(found[1]) + 1 :] for found in _QUERIES.finditer(url)]
     return [password or user for user, _, password in users] + queries

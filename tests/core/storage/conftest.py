@@ -15,16 +15,18 @@ KEYS = {"AWS_ACCESS_KEY_ID": "dummy-access-key", "AWS_SECRET_ACCESS_KEY": "dummy
 
 
 def free_ports(count):
-    with contextlib.ExitStack() as stack:
-        sockets = [stack.enter_context(socket.socket()) for _ in range(count)]
-        for one in sockets:
-            one.bind(("127.0.0.1", 0))
-        return [one.getsockname()[1] for one in sockets]
+    """Return unused ports from below those that the system hands out, which others could get."""
+    ports = set()
+    while len(ports) < count:
+        port = 20_000 + secrets.randbelow(10_000)
+        with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            ports.add(port)
+    return list(ports)
 
 
 @pytest.fixture(scope="session")
 def seaweed(tmp_path_factory):
-    """The server's address, and a filesystem with its keys, for a test's own use."""
+    """Give the server's address, and a filesystem with its keys, for a test's own use."""
     weed = program("weed")
     s3fs = pytest.importorskip("s3fs", reason="needs the package s3fs")
     folder = tmp_path_factory.mktemp("weed")
@@ -61,7 +63,7 @@ def seaweed(tmp_path_factory):
 
 @pytest.fixture
 def s3(seaweed, monkeypatch):
-    """The test's own filesystem. daskshard finds the server through the environment."""
+    """Give the test's own filesystem. daskshard finds the server through the environment."""
     endpoint, fs = seaweed
     for name in [name for name in os.environ if name.startswith("AWS_")]:
         monkeypatch.delenv(name)

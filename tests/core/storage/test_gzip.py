@@ -1,4 +1,4 @@
-"""A compressed dataset of any recipe is the plain one, only smaller."""
+"""A compressed dataset of any recipe is the uncompressed one, only smaller."""
 
 import dataclasses
 import shutil
@@ -13,27 +13,27 @@ from tests.support import invoke_cli, manifest_of, shard_bytes, shard_paths
 
 @pytest.fixture(scope="module")
 def built(build, tmp_path_factory):
-    """`built(recipe)` gives its compressed job, that job's dataset, and the plain dataset."""
+    """`built(recipe)` gives its compressed job, that job's dataset, and the unpacked one."""
     made = {}
 
     def once(recipe):
         if recipe not in made:
-            plain = JOBS[recipe](tmp_path_factory.mktemp(recipe))
-            layout = dataclasses.replace(plain.layout, compression="gzip")
-            job = dataclasses.replace(plain, layout=layout)
-            made[recipe] = job, build(job), build(plain)
+            unpacked = JOBS[recipe](tmp_path_factory.mktemp(recipe))
+            layout = dataclasses.replace(unpacked.layout, compression="gzip")
+            job = dataclasses.replace(unpacked, layout=layout)
+            made[recipe] = job, build(job), build(unpacked)
         return made[recipe]
 
     return once
 
 
 @pytest.mark.parametrize("recipe", JOBS)
-def test_it_loads_equal_to_the_plain_one_in_any_order(built, recipe):
-    _, packed, plain = built(recipe)
-    assert daskshard.verify(packed).bytes < daskshard.verify(plain).bytes
-    for split in manifest_of(plain)["splits"]:
+def test_it_loads_equal_to_the_uncompressed_one_in_any_order(built, recipe):
+    _, packed, unpacked = built(recipe)
+    assert daskshard.verify(packed).bytes < daskshard.verify(unpacked).bytes
+    for split in manifest_of(unpacked)["splits"]:
         for options in ({}, {"shuffle": True, "batch_size": 3}):
-            loaders = [daskshard.load(out, split, **options) for out in (packed, plain)]
+            loaders = [daskshard.load(out, split, **options) for out in (packed, unpacked)]
             for found, expected in zip(*loaders, strict=True):
                 assert list(found) == list(expected)
                 for name, values in expected.items():
@@ -47,16 +47,16 @@ def test_a_second_build_gives_the_same_bytes(built, build, recipe):
 
 
 @pytest.mark.parametrize("recipe", JOBS)
-def test_plain_tensorflow_finds_the_same_records(built, recipe):
+def test_tensorflow_alone_finds_the_same_records(built, recipe):
     import tensorflow as tf
 
     def records(out, split, compression):
         paths = list(map(str, shard_paths(out, split)))
         return list(tf.data.TFRecordDataset(paths, compression).as_numpy_iterator())
 
-    _, packed, plain = built(recipe)
-    for split in manifest_of(plain)["splits"]:
-        assert records(packed, split, "GZIP") == records(plain, split, "") != []
+    _, packed, unpacked = built(recipe)
+    for split in manifest_of(unpacked)["splits"]:
+        assert records(packed, split, "GZIP") == records(unpacked, split, "") != []
 
 
 @pytest.mark.parametrize("recipe", JOBS)
@@ -77,11 +77,11 @@ def test_verify_names_a_damaged_shard(built, recipe, tmp_path):
 def test_the_drop_in_needs_no_flag(built):
     from daskshard.compat import OptimizedDataGenerator
 
-    packed, plain = (
+    packed, unpacked = (
         OptimizedDataGenerator(load_from_tfrecords_dir=str(shard_paths(out)[0].parent))
         for out in built("smartpixels")[1:]
     )
-    assert len(packed) == len(plain) > 1
-    for index in range(len(plain)):
-        for found, expected in zip(packed[index], plain[index], strict=True):
+    assert len(packed) == len(unpacked) > 1
+    for index in range(len(unpacked)):
+        for found, expected in zip(packed[index], unpacked[index], strict=True):
             np.testing.assert_array_equal(found, expected)

@@ -5,7 +5,6 @@ import importlib.util
 import io
 import re
 import secrets
-import sys
 import threading
 import traceback
 
@@ -22,6 +21,7 @@ from daskshard import DaskshardError, recipes
 from daskshard.core.storage import remote
 from daskshard.core.storage.files import File, Folder, open_file, read_file
 from daskshard.core.storage.urls import absolute, redact
+from daskshard.errors import MissingFileError
 from tests.support import shard_bytes
 
 CONTENT = np.random.default_rng(0).bytes(3 * 2**20)
@@ -42,7 +42,7 @@ def folder(request, tmp_path):
 
 @pytest.fixture
 def web():
-    """Serves `files`; first it answers with each of `faults`, a status or "cut"."""
+    """Serve `files`, after answering with each of `faults`: a status, or "cut"."""
     pytest.importorskip("aiohttp", reason="needs the package aiohttp")
 
     class Handler(http.server.BaseHTTPRequestHandler):
@@ -144,10 +144,43 @@ def test_a_passing_error_is_retried_but_not_for_ever(web, fault):
 
 def test_a_refusal_or_an_outage_is_not_taken_for_a_missing_file(web):
     assert File.find(f"{web.url}/nothing") is None
-    for status, words in [(403, "refused access"), (503, "503")]:
+    for status, words in [(400, "400"), (403, "refused access"), (503, "503")]:
         web.faults = [status] * 20
         with pytest.raises(DaskshardError, match=words):
             File.find(f"{web.url}/a")
+        for read in (lambda: Folder(web.url).read("a"), lambda: read_file(f"{web.url}/a", 9)):
+            with pytest.raises(DaskshardError, match=words) as caught:
+                read()
+            assert (caught.type, caught.value.file) == (DaskshardError, f"{web.url}/a")
+
+
+@pytest.mark.parametrize("place", ["{disk}", "local://{disk}", "memory://{disk}", "{web}"])
+def test_a_missing_file_has_an_error_of_its_own(place, tmp_path, web):
+    folder = Folder(place.format(disk=tmp_path, web=web.url))
+    for name in ("absent", "no/folder"):
+        assert folder.find(name) is None
+        with pytest.raises(MissingFileError) as from_folder:
+            folder.read(name)
+        with pytest.raises(MissingFileError) as from_path:
+            read_file(folder.path(name), 9)
+        assert from_folder.value.file == from_path.value.file == folder.path(name)
+
+
+def test_a_driver_that_misses_a_file_of_its_own_gives_no_missing_file(tmp_path):
+    with pytest.raises(DaskshardError) as caught:
+        Folder(f"zip://inner::file://{tmp_path}/absent.zip").read("a")
+    assert caught.type is DaskshardError
+
+
+def test_a_file_that_is_too_large_or_shrinks_is_named(web):
+    url = f"{web.url}/a"
+    with pytest.raises(DaskshardError, match="larger than the limit") as large:
+        read_file(f"{url}?Signature=abc123", 2**20)
+    with open_file(url) as file:
+        web.files["/a"] = CONTENT[:100]
+        with pytest.raises(DaskshardError, match="changed while it was read") as changed:
+            file.read(1000)
+    assert large.value.file == changed.value.file == url
 
 
 @pytest.mark.parametrize("method", ["pipe_file", "find", "cp_file", "rm_file", "info"])
@@ -208,11 +241,11 @@ def test_keys_in_a_buckets_url_are_refused_unseen():
         File.find("s3://key:se/cret@bucket/a")
 
 
-def test_a_missing_driver_gives_the_command_that_installs_it(monkeypatch):
-    if importlib.util.find_spec("gcsfs"):
-        monkeypatch.setitem(sys.modules, "gcsfs", None)
-    with pytest.raises(DaskshardError, match=r"pip install gcsfs$"):
-        remote.filesystem("gs://bucket/a")
+def test_a_missing_driver_gives_the_command_that_installs_it():
+    drivers = {"gs": "gcsfs", "az": "adlfs", "oss": "ossfs"}
+    protocol = next(key for key, name in drivers.items() if not importlib.util.find_spec(name))
+    with pytest.raises(DaskshardError, match=f"pip install {drivers[protocol]}$"):
+        remote.filesystem(f"{protocol}://bucket/a")
     with pytest.raises(DaskshardError, match="not known: nothing"):
         remote.filesystem("nothing://bucket/a")
 

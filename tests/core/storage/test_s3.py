@@ -20,6 +20,7 @@ import daskshard
 from daskshard import DaskshardError, Layout, recipes
 from daskshard.core.storage import remote
 from daskshard.core.storage.files import Folder
+from daskshard.errors import MissingFileError
 from tests.support import environment, invoke_cli, run_cli
 
 pytestmark = pytest.mark.slow
@@ -30,13 +31,14 @@ KILLED_BUILD = """
     import dataclasses, os, signal, sys
     from distributed import Client
     import daskshard
-    from daskshard.storage import Folder
+    from daskshard.core.storage.files import Folder
 
     source, out, method, ending, seed = sys.argv[1:]
     real, calls = getattr(Folder, method), []
 
     def fatal(folder, name, *args, **options):
-        calls.extend([name] * name.endswith(ending))
+        if name.endswith(ending):
+            calls.append(name)
         if len(calls) == 4:
             os.kill(os.getpid(), signal.SIGKILL)
         return real(folder, name, *args, **options)
@@ -83,7 +85,7 @@ def write_inputs(folder, kind):
 
 
 def objects(s3, url):
-    """Everything below a URL, work files included, but for the manifest, which names its input."""
+    """Return all below a URL, work files included, but for the manifest, which names its input."""
     root = url.removeprefix("s3://")
     found = {path[len(root) + 1 :]: s3.cat_file(path) for path in s3.find(root)}
     return {name: content for name, content in found.items() if name != "manifest.json"}
@@ -184,8 +186,27 @@ def test_a_large_upload_is_never_seen_in_part(s3, bucket, monkeypatch):
     assert folder.read("a", 3 * len(chunk) + 2, 9) == b""
 
 
+def test_only_a_missing_object_is_a_missing_file(bucket):
+    Folder(bucket).write("empty", [])
+    assert Folder(bucket).read("empty") == b""
+    for span in [(), (4, 8)]:
+        with pytest.raises(MissingFileError) as absent:
+            Folder(bucket).read("a", *span)
+        assert absent.value.file == f"{bucket}/a"
+    with pytest.raises(DaskshardError, match="the bucket does not exist") as other:
+        Folder("s3://misspelt").read("a")
+    assert other.type is DaskshardError
+
+
+def test_a_refused_read_is_no_missing_file(bucket, monkeypatch):
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "a-mistyped-key")
+    with pytest.raises(DaskshardError, match="access key") as refused:
+        Folder(bucket).read("a")
+    assert refused.type is DaskshardError
+
+
 def short_errors(tmp_path, url):
-    """What each command says of a URL that it can't use."""
+    """Yield what each command says of a URL that it can't use."""
     write_inputs(tmp_path / "in", "parquet")
     for words in [
         ("build", url, "-o", tmp_path / "out"),

@@ -1,0 +1,176 @@
+"""The private or undocumented names of Dask and its neighbours that the clusters rely on.
+
+Each test fails when one of them goes or changes, and needs neither a browser nor a batch system.
+"""
+
+import asyncio
+import io
+import json
+import logging
+import os
+import signal
+import subprocess
+import sys
+import urllib.error
+import urllib.request
+
+import dask
+import dask.dataframe as dd
+import pandas as pd
+import pytest
+from distributed import Client, futures_of
+
+from daskshard.cluster.batch import jobqueue
+from daskshard.cluster.batch.dialects import DIALECTS
+from daskshard.cluster.connection import Connection, run_in_loop
+from daskshard.cluster.dashboard import routes
+from daskshard.cluster.scheduler import silenced, starting_scheduler
+from tests.cluster.builds import scheduler_only, until
+from tests.support import environment
+
+
+def test_a_coroutine_runs_in_the_loop_of_a_client_or_a_scheduler(client):
+    async def running_loop():
+        return asyncio.get_running_loop()
+
+    for owner in (client, client.cluster.scheduler):
+        assert run_in_loop(owner, running_loop()).result() is client.sync(running_loop)
+
+
+def test_a_partitions_key_holds_its_number(client):
+    frame = dd.from_map(lambda n: pd.DataFrame({"n": [n]}), range(12), meta={"n": "int64"})
+    assert sorted(future.key[1] for future in futures_of(client.persist(frame))) == list(range(12))
+    found = {number: part["n"].item() for number, part in Connection(client).results(frame)}
+    assert found == {number: number for number in range(12)}
+
+
+def test_dask_knows_the_cores_and_memory_that_a_process_may_use():
+    from dask.system import CPU_COUNT
+    from distributed.system import MEMORY_LIMIT
+
+    assert 1 <= CPU_COUNT <= os.cpu_count()
+    assert MEMORY_LIMIT > 2**20
+
+
+def test_dasks_log_can_be_silenced(monkeypatch):
+    logger, stream = logging.getLogger("distributed"), io.StringIO()
+    monkeypatch.setattr(logger, "handlers", [logging.StreamHandler(stream)])
+    with silenced():
+        logger.error("within")
+    logger.error("after")
+    assert stream.getvalue() == "after\n"
+
+
+def test_a_scheduler_starts_without_warnings_on_a_taken_port_and_a_slow_disk(
+    client, monkeypatch, recwarn
+):
+    from distributed import core
+
+    taken = routes.dashboard_socket(client.cluster.scheduler)[1]
+    timed = core.warn_on_duration
+    monkeypatch.setattr(core, "warn_on_duration", lambda _, message: timed("0s", message))
+    with scheduler_only(taken, dashboard=False):
+        assert len(recwarn) == 2
+    recwarn.clear()
+    with starting_scheduler("nothing"), scheduler_only(taken, dashboard=False):
+        assert not recwarn.list
+
+
+def test_pages_are_added_to_a_running_scheduler_and_taken_off_again():
+    def fetch(path):
+        with urllib.request.urlopen("http://{}:{}".format(*socket) + path) as answer:
+            return answer.read().decode()
+
+    def fill(document):
+        document.title = "our title"
+
+    with scheduler_only(dashboard=False) as cluster, Client(cluster, set_as_default=False) as own:
+        socket = routes.dashboard_socket(cluster.scheduler)
+        assert not routes.has_dashboard(cluster.scheduler)
+        routes.add_dasks_pages(cluster.scheduler)
+        assert routes.has_dashboard(cluster.scheduler)
+        route = routes.Route(cluster.scheduler, "/ours", fill)
+        assert "<title>our title</title>" in fetch("/ours")
+        assert "Bokeh" in fetch("/workers")
+        assert {"/ours", "/workers"} <= set(json.loads(fetch("/sitemap.json"))["paths"])
+
+        async def remove():
+            route.remove()
+
+        own.sync(remove)
+        with pytest.raises(urllib.error.HTTPError, match="404"):
+            fetch("/ours")
+
+
+def test_a_page_lies_under_the_dashboards_prefix():
+    with scheduler_only(http_prefix="/user/me") as cluster:
+        assert routes.Route(cluster.scheduler, "/ours", print).path == "/user/me/ours"
+
+
+def test_metadata_can_be_deleted_on_the_scheduler(client):
+    client.set_metadata("ours", 1)
+    assert client.cluster.scheduler.task_metadata.pop("ours") == 1
+    assert client.get_metadata("ours", None) is None
+
+
+def test_a_link_to_the_dashboard_follows_dasks_configuration():
+    from distributed.utils import format_dashboard_link
+
+    with dask.config.set({"distributed.dashboard.link": "{host}/via/{port}"}):
+        assert format_dashboard_link("node", 80) == "node/via/80"
+
+
+def test_a_tasks_name_is_read_from_its_key():
+    from dask.utils import key_split
+
+    assert key_split(("write-shard-" + "0123abcd" * 4, 7)) == "write-shard"
+
+
+def test_a_process_inherits_dasks_configuration_from_a_variable():
+    variables = environment(DASK_INTERNAL_INHERIT_CONFIG=dask.config.serialize({"ours": {"a": 7}}))
+    program = "import dask; assert dask.config.get('ours.a') == 7"
+    subprocess.run([sys.executable, "-c", program], env=variables, check=True)
+
+
+def job_of_kind(kind):
+    sizes = {"cores": 1, "memory": "1GB", "disk": "1GB", "use-stdin": True}
+    settings = jobqueue.default_settings(kind) | sizes
+    return jobqueue.make_job(kind, "tls://127.0.0.1:1", "first", settings)
+
+
+@pytest.mark.parametrize("kind", DIALECTS)
+def test_a_job_is_submitted_and_refused_without_a_cluster(kind, tmp_path, monkeypatch):
+    job = job_of_kind(kind)
+    assert "--name first" in job.job_script()
+    assert kind == "htcondor" or job.job_header in job.job_script()
+    assert job.cancel_command
+
+    monkeypatch.setenv("PATH", str(tmp_path))
+    submit = tmp_path / job.submit_command.split()[0]
+    submit.write_text("#!/bin/sh\necho 'Sorry:'; echo 'no such queue' >&2; exit 1\n")
+    submit.chmod(0o700)
+    with pytest.raises(RuntimeError) as refused:
+        asyncio.run(job.start())
+    assert jobqueue.refusal_in(refused.value) == "Sorry: no such queue"
+
+    answer = "1 job(s) submitted to cluster 42." if kind == "htcondor" else "Job 42"
+    submit.write_text(f"#!/bin/sh\necho '{answer}'\n")
+    asyncio.run(job.start())
+    assert job.job_id in ("42", "42.0")
+
+
+def test_the_workers_of_a_job_are_named_after_it(tmp_path):
+    with scheduler_only(dashboard=False) as cluster:
+        command = [sys.executable, "-m", "distributed.cli.dask_worker", cluster.scheduler_address]
+        command += ["--name=daskshard_7", "--nworkers=2", "--nthreads=1", "--host=127.0.0.1"]
+        command += ["--no-dashboard", "--dashboard-address=127.0.0.1:0"]
+        variables = environment(TMPDIR=str(tmp_path))
+        with subprocess.Popen(command, env=variables, start_new_session=True) as job:
+            try:
+                until(lambda: len(cluster.scheduler.workers) == 2 or job.poll() is not None)
+                names = [worker.name for worker in cluster.scheduler.workers.values()]
+            finally:
+                os.killpg(job.pid, signal.SIGKILL)
+        assert cluster.scheduler.contact_address is None
+    assert len(set(names)) == 2
+    assert {jobqueue.job_name_of(name) for name in names} == {"daskshard_7"}
