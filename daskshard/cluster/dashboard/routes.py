@@ -53,11 +53,11 @@ class Route(web.Application):
     """A page beside Dask's own, until it is removed. `fill` gets each visitor's Bokeh document."""
 
     def __init__(self, scheduler: Any, page: str, fill: Callable[[Any], None]) -> None:
+        super().__init__()
         self._scheduler, self._page, self._fill = scheduler, page, fill
         self._prefix = getattr(_applications(scheduler)[0], "prefix", "").rstrip("/")
         self._bokeh: Any = None
         self.path: str = self._prefix + page
-        super().__init__([(self.path, web.RequestHandler)])  # only for Dask's sitemap to list
         _applications(scheduler).append(self)
 
     def find_handler(self, request: Any, **options: Any) -> Any:
