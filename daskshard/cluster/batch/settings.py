@@ -64,8 +64,9 @@ def _check_names_and_types(
         if name not in defaults:
             hint = suggestion(name, defaults)
             raise UsageError(f"{file}: {kind} has no setting {name!r}. {hint}", file=file)
-        form = {list: "list", dict: "mapping"}.get(type(defaults[name]))
-        if form and type(value) is not type(defaults[name]):
+        default = defaults[name]
+        if isinstance(default, list | dict) and type(value) is not type(default):
+            form = "list" if isinstance(default, list) else "mapping"
             raise UsageError(f"{file}: {name} must be a {form}, not {value!r}.", file=file)
 
 
