@@ -16,7 +16,7 @@ body, :host { font: 14px/1.45 system-ui, sans-serif; color: #1c2733; }
 h1 { font-size: 24px; margin: 0; overflow-wrap: anywhere; }
 h2 { font-size: 17px; margin: 28px 0 8px; }
 h3 { font-size: 14px; margin: 0; overflow-wrap: anywhere; }
-.note { color: #5b6876; font-size: 12px; font-weight: normal; margin: 2px 0; }
+.caption { color: #5b6876; font-size: 12px; font-weight: normal; margin: 2px 0; }
 .tiles { display: flex; flex-wrap: wrap; gap: 10px; margin-top: 14px; }
 .tile { flex: 1; background: #f1f5f9; border-radius: 6px; padding: 8px 14px; white-space: nowrap; }
 .tile b { display: block; font-size: 20px; font-variant-numeric: tabular-nums; }
@@ -52,14 +52,16 @@ def tag(name: str, *content: object, **attributes: str) -> Markup:
     return Markup(f"<{name}{given}>{''.join(map(text, content))}</{name}>")
 
 
-def note(*content: object) -> Markup:
+def caption(*content: object) -> Markup:
     """Return a paragraph in small grey type."""
-    return tag("p", *content, kind="note")
+    return tag("p", *content, kind="caption")
 
 
 def tiles(values: Mapping[str, str]) -> Markup:
     """Return a row of large figures, each above its name."""
-    shown = (tag("div", tag("b", value), note(name), kind="tile") for name, value in values.items())
+    shown = (
+        tag("div", tag("b", value), caption(name), kind="tile") for name, value in values.items()
+    )
     return tag("div", *shown, kind="tiles")
 
 
@@ -75,7 +77,7 @@ def table(head: Iterable[str], rows: Iterable[Iterable[object]], most: int = MOS
     lines = [tag("tr", *(tag("td", cell) for cell in row)) for row in every[:most]]
     parts = [tag("table", heading, *lines)]
     if len(every) > most:
-        parts.append(note(f"and {len(every) - most:,} more"))
+        parts.append(caption(f"and {len(every) - most:,} more"))
     return tag("div", *parts)
 
 
@@ -83,7 +85,7 @@ def causes(counts: Mapping[str, int], head: tuple[str, str], whole: int = 0) -> 
     """Tabulate counts, largest first, with bars of their share of `whole` or of the largest."""
     ranked = [(cause, count) for cause, count in Counter(counts).most_common() if count]
     if not ranked:
-        return note("None.")
+        return caption("None.")
     full_bar = whole or max(counts.values())
     rows = ((cause, f"{count:,}", bar(count / full_bar)) for cause, count in ranked)
     return table([*head, ""], rows)

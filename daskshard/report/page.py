@@ -13,8 +13,7 @@ from daskshard.core.statistics.profile import Distribution
 from daskshard.core.wording import size_text
 from daskshard.display import markup, plots
 from daskshard.display.captions import all_values
-from daskshard.display.markup import Markup, percent, table, tag
-from daskshard.display.markup import note as caption
+from daskshard.display.markup import Markup, caption, percent, table, tag
 from daskshard.format.manifest import Totals
 from daskshard.report.contents import Contents
 from daskshard.report.findings import Finding
@@ -41,7 +40,7 @@ body { max-width: 1120px; margin: 28px auto; padding: 0 24px; }
 .card { margin: 10px 0 4px; max-width: 100%; }
 .card h3 { width: 0; min-width: 100%; }
 .plot { width: 268px; display: flex; flex-direction: column; justify-content: space-between; }
-.plot .note { white-space: pre-line; }
+.plot .caption { white-space: pre-line; }
 .halves { display: grid; grid-template-columns: repeat(auto-fit, minmax(380px, 1fr)); gap: 0 32px; }
 .dot { display: inline-block; width: 10px; height: 10px; border-radius: 2px; margin: 0 5px 0 2px; }
 .card + div { margin-top: 12px; }

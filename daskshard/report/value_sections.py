@@ -14,8 +14,7 @@ from daskshard.core.statistics.profile import Distribution
 from daskshard.core.units import time_dtype
 from daskshard.display import plots
 from daskshard.display.captions import spread
-from daskshard.display.markup import MOST_LINES, Markup, table, tag
-from daskshard.display.markup import note as caption
+from daskshard.display.markup import MOST_LINES, Markup, caption, table, tag
 from daskshard.report.contents import Contents
 from daskshard.report.findings import Finding
 from daskshard.report.pictures import is_drawn, picture
@@ -98,7 +97,9 @@ def _field_card(contents: Contents, name: str, page_plots: PagePlots) -> Markup:
     sampled = [found.quantiles for found in by_split if found and found.quantiles]
     if len(sampled) > 1 and len(set().union(*sampled)) > 1:
         shown.append(page_plots.captioned("by split", plots.boxes(by_split, unit)))
-    heading = tag("h3", tag("span", name), " ", tag("span", written or "input only", kind="note"))
+    heading = tag(
+        "h3", tag("span", name), " ", tag("span", written or "input only", kind="caption")
+    )
     return tag("div", heading, tag("div", *shown, kind="plots"), kind="card")
 
 
@@ -135,7 +136,7 @@ def _pictures_card(contents: Contents, name: str, page_plots: PagePlots) -> Mark
         plot, words = picture(row, field)
         title = f"row {number}: {words}" if words else f"row {number}"
         shown.append(page_plots.captioned(title, plot))
-    heading = tag("h3", name, " ", tag("span", field, kind="note"))
+    heading = tag("h3", name, " ", tag("span", field, kind="caption"))
     return tag("div", heading, tag("div", *shown, kind="plots"), kind="card")
 
 

@@ -338,4 +338,9 @@ def test_a_shuffled_build_keeps_joined_rows_together(tmp_path, build):
 def test_filters_see_the_masks_of_a_field_with_several_values(tmp_path):
     ids = np.array([[2**60, 1], [-1, 2]])
     path = write(tmp_path / "a.nc", {"ids": ("n x", ids, {"_FillValue": np.int64(-1)})})
-    assert Finite("ids").keep(rows(NetCDF(path))).tolist() == [True, False]
+    source = NetCDF(path)
+    found = survey(source)
+    assert Finite("ids").keep(read_piece(source, found.pieces[0], found.schema)).tolist() == [
+        True,
+        False,
+    ]

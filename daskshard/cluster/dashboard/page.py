@@ -11,7 +11,7 @@ from daskshard.core.statistics.profile import Distribution
 from daskshard.core.wording import size_text
 from daskshard.display import markup, plots
 from daskshard.display.captions import duration, spread
-from daskshard.display.markup import Markup, note, tag
+from daskshard.display.markup import Markup, caption, tag
 from daskshard.display.progress import STAGES
 
 _COLUMNS = 4
@@ -68,7 +68,9 @@ def _rate(stage: dict[str, Any], name: str) -> float:
 
 
 def _heading(status: str) -> Markup:
-    return tag("div", tag("h1", "daskshard"), note(status, " ", tag("a", "Tasks", href="status")))
+    return tag(
+        "div", tag("h1", "daskshard"), caption(status, " ", tag("a", "Tasks", href="status"))
+    )
 
 
 def _summary(state: dict[str, Any]) -> Markup:
@@ -138,12 +140,12 @@ def _dropped(state: dict[str, Any]) -> Markup:
     if shown := len(state["distributions"]):
         parts.append(tag("h2", "Fields, as read"))
         if shown < state["fields"]:
-            parts.append(note(f"The first {shown} of {state['fields']:,}."))
+            parts.append(caption(f"The first {shown} of {state['fields']:,}."))
     return tag("div", *parts)
 
 
 def _field(name: str, found: Distribution) -> Any:
-    parts = [_div(tag("div", tag("h3", name), note(spread(found))))]
+    parts = [_div(tag("div", tag("h3", name), caption(spread(found))))]
     if found.count:
         parts.append(plots.histogram(found))
     return Column(children=parts, **_WIDE)

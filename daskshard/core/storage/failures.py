@@ -84,7 +84,7 @@ def is_absent(error: BaseException) -> bool:
         return code_of(origin) in _ABSENT_CODES
     if isinstance(origin, OSError):
         return isinstance(origin, FileNotFoundError | NotADirectoryError)
-    return isinstance(origin, LookupError)  # as from the stores in memory and in archives
+    return not may_pass(error)  # such as a KeyError from an archive, or FTP's refusal
 
 
 @contextlib.contextmanager

@@ -10,7 +10,6 @@ from typing import Any
 
 from daskshard.core.statistics import Profile, Summary
 from daskshard.core.storage.files import File, Folder
-from daskshard.errors import MissingFileError
 from daskshard.format.frames import crc32c
 from daskshard.format.manifest import Shard
 
@@ -100,10 +99,9 @@ class Checkpoints:
         self.folder.write(name + _ENDING, [_checksum(content), content], sync=False)
 
     def _load(self, name: str) -> Any:
-        try:
-            content = self.folder.read(name + _ENDING)
-        except MissingFileError:
+        if self.folder.find(name + _ENDING) is None:
             return None
+        content = self.folder.read(name + _ENDING)
         if content[:4] != _checksum(content[4:]):
             return None
         try:
