@@ -27,7 +27,7 @@ class Parsed(HTMLParser):
     "make",
     [
         markup.text,
-        markup.note,
+        markup.caption,
         lambda words: markup.tag("div", markup.tag("b", words)),
         lambda words: markup.tiles({words: "1"}),
         lambda words: markup.tiles({"rows": words}),
