@@ -67,15 +67,15 @@ class ContiguousRows:
 def _read(file: File, offset: int, rows: Array, values: Array, places: Array) -> None:
     """Read a file's `rows` into these `places` of `values`."""
     target, size = values.reshape(-1).view(np.uint8).data, values[0].nbytes
-    starts = (offset + rows * size).tolist()
+    wanted = zip((offset + rows * size).tolist(), (places * size).tolist(), strict=True)
     with explained(file.path, "read"), open(file.path, "rb", buffering=0) as stream:
         descriptor = stream.fileno()
-        if hasattr(os, "posix_fadvise"):
-            # Rows that aren't cached come from a disk sooner if all are announced at once.
-            for start in starts:
-                os.posix_fadvise(descriptor, start, size, os.POSIX_FADV_WILLNEED)
-        for start, place in zip(starts, (places * size).tolist(), strict=True):
-            rest = target[place : place + size]
+        uncached = [
+            (start, row)
+            for start, place in wanted
+            if not _read_or_announce(descriptor, start, row := target[place : place + size])
+        ]
+        for start, rest in uncached:
             while rest:
                 count = os.preadv(descriptor, [rest], start + size - len(rest))
                 if not count:
@@ -83,3 +83,19 @@ def _read(file: File, offset: int, rows: Array, values: Array, places: Array) ->
                 rest = rest[count:]
     if File.find(file.path) != file:
         raise changed_input(file)
+
+
+def _read_or_announce(descriptor: int, start: int, row: memoryview) -> bool:
+    """Read a row and return True if it is cached. Otherwise, have the disk start on it.
+
+    Rows come from a disk sooner if all are announced before the first is awaited.
+    """
+    if hasattr(os, "RWF_NOWAIT"):
+        try:
+            if os.preadv(descriptor, [row], start, os.RWF_NOWAIT) == len(row):
+                return True
+        except (OSError, NotImplementedError):  # it would wait, or this filesystem can't tell
+            pass
+    if hasattr(os, "posix_fadvise"):
+        os.posix_fadvise(descriptor, start, len(row), os.POSIX_FADV_WILLNEED)
+    return False

@@ -17,6 +17,7 @@ from daskshard.sources.parquet.sparse_pages.compiling import helper, kernel
 FACTS = CHUNK, KIND, START, STORED, SIZE, COUNT, ENCODING, COMPRESSED = tuple(range(8))
 """What `list_pages` tells of a page. `STORED` and `SIZE` are its bytes, packed and unpacked."""
 
+_ROWS_AT_ONCE = 512
 _FLOAT = 4
 _DATA, _DICTIONARY, _DATA_V2 = 0, 2, 3
 _PLAIN, _PLAIN_DICTIONARY, _RLE, _RLE_DICTIONARY = 0, 2, 3, 8
@@ -249,10 +250,18 @@ def decode_pages(
 def place_by_row(
     rows: Array, values: Array, ends: Array, first: int, free: Array, to: Array, cells: Array
 ) -> None:
-    """Put the values of the columns from `first` on in their rows' next `free` places."""
-    at = 0
-    for column in range(len(ends)):
-        while at < ends[column]:
-            place = free[rows[at]]
-            to[place], cells[place], free[rows[at]] = values[at], first + column, place + 1
-            at += 1
+    """Put the values of the columns from `first` on in their rows' next `free` places.
+
+    Each row is written in another page of memory, so a few rows at a time take all their values.
+    """
+    cursors = np.zeros(len(ends), np.int64)
+    for column in range(1, len(ends)):
+        cursors[column] = ends[column - 1]
+    for stop_row in range(_ROWS_AT_ONCE, len(free) + _ROWS_AT_ONCE, _ROWS_AT_ONCE):
+        for column in range(len(ends)):
+            at, end = cursors[column], ends[column]
+            while at < end and rows[at] < stop_row:
+                place = free[rows[at]]
+                to[place], cells[place], free[rows[at]] = values[at], first + column, place + 1
+                at += 1
+            cursors[column] = at
