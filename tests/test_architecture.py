@@ -54,8 +54,8 @@ def test_one_module_below_the_recipes_imports_the_generators_format():
 
 
 def test_tests_mirror_the_package():
-    for folder in PACKAGE.glob("*/__init__.py"):
-        assert any((ROOT / "tests" / folder.parent.name).rglob("test_*.py")), folder.parent.name
+    for folder in (path.parent.relative_to(PACKAGE) for path in PACKAGE.rglob("__init__.py")):
+        assert any((ROOT / "tests" / folder).glob("test_*.py")), folder
 
 
 def test_the_architecture_page_names_the_top_level_and_only_paths_that_exist():

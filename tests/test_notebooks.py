@@ -44,5 +44,5 @@ def test_batch_system(tmp_path):
     program("sbatch")
     if os.geteuid():
         pytest.skip("needs root, to start Slurm in a network namespace of its own")
-    slurm = [ROOT / "tests/cluster/with_slurm.sh"]
+    slurm = [ROOT / "tests/cluster/batch/with_slurm.sh"]
     execute("batch_system", tmp_path, beside=slurm, DASK_JOBQUEUE__SLURM__INTERFACE="lo")

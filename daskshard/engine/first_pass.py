@@ -17,7 +17,7 @@ from daskshard.engine.frames import BatchFrame, Finished, Results
 from daskshard.engine.tables import to_table
 from daskshard.errors import naming
 from daskshard.planning.build_plan import BuildPlan
-from daskshard.planning.route import Counts, SortedRows, Staged, Table
+from daskshard.planning.route import Counts, SortedRows, Table
 from daskshard.planning.splits import LEFT_OUT, LEFT_OUT_CAUSE, Labels, label_rows
 from daskshard.sources.base import Piece
 from daskshard.sources.reading import read_piece
@@ -77,7 +77,6 @@ def first_pass(plan: BuildPlan, context: TaskContext) -> Results:
         split_rows=tuple(plan.assignment.counts),
         training_split=plan.job.training_split,
         measures_sizes=plan.rows_differ_in_size,
-        saves_checkpoints=isinstance(plan.route, Staged),
     )
     pieces = BatchFrame.read(work.read, tasks, survey.schema, name="read", starts=starts)
     return pieces.reduction(work.summarize)
@@ -90,12 +89,13 @@ class _FirstPass:
     split_rows: tuple[int, ...]
     training_split: int
     measures_sizes: bool
-    saves_checkpoints: bool
 
     def read(self, task: PieceTask) -> Table | Finished:
         """Read a piece, unless it is staged already, by a lost worker or an earlier attempt."""
         context = self.context
-        if self.saves_checkpoints and (found := context.checkpoints.load_staged(str(task.number))):
+        if context.route.stages_rows and (
+            found := context.checkpoints.load_staged(str(task.number))
+        ):
             self._report(task, found)
             return Finished(found)
         return to_table(read_piece(context.source, task.piece, context.schema))
@@ -122,7 +122,7 @@ class _FirstPass:
         blocks = route.keep(task.number, rows._replace(batch=carried), self.context)
 
         found = PassSummary(blocks, dropped, changed, steps, before, sizes)
-        if self.saves_checkpoints:
+        if route.stages_rows:
             self.context.checkpoints.save_staged(str(task.number), found)
         self._report(task, found)
         return found

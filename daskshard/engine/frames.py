@@ -6,7 +6,6 @@ task's result is the one cell of a frame of its own. Callers see only batches an
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import secrets
 from collections import UserList
@@ -26,6 +25,8 @@ from daskshard.core.schema import Schema, empty_batch
 from daskshard.core.statistics import merge
 from daskshard.engine.tables import from_table, to_table
 
+# These keep Dask from turning our columns into strings, and from joining our partitions.
+GRAPH_OPTIONS = {"dataframe.convert-string": False, "optimization.tune.active": False}
 _FAN_IN = 8
 
 
@@ -57,7 +58,7 @@ class BatchFrame:
 
         `starts` has the number of each partition's first row, and then the number of rows.
         """
-        with _graph_options():
+        with dask.config.set(GRAPH_OPTIONS):
             frame = dd.from_map(
                 _read_partition,
                 _Tasks(zip(tasks, starts or repeat(0), strict=False)),
@@ -70,8 +71,11 @@ class BatchFrame:
         return cls(frame, schema)
 
     def reduction(self, summarize: Callable[[Any, Batch], Any]) -> Results:
-        """Merge each `summarize(task, batch)` in a tree, whose shape only their number decides."""
-        with _graph_options():
+        """Merge the results of `summarize(task, batch)` in a tree.
+
+        Its shape depends on the number of partitions alone, so floats add up alike on any cluster.
+        """
+        with dask.config.set(GRAPH_OPTIONS):
             summaries = self.frame.map_partitions(
                 _summarize_partition,
                 _Shared((summarize, self.schema)),
@@ -86,7 +90,7 @@ class BatchFrame:
     def repartition(self, starts: list[int]) -> BatchFrame:
         """Cut the rows anew, at these first rows. The last entry is the number of rows."""
         # No row has that last number, so it does no harm that Dask's last division is closed.
-        with _graph_options():
+        with dask.config.set(GRAPH_OPTIONS):
             return BatchFrame(self.frame.repartition(divisions=starts), self.schema)
 
     def map_partitions(
@@ -97,7 +101,7 @@ class BatchFrame:
         The function may be large: each worker gets it once.
         """
         shared = _Shared((function, self.schema))
-        with _graph_options():
+        with dask.config.set(GRAPH_OPTIONS):
             results = self.frame.map_partitions(
                 _map_partition,
                 dask.delayed(shared, name=f"{name}-plan-{shared.token}", traverse=False),
@@ -117,7 +121,7 @@ class Results:
 
     def as_finished(self, connection: Connection) -> Iterator[tuple[int, Any]]:
         """Run the tasks, and yield the place and the value of each result as it comes."""
-        with _graph_options():
+        with dask.config.set(GRAPH_OPTIONS):
             partitions = connection.results(self.frame)
         for place, partition in partitions:
             yield place, partition["result"].iloc[0].value
@@ -128,13 +132,8 @@ class Results:
         return result
 
     def task_count(self) -> int:
-        with _graph_options():
+        with dask.config.set(GRAPH_OPTIONS):
             return len(self.frame.optimize().__dask_graph__())
-
-
-def _graph_options() -> contextlib.AbstractContextManager[Any]:
-    """Keep Dask from turning our columns into strings, and from joining our partitions."""
-    return dask.config.set({"dataframe.convert-string": False, "optimization.tune.active": False})
 
 
 class _Shared:

@@ -25,14 +25,14 @@ def run_stages(
     progress: Progress,
 ) -> Manifest:
     """Build a job's dataset on a running cluster, going on from the workspace's checkpoints."""
-    # 1. Survey: headers give the schema and the pieces, and so the splits and the route.
+    # 1. Survey: headers give the schema and the pieces, and so each row's split and the route.
     plan = survey(job, inputs, connection, progress)
     context = TaskContext.of(plan, workspace.checkpoints)
     try:
         # 2. Summarize: a tree `reduction` counts the kept rows, and fits the steps.
         summary = summarize(plan, context, connection, progress)
 
-        # 3. Plan: the counts are cut into batches and shards, on the client.
+        # 3. Plan the shards: the counts are cut into batches and shards, on the client.
         progress.begin("plan")
         splits = plan.shards(summary.sizes)
         claim_names(plan, summary, splits, workspace)

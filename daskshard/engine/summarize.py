@@ -15,7 +15,7 @@ from daskshard.engine.regroup import regroup_pass
 from daskshard.engine.staging import DamagedStaging
 from daskshard.errors import DaskshardError, warn
 from daskshard.planning.build_plan import BuildPlan
-from daskshard.planning.route import Block, ReadOnce, Regrouped, Route
+from daskshard.planning.route import Block, Regrouped, Route
 from daskshard.planning.shards import RowSizes
 from daskshard.planning.splits import LEFT_OUT, LEFT_OUT_CAUSE
 from daskshard.steps.pipeline import Fitting, Pipeline
@@ -72,7 +72,7 @@ def _count_and_measure(
     plan: BuildPlan, context: TaskContext, connection: Connection, progress: Progress
 ) -> PassSummary:
     route, checkpoints = plan.route, context.checkpoints
-    if isinstance(route, ReadOnce):
+    if not route.has_first_pass:
         return _from_headers(plan)
     found: PassSummary | None = checkpoints.load_pass(0)
     if found is not None:

@@ -180,6 +180,6 @@ class Cursors:
             require(shift < _LENGTH_BITS)
             byte = self._data.take(self.at, mode="clip") & -goes_on  # 0 where it has ended
             lengths |= (byte & 0x7F) << shift
-            self.at = self.at + goes_on
+            self.at = np.where(goes_on, self.at + 1, self.at)
             goes_on, shift = byte >> 7, shift + 7
         return lengths

@@ -29,7 +29,7 @@ _HEADER = """\
 
 # By class, for options whose default is nothing, and whose type says too little.
 _EXAMPLES: dict[str, dict[str, Any]] = {
-    "Source": {"pattern": "part-*", "path_fields": {"run": {"match": "run([0-9]+)"}}},
+    "FileSource": {"pattern": "part-*", "path_fields": {"run": {"match": "run([0-9]+)"}}},
     "Parquet": {
         "tensors": {"image": {"columns": [[0, 783]], "shape": [28, 28]}},
         "partner": ["images", "labels"],

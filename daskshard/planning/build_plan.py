@@ -54,7 +54,7 @@ class BuildPlan:
         if not self.rows_differ_in_size:
             return RowSizes.uniform(rows, rows * row_width(self.format.fields))
         survey = self.survey
-        in_input_order = self.assignment.by_piece and not self.job.shuffle
+        in_input_order = self.assignment.keeps_inputs_whole(survey) and not self.job.shuffle
         inputs = dict.fromkeys(
             input
             for input, own in zip(

@@ -84,9 +84,11 @@ def plan(job: Job) -> Plan:
     """
     inputs, warnings = job.source.locate()
     survey = survey_inputs(job.source, inputs, job.piece_bytes, exact=False)
-    for warning in warnings + survey.warnings:
+    for warning in warnings:
         warn(warning)
     build_plan = plan_build(job, survey)
+    for warning in build_plan.survey.warnings:
+        warn(warning)
     splits = build_plan.shards()
     result = Plan(
         files=len({version for input in inputs for version in input.versions()}),

@@ -54,7 +54,10 @@ class Store(Protocol):
     def unstage(
         self, names: Iterable[str], section: int, schema: Schema, rows: int, key: str | None = None
     ) -> Table:
-        """Gather the `rows` rows of a section of these files, sorted by a `key` that then goes."""
+        """Gather a section of these files, which has `rows` rows.
+
+        With `key`, sort them by that column, and leave it out of the result.
+        """
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,6 +83,8 @@ class Route(ABC):
 
     sentence: ClassVar[str]
     task_name: ClassVar[str] = "read-rows"
+    has_first_pass: ClassVar[bool] = True
+    stages_rows: ClassVar[bool] = False
 
     def __str__(self) -> str:
         if not self.further_fits:
@@ -93,7 +98,7 @@ class Route(ABC):
         return self.schema
 
     def sort_keys(self, splits: Array, numbers: Array, all_rows: int) -> Array:
-        """Return keys that put input rows in the output's order: `all_rows` for each split."""
+        """Return keys that order rows for the output: ``split * all_rows + place in it``."""
         return splits.astype(np.int64) * all_rows + numbers
 
     def keep(self, piece: int, rows: SortedRows, store: Store) -> Counts:
@@ -128,10 +133,8 @@ class SortedRows(NamedTuple):
     keys: Array
 
 
-class ReadTwice(Route):
-    """For dense rows in their own order, which are as soon read again as staged and read back."""
-
-    sentence = "Rows are read twice: once to count and measure them, and once to write them."
+class _FromInput(Route):
+    """A route that stages nothing: the second pass reads its rows from the input."""
 
     def blocks(self, counts: Counts, survey: Survey) -> list[Block]:
         blocks = super().blocks(counts, survey)
@@ -142,10 +145,17 @@ class ReadTwice(Route):
         return store.read_kept(block.piece, block.rows)
 
 
-class ReadOnce(ReadTwice):
+class ReadTwice(_FromInput):
+    """For dense rows in their own order, which are as soon read again as staged and read back."""
+
+    sentence = "Rows are read twice: once to count and measure them, and once to write them."
+
+
+class ReadOnce(_FromInput):
     """For a job with nothing to fit, filter or rearrange: headers stand in for the first pass."""
 
     sentence = "Rows are read once, and written in the order of the input."
+    has_first_pass = False
 
     def align(
         self, blocks: Sequence[Block], cuts: Array, source: Source, survey: Survey
@@ -178,6 +188,7 @@ class Staged(Route):
     wide: RowReader | None = None
 
     sentence = "Rows are read once, staged on disk by split, and written from there."
+    stages_rows = True
 
     def __str__(self) -> str:
         if self.wide is None:
@@ -268,7 +279,7 @@ class Regrouped(Shuffled):
     def keep(self, piece: int, rows: SortedRows, store: Store) -> Counts:
         coarse = self.shuffle.bucket_of(rows.keys) // self.shuffle.fan_out
         store.stage(str(piece), self._staged_columns(rows), coarse, self.shuffle.coarse_buckets)
-        return {}  # `regroup` counts the blocks, of which a piece has too many
+        return {}  # a count for each piece and bucket would be too many, so `regroup` counts
 
     def regroupings(self) -> list[Regrouping]:
         coarse_buckets = range(self.shuffle.coarse_buckets)

@@ -25,7 +25,7 @@ def choose_route(job: Job, survey: Survey, pipeline: Pipeline, assignment: Assig
         survey.input_fields
     )
     sparse = any(field.sparse for field in after_ready_steps.values())
-    rows_keep_their_order = assignment.by_piece and not job.shuffle
+    rows_keep_their_order = assignment.keeps_inputs_whole(survey) and not job.shuffle
     further_fits = pipeline.further_fits(survey.schema)
 
     if rows_keep_their_order and not steps_shrink_rows:
@@ -48,12 +48,16 @@ def choose_route(job: Job, survey: Survey, pipeline: Pipeline, assignment: Assig
     if not job.shuffle:
         return Staged(staging_bytes=staging_bytes, **options)
 
-    # Where little is staged, fewer buckets mean fewer reads. But a further fit takes whole buckets.
-    bucketed = max(staging_bytes, survey.nbytes / _MOST_PIECES_A_BUCKET)
-    if pipeline.unfitted_count > 1:
-        bucketed = survey.nbytes
-    shuffle = Shuffle.of(
-        job.seed, len(survey.pieces), survey.rows, assignment.counts, bucketed / job.piece_bytes
-    )
+    buckets = _bucketed_bytes(survey, pipeline, staging_bytes) / job.piece_bytes
+    shuffle = Shuffle.of(job.seed, len(survey.pieces), survey.rows, assignment.counts, buckets)
     kind = Shuffled if shuffle.fan_out == 1 else Regrouped
     return kind(shuffle=shuffle, staging_bytes=staging_bytes, **options)
+
+
+def _bucketed_bytes(survey: Survey, pipeline: Pipeline, staging_bytes: int) -> float:
+    """Return the bytes that a shuffle cuts into buckets, of which each should hold a piece's."""
+    if pipeline.unfitted_count > 1:
+        # A further fit may summarize whole buckets. Its last bits depend on their size, too.
+        return survey.nbytes
+    # Where little is staged, fewer buckets mean fewer reads.
+    return max(staging_bytes, survey.nbytes / _MOST_PIECES_A_BUCKET)

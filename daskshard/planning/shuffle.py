@@ -40,9 +40,9 @@ class Shuffle:
     fan_out: int
 
     @classmethod
-    def of(cls, seed: int, pieces: int, rows: int, split_rows: list[int], size: float) -> Shuffle:
-        """Choose the buckets for `size` times the bytes that one bucket should hold."""
-        buckets = tuple(min(count, int(size * count / rows) + 1) for count in split_rows)
+    def of(cls, seed: int, pieces: int, rows: int, split_rows: list[int], about: float) -> Shuffle:
+        """Return a shuffle with `about` so many buckets, shared among the splits by their rows."""
+        buckets = tuple(min(count, int(about * count / rows) + 1) for count in split_rows)
         fan_out = 1 if pieces * sum(buckets) <= MOST_READS else math.isqrt(sum(buckets))
         return cls(seed, rows, pieces, buckets, fan_out)
 
@@ -62,6 +62,7 @@ class Shuffle:
         return splits.astype(np.int64) * self.rows + places
 
     def bucket_of(self, keys: Array) -> Array:
+        """Return each key's bucket. The buckets of a split are equal ranges of its keys."""
         splits, places = np.divmod(keys, self.rows)
         widths = -(-self.rows // np.array(self.buckets))
         return np.asarray(offsets_of(self.buckets)[splits] + places // widths[splits])

@@ -52,10 +52,12 @@ class Assignment:
     labels: list[Labels]
     counts: list[int]
 
-    @property
-    def by_piece(self) -> bool:
-        """Whether every piece lies whole in one split, or is left out."""
-        return all(isinstance(labels, int) for labels in self.labels)
+    def keeps_inputs_whole(self, survey: Survey) -> bool:
+        """Tell whether every input lies whole in one split, or is left out."""
+        if not all(isinstance(labels, int) for labels in self.labels):
+            return False
+        inputs = survey.input_numbers.tolist()
+        return len(set(zip(inputs, self.labels, strict=True))) == len(set(inputs))
 
 
 def assign_splits(job: Job, survey: Survey) -> Assignment:

@@ -35,7 +35,7 @@ from daskshard.steps.values import cast
 _UNSCALED = "so it isn't scaled"
 
 
-class _Scaling(InvertibleStep, FittedStep):
+class Scaling(InvertibleStep, FittedStep):
     """``(x - offset) / divisor``, where each is one number, or one for each channel."""
 
     result_dtype: ClassVar[str] = "float32"
@@ -84,7 +84,7 @@ class _Scaling(InvertibleStep, FittedStep):
 
 
 @declaration
-class Standardize(_Scaling):
+class Standardize(Scaling):
     """Bring a field to mean 0 and standard deviation 1 (of the population), as float32.
 
     Missing values stay out of the statistics, and are NaN in the result.
@@ -127,7 +127,7 @@ class Standardize(_Scaling):
 
 
 @declaration
-class ScaleMinMax(_Scaling):
+class ScaleMinMax(Scaling):
     """Bring the training rows' extremes to 0 and 1, as float32. Other rows may lie outside.
 
     Parameters
@@ -181,7 +181,7 @@ class ScaleMinMax(_Scaling):
 
 
 @declaration
-class ScaleRobust(_Scaling):
+class ScaleRobust(Scaling):
     """Subtract the median, and divide by the distance between two percentiles, as float32.
 
     Parameters
@@ -231,7 +231,7 @@ class ScaleRobust(_Scaling):
 
 
 @declaration
-class ScaleByMaximum(_Scaling):
+class ScaleByMaximum(Scaling):
     """Divide by the greatest value in the training rows, in float64. Zeros stay.
 
     Parameters
@@ -269,7 +269,7 @@ class ScaleByMaximum(_Scaling):
 
 
 @declaration
-class ScaleByPercentile(_Scaling):
+class ScaleByPercentile(Scaling):
     """Divide each channel (the last axis) by a percentile of its magnitudes, or by 1 if that is 0.
 
     The result is float64.

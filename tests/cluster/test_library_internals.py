@@ -91,7 +91,7 @@ def test_pages_are_added_to_a_running_scheduler_and_taken_off_again():
         assert not routes.has_dashboard(cluster.scheduler)
         routes.add_dasks_pages(cluster.scheduler)
         assert routes.has_dashboard(cluster.scheduler)
-        route = routes.Route(cluster.scheduler, "/ours", fill)
+        route = routes.MountedPage(cluster.scheduler, "/ours", fill)
         assert "<title>our title</title>" in fetch("/ours")
         assert "Bokeh" in fetch("/workers")
 
@@ -105,7 +105,7 @@ def test_pages_are_added_to_a_running_scheduler_and_taken_off_again():
 
 def test_a_page_lies_under_the_dashboards_prefix():
     with scheduler_only(http_prefix="/user/me") as cluster:
-        assert routes.Route(cluster.scheduler, "/ours", print).path == "/user/me/ours"
+        assert routes.MountedPage(cluster.scheduler, "/ours", print).path == "/user/me/ours"
 
 
 def test_metadata_can_be_deleted_on_the_scheduler(client):

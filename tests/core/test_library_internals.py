@@ -25,3 +25,13 @@ def test_pydantic_makes_a_dataclass_without_calling_its_init():
 
 def test_a_declarations_hints_lack_the_keyword_only_marker():
     assert list(typing.get_type_hints(Batches)) == ["size", "optimize", "tail_tol", "group_by"]
+
+
+def test_charset_normalizer_judges_validity_alone_on_a_sample_of_no_length():
+    from charset_normalizer import from_bytes
+
+    messy = "\x01#\x02€\x03¤¦\x04" * 20
+    options = {"cp_isolation": ["utf-8"], "steps": 1, "preemptive_behaviour": False}
+    assert from_bytes(messy.encode(), **options)[0].chaos > 0
+    found = from_bytes(messy.encode(), chunk_size=0, **options)[0]
+    assert (str(found), found.chaos) == (messy, 0)

@@ -5,6 +5,9 @@ import pytest
 import daskshard
 from daskshard.planning.build_plan import plan_build
 from daskshard.planning.route import ReadOnce, ReadTwice, Regrouped, Shuffled, Staged
+from daskshard.planning.routing import choose_route
+from daskshard.planning.splits import Assignment
+from daskshard.steps.pipeline import Pipeline
 from tests.promises.pinned_jobs import JOBS
 from tests.sources.support import surveyed
 from tests.support import invoke_cli
@@ -50,3 +53,10 @@ def test_the_command_names_the_route(tmp_path):
     JOBS["read_once"](tmp_path)
     shown = invoke_cli("build", tmp_path, "--shuffle", "--dry-run").stdout
     assert "route    Rows are read once, staged on disk in random buckets, and written" in shown
+
+
+def test_an_input_whose_pieces_go_to_several_splits_is_staged(tmp_path):
+    job = JOBS["read_once_by_file"](tmp_path)
+    survey = surveyed(job.source, job.piece_bytes)
+    in_turn = Assignment([number % 2 for number in range(len(survey.pieces))], [1, 1])
+    assert type(choose_route(job, survey, Pipeline(), in_turn)) is Staged

@@ -222,6 +222,8 @@ def test_statistics_from_other_percentiles_are_taken_with_a_warning(build, tmp_p
     warned = " ".join(str(warning.message) for warning in caught)
     assert "fitted with positive_percentile 90.0, not 99.7 as this job asks" in warned
     assert "fitted with percentile 50.0, not 99" in warned
+    with pytest.warns(DaskshardWarning, match="as this job asks"):
+        daskshard.plan(smartpixels(tmp_path, statistics_from=train, **options))
     assert metadata_of(out) == metadata
     for found, wanted in zip(stored(out), expected, strict=True):
         np.testing.assert_array_equal(found, wanted)

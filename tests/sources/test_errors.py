@@ -10,7 +10,7 @@ from daskshard import DaskshardError
 from daskshard.sources import HDF5, NetCDF, Parquet
 from daskshard.sources.hdf5.lengths import Choice, UnequalLengths
 from daskshard.sources.reading import read_piece
-from tests.sources.netcdf_support import run
+from tests.sources.netcdf.support import run
 from tests.sources.support import surveyed
 from tests.sources.test_files import arrays, table
 

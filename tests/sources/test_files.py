@@ -169,7 +169,7 @@ def test_an_unreadable_folder_is_an_error(tmp_path, monkeypatch, glob):
         values(tmp_path / glob)
 
 
-def test_folder_keys_become_fields_with_null_and_absent_keys_marked(tmp_path):
+def test_folder_keys_become_fields_with_null_and_absent_keys_masked(tmp_path):
     table(tmp_path / "year=2020/site=a%2Fb/id=007/0.parquet", 0)
     table(tmp_path / "year=2021/id=8/0.parquet", 1)
     table(tmp_path / "year=__HIVE_DEFAULT_PARTITION__/site=c/id=9/0.parquet", 2)

@@ -11,7 +11,7 @@ from daskshard.core.storage.files import File
 from daskshard.sources import NetCDF
 from daskshard.sources.hdf5.pandas import _RawTable
 from daskshard.sources.parquet import reader
-from tests.sources.netcdf_support import rows, write
+from tests.sources.netcdf.support import rows, write
 
 
 @pytest.fixture

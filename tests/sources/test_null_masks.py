@@ -9,7 +9,7 @@ from daskshard import DaskshardError
 from daskshard.core.batch import Masked
 from daskshard.sources import NetCDF, Parquet
 from daskshard.sources.reading import read_piece
-from tests.sources.netcdf_support import HOURS, write
+from tests.sources.netcdf.support import HOURS, write
 from tests.sources.support import as_lists, rows_of, surveyed
 
 

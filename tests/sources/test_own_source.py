@@ -1,14 +1,18 @@
 """A new source needs three methods, and a new format one `Kind`."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 import pytest
 
 from daskshard import DaskshardError
 from daskshard.core.batch import Masked
-from daskshard.core.declarations import declaration
+from daskshard.core.cuts import fill
+from daskshard.core.declarations import declaration, tag
 from daskshard.core.schema import Field
+from daskshard.core.storage.failures import explained
+from daskshard.core.storage.files import open_file
 from daskshard.sources import Parquet, kinds
 from daskshard.sources.base import Description, Input, Piece, Source, changed_input
 from daskshard.sources.file_source import FileSource
@@ -82,14 +86,28 @@ def test_its_errors_name_the_input_and_its_changes_are_noticed():
 
 @declaration
 class Npy(FileSource):
+    """A whole source: each .npy file is one field, `x`, with the rows first."""
+
+    type: Literal["npy"] = tag("npy")
     kind = kinds.Kind("NumPy", (".npy",), starts=(b"\x93NUMPY",))
 
     def describe(self, input, piece_bytes, exact):
-        values = np.load(input.files[0].path)
-        return Description({"x": Field(values.dtype.name)}, [Piece(input, 0, len(values), 8)])
+        kinds.require_kind(input.files[0], [self.kind])
+        if unknown := set(self.wanted(input) or ()) - {"x"}:
+            raise DaskshardError(f"{input} has no field {min(unknown)!r}. Ask for x.", file=input)
+        values = self._load(input)
+        field = Field(values.dtype.name, values.shape[1:])
+        cuts = fill(len(values), max(1, piece_bytes // field.item_bytes))
+        pieces = [Piece(input, start, stop, values[start:stop].nbytes) for start, stop in cuts]
+        return Description({"x": field}, pieces)
 
     def read(self, piece, schema):
-        return {"x": np.load(piece.input.files[0].path)}
+        return {"x": self._load(piece.input)[piece.start : piece.stop]}
+
+    def _load(self, input):
+        path = input.files[0].path
+        with explained(path, "read"), open_file(path) as stream:  # on a disk or at a URL
+            return np.load(stream)
 
 
 def test_a_format_is_found_by_the_kind_that_its_source_declares(tmp_path, monkeypatch):
@@ -99,6 +117,8 @@ def test_a_format_is_found_by_the_kind_that_its_source_declares(tmp_path, monkey
     np.save(tmp_path / "b.npy", [3])
     unnamed = (tmp_path / "b.npy").rename(tmp_path / "b")
     assert find_kind([str(tmp_path)])[0] == "NumPy"
-    assert as_lists(rows_of(Npy(tmp_path))) == {"x": [1, 2, 3]}
+    assert as_lists(rows_of(Npy(tmp_path), piece_bytes=8)) == {"x": [1, 2, 3]}
+    with pytest.raises(DaskshardError, match="has no field 'y'"):
+        surveyed(Npy(tmp_path, ["y"]))
     with pytest.raises(DaskshardError, match="is NumPy, and parquet was expected"):
         surveyed(Parquet(unnamed))

@@ -12,7 +12,7 @@ from typing import Any
 from distributed import SchedulerPlugin
 
 from daskshard.cluster.dashboard.links import PAGE
-from daskshard.cluster.dashboard.routes import Route, has_dashboard
+from daskshard.cluster.dashboard.routes import MountedPage, has_dashboard
 
 
 class Board(SchedulerPlugin):  # type: ignore[misc]
@@ -25,7 +25,7 @@ class Board(SchedulerPlugin):  # type: ignore[misc]
         self._clients: dict[str, str] = {}  # of the running builds, by their keys, oldest first
         self._ended: dict[str, Any] | None = None  # the state of the last build that ended
         self._viewers = 0
-        self.route = Route(scheduler, PAGE, self._show)
+        self.route = MountedPage(scheduler, PAGE, self._show)
         scheduler.add_plugin(self, name=self.name)
 
     def begin(self, build: str, client: str) -> None:

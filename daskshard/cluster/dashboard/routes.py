@@ -49,7 +49,7 @@ class _DasksPages(web.Application):
         return None
 
 
-class Route(web.Application):
+class MountedPage(web.Application):
     """A page beside Dask's own, until it is removed. `fill` gets each visitor's Bokeh document."""
 
     def __init__(self, scheduler: Any, page: str, fill: Callable[[Any], None]) -> None:

@@ -21,7 +21,7 @@ import psutil
 
 from daskshard.core.storage.files import Folder
 from daskshard.core.storage.remote import TEMPORARY_ENDING
-from daskshard.errors import DaskshardError
+from daskshard.errors import DaskshardError, MissingFileError
 
 RENEW_SECONDS = 5.0
 EXPIRE_SECONDS = 30.0
@@ -37,6 +37,8 @@ def _machine() -> str:
 
 
 class Lease:
+    """The right to write to `output`, kept as a file in `folder`."""
+
     def __init__(self, folder: Folder, output: Folder) -> None:
         self._folder, self._output = folder, output
         self._name = f"{secrets.token_hex(8)}.json"
@@ -45,6 +47,7 @@ class Lease:
 
     @contextlib.contextmanager
     def held(self) -> Iterator[Lease]:
+        """Hold and renew the lease for the block, or raise if another build has one."""
         stop = threading.Event()
         renewer = threading.Thread(target=self._renew_until, args=(stop,), daemon=True)
         try:
@@ -99,7 +102,7 @@ class Lease:
 
     def _live_holder(self, name: str) -> dict[str, Any] | None:
         """Return the holder of a lease, or remove the lease if it is void."""
-        with contextlib.suppress(DaskshardError, ValueError, KeyError, psutil.NoSuchProcess):
+        with contextlib.suppress(MissingFileError, ValueError, KeyError, psutil.NoSuchProcess):
             holder: dict[str, Any] = json.loads(self._folder.read(name))
             if holder["machine"] == self._holder["machine"]:
                 process = psutil.Process(holder["pid"])

@@ -27,7 +27,8 @@ def origin_of(job: Job, inputs: Sequence[Input]) -> Origin:
     """Return all that decides a job's dataset, in a form that holds no password or signature."""
     dependencies = list(_dependencies(job))
     data = as_data(job)
-    # A location is compared by what it holds, so its signature may change. Other texts count whole.
+    # A location's signature may be renewed, since what it holds is compared. In any other text,
+    # such as a filter's value, the part that redaction hides matters.
     locations = {redact(name) for name, _ in dependencies}
     hidden_options = {
         place: _digest(text.encode())
@@ -71,7 +72,8 @@ def _by_name(entries: Iterable[tuple[str, Value]]) -> dict[str, Value]:
 
 def _hidden_part(location: str) -> str:
     """Stand in for the version of a file that has none: its query may be what picks it."""
-    return "" if redact(location) == location else _digest(location.encode())
+    query = location.partition("?")[2]
+    return _digest(query.encode()) if query and redact(location) != location else ""
 
 
 def _digest(content: bytes) -> str:

@@ -116,7 +116,8 @@ class Workspace:
         if self._read(_COMMIT):
             self._finish_commit()
             manifest = Manifest.find(self.folder)
-            overwrite &= manifest is None or bool(changes(manifest.origin, self.origin))
+            if manifest and not changes(manifest.origin, self.origin):
+                overwrite = False  # that was this very build, and it has overwritten already
         self.finished = current_dataset(self.folder, self.origin, overwrite)
         if self.finished:
             self._discard()
@@ -137,9 +138,14 @@ class Workspace:
         self._discard()
         # An object store has no cheap rename, so shards go to their place if it is free.
         direct = not self.folder.local and not self._owned()
-        self._state = {"work": f"work-{secrets.token_hex(6)}", "direct": direct, "claimed": []}
-        self._write(_STATE, self._state | {"origin": as_data(self.origin), "version": __version__})
-        self._state = self._read(_STATE)
+        self._state = {
+            "work": f"work-{secrets.token_hex(6)}",
+            "direct": direct,
+            "claimed": [],
+            "origin": as_data(self.origin),
+            "version": __version__,
+        }
+        self._write(_STATE, self._state)
         self.checkpoints.staged.create()
 
     def claim(self, names: list[str]) -> None:
@@ -196,7 +202,10 @@ class Workspace:
     def _finish_commit(self) -> None:
         """Withdraw the old descriptions, move the new files in, and the new manifest last."""
         commit = self._read(_COMMIT)
-        waiting = self.checkpoints.folder / "shards" if self._state else self._hidden / "nothing"
+        if not self._state:  # all was moved, and only the tidying was cut short
+            self._discard()
+            return
+        waiting = self.checkpoints.folder / "shards"
         pending = waiting.files()
         if MANIFEST in pending:
             old, new = (list(filter(is_inside, commit[side])) for side in ("old", "new"))

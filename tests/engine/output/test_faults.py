@@ -280,6 +280,18 @@ def test_a_lease_from_another_machine_holds_while_it_is_renewed(tmp_path, monkey
     assert not any(tmp_path.iterdir())
 
 
+def test_a_lease_that_cannot_be_read_is_not_void(tmp_path, monkeypatch):
+    def unreadable(*_):
+        raise DaskshardError("Input/output error.")
+
+    folder = Folder(str(tmp_path))
+    with lease.Lease(folder / "leases", folder).held() as first:
+        monkeypatch.setattr(Folder, "read", unreadable)
+        with pytest.raises(DaskshardError, match="Input/output error"):
+            lease.Lease(folder / "leases", folder).held().__enter__()
+        first.check()
+
+
 def test_a_build_that_lost_its_lease_commits_nothing(build, input, tmp_path, monkeypatch):
     replace = os.replace
 

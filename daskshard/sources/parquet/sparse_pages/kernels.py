@@ -237,7 +237,7 @@ def decode_pages(
             elif encoding == _PLAIN:
                 for place, value in enumerate(_plain_values(page, length, width)):
                     rows[count], values[count] = row + place, value
-                    count += value != 0
+                    count += value != 0  # without a branch, as in `_indexed`
             else:
                 raise ValueError
             row += length

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from daskshard import DaskshardError
 from daskshard.sources import NetCDF
-from tests.sources.netcdf_support import (
+from tests.sources.netcdf.support import (
     CLASSIC,
     HOURS,
     cube,

@@ -45,7 +45,7 @@ def test_datasets_and_attributes_of_every_type_are_fields_in_natural_order(path)
     }
 
 
-def test_pieces_and_grains_follow_the_bytes_of_rows(path):
+def test_pieces_and_row_sizes_follow_the_bytes_of_rows(path):
     survey = surveyed(HDF5Groups(path), 50)
     assert survey.row_sizes(0) == [(1, 16), (1, 24), (1, 88)]
     assert [(piece.rows, piece.nbytes) for piece in survey.pieces] == [(2, 40), (1, 88)]

@@ -112,7 +112,7 @@ def test_pandas_unnamed_index_is_a_field_only_if_asked_for(convert):
 
 
 @pytest.mark.parametrize("write_statistics", [True, False])
-def test_nulls_are_nan_or_are_marked(convert, write_statistics):
+def test_nulls_are_nan_or_are_masked(convert, write_statistics):
     table = {"f": [1.5, None], "i": [2**62 + 1, None], "b": [True, None], "t": ["é", None]}
     table |= {"l": [[1, None], None], "whole": [1, 2]}
     expected = {

@@ -215,7 +215,7 @@ def test_a_numba_that_cant_be_imported_costs_only_time(tmp_path):
     program = f"""
 import sys
 sys.modules["numba"] = None
-from tests.sources.test_parquet_pages import *
+from tests.sources.parquet.sparse_pages.test_decoder import *
 pages.LEAST_CELLS = 0
 print(compiled({str(path)!r}), rows_of(source_of({str(path)!r}), 2**25)["x"].trace())
 """

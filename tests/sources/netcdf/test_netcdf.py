@@ -20,7 +20,7 @@ from daskshard.filters import Finite
 from daskshard.sources import NetCDF
 from daskshard.sources.netcdf import file as netcdf_file
 from daskshard.sources.reading import read_piece
-from tests.sources.netcdf_support import (
+from tests.sources.netcdf.support import (
     CLASSIC,
     FORMATS,
     HOURS,

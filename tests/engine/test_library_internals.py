@@ -1,0 +1,62 @@
+"""What `daskshard.engine` relies on that its libraries don't document."""
+
+import pickle
+
+import dask
+import numpy as np
+from distributed import secede
+
+from daskshard.cluster.connection import Connection
+from daskshard.core.schema import Field
+from daskshard.core.statistics import Moments, Profile, Sketch
+from daskshard.core.storage.files import Folder
+from daskshard.engine.first_pass import PassSummary
+from daskshard.engine.frames import GRAPH_OPTIONS, BatchFrame, Finished
+from daskshard.engine.output.checkpoints import Checkpoints
+from daskshard.engine.tables import to_table
+
+
+def test_numpy_pickles_arrays_under_the_names_that_checkpoints_admit(tmp_path):
+    values = np.arange(12.0).reshape(3, 4)
+    summary = PassSummary(
+        blocks={(0, 0): 3},
+        dropped={},
+        steps={0: (Moments.of(values.reshape(-1)), Moments.of(values), Sketch.of(values))},
+        before={0: {"x": Profile.of(values, 1, 0)}},
+        sizes={0: values[:, ::2], 1: values.T, 2: np.int64(3)},
+    )
+    checkpoints = Checkpoints(Folder(str(tmp_path)), Folder(str(tmp_path)))
+    checkpoints.save_pass(0, summary)
+    assert repr(checkpoints.load_pass(0)) == repr(pickle.loads(pickle.dumps(summary)))
+
+
+def test_a_checkpoint_that_names_anything_else_is_passed_over(tmp_path):
+    checkpoints = Checkpoints(Folder(str(tmp_path)), Folder(str(tmp_path)))
+    checkpoints.save_pass(0, print)
+    assert checkpoints.load_pass(0) is None
+
+
+def test_dask_has_the_options_that_graphs_are_made_with():
+    defaults = dask.config.merge(*dask.config.defaults)
+    for option in GRAPH_OPTIONS:
+        assert dask.config.get(option, "absent", config=defaults) != "absent", option
+
+
+def read(task):
+    return Finished({task: -1}) if task == "c" else to_table({"x": np.arange(len(task))})
+
+
+def test_a_frames_attrs_reach_the_next_task(client):
+    frame = BatchFrame.read(read, ["a", "bb", "c"], {"x": Field("int64")}, name="read")
+    counted = frame.reduction(lambda task, batch: {task: len(batch["x"])})
+    assert counted.compute(Connection(client)) == {"a": 1, "bb": 2, "c": -1}
+
+
+def test_a_task_that_secedes_may_end_without_rejoining(client):
+    def leave(number):
+        secede()
+        return number
+
+    assert client.gather(client.map(leave, range(6), pure=False)) == [*range(6)]
+    for worker in client.cluster.workers.values():
+        assert client.submit(abs, -1, workers=[worker.address], pure=False).result(120) == 1
