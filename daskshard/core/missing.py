@@ -127,6 +127,27 @@ class Mask(NamedTuple):
         """The name that it is written under."""
         return self.field + (ITEM_MASK_ENDING if self.of_items else ROW_MASK_ENDING)
 
+    @classmethod
+    def written_as(cls, name: str) -> list[Mask]:
+        """Return the masks that would be written under a name, whether or not they exist."""
+        endings = {True: ITEM_MASK_ENDING, False: ROW_MASK_ENDING}
+        return [
+            cls(name.removesuffix(ending), of_items)
+            for of_items, ending in endings.items()
+            if name.endswith(ending)
+        ]
+
+
+def lookalikes(flat: Schema) -> dict[str, str]:
+    """Return the ordinary fields that have the name and type of another's mask, each with that."""
+    return {
+        name: mask.field
+        for name, field in flat.items()
+        if field.dtype == "bool" and field.mask_of is None
+        for mask in Mask.written_as(name)
+        if mask.field in flat and field.shape == (flat[mask.field].shape if mask.of_items else ())
+    }
+
 
 def expose_masks(batch: Batch, names: Collection[str] | None) -> tuple[Batch, list[Mask]]:
     """Return the batch with each mask that is named as a field of its own, and those masks.

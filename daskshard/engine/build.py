@@ -13,7 +13,7 @@ from daskshard.cluster.session import session
 from daskshard.core.storage.files import Folder
 from daskshard.core.storage.names import BUILD
 from daskshard.core.storage.urls import PathLike, absolute
-from daskshard.core.wording import printable, size_text
+from daskshard.core.wording import listing, printable, size_text
 from daskshard.display.terminal import show_progress
 from daskshard.engine.output.origin import origin_of
 from daskshard.engine.output.workspace import Workspace, current_dataset, refuse_holding_input
@@ -129,6 +129,11 @@ def build(
             manifest = workspace.finished or _run(
                 job, inputs, warnings, workspace, cluster, quiet, performance_report
             )
+    if manifest.taken_for_masks and (job.filters or job.steps):
+        warn(
+            f"{manifest.written_by} built {folder}, and took {listing(manifest.taken_for_masks)} "
+            "for a null mask. If that is a column of your own, build it again with --overwrite."
+        )
     result = _result(folder, manifest, time.perf_counter() - started, up_to_date)
     if not quiet:
         print(result)

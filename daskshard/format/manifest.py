@@ -14,6 +14,7 @@ import pydantic
 
 from daskshard.core.cuts import Cuts
 from daskshard.core.declarations import as_data, checker, explain
+from daskshard.core.missing import lookalikes
 from daskshard.core.schema import DTYPES, Field
 from daskshard.core.statistics.profile import Distribution
 from daskshard.core.storage.files import Folder, read_file
@@ -23,6 +24,7 @@ from daskshard.format.layout import RecordFormat, index_name
 
 FORMAT_VERSION = 1
 SIZE_LIMIT = 128 * 2**20
+_FIRST_RELEASE = "daskshard 0.1.0"
 _MOST_AXES = 31  # NumPy 1 has 32, and one is the rows
 
 
@@ -150,6 +152,14 @@ class Manifest:
     warnings: tuple[str, ...] = ()
     group_by: str | None = None
     other_files: tuple[str, ...] = ()
+
+    @property
+    def taken_for_masks(self) -> dict[str, str]:
+        """The input fields that were taken for another's null mask by their name, each with that.
+
+        Only the first release did so.
+        """
+        return lookalikes(self.input_fields) if self.written_by == _FIRST_RELEASE else {}
 
     @property
     def shards(self) -> list[Shard]:

@@ -7,7 +7,7 @@ import functools
 import hashlib
 import os
 import posixpath
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from daskshard.core.cuts import Cuts
@@ -76,7 +76,9 @@ class Dataset:
 
     @property
     def input_fields(self) -> dict[str, Field]:
-        return self.manifest.input_fields
+        """The input's fields, with those linked as null masks that its steps took for such."""
+        fields, masks = self.manifest.input_fields, self.manifest.taken_for_masks
+        return fields | {name: replace(fields[name], mask_of=of) for name, of in masks.items()}
 
     @property
     def steps(self) -> tuple[dict[str, Any], ...]:

@@ -57,7 +57,9 @@ def _with_their_options(
 def _with_types(survey: Survey, theirs: Schema, where: str) -> Survey:
     """Read the input with another dataset's types, so that one model takes both."""
     fields = dict(survey.input_fields)
-    _refuse_new_masks(fields, theirs, where)
+    # A constant's nulls belong to whole inputs, such as folders, and may come and go with those.
+    stored = survey.schema.keys() - survey.inputs[0].null_constants.keys()
+    _refuse_new_masks({n: f for n, f in fields.items() if f.mask_of in stored}, theirs, where)
     filled = [description for description in survey.descriptions if description.pieces]
     for name, other in theirs.items():
         if name not in fields and other.mask_of not in fields:

@@ -88,6 +88,8 @@ def plan_build(job: Job, survey: Survey) -> BuildPlan:
         raise
     except DaskshardError as error:
         raise DaskshardError(f"{survey.inputs[0]}: {error}", file=survey.inputs[0]) from error
+    pipeline, warnings = pipeline.for_input(survey.input_fields)
+    survey = replace(survey, warnings=survey.warnings + warnings)
     check_layout(job)
     assignment = assign_splits(job, survey)
     route = choose_route(job, survey, pipeline, assignment)

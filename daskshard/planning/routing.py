@@ -20,7 +20,7 @@ _NUMBER_BYTES = 8
 def choose_route(job: Job, survey: Survey, pipeline: Pipeline, assignment: Assignment) -> Route:
     """Return the route of a job's rows. Every route would give the same rows in the same order."""
     ready = pipeline.ready_count
-    after_ready_steps = pipeline.schema_after(survey.schema, ready)
+    after_ready_steps = pipeline.schema_after(survey.input_fields, ready)
     steps_shrink_rows = 2 * row_width(flatten_schema(after_ready_steps)) <= row_width(
         survey.input_fields
     )

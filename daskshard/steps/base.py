@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import ClassVar, Protocol
 
 import numpy as np
 
 from daskshard.core.batch import Array, Batch, Column, Unmasked, unmasked, values_of, with_data
 from daskshard.core.declarations import declaration
-from daskshard.core.missing import absorb_masks, expose_masks, with_nans
+from daskshard.core.missing import Mask, absorb_masks, expose_masks, with_nans
 from daskshard.core.schema import Field, Schema, field_of
 from daskshard.errors import DaskshardError, UsageError
 from daskshard.steps.changes import Change, Changed, ChangeKind, count
@@ -56,13 +57,31 @@ class Step(ABC):
         """Whether it takes values out of their units. `restore` passes over steps that don't."""
         return True
 
-    def apply(self, batch: Batch, changed: Changed) -> Batch:
+    def apply(self, batch: Batch, changed: Changed, order: Sequence[str] = ()) -> Batch:
         """Return the new rows, and count in `changed` the values that were filled or clipped.
 
-        The batch may have no rows, and its arrays may be read-only.
+        The batch may have no rows, and its arrays may be read-only. A step that reads all fields
+        gets them, and their null masks, in any `order` that is given.
         """
         exposed, masks = expose_masks(batch, self.reads)
-        return absorb_masks(self.compute(exposed, changed), masks)
+        if order and self.reads is None:
+            exposed = {name: exposed[name] for name in order}
+        result = self.compute(exposed, changed)
+        if not masks:
+            return result
+        # A mask that is handed on under the name of another field's mask becomes that one.
+        mask_names = {mask.name for mask in masks}
+        handed_on = [
+            mask
+            for name, source in self.handed_on(exposed).items()
+            if source in mask_names and name not in mask_names
+            for mask in Mask.written_as(name)
+        ]
+        return absorb_masks(result, masks + handed_on)
+
+    def handed_on(self, batch: Batch) -> dict[str, str]:
+        """Return each field that `compute` gives just as it got it, with the name that it had."""
+        return {}
 
     @abstractmethod
     def compute(self, batch: Batch, changed: Changed) -> Batch:

@@ -13,22 +13,28 @@ from daskshard.steps.base import FieldStep, Step
 from daskshard.steps.fitting import unfitted
 
 
-def fields_after(steps: Sequence[Step], fields: Schema) -> Schema:
-    """Return the fields that steps give, by running them on no rows, which checks them too.
+def fields_along(steps: Sequence[Step], fields: Schema) -> list[Schema]:
+    """Return the fields before each step and after the last, by running the steps on no rows.
 
-    Both schemas are flat, and in the order in which they are written.
+    That checks them too. All schemas are flat, and in the order in which they are written.
     """
-    batch = empty_batch(fold_schema(fields))
+    batch, along = empty_batch(fold_schema(fields)), [dict(fields)]
     for step in steps:
         if unfitted(step):
             step = step.fit(step.summarize(batch)).step
-        batch = step.apply(batch, Counter())
+        batch = step.apply(batch, Counter(), list(fields))
         found = flatten_schema(schema_of(batch))
         in_place = {name: found[name] for name in step.field_order(fields) if name in found}
         fields = _with_units(step, fields, in_place | found)
+        along.append(fields)
     if not batch:
         raise DaskshardError("No field is left to write. Name at least one.")
-    return dict(fields)
+    return along
+
+
+def fields_after(steps: Sequence[Step], fields: Schema) -> Schema:
+    """Return the last of `fields_along`."""
+    return fields_along(steps, fields)[-1]
 
 
 def _with_units(step: Step, before: Schema, after: Schema) -> Schema:

@@ -86,6 +86,9 @@ class Rename(FieldStep):
     def invert(self, name: str, values: Array, earlier: Earlier) -> Array:
         return earlier.restore(self.field, values)
 
+    def handed_on(self, batch: Batch) -> dict[str, str]:
+        return {self.into: self.field}
+
     def field_order(self, before: Schema) -> list[str]:
         new_names = {self.field: self.into}
         for of_items in (False, True):
@@ -119,6 +122,9 @@ class Copy(FieldStep):
 
     def invert(self, name: str, values: Array, earlier: Earlier) -> Array:
         return earlier.restore(self.field, values)
+
+    def handed_on(self, batch: Batch) -> dict[str, str]:
+        return {self.into: self.field}
 
 
 @declaration

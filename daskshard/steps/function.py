@@ -30,7 +30,7 @@ from daskshard.steps.base import Earlier, Step, no_way_back
 from daskshard.steps.changes import Changed
 
 if TYPE_CHECKING:
-    from daskshard.steps.user_code import UserCode
+    from daskshard.steps.user_code import Trial, UserCode
 
     _Reference: TypeAlias = str | Callable[..., Any]
 else:
@@ -137,7 +137,7 @@ class Function(Step):
 
     def compute(self, batch: Batch, changed: Changed) -> Batch:
         expected = self._types(schema_of(batch))
-        result = self._call(batch) if row_count(batch) else empty_batch(expected)
+        result = self._call(batch)[0] if row_count(batch) else empty_batch(expected)
         if self.makes:
             untouched = batch.keys() - self.makes.keys()
             result = {name: column for name, column in result.items() if name not in untouched}
@@ -154,12 +154,16 @@ class Function(Step):
                     "all rows, and state it under `makes` if made-up rows give another."
                 )
 
-    def _call(self, batch: Batch) -> Batch:
-        """Run the function on copies of the columns, and return what it gives as columns."""
+    def handed_on(self, batch: Batch) -> dict[str, str]:
+        return {} if self.makes else self._tried(schema_of(batch)).handed_on
+
+    def _call(self, batch: Batch) -> tuple[Batch, dict[str, str]]:
+        """Run the function on copies of the columns. Return its columns, and those `handed_on`."""
         from daskshard.steps.packing import describe
 
         code, rows = self._code.resolved, row_count(batch)
         arrays = {name: _for_user(column) for name, column in batch.items()}
+        given = dict(arrays)  # the function may change its dict
         try:
             result = code.function(arrays, **self.options)
         except (Exception, SystemExit) as error:
@@ -175,7 +179,8 @@ class Function(Step):
                     f"The step {self.function} gave {len(column):,} rows of {name!r} for {rows:,}. "
                     "A step must keep every row; use a filter to drop some."
                 )
-        return columns
+        sources = {id(array): name for name, array in given.items()}
+        return columns, {n: sources[id(v)] for n, v in result.items() if id(v) in sources}
 
     def _column(self, name: Any, value: Any, batch: Batch) -> Column:
         try:
@@ -198,13 +203,20 @@ class Function(Step):
         """Return the fields that the function gives for rows of a schema."""
         if self.makes:
             return {name: _parse_type(text) for name, text in self.makes.items()}
-        known, key = self._code.resolved.result_types, tuple(schema.items())
-        if key not in known:
-            with np.errstate(all="ignore"):
-                known[key] = schema_of(self._trial(schema))
-        return known[key]
+        return self._tried(schema).fields
 
-    def _trial(self, schema: Schema) -> Batch:
+    def _tried(self, schema: Schema) -> Trial:
+        """Return what the function does to rows of a schema. It is tried once for each."""
+        from daskshard.steps.user_code import Trial
+
+        trials, key = self._code.resolved.trials, tuple(schema.items())
+        if key not in trials:
+            with np.errstate(all="ignore"):
+                columns, handed_on = self._trial(schema)
+            trials[key] = Trial(schema_of(columns), handed_on)
+        return trials[key]
+
+    def _trial(self, schema: Schema) -> tuple[Batch, dict[str, str]]:
         """Call the function on made-up rows first: many fail on no rows, or mistype them."""
         try:
             return self._call({name: _made_up(field) for name, field in schema.items()})

@@ -151,6 +151,8 @@ class _Fingerprint(cloudpickle.Pickler):  # type: ignore[misc]
             members.pop("_abc_impl", None)  # an abstract class's cache, which has no pickle
             return members, getattr(item, "__bases__", ())
         used = {n: item.__globals__[n] for n in _names(item.__code__) if n in item.__globals__}
+        # With a dot, so that an attribute hides no global of its name.
+        used |= {f".{n}": value for n, value in vars(item).items() if not n.startswith("__")}
         return item.__code__, item.__defaults__, item.__kwdefaults__, item.__closure__, used
 
 

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Protocol
 
 from daskshard.core.batch import Array, Batch
-from daskshard.core.missing import flatten_schema, fold_schema
+from daskshard.core.missing import fold_schema, lookalikes
 from daskshard.core.schema import Schema, empty_batch, schema_of
 from daskshard.steps.base import Step
-from daskshard.steps.chain import Lineage, fields_after, named_by
+from daskshard.steps.chain import Lineage, fields_after, fields_along, named_by
 from daskshard.steps.changes import Change
 from daskshard.steps.fitting import FittedStep, unfitted
 from daskshard.steps.matching import find_match
@@ -38,10 +38,24 @@ class Fitting(NamedTuple):
 
 @dataclass(frozen=True)
 class Pipeline:
-    """All that happens to a row between its source and its record."""
+    """All that happens to a row between its source and its record.
+
+    Attributes
+    ----------
+    orders
+        For each step that reads all fields, by its number: the order in which it gets them. That
+        is the order of writing, which a batch in memory doesn't know for its null masks.
+    """
 
     filters: tuple[RowFilter, ...] = ()
     steps: tuple[Step, ...] = ()
+    orders: dict[int, tuple[str, ...]] = field(default_factory=dict)
+
+    def for_input(self, input_fields: Schema) -> tuple[Pipeline, list[str]]:
+        """Return the pipeline with the `orders` for an input's flat fields, and any warnings."""
+        along = fields_along(self.steps, input_fields)
+        orders = {n: tuple(along[n]) for n, step in enumerate(self.steps) if step.reads is None}
+        return replace(self, orders=orders), _warn_of_lookalikes(along)
 
     @property
     def unfitted_count(self) -> int:
@@ -82,13 +96,13 @@ class Pipeline:
     ) -> tuple[Batch, dict[str, int]]:
         """Run the steps from `start` up to `stop`, and count the values they change, by cause."""
         changed = Counter[Change]()
-        for step in self.steps[start:stop]:
-            batch = step.apply(batch, changed)
+        for number, step in enumerate(self.steps[start:stop], start):
+            batch = step.apply(batch, changed, self.orders.get(number, ()))
         return batch, {str(change): number for change, number in changed.items()}
 
-    def schema_after(self, schema: Schema, stop: int) -> Schema:
-        """Return the fields in memory after the steps before number `stop`."""
-        return fold_schema(fields_after(self.steps[:stop], flatten_schema(schema)))
+    def schema_after(self, input_fields: Schema, stop: int) -> Schema:
+        """Return the fields in memory after the steps before number `stop`, from flat ones."""
+        return fold_schema(fields_after(self.steps[:stop], input_fields))
 
     def written_fields(self, input_fields: Schema) -> Schema:
         """Return the fields of the records, in order, after checking every filter and step.
@@ -122,7 +136,7 @@ class Pipeline:
                 summaries[number] = step.summarize(batch)
                 waiting |= fields
             else:
-                batch = step.apply(batch, Counter())
+                batch = step.apply(batch, Counter(), self.orders.get(number, ()))
         return summaries
 
     def fit(self, summaries: dict[int, Any]) -> Fitting:
@@ -153,3 +167,21 @@ class Pipeline:
                 step = step.adopt(find_match(step, steps, theirs, lineage, where))
             steps.append(step)
         return replace(self, steps=tuple(steps))
+
+
+def _warn_of_lookalikes(along: list[Schema]) -> list[str]:
+    """Warn where steps compute what seems meant as a null mask, in a job that has real ones."""
+    if not any(field.mask_of for field in along[0].values()):
+        return []
+    made = {
+        name: other
+        for fields in along[1:]
+        for name, other in lookalikes(fields).items()
+        if name not in along[0] or along[0][name].mask_of
+        if fields[other].numpy_dtype.kind not in "fc"
+    }
+    return [
+        f"A step makes {name!r} an ordinary field, and no null mask: later steps take every value "
+        f"of {other!r} as present. If some are missing, make {other!r} floats with NaN for those."
+        for name, other in made.items()
+    ]

@@ -12,7 +12,7 @@ import tempfile
 from collections.abc import Callable
 from importlib.machinery import PathFinder
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from daskshard.core.schema import Field, Schema
 from daskshard.core.wording import suggestion
@@ -30,12 +30,19 @@ _pack_into_file(name, folder, answer)
 """
 
 
+class Trial(NamedTuple):
+    """The fields that a function gave for made-up rows, and those that it only handed on."""
+
+    fields: Schema
+    handed_on: dict[str, str]
+
+
 class Resolved:
-    """One version of a user's function, with the result types that it was found to give."""
+    """One version of a user's function, with what it was found to give for each schema."""
 
     def __init__(self, packed: Packed) -> None:
         self.packed = packed
-        self.result_types: dict[tuple[tuple[str, Field], ...], Schema] = {}
+        self.trials: dict[tuple[tuple[str, Field], ...], Trial] = {}
 
     @functools.cached_property
     def function(self) -> Any:

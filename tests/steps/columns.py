@@ -91,7 +91,7 @@ def run(steps, batch, cuts=()):
 
     results, counts = zip(*map(pipeline.apply, parts), strict=True)
     result = {name: concat([part[name] for part in results]) for name in results[0]}
-    planned = given.schema_after(schema_of(batch), len(given.steps))
+    planned = given.schema_after(flatten_schema(schema_of(batch)), len(given.steps))
     assert _types(schema_of(result)) == _types(planned)
     changed = sum(map(Counter, counts), Counter())
     return Run(result, pipeline.steps, statistics, warnings, changed, passes)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, TypeVar
@@ -21,6 +22,8 @@ from daskshard.sources.base import Input
 Value = TypeVar("Value")
 
 _UNSET = object()
+# The mappings whose order decides splits or fields, or is seen by a user's function.
+_ORDERED = re.compile(r"^split\.|^source\.(path_fields|tensors|variables)$|\.options[.\[]")
 
 
 def origin_of(job: Job, inputs: Sequence[Input]) -> Origin:
@@ -122,7 +125,7 @@ def changes(old: Origin, new: Origin) -> list[str]:
     if found:
         return found
     if names := _unequal(old.dependencies, new.dependencies):
-        return [f"changed input {listing(names, 3)}"]
+        return [f"{listing(names, 3)} has changed, or the dataset keeps too little of it to tell"]
     if old.hidden_options != new.hidden_options:
         places = _unequal(old.hidden_options, new.hidden_options) or old.hidden_options
         return [f"the URL in {listing(places, 3)} may differ in its query or password"]
@@ -138,7 +141,7 @@ def _differences(place: str, old: Any, new: Any) -> Iterator[str]:
     if place in ("batches", "layout"):
         old, new = ({} if side is _UNSET else side for side in (old, new))
     if isinstance(old, dict) and isinstance(new, dict):
-        if old == new and list(old) != list(new) and place.startswith("split."):
+        if old == new and list(old) != list(new) and _ORDERED.search(place):
             yield f"the order of {place}"
         for key in {**old, **new}:
             inner = f"{place}.{key}".lstrip(".")

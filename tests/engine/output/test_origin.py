@@ -41,6 +41,14 @@ def with_option(value):
     return {"steps": [steps.Function(times, options={"option": value})]}
 
 
+def with_attribute(factor):
+    def step(batch):
+        return {"x": batch["x"] * step.factor}
+
+    step.factor = factor
+    return step
+
+
 EDITS = {
     "the first of two lambdas": ({"steps": lambdas(2)}, {"steps": lambdas(1000)}),
     "the first of two partials": ({"steps": partials(2, 3)}, {"steps": partials(5, 3)}),
@@ -61,6 +69,8 @@ EDITS = {
     "a user's name": (with_option("ftp://ann@e.example"), with_option("ftp://bo@e.example")),
     "a number made a boolean": (with_option(1), with_option(True)),
     "an option made None": (with_option({}), with_option({"a": None})),
+    "the order of a mapping": (with_option({"a": 1, "b": 2}), with_option({"b": 2, "a": 1})),
+    "a function's attribute": ({"steps": [with_attribute(2)]}, {"steps": [with_attribute(9)]}),
     "lengths left out": (
         {"layout": Layout(lengths={"trace": "trace_length"})},
         {"layout": Layout(lengths={"trace": None})},
