@@ -32,6 +32,7 @@ from daskshard.format.shard import TAIL_BYTES
 from daskshard.planning.build_plan import BuildPlan
 from daskshard.planning.shards import PlannedSplit
 from daskshard.sources.base import ChangedInput
+from daskshard.steps.channels import channel_names
 
 
 def check_sizes(plan: BuildPlan, workspace: Workspace) -> None:
@@ -75,7 +76,10 @@ def commit(
         warn(warning)
     manifest = replace(
         _with_fitted_steps(_draft(plan, {}, workspace), summary),
-        format_version=version_for(finished.shard for finished in shards),
+        format_version=max(
+            [version_for(finished.shard for finished in shards)]
+            + [step.format_version for step in plan.pipeline.steps]
+        ),
         splits=_stored_splits(summary, splits, shards),
         dropped=summary.dropped,
         changed={cause: count for cause, count in sorted(changed.items()) if count},
@@ -108,6 +112,7 @@ def _draft(plan: BuildPlan, splits: dict[str, PlannedSplit], workspace: Workspac
                     crc32c=crc,
                     tail=bytes(TAIL_BYTES).hex(),
                     index_crc32c=crc if plan.indexed else None,
+                    columns_crc32c=crc if plan.side_fields else None,
                 )
                 for shard in split.shards
             ),
@@ -126,6 +131,8 @@ def _draft(plan: BuildPlan, splits: dict[str, PlannedSplit], workspace: Workspac
         meanings=meanings_as_data(plan.survey.meanings),
         fitted_under=plan.fitted_under,
         skipped_files=workspace.skipped,
+        side_fields=plan.side_fields,
+        channels=channel_names(plan.pipeline.steps, plan.survey.input_fields),
     )
 
 

@@ -115,3 +115,8 @@ def index_name(shard: str) -> str:
 def groups_name(shard: str) -> str:
     """Return the name of the file that lists a shard's groups."""
     return posixpath.splitext(shard)[0] + ".tfgroups"
+
+
+def columns_name(shard: str) -> str:
+    """Return the name of the file that holds a copy of a shard's side fields."""
+    return posixpath.splitext(shard)[0] + ".tfcolumns"

@@ -20,7 +20,7 @@ from daskshard.core.statistics.profile import Distribution
 from daskshard.core.storage.files import Folder, read_file
 from daskshard.core.storage.names import MANIFEST, is_inside
 from daskshard.errors import DaskshardError
-from daskshard.format.layout import RecordFormat, groups_name, index_name
+from daskshard.format.layout import RecordFormat, columns_name, groups_name, index_name
 
 FIRST_VERSION = 1
 FORMAT_VERSION = 2  # the newest, which only a dataset that needs it is given
@@ -46,6 +46,8 @@ class Shard:
         Where batches are grouped by a field: runs of its values, as (value, rows).
     group_runs, groups_crc32c
         Where there are too many runs for `groups`: their number, and their `.tfgroups`' checksum.
+    columns_crc32c
+        The checksum of its `.tfcolumns`, if the dataset has `side_fields`.
     """
 
     name: str
@@ -58,6 +60,7 @@ class Shard:
     groups: tuple[tuple[int, int], ...] = ()
     group_runs: int = 0
     groups_crc32c: int | None = None
+    columns_crc32c: int | None = None
 
     def files(self) -> list[str]:
         """Return the names of the shard and of the files beside it."""
@@ -66,12 +69,15 @@ class Shard:
             names.append(index_name(self.name))
         if self.groups_crc32c is not None:
             names.append(groups_name(self.name))
+        if self.columns_crc32c is not None:
+            names.append(columns_name(self.name))
         return names
 
 
 def version_for(shards: Iterable[Shard]) -> int:
     """Return the oldest format version that can describe these shards."""
-    return 2 if any(shard.groups_crc32c is not None for shard in shards) else FIRST_VERSION
+    has_side_files = any((s.groups_crc32c, s.columns_crc32c) != (None, None) for s in shards)
+    return 2 if has_side_files else FIRST_VERSION
 
 
 class Totals(NamedTuple):
@@ -177,6 +183,10 @@ class Manifest:
         What came with the statistics that it took from another dataset, for those who take them on.
     skipped_files
         The bad files among the origin's inputs, each with its error. No count includes their rows.
+    side_fields
+        The fields of which a copy lies beside each shard, for samplers that draw by them.
+    channels
+        The names of the places along a written field's last axis, where steps have given any.
     """
 
     format_version: int
@@ -196,6 +206,8 @@ class Manifest:
     meanings: dict[str, Any] = dataclasses.field(default_factory=dict)
     fitted_under: FittedUnder = dataclasses.field(default_factory=FittedUnder)
     skipped_files: dict[str, str] = dataclasses.field(default_factory=dict)
+    side_fields: tuple[str, ...] = ()
+    channels: dict[str, tuple[str, ...]] = dataclasses.field(default_factory=dict)
 
     @property
     def has_meanings(self) -> bool:

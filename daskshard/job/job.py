@@ -28,6 +28,7 @@ _ADVICE = {
     option: {"advice": text}
     for option, text in {
         "source": "Name the files in one of daskshard.sources, as in sources.Parquet(path).",
+        "derive": 'Use daskshard.steps, as in derive=[steps.Compute("r", "hypot(x, y)")].',
         "filters": 'Use daskshard.filters, as in filters=[filters.Where("x", above=0)].',
         "steps": "Use daskshard.steps; your own function goes in as steps=[steps.Function(f)].",
         "split": 'Write it like Split({"train": 0.8, "val": 0.2}).',
@@ -190,8 +191,11 @@ class Job:
     ----------
     source
         From `daskshard.sources`.
+    derive
+        Steps that need no fit, such as `Compute` and `Lookup`. Filters and splits see their
+        results.
     filters
-        From `daskshard.filters`. They see the source's fields.
+        From `daskshard.filters`, in order. They see the source's fields, and the derived ones.
     steps
         From `daskshard.steps`, in order.
     split
@@ -225,6 +229,7 @@ class Job:
 
     source: AnySource = dataclasses.field(metadata=_ADVICE["source"])
     _: KW_ONLY
+    derive: Items[AnyStep] = dataclasses.field(default=(), metadata=_ADVICE["derive"])
     filters: Items[AnyFilter] = dataclasses.field(default=(), metadata=_ADVICE["filters"])
     steps: Items[AnyStep] = dataclasses.field(default=(), metadata=_ADVICE["steps"])
     split: Split | None = dataclasses.field(default=None, metadata=_ADVICE["split"])

@@ -59,7 +59,8 @@ _EXAMPLES: dict[str, dict[str, Any]] = {
 _PLACEHOLDERS = {str: "NAME", int: 1, float: 1.0, bool: True}
 _SECTIONS = {
     "source": "Where the rows come from.",
-    "filters": "Which rows to keep. Filters see the source's fields.",
+    "derive": "Steps that need no fit, whose results filters and splits see.",
+    "filters": "Which rows to keep. Filters see the source's fields, and the derived ones.",
     "steps": "How to change the rows, in order. Statistics come from the training rows.",
 }
 _NAME_OR_PATH = re.compile(r"([^\W\d]|/)[\w./-]*")

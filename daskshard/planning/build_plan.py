@@ -25,6 +25,7 @@ from daskshard.planning.shards import PlannedSplit, RowSizes, plan_split
 from daskshard.planning.split_warnings import split_warnings
 from daskshard.planning.splits import Assignment, assign_splits
 from daskshard.planning.survey import Survey
+from daskshard.steps.fields import Rename
 from daskshard.steps.pipeline import Pipeline
 
 _SLIGHT_GROWTH = 1.25
@@ -60,6 +61,18 @@ class BuildPlan:
     def indexed(self) -> bool:
         """Whether shards get an index. One of a single record needs none."""
         return self.job.layout.records_per_shard != 1
+
+    @property
+    def side_fields(self) -> tuple[str, ...]:
+        """The written fields of which a copy goes beside each shard."""
+        names: dict[str, None] = {}
+        for step in self.pipeline.steps:
+            names |= dict.fromkeys(step.side_fields)
+            if isinstance(step, Rename) and step.field in names:
+                names[step.into] = None
+        fields = self.format.fields
+        numbers = (n for n, f in fields.items() if not f.shape and f.numpy_dtype.kind in "biuf")
+        return tuple(name for name in numbers if name in names)
 
     @cached_property
     def rows_along(self) -> list[TypicalRow]:
@@ -115,7 +128,7 @@ class BuildPlan:
 
 def plan_build(job: Job, survey: Survey) -> BuildPlan:
     """Check a job against its inputs' fields, and decide the splits and the route of its rows."""
-    pipeline = Pipeline(tuple(job.filters), tuple(job.steps))
+    pipeline = Pipeline(tuple(job.filters), (*job.derive, *job.steps), len(job.derive))
     other = None if job.statistics_from is None else OtherDataset.of(job)
     if other:
         survey, pipeline = adopt(job, other, survey, pipeline)

@@ -14,9 +14,12 @@ from daskshard.core.mistakes import Mistake, find_mistake
 from daskshard.errors import DaskshardError
 from daskshard.steps.base import Step
 from daskshard.steps.clip_and_fill import Clip, FillMissing
+from daskshard.steps.compute import Compute
 from daskshard.steps.fields import Copy, Drop, Rename, Stack
 from daskshard.steps.function import Function
+from daskshard.steps.lookup import Lookup
 from daskshard.steps.nonzero import ScaleNonzero
+from daskshard.steps.pad import Pad
 from daskshard.steps.rows import ArgMax, AxisLength, Gradient, Reduce, ScaleRows
 from daskshard.steps.scaling import (
     ScaleByMaximum,
@@ -28,6 +31,7 @@ from daskshard.steps.scaling import (
 from daskshard.steps.shapes import Reshape, Select, Transpose, Trim
 from daskshard.steps.values import Cast, Log10, LogCompress
 from daskshard.steps.vocabulary import Vocabulary
+from daskshard.steps.weight import Weight
 
 # The one list of the steps: jobs, job files and the reference take these, and no others.
 __all__ = [
@@ -35,6 +39,7 @@ __all__ = [
     "AxisLength",
     "Cast",
     "Clip",
+    "Compute",
     "Copy",
     "Drop",
     "FillMissing",
@@ -42,6 +47,8 @@ __all__ = [
     "Gradient",
     "Log10",
     "LogCompress",
+    "Lookup",
+    "Pad",
     "Reduce",
     "Rename",
     "Reshape",
@@ -57,6 +64,7 @@ __all__ = [
     "Transpose",
     "Trim",
     "Vocabulary",
+    "Weight",
 ]
 
 

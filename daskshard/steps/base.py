@@ -64,6 +64,16 @@ class Step(ABC):
         """Whether it leaves the rows as they are, and is there for its statistics alone."""
         return False
 
+    @property
+    def format_version(self) -> int:
+        """The oldest version of the dataset format whose readers know it, with its options."""
+        return 1
+
+    @property
+    def side_fields(self) -> tuple[str, ...]:
+        """The fields of one number a row that it writes for samplers to draw by."""
+        return ()
+
     def apply(self, batch: Batch, changed: Changed, order: Sequence[str] = ()) -> Batch:
         """Return the new rows, and count in `changed` the values that were filled or clipped.
 

@@ -42,6 +42,8 @@ class Pipeline:
 
     Attributes
     ----------
+    derived
+        How many of the steps come first, so that filters and splits see their results.
     orders
         For each step that reads all fields, by its number: the order in which it gets them. That
         is the order of writing, which a batch in memory doesn't know for its null masks.
@@ -49,6 +51,7 @@ class Pipeline:
 
     filters: tuple[RowFilter, ...] = ()
     steps: tuple[Step, ...] = ()
+    derived: int = 0
     orders: dict[int, tuple[str, ...]] = field(default_factory=dict)
 
     def for_input(self, input_fields: Schema) -> tuple[Pipeline, list[str]]:
@@ -134,7 +137,7 @@ class Pipeline:
                 waiting |= fields
             elif unfitted(step):
                 summaries[number] = step.summarize(batch)
-                waiting |= fields
+                waiting |= lineage.fields(step.writes or ())
             else:
                 batch = step.apply(batch, Counter(), self.orders.get(number, ()))
         return summaries

@@ -69,7 +69,7 @@ def _versions(inputs: Sequence[Input]) -> list[tuple[str, tuple[int, str]]]:
 
 def _dependencies(job: Job) -> Iterator[tuple[str, str]]:
     """Yield the name and digest of each thing besides the inputs that the job reads or runs."""
-    for part in (job.source, *job.steps):
+    for part in (job.source, *job.derive, *job.steps):
         yield from part.dependencies().items()
     if job.split:
         for path in job.split.rows.values():
