@@ -1,9 +1,10 @@
-"""Filters choose rows, before any step. A dropped row is counted under the first that drops it."""
+"""Filters choose rows, after `derive`. A dropped row is counted under the first that drops it."""
 
 from __future__ import annotations
 
 import math
 import operator
+from collections.abc import Callable
 from dataclasses import KW_ONLY
 from typing import Annotated, Any, Literal
 
@@ -11,9 +12,11 @@ import numpy as np
 import pydantic
 
 from daskshard.core.batch import Array, Batch, Column, row_count, sum_by_row, unmasked, values_of
-from daskshard.core.declarations import Items, Names, OneOrMore, declaration, tag
+from daskshard.core.dates import DATE, date_as_text, period_of
+from daskshard.core.declarations import Items, Names, OneOrMore, checker, declaration, tag
 from daskshard.core.missing import complete_rows, expose_masks
 from daskshard.core.schema import field_of
+from daskshard.core.units import NANOSECONDS
 from daskshard.core.wording import listing
 from daskshard.errors import DaskshardError, UsageError
 from daskshard.steps.columns import column_named
@@ -22,7 +25,22 @@ from daskshard.steps.values import number_from
 
 __all__ = ["Finite", "Where"]
 
-_Value = bool | int | float | str
+
+def _as_bound(value: Any) -> Any:
+    """Take a text for the number that it spells, unless it may be a date, as `2016` may."""
+    value = date_as_text(value)
+    if not isinstance(value, str) or DATE.fullmatch(value):
+        return value
+    try:
+        return checker(int | float).validate_python(value)
+    except ValueError:
+        raise ValueError(
+            f"expected a number, or a date like 2016-01-31, not {value!r:.80}."
+        ) from None
+
+
+_Value = Annotated[bool | int | float | str, pydantic.BeforeValidator(date_as_text)]
+_Bound = Annotated[int | float | str, pydantic.BeforeValidator(_as_bound)]
 _ORDERS: dict[str, tuple[str, Any]] = {
     "above": (">", operator.gt),
     "at_least": (">=", operator.ge),
@@ -44,6 +62,11 @@ class Finite:
 
     fields: Annotated[Names, pydantic.Field(min_length=1)]
     type: Literal["finite"] = tag("finite")
+
+    @property
+    def reads(self) -> tuple[str, ...]:
+        """The fields that it tests."""
+        return tuple(self.fields)
 
     @property
     def cause(self) -> str:
@@ -70,9 +93,11 @@ class Where:
     Parameters
     ----------
     field
-        A field with one number, boolean or text a row.
+        A field with one number, boolean, text or date a row.
     above, at_least, below, at_most
-        Numbers to compare with. A text counts as the number that it spells.
+        Numbers to compare with; a text in the field counts as the number that it spells. Dates
+        are given like ``2016``, ``2016-01-31`` or ``2016-01-31T12:00``, in the field's own
+        calendar, and stand for their first instant.
     equals, one_of, none_of
         A value that it must be, or values that it must or must not be among. A text must be spelt
         the same: ``3.10`` is not ``3.1``.
@@ -85,10 +110,10 @@ class Where:
 
     field: str
     _: KW_ONLY
-    above: int | float | None = None
-    at_least: int | float | None = None
-    below: int | float | None = None
-    at_most: int | float | None = None
+    above: _Bound | None = None
+    at_least: _Bound | None = None
+    below: _Bound | None = None
+    at_most: _Bound | None = None
     equals: _Value | None = None
     one_of: Annotated[Items[_Value], OneOrMore] | None = None
     none_of: Annotated[Items[_Value], OneOrMore] | None = None
@@ -103,13 +128,14 @@ class Where:
         return {name: value for name, value in tests.items() if value is not None}
 
     @property
+    def reads(self) -> tuple[str, ...]:
+        """The fields that it tests."""
+        return (self.field,)
+
+    @property
     def cause(self) -> str:
         """The words under which the rows that fail are counted."""
-        tests = (
-            f"{_SIGNS[name]} {value}" if name in _SIGNS else f"{name} {listing(value)}"
-            for name, value in self._given().items()
-        )
-        return f"not {self.field} {' and '.join(tests)}"
+        return f"not {condition_text(self)}"
 
     def keep(self, batch: Batch) -> Array:
         """Return whether each row passes."""
@@ -122,11 +148,12 @@ class Where:
             for choice in choices:
                 among |= self._equal(values, choice)
             keep &= ~among if name == "none_of" else among
-        if values.dtype == object and self._needs_order:
-            values = self._numbers_in(values, keep)
-        for name, value in self._given().items():
-            if name in _ORDERS:
-                keep &= self._compare(_ORDERS[name][1], values, value)
+        bounds = {name: value for name, value in self._given().items() if name in _ORDERS}
+        if values.dtype == object and bounds:
+            values, as_number = self._numbers_in(values, keep, bounds)
+            bounds = {name: as_number(value) for name, value in bounds.items()}
+        for name, value in bounds.items():
+            keep &= self._compare(_ORDERS[name][1], values, value)
         return np.asarray(keep)
 
     def spellings(self, batch: Batch) -> dict[bytes, bytes]:
@@ -161,15 +188,28 @@ class Where:
     def _needs_order(self) -> bool:
         return any(name in _ORDERS for name in self._given())
 
-    def _numbers_in(self, texts: Array, wanted: Array) -> Array:
-        """Return the numbers that texts spell. The `wanted` ones must; the rest may give NaN."""
+    def _numbers_in(
+        self, texts: Array, wanted: Array, bounds: dict[str, Any]
+    ) -> tuple[Array, Callable[[Any], Any]]:
+        """Return the numbers or dates that texts spell, and what brings a bound to those.
+
+        The `wanted` texts must spell one; the rest may give NaN.
+        """
         numbers, wordy = spelled_numbers(texts)
+        given = [str(bound) for bound in bounds.values()]
+        if all(map(DATE.fullmatch, given)) and (
+            (wordy & wanted).any() or not all(map(str.isdigit, given))
+        ):
+            dates = {text: _instant(text.decode(errors="replace")) for text in set(texts[wanted])}
+            numbers = np.array([dates.get(text, np.nan) for text in texts], object)
+            if not (wordy := wanted & (numbers != numbers)).any():
+                return numbers, lambda bound: period_of(str(bound), NANOSECONDS).start
         if (wordy := wordy & wanted).any():
             raise UsageError(
                 f"{self.field!r} is text such as {shown(texts[wordy][0])}, which has no order. "
                 "Use equals, one_of or none_of, or leave that text out with this filter's none_of."
             )
-        return numbers
+        return numbers, lambda bound: bound
 
     def _equal(self, values: Array, value: Any) -> Any:
         """Text goes by its spelling, since codes such as `250` and `250.0` differ in no more."""
@@ -187,6 +227,28 @@ class Where:
             return test(values.astype(object), number)  # NumPy would compare them as floats
         with np.errstate(over="ignore", invalid="ignore"):
             return test(values, number)
+
+
+def _instant(text: str) -> Any:
+    """Return the nanoseconds of the date that a text spells, or NaN."""
+    try:
+        return period_of(text.strip(), NANOSECONDS).start
+    except UsageError:
+        return np.nan
+
+
+def tests_of(where: Where) -> dict[str, Any]:
+    """Return the tests that are given, by their options' names."""
+    return where._given()
+
+
+def condition_text(where: Where) -> str:
+    """Spell what a row must pass, as in `pt > 20 and <= 250`."""
+    tests = (
+        f"{_SIGNS[name]} {value}" if name in _SIGNS else f"{name} {listing(value)}"
+        for name, value in tests_of(where).items()
+    )
+    return f"{where.field} {' and '.join(tests)}"
 
 
 AnyFilter = Annotated[Finite | Where, pydantic.Field(discriminator="type")]

@@ -95,6 +95,8 @@ def explain(error: pydantic.ValidationError, hint: Any = Any) -> str:
 def without_numpy(value: Any) -> Any:
     """Replace NumPy's arrays and numbers by Python's, at any depth."""
     if isinstance(value, (np.ndarray, np.generic)):
+        if value.dtype.kind == "M":  # nanoseconds would become a count, which knows no unit
+            return value.astype(str).tolist()
         return value.tolist()
     if isinstance(value, dict):
         return {without_numpy(key): without_numpy(item) for key, item in value.items()}

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+from typing import Any
+
 import numpy as np
 
 from daskshard.core.statistics.profile import Distribution
@@ -41,3 +44,14 @@ def spread(found: Distribution, unit: str | None = None) -> str:
     left_out = {"zeros, not drawn": found.zeros, "not finite": found.missing}
     parts += [f"{percent(n / all_values(found))} {what}" for what, n in left_out.items() if n]
     return " · ".join(parts) or "no values"
+
+
+def effective_sizes(statistics: Iterable[dict[str, Any]]) -> list[str]:
+    """Say what the weighted training rows are worth, for each step's statistics that tell it."""
+    return [
+        f"by {own.get('field')}: an effective sample size of {effective:,.0f}, "
+        f"from {rows:,} training rows"
+        for own in statistics
+        if isinstance(effective := own.get("effective_rows"), (int, float))
+        and isinstance(rows := own.get("rows"), int)
+    ]

@@ -9,7 +9,8 @@ from dataclasses import dataclass, field
 
 from daskshard.core.statistics.profile import Distribution
 
-STAGES = ("survey", "summarize", "plan", "write", "commit")
+STAGES = ("survey", "split", "summarize", "regroup", "plan", "write", "commit")
+RARE_STAGES = ("split", "regroup")  # which are shown only in the builds that have them
 
 
 @dataclass

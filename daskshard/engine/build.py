@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from daskshard.cluster.connection import Cluster
@@ -15,7 +16,8 @@ from daskshard.core.storage.drivers import require_output
 from daskshard.core.storage.files import Folder
 from daskshard.core.storage.names import BUILD
 from daskshard.core.storage.urls import PathLike, absolute
-from daskshard.core.wording import listing, printable, size_text
+from daskshard.core.wording import listing, one_line, printable, size_text
+from daskshard.display.captions import effective_sizes
 from daskshard.display.terminal import show_progress
 from daskshard.engine.output.origin import origin_of
 from daskshard.engine.output.workspace import Workspace, current_dataset, refuse_holding_input
@@ -44,6 +46,10 @@ class BuildResult:
         Whether the dataset was there already.
     skipped_files
         The bad files that were left out, each with its error. No count includes their rows.
+    cut_flow
+        The rows that are left after each cause of `dropped`, and each filter, in their order.
+    classes
+        For each field that the job takes for classes: each split's rows of each class.
     """
 
     path: str
@@ -57,6 +63,9 @@ class BuildResult:
     seconds: float
     up_to_date: bool
     skipped_files: dict[str, str] = field(default_factory=dict)
+    cut_flow: dict[str, int] = field(default_factory=dict)
+    classes: dict[str, dict[str, dict[str, int]]] = field(default_factory=dict)
+    _weights: tuple[str, ...] = field(default=(), init=False, repr=False, compare=False)
 
     def __str__(self) -> str:
         written = f"{sum(self.rows.values()):,}"
@@ -69,17 +78,34 @@ class BuildResult:
         lines += [
             f"  rows read     {self.rows_read:,}",
             f"  rows dropped  {sum(self.dropped.values()):,}",
-            *(f"    {count:,} {cause}" for cause, count in self.dropped.items()),
+            *self._cut_lines(),
             f"  rows written  {written}",
             *(f"    {count:,} {cause}" for cause, count in self.changed.items()),
             *(
                 f"    {count:,} values of {name} are not finite"
                 for name, count in self.not_finite.items()
             ),
+            *self._class_lines(),
+            *(f"  weights       {line}" for line in self._weights),
             f"  shards        {sum(self.shards.values()):,} ({size_text(self.bytes)})",
             f"  time          {self.seconds:.1f} s",
         ]
         return printable("\n".join(lines))
+
+    def _cut_lines(self) -> list[str]:
+        if not self.cut_flow:  # the first release kept no order
+            return [f"    {count:,} {cause}" for cause, count in self.dropped.items()]
+        return [
+            f"    {self.dropped.get(cause, 0):,} {cause} ({left:,} left)"
+            for cause, left in self.cut_flow.items()
+        ]
+
+    def _class_lines(self) -> Iterator[str]:
+        for name, splits in self.classes.items():
+            yield f"  classes       {one_line(name)}"
+            for split, classes in splits.items():
+                counts = (f"{count:,} of {one_line(label):.40}" for label, count in classes.items())
+                yield f"    {split}: {listing(counts, 6)}"
 
 
 @checked_function(OPTIONS_OF_A_JOB)
@@ -192,7 +218,7 @@ def _result(folder: Folder, manifest: Manifest, seconds: float, up_to_date: bool
         for name, distribution in split.after.items():
             if distribution.missing:
                 missing[name] = missing.get(name, 0) + distribution.missing
-    return BuildResult(
+    result = BuildResult(
         path=str(folder),
         rows_read=manifest.rows_read,
         rows={name: split.rows for name, split in manifest.splits.items()},
@@ -204,4 +230,8 @@ def _result(folder: Folder, manifest: Manifest, seconds: float, up_to_date: bool
         seconds=seconds,
         up_to_date=up_to_date,
         skipped_files=manifest.skipped_files,
+        cut_flow=manifest.cut_flow,
+        classes=manifest.classes,
     )
+    object.__setattr__(result, "_weights", tuple(effective_sizes(manifest.statistics)))
+    return result

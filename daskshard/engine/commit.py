@@ -15,6 +15,7 @@ from daskshard.core.statistics.profile import Distribution
 from daskshard.core.storage.names import MANIFEST
 from daskshard.core.version import __version__
 from daskshard.display.progress import Progress
+from daskshard.engine.cut_flow import cut_flow, listed_classes
 from daskshard.engine.manifest_room import require_room, require_room_for_others, within_limit
 from daskshard.engine.output.checkpoints import FinishedShard
 from daskshard.engine.output.origin import changes, origin_of
@@ -80,8 +81,9 @@ def commit(
             [version_for(finished.shard for finished in shards)]
             + [step.format_version for step in plan.pipeline.steps]
         ),
-        splits=_stored_splits(summary, splits, shards),
+        splits=_stored_splits(plan, summary, splits, shards),
         dropped=summary.dropped,
+        cut_flow=cut_flow(plan, summary.dropped),
         changed={cause: count for cause, count in sorted(changed.items()) if count},
         warnings=(*warnings, *plan.survey.warnings, *summary.warnings, *invalid),
         other_files=tuple(extra_files),
@@ -131,6 +133,7 @@ def _draft(plan: BuildPlan, splits: dict[str, PlannedSplit], workspace: Workspac
         meanings=meanings_as_data(plan.survey.meanings),
         fitted_under=plan.fitted_under,
         skipped_files=workspace.skipped,
+        split_cuts=as_data(plan.chooser.decision) or {},
         side_fields=plan.side_fields,
         channels=channel_names(plan.pipeline.steps, plan.survey.input_fields),
     )
@@ -172,7 +175,10 @@ def _extra_files(
 
 
 def _stored_splits(
-    summary: RowSummary, splits: dict[str, PlannedSplit], shards: list[FinishedShard]
+    plan: BuildPlan,
+    summary: RowSummary,
+    splits: dict[str, PlannedSplit],
+    shards: list[FinishedShard],
 ) -> dict[str, StoredSplit]:
     stored, remaining = {}, iter(shards)
     for number, (name, split) in enumerate(splits.items()):
@@ -184,6 +190,7 @@ def _stored_splits(
             shards=tuple(finished.shard for finished in own),
             before=_distributions([summary.before.get(number, {}), *(one.before for one in own)]),
             after=_distributions([one.after for one in own]),
+            classes=listed_classes(plan, summary.classes, number),
         )
     return stored
 

@@ -22,6 +22,7 @@ from daskshard.engine.output.checkpoints import Checkpoints
 from daskshard.engine.tables import to_table
 from daskshard.engine.valid_ranges import count_invalid
 from daskshard.planning.build_plan import BuildPlan
+from daskshard.planning.choosing import Chooser
 from daskshard.planning.route import Block, Route, Table
 from daskshard.sources.bad_files import BadFiles
 from daskshard.sources.base import ChangedInput, Piece, Source
@@ -44,14 +45,18 @@ class TaskContext:
     attempt: str
     source: Source
     schema: Schema
-    pipeline: Pipeline
+    chooser: Chooser
     route: Route
     checkpoints: Checkpoints
 
     @classmethod
     def of(cls, plan: BuildPlan, checkpoints: Checkpoints) -> TaskContext:
         source, attempt = plan.job.source.for_tasks(), secrets.token_hex(8)
-        return cls(attempt, source, plan.survey.schema, plan.pipeline, plan.route, checkpoints)
+        return cls(attempt, source, plan.survey.schema, plan.chooser, plan.route, checkpoints)
+
+    @property
+    def pipeline(self) -> Pipeline:
+        return self.chooser.selection.pipeline
 
     def read_blocks(self, blocks: Sequence[Block]) -> BatchFrame:
         """On the client: return the blocks' rows in order, as the route's `read` gives them."""
@@ -64,18 +69,23 @@ class TaskContext:
 
     def read_input(self, piece: Piece) -> Batch:
         """On a worker: return all of a piece's rows."""
-        working_on(piece.input)
-        try:
-            batch = read_piece(self.source, piece, self.schema)
-        except BadFiles as bad:
-            get_worker().log_event(f"{self.attempt}-bad", str(bad))
-            raise
+        batch = self.read_fields(piece, self.schema)
         count_invalid(piece, batch, self.checkpoints)
         return batch
 
+    def read_fields(self, piece: Piece, schema: Schema) -> Batch:
+        """On a worker: return some fields of all of a piece's rows."""
+        working_on(piece.input)
+        try:
+            return read_piece(self.source, piece, schema)
+        except BadFiles as bad:
+            get_worker().log_event(f"{self.attempt}-bad", str(bad))
+            raise
+
     def read_kept(self, piece: Piece, rows: int) -> Table:
         batch = self.read_input(piece)
-        table = to_table(take(batch, self.pipeline.keep(batch, np.ones(piece.rows, bool))[0]))
+        places = self.chooser.selection.select(batch, np.ones(piece.rows, bool)).places
+        table = to_table(batch if len(places) == piece.rows else take(batch, places))
         if table.num_rows != rows:
             raise ChangedInput(piece.input)
         return table

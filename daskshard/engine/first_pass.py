@@ -2,30 +2,30 @@
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, fields
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from daskshard.core.batch import Array, Batch, row_bytes, take
-from daskshard.core.missing import flatten_batch
+from daskshard.core.missing import expose_masks, flatten_batch
 from daskshard.core.statistics import Profile, SizeCounts, Summary, merge
 from daskshard.core.statistics.profile import profile_fields
 from daskshard.core.statistics.sizes import SIZE_BINS
 from daskshard.engine.context import TaskContext
+from daskshard.engine.doubts import Doubts, Watcher
 from daskshard.engine.frames import BatchFrame, Finished, Results
-from daskshard.engine.misspellings import Spellings
+from daskshard.engine.pieces import PieceTask, naming_the_row, piece_tasks
 from daskshard.engine.tables import to_table
-from daskshard.errors import DaskshardError, naming
+from daskshard.job.job import fitted_splits
 from daskshard.planning.build_plan import BuildPlan
-from daskshard.planning.route import Counts, SortedRows, Table
-from daskshard.planning.splits import LEFT_OUT, LEFT_OUT_CAUSE, Labels, label_rows
+from daskshard.planning.choosing import Chosen
+from daskshard.planning.route import Counts, SortedRows, Table, tally
+from daskshard.planning.value_splits.classes import ClassCounts, Classes
 from daskshard.sources.bad_files import BadFiles
-from daskshard.sources.base import Piece
-from daskshard.steps.failing_row import find_failing_row
+
+MOST_LISTED_CLASSES = 1000
 
 
 @dataclass(frozen=True)
@@ -44,10 +44,12 @@ class PassSummary(Summary):
         The profile of each field as it was read, by split.
     sizes
         Where rows differ in size: each split's rows and bytes, by range of keys.
-    spellings
-        How text fields spell the numbers that filters look for.
+    doubts
+        What the rows show of conditions that may be mistaken.
     bad
         The files that can't be read, with their errors, by the number of the piece.
+    classes
+        The rows of each class, by split and by field.
     """
 
     blocks: Counts
@@ -56,38 +58,29 @@ class PassSummary(Summary):
     steps: dict[int, Any] = field(default_factory=dict)
     before: dict[int, dict[str, Profile]] = field(default_factory=dict)
     sizes: dict[int, SizeCounts] = field(default_factory=dict)
-    spellings: Spellings = field(default_factory=Spellings)
+    doubts: Doubts = field(default_factory=Doubts)
     bad: dict[int, BadFiles] = field(default_factory=dict)
+    classes: dict[int, dict[str, ClassCounts]] = field(default_factory=dict)
 
     def merge(self, other: PassSummary) -> PassSummary:
         names = [part.name for part in fields(self)]
         return PassSummary(*(merge(getattr(self, name), getattr(other, name)) for name in names))
 
 
-class PieceTask(NamedTuple):
-    """A piece with its number, the number of its first row, and its rows' splits."""
-
-    number: int
-    piece: Piece
-    start: int
-    labels: Labels
-
-
 def first_pass(plan: BuildPlan, context: TaskContext) -> Results:
     """Return the reduction of all pieces to one `PassSummary`."""
     survey, starts = plan.survey, plan.survey.starts.tolist()
-    tasks = [
-        PieceTask(number, piece, starts[number], plan.assignment.labels[number])
-        for number, piece in enumerate(survey.pieces)
-    ]
     work = _FirstPass(
         context=context,
         all_rows=survey.rows,
         split_rows=tuple(plan.assignment.counts),
-        training_split=plan.job.training_split,
+        fitted_splits=fitted_splits(plan.job),
+        class_fields=plan.class_fields,
         measures_sizes=plan.rows_differ_in_size,
     )
-    pieces = BatchFrame.read(work.read, tasks, survey.schema, name="read", starts=starts)
+    pieces = BatchFrame.read(
+        work.read, piece_tasks(plan), survey.schema, name="read", starts=starts
+    )
     return pieces.reduction(work.summarize)
 
 
@@ -96,7 +89,8 @@ class _FirstPass:
     context: TaskContext
     all_rows: int
     split_rows: tuple[int, ...]
-    training_split: int
+    fitted_splits: tuple[int, ...]
+    class_fields: tuple[str, ...]
     measures_sizes: bool
 
     def read(self, task: PieceTask) -> Table | Finished:
@@ -114,8 +108,9 @@ class _FirstPass:
 
     def summarize(self, task: PieceTask, batch: Batch) -> PassSummary:
         """Filter and sort a piece's rows, measure them, and hand them to the route."""
-        route = self.context.route
-        rows, dropped = self._kept_in_order(task, batch)
+        route, watcher = self.context.route, Watcher(task.piece.input)
+        chosen = self._choose(task, batch, watcher)
+        rows = self._in_order(task, batch, chosen)
         spans = self._spans(rows.splits)
         before = {
             split: profile_fields(
@@ -126,15 +121,17 @@ class _FirstPass:
         }
 
         def run_on(places: Array) -> None:
-            self._run_steps(take(rows.batch, places), rows.splits[places] == self.training_split)
+            self._run_steps(
+                take(rows.batch, places), np.isin(rows.splits[places], self.fitted_splits)
+            )
 
-        with naming(task.piece.input), self._naming_the_row(task, run_on, rows.numbers):
-            carried, changed, ready, steps = self._run_steps(rows.batch, spans[self.training_split])
+        with naming_the_row(self.context, task, run_on, rows.numbers - task.start):
+            carried, changed, ready, steps = self._run_steps(rows.batch, self._training(spans))
         sizes = self._sizes(ready, rows.keys, spans) if self.measures_sizes else {}
         blocks = route.keep(task.number, rows._replace(batch=carried), self.context)
 
-        spellings = Spellings.of(self.context.pipeline.filters, batch, task.piece.input)
-        found = PassSummary(blocks, dropped, changed, steps, before, sizes, spellings)
+        measured = changed, steps, before, sizes, watcher.doubts
+        found = PassSummary(blocks, chosen.dropped, *measured, classes=self._classes(chosen))
         self.context.checkpoints.save_staged(str(task.number), found)
         self._report(task, found)
         return found
@@ -150,44 +147,44 @@ class _FirstPass:
         summaries = pipeline.summarize(take(ready, training), pipeline.ready_count)
         return carried, changed, ready, summaries
 
-    @contextlib.contextmanager
-    def _naming_the_row(
-        self, task: PieceTask, run: Callable[[Array], object], numbers: Array
-    ) -> Iterator[None]:
-        """Put the file and row in front of an error, if one row is at fault.
+    def _choose(self, task: PieceTask, batch: Batch, watcher: Watcher) -> Chosen:
+        rows, choose = task.rows(batch), self.context.chooser.choose
+        with naming_the_row(
+            self.context, task, lambda own: choose(rows.only(own), self.class_fields)
+        ):
+            return choose(rows, self.class_fields, watcher)
 
-        `run` does the block's work again, on some places among the rows that have these `numbers`.
-        """
-        try:
-            yield
-        except DaskshardError:
-            if (found := find_failing_row(run, np.argsort(numbers))) is None:
-                raise
-            offset = int(numbers[found.row]) - task.start
-            raise self.context.source.error_at(task.piece, offset, found.cause) from None
-
-    def _filter(self, task: PieceTask, batch: Batch, kept: Array) -> tuple[Array, dict[str, int]]:
-        keep = self.context.pipeline.keep
-        numbers = task.start + np.arange(task.piece.rows)
-        with self._naming_the_row(task, lambda rows: keep(take(batch, rows), kept[rows]), numbers):
-            return keep(batch, kept)
-
-    def _kept_in_order(self, task: PieceTask, batch: Batch) -> tuple[SortedRows, dict[str, int]]:
-        """Return the rows that stay, in the order of the output, and count the rest by cause."""
-        splits = label_rows(task.labels, task.piece.rows)
-        in_a_split = splits != LEFT_OUT
-        passed, dropped = self._filter(task, batch, in_a_split)
-        if not in_a_split.all():
-            dropped = {LEFT_OUT_CAUSE: int((~in_a_split).sum()), **dropped}
-        places = np.flatnonzero(passed)
-        keys = self.context.route.sort_keys(splits[places], task.start + places, self.all_rows)
-        if (np.diff(keys) > 0).all():
-            batch = take(batch, passed)
-        else:  # one copy both filters and sorts
+    def _in_order(self, task: PieceTask, batch: Batch, chosen: Chosen) -> SortedRows:
+        """Return the chosen rows in the order of the output."""
+        places, splits = chosen.places, chosen.splits
+        keys = self.context.route.sort_keys(splits, task.start + places, self.all_rows)
+        if not (np.diff(keys) > 0).all():  # then one copy both filters and sorts
             order = np.argsort(keys, kind="stable")
-            places, keys = places[order], keys[order]
+            places, splits, keys = places[order], splits[order], keys[order]
             batch = take(batch, places)
-        return SortedRows(batch, splits[places], task.start + places, keys), dropped
+        elif len(places) < task.piece.rows:
+            batch = take(batch, places)
+        return SortedRows(batch, splits, task.start + places, keys)
+
+    def _training(self, spans: list[slice]) -> slice | Array:
+        """Return the sorted rows that statistics come from; as a slice, they need no copy."""
+        own = [spans[number] for number in self.fitted_splits]
+        if all(span.stop == later.start for span, later in pairwise(own)):
+            return slice(own[0].start, own[-1].stop)
+        return np.concatenate([np.arange(span.start, span.stop) for span in own])
+
+    def _classes(self, chosen: Chosen) -> dict[int, dict[str, ClassCounts]]:
+        if not self.class_fields:
+            return {}
+        fields = expose_masks(chosen.fields, self.class_fields)[0]
+        classes = {name: Classes.of(fields[name]) for name in self.class_fields}
+        return {
+            split: {
+                name: ClassCounts.of(own.counts(chosen.splits == split), MOST_LISTED_CLASSES)
+                for name, own in classes.items()
+            }
+            for split in tally(chosen.splits)
+        }
 
     def _spans(self, splits: Array) -> list[slice]:
         """Return where each split lies among sorted rows."""

@@ -71,10 +71,11 @@ class BatchFrame:
             )
         return cls(frame, schema)
 
-    def reduction(self, summarize: Callable[[Any, Batch], Any]) -> Results:
+    def reduction(self, summarize: Callable[[Any, Batch], Any] | None) -> Results:
         """Merge the results of `summarize(task, batch)` in a tree.
 
         Its shape depends on the number of partitions alone, so floats add up alike on any cluster.
+        No function is needed if every partition is `Finished`.
         """
         with dask.config.set(GRAPH_OPTIONS):
             summaries = self.frame.map_partitions(
@@ -119,6 +120,12 @@ class Results:
     """The results of tasks that haven't run yet, one in each partition."""
 
     frame: Any
+
+    @staticmethod
+    def reduction(summarize: Callable[[Any], Any], tasks: Sequence[Any], *, name: str) -> Results:
+        """Merge the results of `summarize(task)` in a tree, where tasks need no partition."""
+        summaries = BatchFrame.read(functools.partial(_finish, summarize), tasks, {}, name=name)
+        return summaries.reduction(summarize=None)
 
     def as_finished(
         self, connection: Connection, despite: Tolerated = ()
@@ -182,6 +189,10 @@ def to_frame(table: Any, start: int = 0) -> pd.DataFrame:
 def to_batch(frame: pd.DataFrame, schema: Schema) -> Batch:
     table = pa.table({name: column.array.__arrow_array__() for name, column in frame.items()})
     return from_table(table, schema)
+
+
+def _finish(summarize: Callable[[Any], Any], task: Any) -> Finished:
+    return Finished(summarize(task))
 
 
 @keeping_errors_whole()

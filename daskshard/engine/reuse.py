@@ -83,6 +83,7 @@ def _piece_keys(plan: BuildPlan) -> list[str]:
         route,
         [list(schema.items()) for schema in schemas],  # a dict's token ignores its order
         (plan.pipeline.orders, survey.rows, plan.assignment.counts, plan.rows_differ_in_size),
+        json.dumps(as_data(plan.chooser.decision)),
     )
     pieces = zip(survey.pieces, survey.starts.tolist(), plan.assignment.labels, strict=False)
     return [tokenize(shared, *piece) for piece in pieces]

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from daskshard.cluster.connection import Connection
 from daskshard.display.progress import Progress
+from daskshard.engine.census import take_census
 from daskshard.engine.commit import check_sizes, claim_names, commit
 from daskshard.engine.context import TaskContext
 from daskshard.engine.output.origin import input_names
@@ -56,6 +57,8 @@ def _run_once(
     """Run the stages. One that meets bad files finishes its other work, and raises `BadFiles`."""
     # 1. Survey: headers give the schema and the pieces, and so each row's split and the route.
     plan = survey(job, inputs, known, connection, progress)
+    with _forgetting_damaged_rows(workspace):  # a split by value needs a look at some fields too
+        plan = take_census(plan, workspace.checkpoints, connection, progress)
     check_sizes(plan, workspace)
     piece_keys = keep_pieces(plan, workspace, progress)
     context = TaskContext.of(plan, workspace.checkpoints)

@@ -16,10 +16,12 @@ from daskshard.engine.regroup import regroup_pass
 from daskshard.engine.staging import DamagedStaging
 from daskshard.engine.tracing import finding_the_row, naming_the_row
 from daskshard.errors import DaskshardError, warn
+from daskshard.job.job import fitted_splits
 from daskshard.planning.build_plan import BuildPlan
 from daskshard.planning.route import Block, Regrouped, Route
 from daskshard.planning.shards import RowSizes
 from daskshard.planning.splits import LEFT_OUT, LEFT_OUT_CAUSE
+from daskshard.planning.value_splits.classes import ClassCounts
 from daskshard.sources.bad_files import BadFiles
 from daskshard.steps.pipeline import Fitting, Pipeline
 
@@ -40,6 +42,8 @@ class RowSummary:
         The profile of each field as it was read, by split. It is empty if no row was read yet.
     warnings
         Those of the filters and of the fitted steps.
+    classes
+        The rows of each class, by split and by field.
     """
 
     blocks: list[Block]
@@ -49,6 +53,7 @@ class RowSummary:
     changed: dict[str, int]
     before: dict[int, dict[str, Profile]]
     warnings: list[str] = field(default_factory=list)
+    classes: dict[int, dict[str, ClassCounts]] = field(default_factory=dict)
 
 
 def summarize(
@@ -57,24 +62,27 @@ def summarize(
     """Make the passes that the route needs before any shard can be cut."""
     found = _count_and_measure(plan, context, connection, progress)
     blocks = plan.route.blocks(found.blocks, plan.survey)
-    dropped = dict(sorted(merge(found.dropped, plan.survey.dropped).items()))
-    misspelt = found.spellings.warnings()
+    dropped = merge(found.dropped, plan.survey.dropped)
+    dropped = {cause: dropped[cause] for cause in plan.causes if cause in dropped}
+    doubts = found.doubts.warnings()
     sizes = [
         plan.measured_sizes(found.sizes[split]) if found.sizes else plan.row_sizes(split, rows)
-        for split, rows in enumerate(_split_rows(plan, blocks, dropped, misspelt))
+        for split, rows in enumerate(_split_rows(plan, blocks, dropped, doubts))
     ]
-    training = plan.job.training_split
+    fitted = fitted_splits(plan.job)
     progress.dropped = dropped
     progress.distributions = {
-        name: profile.distribution() for name, profile in found.before.get(training, {}).items()
+        name: profile.distribution() for name, profile in found.before.get(fitted[0], {}).items()
     }
-    training_blocks = [block for block in blocks if block.split == training]
+    training_blocks = [block for block in blocks if block.split in fitted]
     with naming_the_row(training_blocks, plan, context, connection):
         fitting = _fit_in_turn(plan.pipeline.fit(found.steps), training_blocks, context, connection)
-    warnings = misspelt + fitting.warnings
+    warnings = doubts + fitting.warnings
     for warning in plan.survey.warnings + warnings:
         warn(warning)
-    return RowSummary(blocks, sizes, fitting, dropped, found.changed, found.before, warnings)
+    return RowSummary(
+        blocks, sizes, fitting, dropped, found.changed, found.before, warnings, found.classes
+    )
 
 
 def _count_and_measure(
@@ -122,15 +130,15 @@ def _from_headers(plan: BuildPlan) -> PassSummary:
 
 
 def _split_rows(
-    plan: BuildPlan, blocks: list[Block], dropped: dict[str, int], misspelt: list[str]
+    plan: BuildPlan, blocks: list[Block], dropped: dict[str, int], doubts: list[str]
 ) -> list[int]:
-    """Return each split's number of rows. None is an error, which `misspelt` may explain."""
+    """Return each split's number of rows. None is an error, which `doubts` may explain."""
     counts = [0] * len(plan.job.split_names)
     for block in blocks:
         counts[block.split] += block.rows
     if 0 in counts:
         causes = "; ".join(f"{cause}: {count:,}" for cause, count in dropped.items())
-        fix = " ".join(misspelt) or "Check the filters."
+        fix = " ".join(doubts) or "Check the filters."
         raise DaskshardError(
             f"No row of {plan.survey.inputs[0]} or the other inputs is left in split "
             f"{plan.job.split_names[counts.index(0)]!r} ({causes}). {fix}"

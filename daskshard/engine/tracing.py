@@ -15,12 +15,11 @@ from daskshard.cluster.connection import Connection
 from daskshard.core.batch import Array, Batch, offsets_of, row_count, take
 from daskshard.core.wording import listing
 from daskshard.engine.context import TaskContext
+from daskshard.engine.pieces import PieceTask, piece_tasks
 from daskshard.errors import DaskshardError
 from daskshard.planning.build_plan import BuildPlan
 from daskshard.planning.route import Block, Shuffled
-from daskshard.planning.splits import Labels, label_rows
 from daskshard.sources.base import Piece
-from daskshard.sources.reading import read_piece
 from daskshard.steps.failing_row import FailingRow, find_failing_row
 
 
@@ -90,7 +89,7 @@ def _origin(
         number = int(survey.starts.searchsorted(row, "right")) - 1
         return survey.pieces[number], row - int(survey.starts[number])
     piece = survey.pieces[block.number]
-    task = piece, plan.assignment.labels[block.number], block.split, place
+    task = piece_tasks(plan)[block.number], block.split, place
     ((_, offset),) = connection.map(_unfilter, [task], context, name="trace-row")
     return piece, offset
 
@@ -100,10 +99,10 @@ def _unshuffle(task: tuple[Block, int], context: TaskContext) -> int:
     return context.route.input_number(*task, context)
 
 
-def _unfilter(task: tuple[Piece, Labels, int, int], context: TaskContext) -> int:
+def _unfilter(task: tuple[PieceTask, int, int], context: TaskContext) -> int:
     """Return how far into a piece the row lies that has a place among a split's kept rows."""
-    piece, labels, split, place = task
-    kept = label_rows(labels, piece.rows) == split
-    if context.pipeline.filters:
-        kept, _ = context.pipeline.keep(read_piece(context.source, piece, context.schema), kept)
-    return int(np.flatnonzero(kept)[place])
+    own, split, place = task
+    chosen = context.chooser.choose(
+        own.rows(context.read_fields(own.piece, context.chooser.inputs))
+    )
+    return int(chosen.places[chosen.splits == split][place])

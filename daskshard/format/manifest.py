@@ -109,6 +109,8 @@ class StoredSplit:
         The planned batches. In the ``batches`` layout these are the records.
     before, after
         The spread of each field of numbers, as read and as written.
+    classes
+        For each field that the job took for classes, if they are few: the rows of each.
     """
 
     rows: int
@@ -117,6 +119,7 @@ class StoredSplit:
     shards: tuple[Shard, ...]
     before: dict[str, Distribution] = dataclasses.field(default_factory=dict)
     after: dict[str, Distribution] = dataclasses.field(default_factory=dict)
+    classes: dict[str, dict[str, int]] = dataclasses.field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -183,6 +186,10 @@ class Manifest:
         What came with the statistics that it took from another dataset, for those who take them on.
     skipped_files
         The bad files among the origin's inputs, each with its error. No count includes their rows.
+    cut_flow
+        The rows that are left after each cause of `dropped`, and each filter, in their order.
+    split_cuts
+        What a split by value decided. `planning/value_splits/rule.py` reads it.
     side_fields
         The fields of which a copy lies beside each shard, for samplers that draw by them.
     channels
@@ -206,6 +213,8 @@ class Manifest:
     meanings: dict[str, Any] = dataclasses.field(default_factory=dict)
     fitted_under: FittedUnder = dataclasses.field(default_factory=FittedUnder)
     skipped_files: dict[str, str] = dataclasses.field(default_factory=dict)
+    cut_flow: dict[str, int] = dataclasses.field(default_factory=dict)
+    split_cuts: dict[str, Any] = dataclasses.field(default_factory=dict)
     side_fields: tuple[str, ...] = ()
     channels: dict[str, tuple[str, ...]] = dataclasses.field(default_factory=dict)
 
@@ -221,6 +230,15 @@ class Manifest:
         Only the first release did so.
         """
         return lookalikes(self.input_fields) if self.written_by == _FIRST_RELEASE else {}
+
+    @property
+    def classes(self) -> dict[str, dict[str, dict[str, int]]]:
+        """The rows of each class, by field and then by split."""
+        by_field: dict[str, dict[str, dict[str, int]]] = {}
+        for split, stored in self.splits.items():
+            for name, counts in stored.classes.items():
+                by_field.setdefault(name, {})[split] = counts
+        return by_field
 
     @property
     def shards(self) -> list[Shard]:

@@ -13,15 +13,26 @@ import pydantic
 from daskshard.core.calls import WrongCall, shown
 from daskshard.core.declarations import Count, Items, Location, Names, declaration
 from daskshard.core.storage.names import is_inside
+from daskshard.core.wording import suggestion
 from daskshard.errors import UsageError
-from daskshard.filters import AnyFilter
+from daskshard.filters import AnyFilter, Where
 from daskshard.sources import AnySource
 from daskshard.steps import AnyStep
+from daskshard.steps.fitting import unfitted
 
 TRAIN = "train"
 # What follows an unknown keyword of a function that takes a job
 OPTIONS_OF_A_JOB = "What decides the dataset, such as a batch size, goes in the Job or the recipe."
 _PLACEHOLDER = r"\{split\}|\{(index|number|count)(:0(\d\d?|\{digits\})d?)?\}"
+
+# Each way to split by the rows' values, and the others that may be given with it
+_WAYS_BY_VALUE = {
+    "by": ("fractions", "stratify"),
+    "by_file": ("fractions", "stratify"),
+    "stratify": ("fractions", "by", "by_file"),
+    "where": (),
+}
+_WAYS = ("fractions", "contiguous", "within", "rows", "files", *_WAYS_BY_VALUE)
 
 # What follows the error for a value of the wrong type in one of a job's options
 _ADVICE = {
@@ -40,9 +51,10 @@ _ADVICE = {
 
 @declaration
 class Split:
-    """How rows are shared among splits. Splits are drawn on input rows, before filters.
+    """How rows are shared among splits.
 
-    Statistics come from ``train``, or else from the first split.
+    `by`, `by_file`, `stratify`, `where` and `balance` see the rows that the filters keep. All
+    other splits are drawn on input rows, before filters.
 
     Parameters
     ----------
@@ -58,6 +70,21 @@ class Split:
     files
         Splits that take whole files, by a glob of the file's name. Without fractions, other files
         are left out.
+    by
+        A field of integers or text, such as a patient's number. No value is in two splits, whose
+        rows come as close to the fractions as that allows.
+    by_file
+        The same for whole files.
+    stratify
+        A field of classes, each of which is shared in the fractions, to one row. With `by` or
+        `by_file`, whole groups are dealt class by class.
+    where
+        In the place of fractions: each split's condition. A row in none is left out.
+    balance
+        A field of classes. In each split that statistics come from, every class is cut at random
+        to the size of the smallest.
+    fit_on
+        The splits that statistics come from: by default ``train``, or else the first.
 
     Examples
     --------
@@ -71,8 +98,15 @@ class Split:
     within: str | None = None
     rows: dict[str, Location] = dataclasses.field(default_factory=dict)
     files: dict[str, str] = dataclasses.field(default_factory=dict)
+    by: str | None = None
+    by_file: bool = False
+    stratify: str | None = None
+    where: dict[str, Where] = dataclasses.field(default_factory=dict)
+    balance: str | None = None
+    fit_on: Names = ()
 
     def __post_init__(self) -> None:
+        self._check_ways_by_value()
         if not self.names or (self.rows and (self.fractions or self.files)):
             raise UsageError("Give a split either fractions or lists of rows.")
         if (self.contiguous or self.within) and not self.fractions:
@@ -85,11 +119,24 @@ class Split:
                 raise UsageError(f"Name splits with letters, digits, _ and -, unlike {name!r}.")
         if len(self.names) > 100 or len(set(map(str.casefold, self.names))) < len(self.names):
             raise UsageError("Give at most 100 splits, whose names differ by more than case.")
+        for name in self.fit_on:
+            if name not in self.names:
+                raise UsageError(
+                    f"`fit_on` names no split {name!r}. {suggestion(name, self.names)}"
+                )
+
+    def _check_ways_by_value(self) -> None:
+        given = [name for name in _WAYS if getattr(self, name) not in (None, False, {})]
+        for way, allowed in _WAYS_BY_VALUE.items():
+            if way in given and (others := [name for name in given if name not in (way, *allowed)]):
+                raise UsageError(f"A split can't have both `{way}` and `{others[0]}`. Choose one.")
+            if way in given and "fractions" in allowed and not self.fractions:
+                raise UsageError(f"`{way}` needs split fractions, such as train=0.8,val=0.2.")
 
     @property
     def names(self) -> tuple[str, ...]:
         """The splits' names, in the order in which they were given."""
-        return tuple({**self.fractions, **self.rows, **self.files})
+        return tuple({**self.fractions, **self.rows, **self.files, **self.where})
 
 
 @declaration
@@ -244,6 +291,11 @@ class Job:
     def __post_init__(self) -> None:
         if len(self.split_names) > 1 and "{split}" not in self.layout.names:
             raise UsageError("With several splits, the layout's names need {split}.")
+        for step in filter(unfitted, self.derive):
+            raise UsageError(
+                f"`derive` runs before the split, so {step.type} of {step.field!r} has no training "
+                "rows to be fitted on. Move it to `steps`, or give its values."
+            )
 
     @property
     def split_names(self) -> tuple[str, ...]:
@@ -252,8 +304,26 @@ class Job:
 
     @property
     def training_split(self) -> int:
-        """The number of the split that statistics come from."""
-        return self.split_names.index(TRAIN) if TRAIN in self.split_names else 0
+        """The number of the split that statistics come from, or of the first of those."""
+        return fitted_splits(self)[0]
+
+
+def fitted_splits(job: Job) -> tuple[int, ...]:
+    """Return the numbers of the splits that statistics come from, in rising order."""
+    names = job.split_names
+    chosen = job.split.fit_on if job.split and job.split.fit_on else (TRAIN,)
+    return tuple(number for number, name in enumerate(names) if name in chosen) or (0,)
+
+
+def steps_of(job: Job) -> tuple[AnyStep, ...]:
+    """Return all steps that rows go through: the derived ones, and then the others."""
+    return (*job.derive, *job.steps)
+
+
+def conditions_of(job: Job) -> list[Where]:
+    """Return the tests of single values among the filters, and then those of the split."""
+    filters = [one for one in job.filters if isinstance(one, Where)]
+    return [*filters, *(job.split.where.values() if job.split else ())]
 
 
 def require_job(caller: str, job: object) -> None:

@@ -44,6 +44,8 @@ _EXAMPLES: dict[str, dict[str, Any]] = {
         "fractions": {"train": 0.8, "val": 0.2},
         "rows": {"train": "train.csv", "test": "test.csv"},
         "files": {"test": "*_test.*"},
+        "where": {"train": {"field": "time", "below": "2016"}},
+        "fit_on": ["train"],
     },
     "Layout": {"records_per_shard": 1000},
     "Job": {"statistics_from": "OTHER_DATASET"},

@@ -14,11 +14,10 @@ from daskshard.core.meaning.reconciling import Conversions, converted_field, in_
 from daskshard.core.schema import Field, Schema, widen
 from daskshard.core.wording import listing
 from daskshard.errors import DaskshardError
-from daskshard.filters import Where
 from daskshard.format.descriptions import follows_their_options
 from daskshard.format.manifest import FittedUnder
 from daskshard.format.meanings import Abridged, meanings_as_data
-from daskshard.job.job import Job
+from daskshard.job.job import Job, conditions_of, steps_of
 from daskshard.planning.meanings import with_conversions
 from daskshard.planning.other_dataset import OtherDataset, other_digests, own_processing
 from daskshard.planning.survey import Survey
@@ -83,8 +82,7 @@ def _meanings_to_hand_on(survey: Survey, other: OtherDataset) -> Meanings:
 
 def _with_meanings(job: Job, survey: Survey, other: OtherDataset) -> Survey:
     """Bring the input's fields to what they meant in another dataset, or warn where they can't."""
-    filtered = {where.field for where in job.filters if isinstance(where, Where)}
-    unused = dropped_unread(job.steps) - filtered
+    unused = dropped_unread(steps_of(job)) - {where.field for where in conditions_of(job)}
     findings, meanings = Findings(settled=True), dict(survey.meanings)
     file = listing(survey.inputs, 1)
     conversions: Conversions = {}

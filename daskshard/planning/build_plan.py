@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
+import contextlib
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from daskshard.core.schema import Schema, row_width
+from daskshard.core.missing import fold_schema
+from daskshard.core.schema import Schema, empty_batch, row_width
 from daskshard.core.statistics import SizeCounts
 from daskshard.core.wording import suggestion
 from daskshard.errors import DaskshardError, UsageError
 from daskshard.format.descriptions import check_layout
 from daskshard.format.layout import RecordFormat
 from daskshard.format.manifest import FittedUnder
-from daskshard.job.job import Job
+from daskshard.job.job import Job, fitted_splits, steps_of
 from daskshard.planning.adoption import adopt, departures
+from daskshard.planning.choosing import Chooser
+from daskshard.planning.conditions import for_fields
 from daskshard.planning.other_dataset import OtherDataset
 from daskshard.planning.rank_warnings import rank_warnings
 from daskshard.planning.route import Route
@@ -25,8 +30,13 @@ from daskshard.planning.shards import PlannedSplit, RowSizes, plan_split
 from daskshard.planning.split_warnings import split_warnings
 from daskshard.planning.splits import Assignment, assign_splits
 from daskshard.planning.survey import Survey
-from daskshard.steps.fields import Rename
-from daskshard.steps.pipeline import Pipeline
+from daskshard.planning.value_splits.classes import has_one_value
+from daskshard.planning.value_splits.deciding import Outcome, decide_alone
+from daskshard.planning.value_splits.rule import Rule, common_folder, whole_files
+from daskshard.steps import Rename, Vocabulary, Weight
+from daskshard.steps.chain import fields_after, meanings_after
+from daskshard.steps.pipeline import Pipeline, RowFilter
+from daskshard.steps.selection import Selection
 
 _SLIGHT_GROWTH = 1.25
 
@@ -37,8 +47,8 @@ class BuildPlan:
 
     Attributes
     ----------
-    pipeline
-        The job's filters and steps, with the values of `statistics_from`.
+    chooser
+        The job's filters and steps, with the values of `statistics_from`, and any split by value.
     assignment
         The split of each input row.
     fitted_under
@@ -47,11 +57,57 @@ class BuildPlan:
 
     job: Job
     survey: Survey
-    pipeline: Pipeline
+    chooser: Chooser
     assignment: Assignment
     route: Route
     format: RecordFormat
     fitted_under: FittedUnder
+
+    @property
+    def pipeline(self) -> Pipeline:
+        return self.chooser.selection.pipeline
+
+    @property
+    def awaits_census(self) -> bool:
+        """Whether its split needs a look at the rows. Until then, the splits' sizes are guesses."""
+        return self.chooser.rule is not None and self.chooser.decision is None
+
+    def decided(self, outcome: Outcome) -> BuildPlan:
+        """Return the plan with its split by value settled."""
+        rule, survey, (decision, counts, warnings) = self.chooser.rule, self.survey, outcome
+        assert rule is not None
+        assignment = replace(self.assignment, counts=counts)
+        if rule.split.by_file and not rule.reads:  # then its rows need not be looked at again
+            splits = decision.splits_of(whole_files(rule, survey))
+            assignment = Assignment(splits.tolist(), counts)
+        survey = replace(survey, warnings=survey.warnings + warnings)
+        return replace(
+            self,
+            survey=survey,
+            chooser=replace(
+                self.chooser, rule=rule if assignment.by_value else None, decision=decision
+            ),
+            assignment=assignment,
+            route=choose_route(self.job, survey, self.pipeline, assignment),
+        )
+
+    @property
+    def causes(self) -> list[str]:
+        """The causes that rows may be dropped for, in the order in which they apply."""
+        return list(dict.fromkeys([*self.survey.dropped, *self.chooser.causes]))
+
+    @property
+    def class_fields(self) -> tuple[str, ...]:
+        """The fields that the job takes for classes, as far as filters and splits can see them."""
+        split, steps, derived = self.job.split, self.pipeline.steps, self.pipeline.derived
+        fields = fields_after(steps[:derived], self.survey.input_fields)
+        unchanged = {name for name, field in fields.items() if has_one_value(field)}
+        names = [name for name in (split.stratify, split.balance) if name] if split else []
+        for step in steps[derived:]:
+            if isinstance(step, (Vocabulary, Weight)) and step.field in unchanged:
+                names.append(step.field)
+            unchanged -= set(unchanged if step.writes is None else step.writes)
+        return tuple(dict.fromkeys(names))
 
     @property
     def rows_differ_in_size(self) -> bool:
@@ -128,17 +184,16 @@ class BuildPlan:
 
 def plan_build(job: Job, survey: Survey) -> BuildPlan:
     """Check a job against its inputs' fields, and decide the splits and the route of its rows."""
-    pipeline = Pipeline(tuple(job.filters), (*job.derive, *job.steps), len(job.derive))
+    pipeline = Pipeline(steps=steps_of(job), derived=len(job.derive))
     other = None if job.statistics_from is None else OtherDataset.of(job)
     if other:
         survey, pipeline = adopt(job, other, survey, pipeline)
-    try:
+    with _naming_the_input(survey):
+        filters, rule, warnings = _conditions(job, survey, pipeline)
+        pipeline = replace(pipeline, filters=filters)
         format = _record_format(job, pipeline.written_fields(survey.input_fields))
-    except UsageError:
-        raise
-    except DaskshardError as error:
-        raise DaskshardError(f"{survey.inputs[0]}: {error}", file=survey.inputs[0]) from error
-    pipeline, warnings = pipeline.for_input(survey.input_fields)
+    pipeline, of_steps = pipeline.for_input(survey.input_fields)
+    warnings += of_steps
     fitted_under = FittedUnder()
     if other:
         fitted_under, departed = departures(job, other, survey, pipeline.steps, format.fields)
@@ -149,7 +204,45 @@ def plan_build(job: Job, survey: Survey) -> BuildPlan:
     warnings += split_warnings(job, survey, pipeline, assignment)
     survey = replace(survey, warnings=survey.warnings + warnings)
     route = choose_route(job, survey, pipeline, assignment)
-    return BuildPlan(job, survey, pipeline, assignment, route, format, fitted_under)
+    chooser = Chooser(Selection(pipeline, survey.schema), rule)
+    plan = BuildPlan(job, survey, chooser, assignment, route, format, fitted_under)
+    if rule and not (rule.reads or filters):  # whole files, whose rows the headers have counted
+        with _naming_the_input(survey):
+            return plan.decided(decide_alone(rule, whole_files(rule, survey)))
+    return plan
+
+
+@contextlib.contextmanager
+def _naming_the_input(survey: Survey) -> Iterator[None]:
+    try:
+        yield
+    except UsageError:
+        raise
+    except DaskshardError as error:
+        if error.file is not None:
+            raise
+        raise DaskshardError(f"{survey.inputs[0]}: {error}", file=survey.inputs[0]) from error
+
+
+def _conditions(
+    job: Job, survey: Survey, pipeline: Pipeline
+) -> tuple[tuple[RowFilter, ...], Rule | None, list[str]]:
+    """Return the filters and any split by value for the fields that they see, and warnings."""
+    derive, split = pipeline.steps[: pipeline.derived], job.split
+    fields = fields_after(derive, survey.input_fields)
+    meanings, conditions, warnings = meanings_after(derive, survey.meanings), [], []
+    for given in (*job.filters, *(split.where.values() if split else ())):
+        condition, own = for_fields(given, fields, meanings)
+        condition.keep(empty_batch(fold_schema(fields)))
+        conditions.append(condition)
+        warnings += own
+    filters, of_splits = conditions[: len(job.filters)], conditions[len(job.filters) :]
+    if split is None or not Rule.is_needed(split):
+        return tuple(filters), None, warnings
+    folder = common_folder(survey.inputs) if split.by_file else None
+    rule = Rule(split, job.seed, fitted_splits(job), tuple(of_splits), folder)
+    rule.check(fields)
+    return tuple(filters), rule, warnings
 
 
 def _record_format(job: Job, written: Schema) -> RecordFormat:

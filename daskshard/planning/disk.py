@@ -11,6 +11,7 @@ from daskshard.core.schema import TEXT, empty_batch
 from daskshard.core.statistics import Moments, Sketch, Sketches
 from daskshard.core.statistics.profile import SAMPLE
 from daskshard.core.statistics.sizes import SIZE_BINS
+from daskshard.job.job import fitted_splits
 from daskshard.planning.build_plan import BuildPlan
 from daskshard.planning.route import Regrouped, Shuffled, Staged
 from daskshard.planning.shards import PlannedSplit, record_overhead
@@ -20,6 +21,7 @@ from daskshard.steps.fitting import unfitted
 _LISTED_BYTES = {"bool": 1, "uint8": 1.5, "uint16": 2.5}
 _LISTED_INTEGER_BYTES = 3.5
 _KEY_BYTES = 8
+_CENSUS_BYTES = 10  # a row's split, position and class
 _ENTRY_BYTES = 24  # of each section of a staged file
 _SECTION_BYTES, _COLUMN_BYTES = 90, 60  # of Arrow's header, in a section that holds rows
 _SUMMARY_BYTES, _PROFILE_BYTES = 700, 110  # that pickle adds
@@ -55,7 +57,8 @@ def staging_bytes(plan: BuildPlan, splits: dict[str, PlannedSplit]) -> int:
         total += pieces * summary_bytes(plan, 1 / pieces) + summary_bytes(plan, 1)
     elif plan.pipeline.steps:  # the writers profile their rows before the steps, too
         total += _profile_bytes(plan, 0, share) / share
-    return int(total + _staged_rows(plan))
+    census = _CENSUS_BYTES * plan.survey.rows * plan.awaits_census  # gone before rows are staged
+    return int(total + max(_staged_rows(plan), census))
 
 
 def staged_row_bytes(plan: BuildPlan) -> float:
@@ -91,7 +94,7 @@ def summary_bytes(plan: BuildPlan, share: float) -> float:
     if plan.rows_differ_in_size:
         bins = min(SIZE_BINS, plan.survey.rows) * (1 if plan.job.shuffle else share)
         total += 6 * sum(min(bins, rows * share) for rows in plan.assignment.counts)
-    rows = plan.assignment.counts[plan.job.training_split] * share
+    rows = sum(plan.assignment.counts[number] for number in fitted_splits(plan.job)) * share
     for step, row in zip(plan.pipeline.steps, plan.rows_along, strict=False):
         if unfitted(step) and step.field in row.fields and row.fields[step.field].dtype != TEXT:
             values, itemsize = rows * row.held_values(step.field), row.value_bytes(step.field)

@@ -17,6 +17,8 @@ from daskshard.planning.skipping import despite_bad_files
 from daskshard.planning.splits import with_file_splits
 from daskshard.planning.survey import survey_inputs
 
+_CENSUS = "The fields that decide the split are read first. "
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -31,7 +33,8 @@ class Plan:
     rows, batch_size, batches, shards
         Each split's numbers.
     upper_bounds
-        Whether filters may make the numbers smaller.
+        Whether filters may make the numbers smaller. A split that looks at the rows' values may
+        also share the rows otherwise.
     output_bytes
         About the size of the shards and their indexes, before any compression.
     staging_bytes
@@ -54,22 +57,28 @@ class Plan:
     worker_bytes: int
     # Only printed: the constructor and the attributes are released, and the routes may change.
     _route: str = dataclasses.field(default="", init=False, repr=False, compare=False)
+    _dealt: bool = dataclasses.field(default=False, init=False, repr=False, compare=False)
 
     def __str__(self) -> str:
         most = "at most " if self.upper_bounds else ""
+        roughly = "roughly " if self._dealt else ""
         read = {"row": self.rows_read, "file": self.files, "piece": self.pieces}
         lines = [("input", ", ".join(counted(count, noun) for noun, count in read.items()))]
         lines += [("field", f"{name}: {field}") for name, field in self.fields.items()]
         for name, rows in self.rows.items():
             batches = f"{counted(self.batches[name], 'batch')} of up to {self.batch_size[name]:,}"
             shards = counted(self.shards[name], "shard")
-            lines.append(("split", f"{name}: {most}{counted(rows, 'row')}, {batches}, {shards}"))
+            lines.append(
+                ("split", f"{name}: {roughly or most}{counted(rows, 'row')}, {batches}, {shards}")
+            )
         if self._route:
             lines.append(("route", self._route))
         lines.append(("output", f"{most or 'about '}{size_text(self.output_bytes)}"))
         lines.append(("staging", f"about {size_text(self.staging_bytes)} more, while it runs"))
         lines.append(("memory", f"about {size_text(self.worker_bytes)} a worker"))
-        if self.upper_bounds:
+        if self._dealt:
+            lines.append(("note", "the splits' counts are guesses, since the rows' values decide"))
+        elif self.upper_bounds:
             lines.append(("note", "counts are upper bounds, since filters apply"))
         return printable("\n".join(f"{label:<8} {text}" for label, text in lines))
 
@@ -98,20 +107,25 @@ def plan(job: Job) -> Plan:
     build_plan = plan_build(job, survey)
     for warning in build_plan.survey.warnings:
         warn(warning)
-    splits = build_plan.shards()
+    splits = shown = build_plan.shards()
+    rule = build_plan.chooser.rule
+    if rule and rule.conditions:  # any one split may take every row
+        numbers = range(len(splits))
+        shown = build_plan.shards([build_plan.row_sizes(n, survey.rows) for n in numbers])
     result = Plan(
         files=len({version for input in survey.inputs for version in input.versions()}),
         pieces=len(survey.pieces),
         rows_read=survey.rows_read,
         fields={name: str(field) for name, field in build_plan.format.fields.items()},
-        rows={name: split.batches.rows for name, split in splits.items()},
-        batch_size={name: split.batch_size for name, split in splits.items()},
-        batches={name: len(split.batches) for name, split in splits.items()},
-        shards={name: len(split.shards) for name, split in splits.items()},
-        upper_bounds=bool(job.filters),
+        rows={name: split.batches.rows for name, split in shown.items()},
+        batch_size={name: split.batch_size for name, split in shown.items()},
+        batches={name: len(split.batches) for name, split in shown.items()},
+        shards={name: len(split.shards) for name, split in shown.items()},
+        upper_bounds=bool(job.filters or rule),
         output_bytes=output_bytes(build_plan, splits),
         staging_bytes=staging_bytes(build_plan, splits),
         worker_bytes=worker_memory(build_plan, splits),
     )
-    object.__setattr__(result, "_route", str(build_plan.route))
+    object.__setattr__(result, "_route", _CENSUS * bool(rule) + str(build_plan.route))
+    object.__setattr__(result, "_dealt", bool(rule and rule.deals))
     return result

@@ -14,7 +14,7 @@ from daskshard.core.storage.urls import redact
 from daskshard.format.descriptions import fitted_values
 from daskshard.format.manifest import Manifest
 from daskshard.format.meanings import meanings_from_data
-from daskshard.job.job import Job
+from daskshard.job.job import Job, steps_of
 from daskshard.sources.path_fields import PathField, tag_meanings
 from daskshard.steps import steps_from_data
 from daskshard.steps.base import Step
@@ -69,9 +69,8 @@ class OtherDataset:
     @cached_property
     def fitted(self) -> set[int]:
         """The numbers of the steps whose values its job didn't give."""
-        declared = dict(
-            enumerate(self.manifest.origin.job.get("steps", ()) if self.manifest else ())
-        )
+        job = self.manifest.origin.job if self.manifest else {}
+        declared = dict(enumerate([*job.get("derive", ()), *job.get("steps", ())]))
         return {
             number
             for number, step in enumerate(self.steps)
@@ -107,7 +106,7 @@ def own_processing(job: Job, steps: Sequence[Step], written: Schema) -> Processi
     for step in steps:
         if isinstance(step, Function):
             digests[str(step.function)].append(step.digest)
-    fitted = {number for number, step in enumerate(job.steps) if unfitted(step)}
+    fitted = {number for number, step in enumerate(steps_of(job)) if unfitted(step)}
     return Processing(steps, fitted, digests, written)
 
 

@@ -7,8 +7,7 @@ from collections.abc import Iterator, Mapping
 
 from daskshard.core.declarations import as_data
 from daskshard.core.meaning.meaning import numbering_text
-from daskshard.filters import Where
-from daskshard.job.job import Job
+from daskshard.job.job import Job, conditions_of
 from daskshard.planning.survey import Survey
 from daskshard.sources.file_source import FileSource
 from daskshard.sources.path_fields import WHOLE_NUMBER
@@ -53,8 +52,8 @@ def rank_warnings(job: Job, survey: Survey) -> list[str]:
 
 def _compared_numbers(job: Job, name: str) -> Iterator[float]:
     """Yield the numbers that filters hold a field against. A job file may give them as text."""
-    for where in job.filters:
-        if isinstance(where, Where) and where.field == name:
+    for where in conditions_of(job):
+        if where.field == name:
             tests = (test for option, test in as_data(where).items() if option != "field")
             for test in tests:
                 texts = map(str, test if isinstance(test, list) else [test])

@@ -30,7 +30,12 @@ def split_warnings(
 def _warn_of_fitted_split(job: Job, assignment: Assignment) -> list[str]:
     """Warn if no split is `train`, and the first, which stands in for it, looks held out."""
     first, *others = job.split_names
-    if TRAIN in job.split_names or not others or _TRAINING.search(first):
+    if (
+        TRAIN in job.split_names
+        or not (job.split and others)
+        or job.split.fit_on
+        or _TRAINING.search(first)
+    ):
         return []
     named_otherwise = _HELD_OUT.search(first) and not all(map(_HELD_OUT.search, others))
     much_smaller = 2 * assignment.counts[0] <= max(assignment.counts)
@@ -38,7 +43,7 @@ def _warn_of_fitted_split(job: Job, assignment: Assignment) -> list[str]:
         return []
     return [
         f"Statistics come from the split {first!r}, since it is the first and none is named "
-        f"{TRAIN!r}. Name the training split {TRAIN!r}."
+        f"{TRAIN!r}. Name the training split {TRAIN!r}, or give it as `fit_on`."
     ]
 
 

@@ -49,14 +49,18 @@ def label_rows(labels: Labels, rows: int) -> Array:
 
 @dataclass(frozen=True)
 class Assignment:
-    """Each piece's labels, and each split's rows before filters."""
+    """Each piece's labels, and each split's rows before filters, or as a census found them.
+
+    With `by_value`, the labels only say which rows a rule is to place.
+    """
 
     labels: list[Labels]
     counts: list[int]
+    by_value: bool = False
 
     def keeps_inputs_whole(self, survey: Survey) -> bool:
         """Tell whether every input lies whole in one split, or is left out."""
-        if not all(isinstance(labels, int) for labels in self.labels):
+        if self.by_value or not all(isinstance(labels, int) for labels in self.labels):
             return False
         inputs = survey.input_numbers.tolist()
         return len(set(zip(inputs, self.labels, strict=True))) == len(set(inputs))
@@ -66,6 +70,10 @@ def assign_splits(job: Job, survey: Survey) -> Assignment:
     """Share the input rows among the job's splits, of which none may stay empty."""
     if job.split is None:
         return Assignment([0] * len(survey.pieces), [survey.rows])
+    if job.split.where or job.split.by_file or (job.split.by, job.split.stratify) != (None, None):
+        shares = list(job.split.fractions.values()) or [1.0] * len(job.split_names)
+        guessed = [max(count, 1) for count in apportion(survey.rows, shares)]
+        return Assignment([0] * len(survey.pieces), guessed, by_value=True)
     if job.split.rows:
         assignment = _listed(job.split, survey)
     else:
@@ -73,7 +81,7 @@ def assign_splits(job: Job, survey: Survey) -> Assignment:
     for name, count in zip(job.split_names, assignment.counts, strict=True):
         if not count:
             raise DaskshardError(_why_empty(job.split, name, survey))
-    return assignment
+    return replace(assignment, by_value=job.split.balance is not None)
 
 
 def _listed(split: Split, survey: Survey) -> Assignment:
@@ -97,7 +105,7 @@ def _drawn(split: Split, survey: Survey, seed: int) -> Assignment:
     counts = [0] * len(names)
     pools = defaultdict(list)  # the pieces whose rows are shared together
     for index, piece in enumerate(survey.pieces):
-        if (owner := _split_of_piece(split, piece)) is not None:
+        if (owner := _split_of_path(split, naming_file(piece))) is not None:
             labels[index] = number = names.index(owner)
             counts[number] += piece.rows
         elif split.within and split.within not in piece.input.constants:
@@ -120,6 +128,8 @@ def _drawn(split: Split, survey: Survey, seed: int) -> Assignment:
 
 def with_file_splits(split: Split | None, inputs: list[Input]) -> list[Input]:
     """Tell each input of several files which split takes each. The survey needs that."""
+    if split and split.by_file:
+        return [replace(input, files_apart=len(input.files) > 1) for input in inputs]
     if not (split and split.files):
         return inputs
     names = {posixpath.basename(file.path) for input in inputs for file in input.files}
@@ -133,9 +143,9 @@ def with_file_splits(split: Split | None, inputs: list[Input]) -> list[Input]:
     return told
 
 
-def _split_of_piece(split: Split, piece: Piece) -> str | None:
-    path = piece.named_by.path if piece.named_by else piece.input.versions()[0][0]
-    return _split_of_path(split, path)
+def naming_file(piece: Piece) -> str:
+    """Return the path of the file that decides a piece's split, in a split of whole files."""
+    return piece.named_by.path if piece.named_by else piece.input.versions()[0][0]
 
 
 def _split_of_path(split: Split, path: str) -> str | None:

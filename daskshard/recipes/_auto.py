@@ -36,6 +36,9 @@ def auto(
     batch_size: int = 256,
     split: Splits | None = None,
     contiguous: bool = False,
+    split_by: str | None = None,
+    split_by_file: bool = False,
+    stratify: str | None = None,
     shuffle: bool = False,
     seed: int = 0,
     statistics_from: Path | None = None,
@@ -57,6 +60,12 @@ def auto(
         Fields to bring to mean 0 and standard deviation 1, as float32.
     layout
         Whether a record holds a batch or a row.
+    split_by
+        A field, such as a patient's number, no value of which may be in two splits.
+    split_by_file
+        Keep each file whole in one split.
+    stratify
+        A field of classes, each of which is shared in the split's fractions.
     {common}
 
     Examples
@@ -69,7 +78,7 @@ def auto(
     return Job(
         _source(paths, fields, dimension, decode),
         steps=[Standardize(name) for name in names],
-        split=split_of(split, contiguous),
+        split=split_of(split, contiguous, by=split_by, by_file=split_by_file, stratify=stratify),
         shuffle=shuffle,
         seed=seed,
         batches=Batches(batch_size),

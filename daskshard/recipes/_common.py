@@ -78,11 +78,15 @@ def _refuse_wrong_types(recipe: Callable[..., Job], options: dict[str, Any]) -> 
             raise WrongCall(f"{recipe.__name__}: {Mistake((name, *place), text)}") from None
 
 
-def split_of(split: Splits | None, contiguous: bool) -> Split | None:
-    """Turn a recipe's `split`, of fractions or of paths to lists of rows, into a `Split`."""
+def split_of(split: Splits | None, contiguous: bool, **ways: Any) -> Split | None:
+    """Turn a recipe's `split`, of fractions or of paths to lists of rows, into a `Split`.
+
+    The `ways` are further options of that.
+    """
     if not split:
-        if contiguous:
-            raise UsageError("`contiguous` needs split fractions, such as train=0.8,val=0.2.")
+        for name in (name for name, given in {"contiguous": contiguous, **ways}.items() if given):
+            option = f"split_{name}" if name.startswith("by") else name
+            raise UsageError(f"`{option}` needs split fractions, such as train=0.8,val=0.2.")
         return None
     lists, fractions = {}, {}
     for name, value in split.items():
@@ -90,4 +94,4 @@ def split_of(split: Splits | None, contiguous: bool) -> Split | None:
             lists[name] = os.fspath(value)
         else:
             fractions[name] = value
-    return Split(fractions, rows=lists, contiguous=contiguous)
+    return Split(fractions, rows=lists, contiguous=contiguous, **ways)

@@ -16,6 +16,7 @@ from daskshard.display.captions import all_values
 from daskshard.display.markup import Markup, caption, percent, table, tag
 from daskshard.format.manifest import Totals
 from daskshard.report.contents import Contents
+from daskshard.report.cut_flow import classes_section, cut_flow
 from daskshard.report.findings import Finding
 from daskshard.report.value_sections import (
     MOST_LISTED,
@@ -134,12 +135,13 @@ def _losses(contents: Contents) -> Iterator[Markup]:
     by_the_build = tag(
         "div",
         tag("h2", "Rows dropped"),
-        markup.causes(manifest.dropped, ("cause", "rows"), manifest.rows_read),
+        cut_flow(manifest),
         tag("h2", "Values changed by steps"),
         markup.causes(manifest.changed, ("cause", "values")),
     )
     tables = list(_missing_value_tables(contents)) or [caption("None.")]
     yield tag("div", by_the_build, tag("div", tag("h2", "Missing values"), *tables), kind="halves")
+    yield from classes_section(manifest)
 
 
 def _missing_value_tables(contents: Contents) -> Iterator[Markup]:

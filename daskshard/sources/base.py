@@ -68,6 +68,9 @@ class Input(ABC):
         its rows come from one file after another, no row or piece may run on into another split.
     other_split
         The split among those whose glob fits every file of the job, and so only takes the rest.
+    files_apart
+        Whether each of its files may go to another split, so that no row or piece may run on from
+        one into the next.
     conversions, valid_ranges
         From the survey, for whoever calls `read`: what brings each field to the meaning that all
         inputs share, and the meaning of each field whose values outside a range are counted.
@@ -78,6 +81,7 @@ class Input(ABC):
     null_constants: dict[str, bool] = dataclasses.field(default_factory=dict)
     file_splits: dict[File, str] = dataclasses.field(default_factory=dict)
     other_split: str | None = None
+    files_apart: bool = False
     conversions: dict[str, tuple[Conversion, ...]] = dataclasses.field(default_factory=dict)
     valid_ranges: Meanings = dataclasses.field(default_factory=dict)
 
@@ -218,7 +222,7 @@ class Source(ABC):
 
     @abstractmethod
     def read(self, piece: Piece, schema: Schema) -> Batch:
-        """Return a piece's rows of the fields that were unified over all inputs. Runs on a worker.
+        """Return a piece's rows of some or all of the fields that were unified. Runs on a worker.
 
         A column with missing values is `Masked`. The caller widens dtypes, makes rows ragged or
         sparse, and adds the masks that only other inputs need.

@@ -21,6 +21,10 @@ class RowFilter(Protocol):
     """A test that each row passes or fails by itself."""
 
     @property
+    def reads(self) -> tuple[str, ...]:
+        """The fields that it tests."""
+
+    @property
     def cause(self) -> str:
         """The words under which the rows that fail are counted."""
 
@@ -85,15 +89,6 @@ class Pipeline:
         """Tell whether a step before number `stop` is a user's own, which may be slow."""
         return any(step.runs_user_code for step in self.steps[:stop])
 
-    def keep(self, batch: Batch, kept: Array) -> tuple[Array, dict[str, int]]:
-        """Return which of the `kept` rows pass all filters, and how many each one drops first."""
-        dropped = Counter[str]()
-        for row_filter in self.filters:
-            passed = row_filter.keep(batch)
-            dropped[row_filter.cause] += int((kept & ~passed).sum())
-            kept = kept & passed
-        return kept, dict(+dropped)
-
     def apply(
         self, batch: Batch, start: int = 0, stop: int | None = None
     ) -> tuple[Batch, dict[str, int]]:
@@ -108,12 +103,10 @@ class Pipeline:
         return fold_schema(fields_after(self.steps[:stop], input_fields))
 
     def written_fields(self, input_fields: Schema) -> Schema:
-        """Return the fields of the records, in order, after checking every filter and step.
+        """Return the fields of the records, in order, after checking every step.
 
         Both schemas are flat, as a manifest lists them.
         """
-        for row_filter in self.filters:
-            row_filter.keep(empty_batch(fold_schema(input_fields)))
         return fields_after(self.steps, input_fields)
 
     def summarize(self, batch: Batch, start: int) -> dict[int, Any]:

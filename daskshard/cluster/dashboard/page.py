@@ -12,7 +12,7 @@ from daskshard.core.wording import size_text
 from daskshard.display import markup, plots
 from daskshard.display.captions import duration, spread
 from daskshard.display.markup import Markup, caption, tag
-from daskshard.display.progress import STAGES
+from daskshard.display.progress import RARE_STAGES, STAGES
 
 _COLUMNS = 4
 _POINTS = 2400
@@ -111,9 +111,10 @@ def _totals(state: dict[str, Any]) -> dict[str, str]:
 def _stage_rows(stages: dict[str, Any]) -> list[list[object]]:
     """Return a row for every stage, also for those that were skipped or are still to come."""
     current = _current(stages)
-    passed = STAGES[: STAGES.index(current)] if current in STAGES else ()
+    shown = [name for name in STAGES if name in stages or name not in RARE_STAGES]
+    passed = shown[: shown.index(current)] if current in shown else []
     rows = []
-    for name in STAGES:
+    for name in shown:
         if name in stages:
             rows.append(_stage_row(name, stages[name]))
         else:

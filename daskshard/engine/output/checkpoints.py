@@ -15,7 +15,7 @@ from daskshard.format.manifest import Shard
 
 _ENDING = ".checkpoint"
 _STAGED, _SUMMARY, _SHARD, _INVALID = "staged/", "summary-", "shard-", "invalid-"
-_KEYS = "keys-"
+_KEYS, _CENSUS, _DECISION = "keys-", "census/", "decision"
 _NUMPY_MODULES = {"numpy"} | {
     f"numpy.{core}.{module}" for core in ("core", "_core") for module in ("multiarray", "numeric")
 }
@@ -52,6 +52,11 @@ class Checkpoints:
     def staged(self) -> Folder:
         return self.folder / _STAGED.rstrip("/")
 
+    @property
+    def census(self) -> Folder:
+        """Holds what a split by value has read of each piece, until it is decided."""
+        return self.folder / _CENSUS.rstrip("/")
+
     def any_saved(self, worth_asking: bool = False) -> bool:
         """Tell whether any work is done. Mere summaries of single pieces aren't `worth_asking`."""
         files = self.folder.files()
@@ -66,6 +71,18 @@ class Checkpoints:
 
     def load_keys(self, kind: str) -> list[str]:
         return self._load(_KEYS + kind) or []
+
+    def save_census(self, name: str, found: Any) -> None:
+        self._save(_CENSUS + name, found)
+
+    def load_census(self, name: str) -> Any:
+        return self._load(_CENSUS + name)
+
+    def save_decision(self, decision: Any) -> None:
+        self._save(_DECISION, decision)
+
+    def load_decision(self) -> Any:
+        return self._load(_DECISION)
 
     def save_staged(self, name: str, summary: Any) -> None:
         """Record the summary of some rows, and that their staged file, if any, is whole."""
@@ -92,7 +109,7 @@ class Checkpoints:
     def forget_rows(self) -> None:
         """Drop the staged rows, and the checkpoints that count on them."""
         for name in self.folder.files():
-            if name.startswith((_STAGED, _SUMMARY)):
+            if name.startswith((_STAGED, _SUMMARY, _CENSUS)):
                 self.folder.remove(name)
 
     def save_shard(self, number: int, finished: FinishedShard) -> None:

@@ -16,12 +16,13 @@ from daskshard.core.storage.files import read_file
 from daskshard.core.storage.urls import is_url, redact
 from daskshard.core.wording import listing
 from daskshard.format.manifest import Origin
-from daskshard.job.job import Job
+from daskshard.job.job import Job, steps_of
 from daskshard.planning.adoption import taken_data
 from daskshard.planning.row_lists import SIZE_LIMIT
 from daskshard.sources.base import Input
 
 _UNSET = object()
+_BOUND = re.compile(r"\.(above|at_least|below|at_most)$")
 # The mappings whose order decides splits or fields, or is seen by a user's function.
 _ORDERED = re.compile(r"^split\.|^source\.(path_fields|tensors|variables)$|\.options[.\[]")
 
@@ -69,7 +70,7 @@ def _versions(inputs: Sequence[Input]) -> list[tuple[str, tuple[int, str]]]:
 
 def _dependencies(job: Job) -> Iterator[tuple[str, str]]:
     """Yield the name and digest of each thing besides the inputs that the job reads or runs."""
-    for part in (job.source, *job.derive, *job.steps):
+    for part in (job.source, *steps_of(job)):
         yield from part.dependencies().items()
     if job.split:
         for path in job.split.rows.values():
@@ -176,6 +177,13 @@ def _differences(place: str, old: Any, new: Any) -> Iterator[str]:
     elif isinstance(old, list) and isinstance(new, list) and _kinds(old) == _kinds(new):
         for number, (kind, *pair) in enumerate(zip(_kinds(old), old, new, strict=True)):
             yield from _differences(f"{place}[{kind or number}]", *pair)
+    elif (
+        place.startswith("filters[")
+        and type(old) is int
+        and new == f"{old:04}"
+        and _BOUND.search(place)
+    ):
+        return  # four digits that were given as text stay text now, since they may be a year
     elif old != new or repr(old) != repr(new):  # to Python, 1, 1.0 and True are equal
         yield f"{place} was {_short(old)}, now {_short(new)}"
 

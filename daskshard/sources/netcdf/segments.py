@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from itertools import groupby
+from itertools import groupby, pairwise
 from typing import NamedTuple
+
+import numpy as np
 
 from daskshard.core.storage.files import File
 from daskshard.errors import DaskshardError
@@ -21,6 +23,8 @@ class Segment(NamedTuple):
 
 def split_segments(series: Sequence[Series], input: Input) -> list[Segment]:
     """Cut the steps wherever the split of their files changes. Some files may be of none."""
+    if input.files_apart:
+        return _between_files(series)
     if not (splits := input.file_splits):
         return [Segment(range(series[0].steps))]
     # A series whose files are all alike, such as one long file, runs through every split.
@@ -37,6 +41,18 @@ def split_segments(series: Sequence[Series], input: Input) -> list[Segment]:
     stops = [start for start, _ in firsts[1:]] + [series[0].steps]
     return [
         Segment(range(start, stop), file) for (start, file), stop in zip(firsts, stops, strict=True)
+    ]
+
+
+def _between_files(series: Sequence[Series]) -> list[Segment]:
+    """Cut the steps wherever all series of several files go on in another."""
+    telling = [one for one in series if len(one.headers) > 1] or [series[0]]
+    starts, numbers = files_side_by_side(telling)
+    all_change = np.append(True, (np.diff(numbers) != 0).all(axis=0))
+    edges = [*starts[all_change].tolist(), series[0].steps]
+    return [
+        Segment(range(start, stop), telling[0].headers[number].file)
+        for (start, stop), number in zip(pairwise(edges), numbers[0, all_change], strict=True)
     ]
 
 

@@ -163,8 +163,8 @@ class Parquet(FileSource):
         with _opened(piece.input) as files:
             file_of = _file_of_columns(files)
             read = partial(_read, file_of, piece)
-            for name, tensor in self.tensors.items():
-                cells, field = tensor.names(), schema[name]
+            for name in (name for name in self.tensors if name in schema):
+                cells, field = self.tensors[name].names(), schema[name]
                 decoded = None
                 if field.sparse:
                     decoded = files[0].read_sparse(cells, piece.start, piece.stop, field)

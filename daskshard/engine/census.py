@@ -1,0 +1,150 @@
+"""For a split by value: read just the fields that decide, and find the cuts on the workers.
+
+The input is read once. Each piece's candidates wait on disk for the passes that narrow the cuts.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from daskshard.cluster.connection import Connection
+from daskshard.core.batch import Batch
+from daskshard.core.declarations import as_data, checker
+from daskshard.core.statistics import Summary, merge
+from daskshard.core.wording import listing
+from daskshard.display.progress import Progress
+from daskshard.engine import mixed_groups
+from daskshard.engine.context import TaskContext
+from daskshard.engine.doubts import Doubts, Watcher
+from daskshard.engine.frames import BatchFrame, Finished, Results
+from daskshard.engine.output.checkpoints import Checkpoints
+from daskshard.engine.pieces import PieceTask, naming_the_row, piece_tasks
+from daskshard.engine.staging import DamagedStaging
+from daskshard.engine.tables import to_table
+from daskshard.errors import DaskshardError
+from daskshard.planning.build_plan import BuildPlan
+from daskshard.planning.route import Table
+from daskshard.planning.value_splits.classes import Classes
+from daskshard.planning.value_splits.deciding import Counts, Outcome, decide
+from daskshard.planning.value_splits.rule import Candidates, Decision
+from daskshard.planning.value_splits.search import Tally
+from daskshard.sources.bad_files import BadFiles
+
+_PIECES_A_TASK = 8  # in the later passes, whose work on a piece is less than Dask's on a task
+
+
+@dataclass(frozen=True)
+class _Census(Summary):
+    """What some pieces hold. The last three attributes are as in a `PassSummary`."""
+
+    counts: Counts = field(default_factory=Counts)
+    dropped: dict[str, int] = field(default_factory=dict)
+    doubts: Doubts = field(default_factory=Doubts)
+    bad: dict[int, BadFiles] = field(default_factory=dict)
+
+    def merge(self, other: _Census) -> _Census:
+        return _Census(*merge(tuple(vars(self).values()), tuple(vars(other).values())))
+
+
+def take_census(
+    plan: BuildPlan, checkpoints: Checkpoints, connection: Connection, progress: Progress
+) -> BuildPlan:
+    """Return the plan with its split decided, if that was waiting for the rows' values."""
+    if not plan.awaits_census:
+        return plan
+    if (saved := checkpoints.load_decision()) is not None:
+        decision, rows, warnings = saved
+        return plan.decided(Outcome(checker(Decision).validate_python(decision), rows, warnings))
+    outcome = _decide(plan, TaskContext.of(plan, checkpoints), connection, progress)
+    checkpoints.save_decision((as_data(outcome.decision), outcome.rows, outcome.warnings))
+    checkpoints.census.remove_all()
+    return plan.decided(outcome)
+
+
+def _decide(
+    plan: BuildPlan, context: TaskContext, connection: Connection, progress: Progress
+) -> Outcome:
+    rule, tasks = plan.chooser.rule, piece_tasks(plan)
+    assert rule is not None
+    context.checkpoints.census.create()
+    progress.begin("split", len(tasks), "pieces")
+    work = _Counting(context, mixed_groups.section_count(rule, plan.survey.rows))
+    pieces = BatchFrame.read(work.read, tasks, plan.chooser.inputs, name="read-split-fields")
+    with (
+        context.following("split", connection, progress),
+        context.telling_of_bad_files(connection, progress),
+    ):
+        found: _Census = pieces.reduction(work.count).compute(connection)
+    if found.bad:
+        raise BadFiles.of_all([found.bad[number] for number in sorted(found.bad)])
+
+    def run(tally: Callable[[Candidates], Tally]) -> Tally:
+        numbers = range(len(tasks))
+        runs = [numbers[start : start + _PIECES_A_TASK] for start in numbers[::_PIECES_A_TASK]]
+        each = functools.partial(_tally, context.checkpoints, tally)
+        result: Tally = Results.reduction(each, runs, name="find-cuts").compute(connection)
+        return result
+
+    where, hints = listing(plan.survey.inputs, 1), found.doubts.warnings()
+    if not found.counts.rows:
+        causes = "; ".join(f"{cause}: {count:,}" for cause, count in found.dropped.items())
+        fix = " ".join(hints) or "Check the filters, and the split's conditions."
+        raise DaskshardError(f"No row of {where} is left to split ({causes}). {fix}", file=where)
+    try:
+        mixed_groups.refuse(work.sections, plan, context, connection)
+        return decide(rule, found.counts, run)
+    except DamagedStaging:
+        raise
+    except DaskshardError as error:
+        if error.file is not None:
+            raise
+        raise DaskshardError(" ".join([f"{where}: {error}", *hints]), file=where) from None
+
+
+@dataclass(frozen=True)
+class _Counting:
+    context: TaskContext
+    sections: int
+
+    def read(self, task: PieceTask) -> Table | Finished:
+        """Read a piece's deciding fields, unless it is counted already, or bad."""
+        found = self.context.checkpoints.load_census(f"counts-{task.number}")
+        if found is None:
+            try:
+                return to_table(self.context.read_fields(task.piece, self.context.chooser.inputs))
+            except BadFiles as bad:
+                found = _Census(bad={task.number: bad.with_traceback(None)})
+        self.context.report("split", task.number, task.piece.rows)
+        return Finished(found)
+
+    def count(self, task: PieceTask, batch: Batch) -> _Census:
+        chooser, checkpoints = self.context.chooser, self.context.checkpoints
+        rows, watcher = task.rows(batch), Watcher(task.piece.input)
+        assert chooser.rule is not None
+        with naming_the_row(self.context, task, lambda own: chooser.candidates(rows.only(own))):
+            chosen, candidates = chooser.candidates(rows, watch=watcher)
+        if chooser.rule.deals or chooser.rule.split.balance:
+            checkpoints.save_census(str(task.number), _as_tuples(candidates))
+        if self.sections:
+            mixed_groups.stage(self.sections, task, chosen, candidates, self.context)
+        found = _Census(Counts.of(chooser.rule, candidates), chosen.dropped, watcher.doubts)
+        checkpoints.save_census(f"counts-{task.number}", found)
+        self.context.report("split", task.number, task.piece.rows)
+        return found
+
+
+def _as_tuples(candidates: Candidates) -> tuple[Any, ...]:
+    return tuple(tuple(part) if isinstance(part, Classes) else part for part in candidates)
+
+
+def _tally(checkpoints: Checkpoints, tally: Callable[[Candidates], Tally], pieces: range) -> Tally:
+    def of_piece(number: int) -> Tally:
+        if (parts := checkpoints.load_census(str(number))) is None:
+            raise DamagedStaging(checkpoints.census)
+        own: list[Any] = [Classes(*part) if isinstance(part, tuple) else part for part in parts]
+        return tally(Candidates(*own))
+
+    return functools.reduce(Tally.merge, map(of_piece, pieces))
