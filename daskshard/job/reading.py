@@ -151,6 +151,8 @@ class _Reader:
 
     def choose_class(self, node: Node, tag: Node | None, classes: dict[Any, Any], key: str) -> Any:
         """Return the source, filter or step that a mapping's `type` names."""
+        if tag is None and len(classes) == 1:
+            return next(iter(classes.values()))
         if tag is None or not isinstance(tag.value, str) or not tag.value:
             known = listing(classes, len(classes))
             raise self.error(tag or node, key, f"give a `type`, one of {known}.")
