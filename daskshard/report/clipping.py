@@ -14,6 +14,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from daskshard.core.schema import Field, Schema
+from daskshard.core.statistics.profile import Distribution
 from daskshard.errors import DaskshardError
 from daskshard.format.manifest import Manifest
 from daskshard.steps import (
@@ -26,6 +27,7 @@ from daskshard.steps import (
 from daskshard.steps.base import Step
 from daskshard.steps.changes import Change, ChangeKind
 from daskshard.steps.pipeline import Pipeline
+from daskshard.steps.places import has_mask
 
 
 @dataclass(frozen=True)
@@ -39,10 +41,12 @@ class Clipping:
     stacked_into
         The tensor that it became a part of, if any.
     share
-        Of its values, a sparse field's zeros aside. None if nothing tells how many there were.
+        Of its values, a sparse field's zeros and padding aside. None if their number is unknown.
     exact
         False if `count` and `share` are upper bounds: several steps may have counted one value,
         or have counted other fields under the same name.
+    estimated
+        Whether `share` rests on a sample of a mask, which is all that tells how much is padding.
     """
 
     name: str
@@ -51,6 +55,7 @@ class Clipping:
     count: int
     share: float | None
     exact: bool
+    estimated: bool
 
 
 @dataclass(frozen=True)
@@ -65,12 +70,15 @@ class _Clipped:
         The input field that has just as many values, if any.
     resized_since
         Whether a later step may have changed the number of its values.
+    masked_at
+        The number of the step, if that has a mask.
     """
 
     name: str
     field: Field | None
     read_as: str | None
     resized_since: bool = False
+    masked_at: int | None = None
 
 
 @dataclass(frozen=True)
@@ -99,7 +107,12 @@ def clippings(manifest: Manifest, steps: Sequence[Step]) -> list[Clipping]:
         if not clips:
             continue
         written = removed_by is None and name in manifest.records.fields
-        sizes = [_values_seen(manifest, clip, name if written else None) for clip in clips]
+        sizes = [
+            _values_seen(manifest, clip, name if written else None)
+            if clip.masked_at is None
+            else _real_values(manifest, clip.field, steps, clip.masked_at)
+            for clip in clips
+        ]
         clipping = Clipping(
             name=name,
             written=written,
@@ -107,6 +120,7 @@ def clippings(manifest: Manifest, steps: Sequence[Step]) -> list[Clipping]:
             count=sum(counts[counted] for counted in {clip.name for clip in clips}),
             share=_share(counts, clips, sizes),
             exact=len(clips) == 1 and clips_by_name[clips[0].name] == 1,
+            estimated=any(clip.masked_at is not None for clip in clips),
         )
         found.append(clipping)
     return found
@@ -118,11 +132,14 @@ def _histories(
     """Yield each field's last name and its history, with the step that removed it, if any."""
     histories = {name: _History(read_as=name) for name in input_fields}
     types = dict(input_fields)
-    for step in steps:
+    for number, step in enumerate(steps):
         _update_types(types, step)
+        if has_mask(step):  # padding that was NaN becomes values
+            histories[step.field] = histories.get(step.field, _History()).resized()
         if isinstance(step, Clip):
             history = histories.get(step.field, _History())
-            clip = _Clipped(step.field, types.get(step.field), history.read_as)
+            masked_at = None if step.mask is None else number
+            clip = _Clipped(step.field, types.get(step.field), history.read_as, False, masked_at)
             histories[step.field] = replace(history, clips=(*history.clips, clip))
         elif isinstance(step, Rename):
             histories[step.into] = histories.pop(step.field, _History())
@@ -165,6 +182,36 @@ def _values_seen(manifest: Manifest, clip: _Clipped, written_as: str | None) -> 
     if not count and clip.field and not (clip.field.ragged or clip.field.sparse):
         count = manifest.rows * math.prod(clip.field.item_shape)
     return count or None
+
+
+def _real_values(
+    manifest: Manifest, field: Field | None, steps: Sequence[Step], number: int
+) -> int | None:
+    """Estimate how many values a `Clip`'s mask calls real, from the mask as read or as written."""
+    clip, splits = steps[number], manifest.splits.values()
+    assert isinstance(clip, Clip)
+    assert clip.mask is not None
+    mask = clip.mask
+
+    def untouched_by(others: Sequence[Step]) -> bool:
+        return all(step.writes is not None and mask not in step.writes for step in others)
+
+    if mask in manifest.input_fields and untouched_by(steps[:number]):
+        flags, found = manifest.input_fields[mask], [split.before.get(mask) for split in splits]
+    elif mask in manifest.records.fields and untouched_by(steps[number:]):
+        flags, found = manifest.records.fields[mask], [split.after.get(mask) for split in splits]
+    else:
+        return None
+    if field is None or None in (per_flag := field.shape[len(flags.shape) :]):
+        return None
+    return round(sum(map(_ones, filter(None, found))) * math.prod(filter(None, per_flag))) or None
+
+
+def _ones(flags: Distribution) -> float:
+    """Estimate how many of a mask's values are 1."""
+    if flags.minimum or not flags.maximum:
+        return flags.count if flags.maximum else 0
+    return flags.count * sum(flags.histogram[-1:]) / max(sum(flags.histogram), 1)
 
 
 def _share(counts: dict[str, int], clips: list[_Clipped], sizes: list[int | None]) -> float | None:

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 from daskshard.core.meaning.meaning import UNKNOWN, Meanings
 from daskshard.core.schema import Schema
-from daskshard.core.wording import one_line
+from daskshard.core.wording import listing, one_line
 from daskshard.report.meanings import field_text, meaning_data
 
 T = TypeVar("T")
 _SHORTEST_RUN = 10
+_MOST_CHANNELS = 24
 
 
 @dataclass(frozen=True)
@@ -56,15 +57,26 @@ def _run_from(items: list[tuple[str, T]], start: int) -> Run | None:
     return replace(run, numbers=range(first, first + count))
 
 
+def channels_text(names: Sequence[str]) -> str:
+    """Return the first names of a field's channels, and a count of the rest."""
+    return f"channels {listing(names, _MOST_CHANNELS)}"
+
+
 def field_lines(
-    schema: Schema, spell: Callable[[str], str] = one_line, meanings: Meanings | None = None
+    schema: Schema,
+    spell: Callable[[str], str] = one_line,
+    meanings: Meanings | None = None,
+    channels: Mapping[str, Sequence[str]] | None = None,
 ) -> list[str]:
-    """Return a line for each field's name, type and meaning. `spell` spells a name."""
-    meanings = meanings or {}
-    described = {name: (field, meanings.get(name, UNKNOWN)) for name, field in schema.items()}
+    """Return a line for each field's name, type, meaning and channels. `spell` spells a name."""
+    meanings, channels = meanings or {}, channels or {}
+    described = {
+        name: (field, meanings.get(name, UNKNOWN), channels.get(name))
+        for name, field in schema.items()
+    }
     rows = []
-    for entry, (field, meaning) in with_runs(described):
-        text = one_line(field_text(field, meaning))
+    for entry, (field, meaning, names) in with_runs(described):
+        text = one_line(field_text(field, meaning) + (f"; {channels_text(names)}" if names else ""))
         if isinstance(entry, Run):
             first, last = spell(entry.name(entry.numbers[0])), spell(entry.name(entry.numbers[-1]))
             rows.append((f"{first} to {last}", f"{text}, {len(entry.numbers):,} fields"))
@@ -82,11 +94,14 @@ class Inspection:
     data: dict[str, Any]
 
 
-def fields_data(schema: Schema, meanings: Meanings) -> dict[str, Any]:
-    """Return the fields' types and meanings as JSON data."""
+def fields_data(
+    schema: Schema, meanings: Meanings, channels: Mapping[str, Sequence[str]] | None = None
+) -> dict[str, Any]:
+    """Return the fields' types, meanings and channels as JSON data."""
     return {
         name: {"dtype": field.dtype, "shape": list(field.shape), "unit": field.unit}
         | (meaning_data(field, meanings[name]) if name in meanings else {})
+        | ({"channels": list(channels[name])} if channels and name in channels else {})
         for name, field in schema.items()
     }
 

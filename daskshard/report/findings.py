@@ -112,7 +112,8 @@ def _clipping(clipped: Clipping) -> tuple[str, str]:
     values = counted(clipped.count, "value")
     words = [values if clipped.exact else f"up to {values}"]
     if clipped.share is not None:
-        words.append(percent(clipped.share))
+        share = percent(clipped.share)
+        words.append(f"about {share} of the real ones" if clipped.estimated else share)
     if clipped.stacked_into is not None:
         words.append(f"then stacked into {clipped.stacked_into}")
     elif not clipped.written:

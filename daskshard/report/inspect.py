@@ -66,12 +66,14 @@ def _of_dataset(dataset: Dataset) -> Inspection:
         if name in as_read and as_read[name] != kept.get(name)
     }
     skipped = dataset.manifest.skipped_files if shards is None else {}
+    channels = dataset.manifest.channels
+    as_written = field_lines(format.fields, meanings=kept, channels=channels)
     before_steps = field_lines(changed, meanings=as_read)
     blocks = [
         f"Dataset {one_line(folder)}: a record is a {record}",
         indented("Splits", split_lines),
         *([indented("Bad files that it leaves out", [*map(one_line, skipped)])] if skipped else []),
-        indented("Fields, with the shape of a row", field_lines(format.fields, meanings=kept)),
+        indented("Fields, with the shape of a row", as_written),
         *([indented("As they were read, before the steps", before_steps)] if changed else []),
         f"# To read it with TensorFlow alone:\n{code}".rstrip(),
     ]
@@ -83,7 +85,7 @@ def _of_dataset(dataset: Dataset) -> Inspection:
         "rows": sum(split["rows"] for split in splits.values()),
         "splits": splits,
         **({"skipped_files": skipped} if skipped else {}),
-        "fields": fields_data(format.fields, kept),
+        "fields": fields_data(format.fields, kept, channels),
         **({"input_fields": fields_data(changed, as_read)} if changed else {}),
         "tensorflow": code,
     }

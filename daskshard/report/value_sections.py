@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -16,6 +17,7 @@ from daskshard.display import plots
 from daskshard.display.captions import spread
 from daskshard.display.markup import MOST_LINES, Markup, caption, table, tag
 from daskshard.report.contents import Contents
+from daskshard.report.field_table import channels_text
 from daskshard.report.findings import Finding
 from daskshard.report.pictures import is_drawn, picture
 
@@ -24,6 +26,7 @@ MOST_LISTED = 200
 MOST_DRAWN = 6
 _FIELDS_OF_A_FINDING = 4  # that are plotted before any others
 _CELL_VALUES, _CELL_TEXT_BYTES = 8, 200
+_AS_WIDE = "width: 0; min-width: 100%"  # as its card, which it mustn't widen
 
 
 class PagePlots:
@@ -76,6 +79,27 @@ def fields_section(
     )
     every = table(["field", "type of a row", "values"], lines, MOST_LISTED)
     yield tag("details", tag("summary", "All fields"), every)
+    yield from itertools.islice(_channel_tables(contents), MOST_PLOTTED)
+
+
+def _channel_tables(contents: Contents) -> Iterator[Markup]:
+    """Yield what each step measured of named channels."""
+    for statistics in contents.dataset.manifest.statistics:
+        columns = {
+            key: values
+            for key, values in statistics.items()
+            # Lists within lists are for several axes, which no table of channels can hold.
+            if isinstance(values, list) and not any(isinstance(item, list) for item in values)
+        }
+        if "channels" in columns and len(columns) > 1:
+            lines = zip(*(map(_statistic, values) for values in columns.values()), strict=False)
+            title = f"Channels of {statistics.get('field')}, as they were measured for a step"
+            yield tag("details", tag("summary", title), table(columns, lines, MOST_LISTED))
+
+
+def _statistic(item: Any) -> str:
+    value = item.get("value") if isinstance(item, dict) else item  # a percentile has an error too
+    return f"{value:.6g}" if isinstance(value, float) else str(value)
 
 
 def _field_card(contents: Contents, name: str, page_plots: PagePlots) -> Markup:
@@ -100,7 +124,14 @@ def _field_card(contents: Contents, name: str, page_plots: PagePlots) -> Markup:
     heading = tag(
         "h3", tag("span", name), " ", tag("span", written or "input only", kind="caption")
     )
-    return tag("div", heading, tag("div", *shown, kind="plots"), kind="card")
+    return _card(contents, name, heading, shown)
+
+
+def _card(contents: Contents, name: str, heading: Markup, shown: list[Markup]) -> Markup:
+    """Return a field's plots, below its heading and the names of its channels."""
+    names = contents.dataset.manifest.channels.get(name)
+    named = [tag("p", channels_text(names), kind="caption", style=_AS_WIDE)] if names else []
+    return tag("div", heading, *named, tag("div", *shown, kind="plots"), kind="card")
 
 
 def _alike(one: Distribution, other: Distribution) -> bool:
@@ -137,7 +168,7 @@ def _pictures_card(contents: Contents, name: str, page_plots: PagePlots) -> Mark
         title = f"row {number}: {words}" if words else f"row {number}"
         shown.append(page_plots.captioned(title, plot))
     heading = tag("h3", name, " ", tag("span", field, kind="caption"))
-    return tag("div", heading, tag("div", *shown, kind="plots"), kind="card")
+    return _card(contents, name, heading, shown)
 
 
 def _unpadded_rows(contents: Contents, name: str) -> list[Array]:

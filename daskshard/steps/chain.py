@@ -22,11 +22,21 @@ def fields_along(steps: Sequence[Step], fields: Schema) -> list[Schema]:
     That checks them too. All schemas are flat, and in the order in which they are written.
     """
     batch, along = empty_batch(fold_schema(fields)), [dict(fields)]
+    types: dict[str, Schema] = {}
     for step in steps:
         if unfitted(step):
             step = step.fit(step.summarize(batch)).step
-        batch = step.apply(batch, Counter(), list(fields))
-        found = flatten_schema(schema_of(batch))
+        earlier, batch = batch, step.apply(batch, Counter(), list(fields))
+        # Among thousands of columns, a step leaves nearly all as they were.
+        types = {
+            name: types[name]
+            if name in types and column is earlier[name]
+            else flatten_schema(schema_of({name: column}))
+            for name, column in batch.items()
+        }
+        found = {name: field for own in types.values() for name, field in own.items()}
+        if len(found) < sum(map(len, types.values())):
+            flatten_schema(schema_of(batch))  # refuses the column that has a null mask's name
         in_place = {name: found[name] for name in step.field_order(fields) if name in found}
         fields = _with_units(step, fields, in_place | found)
         along.append(fields)

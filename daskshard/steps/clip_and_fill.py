@@ -21,16 +21,15 @@ from daskshard.core.declarations import declaration, tag
 from daskshard.core.missing import missing_values
 from daskshard.core.statistics import Moments, Sketches
 from daskshard.errors import UsageError
-from daskshard.steps.base import Earlier, ValueStep
+from daskshard.steps.base import Earlier
 from daskshard.steps.changes import Change, Changed, ChangeKind, count
 from daskshard.steps.columns import column_named, with_filled
-from daskshard.steps.fitting import Aggregation, Estimates, FittedStep
+from daskshard.steps.fitting import Aggregation, Estimates
 from daskshard.steps.measure import (
+    Filler,
     Percentiles,
     PerChannel,
-    channel_count,
     counts_of,
-    for_channels,
     for_stored_values,
     moments_of,
     percentile_of,
@@ -38,6 +37,7 @@ from daskshard.steps.measure import (
     warn_of,
     warn_of_empty,
 )
+from daskshard.steps.places import Axes, PlacewiseStep, PlacewiseValueStep, with_padding
 from daskshard.steps.values import cast, number_from
 
 _LARGEST = float(np.finfo(np.float64).max)
@@ -45,7 +45,7 @@ _ZERO_FILLED = "so it is filled with 0"
 
 
 @declaration
-class Clip(ValueStep, FittedStep):
+class Clip(PlacewiseValueStep):
     """Bring outliers to two percentiles of the training rows, or to given bounds, and count them.
 
     Floats keep their dtype, and integers become float64. NaN stays.
@@ -56,6 +56,10 @@ class Clip(ValueStep, FittedStep):
         Those that are fitted as the bounds.
     per_channel
         Fit each place along the last axis apart.
+    axis
+        Fit each place along this axis, or these, apart. 0 is the rows, and -1 is `per_channel`.
+    mask
+        A field that is True where a place is real. The others are left out, and become 0.
     minimum, maximum
         The bounds. If either is given, nothing is fitted.
 
@@ -69,6 +73,8 @@ class Clip(ValueStep, FittedStep):
     percentiles: Percentiles = (1, 99)
     _: KW_ONLY
     per_channel: bool = False
+    axis: Axes | None = None
+    mask: str | None = None
     minimum: PerChannel | None = None
     maximum: PerChannel | None = None
     type: Literal["clip"] = tag("clip")
@@ -77,6 +83,7 @@ class Clip(ValueStep, FittedStep):
     rescales = False
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if np.any(np.greater(*self._bounds)):
             raise UsageError("The minimum can't be above the maximum.")
 
@@ -89,7 +96,7 @@ class Clip(ValueStep, FittedStep):
 
     @property
     def aggregation(self) -> Aggregation:
-        return Aggregation(sketches_of, self._finalize, self.per_channel)
+        return self.by_place(sketches_of, self._finalize)
 
     def _finalize(self, sketches: Sketches) -> Estimates:
         low, lower = percentile_of(sketches, self.percentiles[0])
@@ -107,10 +114,7 @@ class Clip(ValueStep, FittedStep):
     def transform(self, column: Unmasked, changed: Changed) -> Unmasked:
         dtype = values_of(column).dtype if values_of(column).dtype.kind == "f" else np.dtype(float)
         with np.errstate(over="ignore"):
-            low, high = (
-                for_channels(self.field, bound, channel_count(column)).astype(dtype)
-                for bound in self._bounds
-            )
+            low, high = (self.laid_out(bound, column).astype(dtype) for bound in self._bounds)
         if (low > 0).any() or (high < 0).any():
             column = with_zeros(column)
         values = values_of(column).astype(dtype)
@@ -126,18 +130,22 @@ class Clip(ValueStep, FittedStep):
 
 
 @declaration
-class FillMissing(FittedStep):
+class FillMissing(PlacewiseStep):
     """Replace missing values, and count them. Their null mask goes; a missing list stays empty.
 
     Parameters
     ----------
     value
-        A number, one for each channel, or text: 0 or empty text by default. The field's dtype
+        A number, one for each place, or text: 0 or empty text by default. The field's dtype
         stays, and must hold it. With `statistic`, this is the fitted value.
     statistic
         Fill with the ``mean`` or ``median`` of the training rows. Integers become float64.
     per_channel
         Fit each place along the last axis apart.
+    axis
+        Fit each place along this axis, or these, apart. 0 is the rows, and -1 is `per_channel`.
+    mask
+        A field that is True where a place is real. The others are left out, and become 0.
 
     Examples
     --------
@@ -146,10 +154,12 @@ class FillMissing(FittedStep):
     {'a': array([-1.,  2.])}
     """
 
-    value: bool | int | PerChannel | str | None = None
+    value: Filler | None = None
     _: KW_ONLY
     statistic: Literal["mean", "median"] | None = None
     per_channel: bool = False
+    axis: Axes | None = None
+    mask: str | None = None
     type: Literal["fill_missing"] = tag("fill_missing")
     fitted_options = ("value",)
     rescales = False
@@ -162,8 +172,8 @@ class FillMissing(FittedStep):
     @property
     def aggregation(self) -> Aggregation:
         if self.statistic == "mean":
-            return Aggregation(moments_of, self._finalize_mean, self.per_channel)
-        return Aggregation(sketches_of, self._finalize_median, self.per_channel)
+            return self.by_place(moments_of, self._finalize_mean)
+        return self.by_place(sketches_of, self._finalize_median)
 
     def _finalize_mean(self, moments: Moments) -> Estimates:
         return Estimates(
@@ -183,6 +193,8 @@ class FillMissing(FittedStep):
 
     def compute(self, batch: Batch, changed: Changed) -> Batch:
         data, missing = self._data_and_missing(batch, changed)
+        if (real := self.real_places(batch)) is not None:
+            data, missing = with_padding(data, real), missing & real
         filler = for_stored_values(data, self._filler(data))
         if missing.any():
             count(changed, Change(ChangeKind.FILLED, self.field), missing)
@@ -202,13 +214,14 @@ class FillMissing(FittedStep):
         elif (missing := missing_values(column)) is not None:
             return with_zeros(column), missing
         else:
-            data = unmasked(column)
+            data = unmasked(column) if self.mask is None else with_zeros(column)
         values = values_of(data)
         return data, values != values
 
     def _filler(self, column: Column) -> Array:
-        """Return the value, or the one for each channel, in the column's dtype."""
+        """Return the value, or the one for each place, in the column's dtype."""
         if values_of(column).dtype == object:
+            self.laid_out(0, column)  # only checks the axes
             if isinstance(self.value, (bool, tuple)):
                 raise UsageError(
                     f"{self.field!r} is text, so give one text, in quotes, to fill it."
@@ -216,8 +229,7 @@ class FillMissing(FittedStep):
             return np.array([b"" if self.value is None else str(self.value).encode()], object)
         dtype = self.numbers(column).dtype.name
         value = number_from(self.field, self.value or 0)
-        for_channels(self.field, value, channel_count(column))  # only checks: floats would round
-        given = np.array(value).reshape(-1)
+        given = np.array(value).reshape(self.laid_out(value, column).shape)  # floats would round
         if given.dtype == object or not np.isfinite(given).all():
             raise UsageError(f"{self.field!r} is {dtype}, so it can't be filled with {value}.")
         return cast(f"the filler for {self.field}", given, dtype)

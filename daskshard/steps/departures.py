@@ -16,6 +16,7 @@ from daskshard.steps.base import Step
 from daskshard.steps.chain import Lineage, named_by
 from daskshard.steps.fitting import FittedStep
 from daskshard.steps.function import Function
+from daskshard.steps.places import in_one_spelling
 
 Digests: TypeAlias = "Mapping[str, Sequence[str]]"
 """By a function's name, the digest of its code in each step that runs it."""
@@ -78,7 +79,7 @@ def _effects(processing: Processing) -> dict[int, _Effect]:
     """Return the steps that change something, by their numbers."""
     digests = {name: iter(own) for name, own in processing.digests.items()}
     effects = {}
-    for number, step in enumerate(processing.steps):
+    for number, step in enumerate(map(in_one_spelling, processing.steps)):
         options = _options(step)
         if isinstance(step, Function):  # known by its code, whatever its module is called
             options["function"] = next(digests[str(step.function)])

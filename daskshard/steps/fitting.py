@@ -4,20 +4,22 @@ from __future__ import annotations
 
 import dataclasses
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, NamedTuple, TypeGuard
 
 import numpy as np
 
 from daskshard.core.batch import Batch, Column
 from daskshard.core.missing import expose_masks
+from daskshard.core.schema import Field
 from daskshard.steps.base import FieldStep, Step
+from daskshard.steps.measure import PlaceWarning, Warnings
 
 
 class Estimates(NamedTuple):
     """What a step concludes from the summary of all training rows.
 
-    A NumPy value has an item for each channel, or one for the whole field. Any other is JSON data.
+    A NumPy value has an item for each place, or one for the whole field. Any other is JSON data.
 
     Attributes
     ----------
@@ -29,7 +31,7 @@ class Estimates(NamedTuple):
 
     values: dict[str, Any]
     statistics: dict[str, Any]
-    warnings: tuple[str, ...] = ()
+    warnings: Warnings = ()
 
 
 class Aggregation(NamedTuple):
@@ -42,6 +44,8 @@ class Aggregation(NamedTuple):
         results `statistics.merge` takes.
     finalize
         The function from the merged summary to the step's values.
+    per_channel
+        Whether those are lists, with an item for each channel or other place.
     """
 
     summarize: Callable[[str, Column, bool], Any]
@@ -54,7 +58,7 @@ class Fit(NamedTuple):
 
     step: Step
     statistics: dict[str, Any]
-    warnings: tuple[str, ...]
+    warnings: Warnings
 
 
 class FittedStep(FieldStep):
@@ -82,6 +86,14 @@ class FittedStep(FieldStep):
         """The options that say what is measured: all that aren't declared to be otherwise."""
         others = {*self.fitted_options, *self.output_options, *self.incidental_options}
         return [option.name for option in dataclasses.fields(self) if option.name not in others]
+
+    def fits_channels(self, field: Field) -> bool:
+        """Tell whether its innermost lists of values run along the last axis of such a field."""
+        return self.aggregation.per_channel
+
+    def worded(self, warning: PlaceWarning, names: Sequence[str]) -> str:
+        """Return the text of one of its warnings, given any names of the channels that it fits."""
+        return warning.text(names)
 
     def measured(self, batch: Batch) -> Column:
         """Return the values that are summarized."""
@@ -113,10 +125,9 @@ def unfitted(step: Step) -> TypeGuard[FittedStep]:
 
 
 def _as_json(values: dict[str, Any], per_channel: bool) -> dict[str, Any]:
-    """Turn each NumPy value into a list by channel, or for a whole field into its only item."""
+    """Turn each NumPy value into lists by place, or for a whole field into its only item."""
     data = dict(values)
     for name, value in values.items():
         if isinstance(value, (np.ndarray, np.generic)):
-            items = np.reshape(value, -1).tolist()
-            data[name] = items if per_channel else items[0]
+            data[name] = np.atleast_1d(value).tolist() if per_channel else value.item(0)
     return data

@@ -11,6 +11,7 @@ from daskshard.errors import DaskshardError
 from daskshard.steps.base import Step
 from daskshard.steps.chain import Lineage
 from daskshard.steps.fitting import FittedStep
+from daskshard.steps.places import in_one_spelling
 
 
 def find_match(
@@ -28,20 +29,22 @@ def find_match(
         )
     number, match = candidates[rank]
     for option in step.measuring_options:
-        asked, found = getattr(step, option), getattr(match, option)
+        asked, found = (getattr(in_one_spelling(own), option) for own in (step, match))
         if asked != found:
             raise DaskshardError(
                 f"{where} fitted {step.type} of {step.field!r} with {option} {as_data(found)}, "
                 f"and this job asks for {as_data(asked)}. Build both with the same options."
             )
-    our_history = _as_history(lineage.steps_behind(step.field, before))
-    their_history = _as_history(lineage.steps_behind(step.field, theirs[:number]))
-    if our_history != their_history:
-        there, here = _tell_apart(their_history, our_history)
-        raise DaskshardError(
-            f"{where} measured {step.field!r} after {there}, and this job would use "
-            f"that after {here}. Build both with the same options."
-        )
+    for name in step.reads:
+        our_history = _as_history(lineage.steps_behind(name, before))
+        their_history = _as_history(lineage.steps_behind(name, theirs[:number]))
+        if our_history != their_history:
+            there, here = _tell_apart(their_history, our_history)
+            what = repr(name) if name == step.field else f"{step.field!r} with {name!r}"
+            raise DaskshardError(
+                f"{where} measured {what} after {there}, and this job would use "
+                f"that after {here}. Build both with the same options."
+            )
     return match
 
 
@@ -67,7 +70,7 @@ def _as_history(steps: Sequence[Step]) -> list[dict[str, Any]]:
     """Return steps as data, with only the options that decide values in the training rows."""
     return [
         {key: value for key, value in as_data(step).items() if key not in step.incidental_options}
-        for step in steps
+        for step in map(in_one_spelling, steps)
     ]
 
 

@@ -1,9 +1,11 @@
-"""Statistics of a whole field, or of each of its channels: the places along its last axis."""
+"""Statistics of a whole field, or of each place along its last axes, such as its channels."""
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Annotated, Any, TypeAlias
 
 import numpy as np
@@ -35,9 +37,35 @@ def _rising(pair: tuple[float, float]) -> tuple[float, float]:
     return pair
 
 
+def _checked_table(given: Any, *, positive: bool = False) -> Any:
+    """Return lists within lists as tuples of floats, and leave anything else to pydantic."""
+    if not (given and isinstance(given, (list, tuple)) and isinstance(given[0], (list, tuple))):
+        return given
+    try:
+        values = np.array(given, np.float64)
+    except (TypeError, ValueError, OverflowError):
+        raise ValueError("expected lists of numbers, all of one length.") from None
+    if not (values.size and np.isfinite(values).all()):
+        raise ValueError("expected lists of finite numbers.")
+    if positive and values.min() <= 0:
+        raise ValueError(f"expected numbers above 0, not {values.min():g}.")
+    return _as_tuples(values)
+
+
+def _as_tuples(values: Array) -> tuple[Any, ...]:
+    return tuple(values.tolist() if values.ndim == 1 else map(_as_tuples, values))
+
+
 Positive = Annotated[Number, pydantic.Field(gt=0)]
-PerChannel: TypeAlias = Number | Annotated[tuple[Number, ...], pydantic.Field(min_length=1)]
-Spread: TypeAlias = Positive | Annotated[tuple[Positive, ...], pydantic.Field(min_length=1)]
+_Some = pydantic.Field(min_length=1)
+_Table: TypeAlias = Annotated[tuple[tuple[Any, ...], ...], _Some]
+_ByPlace: TypeAlias = Number | Annotated[tuple[Number, ...], _Some] | _Table
+PerChannel: TypeAlias = Annotated[_ByPlace, pydantic.BeforeValidator(_checked_table)]
+Filler: TypeAlias = Annotated[bool | int | _ByPlace | str, pydantic.BeforeValidator(_checked_table)]
+Spread: TypeAlias = Annotated[
+    Positive | Annotated[tuple[Positive, ...], _Some] | _Table,
+    pydantic.BeforeValidator(functools.partial(_checked_table, positive=True)),
+]
 Percentiles = Annotated[tuple[Percent, Percent], pydantic.AfterValidator(_rising)]
 
 
@@ -57,11 +85,14 @@ def for_channels(name: str, given: Any, channels: int) -> Array:
     return values
 
 
-def for_stored_values(column: Column, by_channel: Array) -> Array:
-    """Return one value, or one for each channel, ready to broadcast against the stored values."""
-    if isinstance(column, Sparse) and by_channel.size > 1:
-        return np.asarray(by_channel[_channel_numbers(column, by_channel.size)])
-    return by_channel
+def for_stored_values(column: Column, by_place: Array) -> Array:
+    """Return what broadcasts against dense rows, ready to broadcast against the stored values."""
+    if by_place.size == 1:
+        return by_place.reshape(1)
+    if not isinstance(column, Sparse):
+        return by_place
+    by_cell = np.broadcast_to(by_place, column.shape[-by_place.ndim :]).reshape(-1)
+    return np.asarray(by_cell[_channel_numbers(column, by_cell.size)])
 
 
 def _channel_numbers(column: Sparse, channels: int) -> Array:
@@ -69,26 +100,32 @@ def _channel_numbers(column: Sparse, channels: int) -> Array:
     return np.asarray(column.cells % np.array([channels]))
 
 
-def moments_of(name: str, column: Column, per_channel: bool) -> Moments:
-    """Return the moments of each channel, or of all values."""
+def _last_lengths(column: Column, last_axes: int) -> tuple[int, ...]:
+    return (field_of(column).item_shape or (1,))[-last_axes:]
+
+
+def moments_of(name: str, column: Column, per_channel: bool, last_axes: int = 1) -> Moments:
+    """Return the moments of each place along the `last_axes`, or of all values."""
     if per_channel:
-        return Moments.of(values_of(with_zeros(column)).reshape(-1, channel_count(column)))
+        shape = _last_lengths(column, last_axes)
+        return Moments.of(values_of(with_zeros(column)).reshape(-1, *shape))
     moments = Moments.of(values_of(column).reshape(-1))
     if isinstance(column, Sparse):
         return moments.merge(Moments.of_zeros(unstored_zeros(column)))
     return moments
 
 
-def sketches_of(name: str, column: Column, per_channel: bool) -> Sketches:
-    """Return a percentile sketch for each channel, or one of all values."""
-    channels = channel_count(column) if per_channel else 1
+def sketches_of(name: str, column: Column, per_channel: bool, last_axes: int = 1) -> Sketches:
+    """Return a percentile sketch for each place along the `last_axes`, or one of all values."""
+    shape = _last_lengths(column, last_axes) if per_channel else (1,)
+    channels = math.prod(shape)
     if channels > MOST_CHANNELS:
         raise DaskshardError(
             f"{name!r} has {channels:,} channels, and percentiles can be fitted for at most "
             f"{MOST_CHANNELS:,}. Fit the whole field at once, or standardize it."
         )
     bins = min(BINS, _ALL_BINS // channels)
-    return Sketches.of(_sketch_of(*own, bins) for own in _by_channel(column, channels))
+    return Sketches.of((_sketch_of(*own, bins) for own in _by_channel(column, channels)), shape)
 
 
 def _sketch_of(values: Array, zeros: int, bins: int) -> Sketch:
@@ -110,24 +147,51 @@ def _by_channel(column: Column, channels: int) -> Iterator[tuple[Array, int]]:
 
 def counts_of(sketches: Sketches) -> Array:
     """Return each channel's number of finite values."""
-    return np.array([sketch.count for sketch in sketches])
+    return np.array([sketch.count for sketch in sketches]).reshape(sketches.shape)
 
 
 def percentile_of(sketches: Sketches, percent: float) -> tuple[Array, Array]:
     """Return each channel's percentile (0 if empty), and the same as a dict with its error."""
     found = [sketch.percentile(percent) or Estimate(0.0, 0.0) for sketch in sketches]
-    return np.array([one.value for one in found]), np.array([one._asdict() for one in found])
+    values, with_errors = [one.value for one in found], [one._asdict() for one in found]
+    return np.array(values).reshape(sketches.shape), np.array(with_errors).reshape(sketches.shape)
 
 
-def warn_of(name: str, flags: Any, problem: str) -> tuple[str, ...]:
-    """Return one warning about a field, or the channels that `flags` picks; none if none is set."""
-    flags = np.reshape(flags, -1)
+@dataclass(frozen=True, eq=False)
+class PlaceWarning:
+    """A warning about the places that `flags` picks. It is worded where their names are known."""
+
+    field: str
+    flags: Array
+    problem: str
+
+    def text(self, names: Sequence[str] = (), axis: Sequence[int] = ()) -> str:
+        """Word it, with any `names` of the places along the last axis of the flags."""
+        places = [
+            (*outer, names[last] if names else last)
+            for *outer, last in np.argwhere(self.flags).tolist()
+        ]
+        listed = listing(repr(place if len(place) > 1 else place[0]) for place in places)
+        if len(axis) > 1:
+            where = f"place {listed}"
+        elif names or list(axis) in ([], [-1]):
+            where = f"channel {listed}"
+        else:
+            where = f"place {listed} along axis {axis[0]}"
+        return f"{self.field!r} ({where}) {self.problem}."
+
+
+Warnings: TypeAlias = "tuple[str | PlaceWarning, ...]"
+
+
+def warn_of(name: str, flags: Any, problem: str) -> Warnings:
+    """Return one warning about a field, or the places that `flags` picks; none if none is set."""
+    flags = np.asarray(flags)
     if not flags.any():
         return ()
-    where = f" (channel {listing(np.flatnonzero(flags))})" if flags.size > 1 else ""
-    return (f"{name!r}{where} {problem}.",)
+    return (PlaceWarning(name, flags, problem) if flags.size > 1 else f"{name!r} {problem}.",)
 
 
-def warn_of_empty(name: str, counts: Array, outcome: str) -> tuple[str, ...]:
-    """Return one warning about the channels that have no finite value, if there are any."""
+def warn_of_empty(name: str, counts: Array, outcome: str) -> Warnings:
+    """Return one warning about the places that have no finite value, if there are any."""
     return warn_of(name, counts == 0, f"has no finite value in the training rows, {outcome}")

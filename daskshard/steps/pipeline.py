@@ -12,6 +12,7 @@ from daskshard.core.schema import Schema, empty_batch, schema_of
 from daskshard.steps.base import Step
 from daskshard.steps.chain import Lineage, fields_after, fields_along, named_by
 from daskshard.steps.changes import Change
+from daskshard.steps.channels import fitted_channels
 from daskshard.steps.fitting import FittedStep, unfitted
 from daskshard.steps.matching import find_match
 from daskshard.steps.restoring import restore
@@ -47,18 +48,22 @@ class Pipeline:
     orders
         For each step that reads all fields, by its number: the order in which it gets them. That
         is the order of writing, which a batch in memory doesn't know for its null masks.
+    channels
+        For each step that fits channels apart, by its number: their names, if they have any.
     """
 
     filters: tuple[RowFilter, ...] = ()
     steps: tuple[Step, ...] = ()
     derived: int = 0
     orders: dict[int, tuple[str, ...]] = field(default_factory=dict)
+    channels: dict[int, tuple[str, ...]] = field(default_factory=dict)
 
     def for_input(self, input_fields: Schema) -> tuple[Pipeline, list[str]]:
-        """Return the pipeline with the `orders` for an input's flat fields, and any warnings."""
+        """Return the pipeline with `orders` and `channels` for flat fields, and any warnings."""
         along = fields_along(self.steps, input_fields)
         orders = {n: tuple(along[n]) for n, step in enumerate(self.steps) if step.reads is None}
-        return replace(self, orders=orders), _warn_of_lookalikes(along)
+        channels = fitted_channels(self.steps, along)
+        return replace(self, orders=orders, channels=channels), _warn_of_lookalikes(along)
 
     @property
     def unfitted_count(self) -> int:
@@ -150,8 +155,10 @@ class Pipeline:
             assert isinstance(step, FittedStep)
             fit = step.fit(summary)
             steps[number] = fit.step
-            statistics.append({"step": number, "field": step.field, **fit.statistics})
-            warnings += fit.warnings
+            names = self.channels.get(number, ())
+            named = {"channels": list(names)} if names else {}
+            statistics.append({"step": number, "field": step.field, **named, **fit.statistics})
+            warnings += [w if isinstance(w, str) else step.worded(w, names) for w in fit.warnings]
         return Fitting(replace(self, steps=tuple(steps)), statistics, warnings)
 
     def restore(self, input_fields: Schema, name: str, values: Any) -> Array:

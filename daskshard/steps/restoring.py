@@ -16,13 +16,24 @@ from daskshard.errors import DaskshardError, UsageError
 from daskshard.steps.base import Step
 from daskshard.steps.chain import Lineage, fields_after
 from daskshard.steps.fitting import unfitted
+from daskshard.steps.places import PlacewiseStep, without_mask
 
 
-def restore(steps: tuple[Step, ...], input_fields: Schema, name: str, values: Any) -> Array:
+def restore(
+    steps: tuple[Step, ...],
+    input_fields: Schema,
+    name: str,
+    values: Any,
+    written: Field | None = None,
+) -> Array:
     """Undo the scalings of a stored field, in the shape that `values` have.
 
     Clipped and filled values stay so. Nothing that the steps name is imported or run. The input's
     fields are flat, as a manifest lists them, or empty if they are unknown.
+
+    Padding is restored like a real 0, from which nothing tells it apart. `written` is the field's
+    stored type. Where a user's function hides that, only it tells which axes an `axis` means in
+    values that have more or fewer leading axes than a batch.
 
     Examples
     --------
@@ -32,16 +43,20 @@ def restore(steps: tuple[Step, ...], input_fields: Schema, name: str, values: An
     """
     if any(map(unfitted, steps)):
         raise DaskshardError("The dataset lists a step without its fitted values. Build it again.")
+    steps = tuple(map(without_mask, steps))  # a mask's own steps don't lie on the way back
     way_back = _WayBack(steps, input_fields, Lineage.of(steps, fold_schema(input_fields)))
     given, fields = np.array(values), way_back.fields()
-    known = fields or {written for step in steps for written in step.writes or ()}
+    known = fields or {own for step in steps for own in step.writes or ()}
     if name not in known and (fields or not input_fields):
         raise UsageError(f"There is no field {name!r} to restore. {suggestion(name, known)}")
     if not way_back.rescaled(name):
         return way_back.restore(name, given)
     if given.dtype.kind not in "biuf":
         raise UsageError(f"Give numbers to restore {name!r} from, not {given.dtype}.")
-    rows = _as_rows(name, given, fields[name]) if fields else given
+    field = fields.get(name)
+    if field is None and any(isinstance(step, PlacewiseStep) and step.axis for step in steps):
+        field = written
+    rows = given if field is None else _as_rows(name, given, field)
     with np.errstate(over="ignore", invalid="ignore"):
         return way_back.restore(name, rows).reshape(given.shape)
 

@@ -14,15 +14,14 @@ from daskshard.core.statistics import Moments, Sketches
 from daskshard.errors import DaskshardError, UsageError
 from daskshard.steps.base import InvertibleStep
 from daskshard.steps.changes import Changed
-from daskshard.steps.fitting import Aggregation, Estimates, FittedStep
+from daskshard.steps.fitting import Aggregation, Estimates
 from daskshard.steps.measure import (
     Percentiles,
     PerChannel,
     Positive,
     Spread,
-    channel_count,
+    Warnings,
     counts_of,
-    for_channels,
     for_stored_values,
     moments_of,
     percentile_of,
@@ -30,13 +29,14 @@ from daskshard.steps.measure import (
     warn_of,
     warn_of_empty,
 )
+from daskshard.steps.places import Axes, PlacewiseValueStep
 from daskshard.steps.values import cast
 
 _UNSCALED = "so it isn't scaled"
 
 
-class Scaling(InvertibleStep, FittedStep):
-    """``(x - offset) / divisor``, where each is one number, or one for each channel."""
+class Scaling(PlacewiseValueStep, InvertibleStep):
+    """``(x - offset) / divisor``, where each is one number, or one for each place."""
 
     result_dtype: ClassVar[str] = "float32"
 
@@ -46,13 +46,13 @@ class Scaling(InvertibleStep, FittedStep):
         """The offset and the divisor, once it is fitted."""
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         given = [getattr(self, name) is not None for name in self.fitted_options]
         if any(given) and not all(given):
             raise UsageError(f"Give {self.type} both of its fitted values, or neither.")
 
     def transform(self, column: Unmasked, changed: Changed) -> Unmasked:
-        channels = channel_count(column)
-        offset, divisor = (for_channels(self.field, term, channels) for term in self.terms)
+        offset, divisor = (self.laid_out(term, column) for term in self.terms)
         if offset.any():
             column = with_zeros(column)
         values = self.numbers(column).astype(np.float64)
@@ -62,8 +62,8 @@ class Scaling(InvertibleStep, FittedStep):
         return with_values(column, cast(self.field, values, self.result_dtype))
 
     def undo(self, values: Array) -> Array:
-        channels = values.shape[-1] if values.ndim else 1
-        offset, divisor = (for_channels(self.field, term, channels) for term in self.terms)
+        rows = np.atleast_2d(values)
+        offset, divisor = (self.laid_out(term, rows) for term in self.terms)
         scaled = values * divisor
         restored = scaled + offset
         # What float32 can't tell from 0 is 0, which earlier steps may treat apart.
@@ -77,7 +77,7 @@ class Scaling(InvertibleStep, FittedStep):
             )
         return spread
 
-    def _warnings(self, counts: Array, spread: Array, if_constant: str) -> tuple[str, ...]:
+    def _warnings(self, counts: Array, spread: Array, if_constant: str) -> Warnings:
         constant = (counts != 0) & (spread == 0)
         of_empty = warn_of_empty(self.field, counts, _UNSCALED)
         return of_empty + warn_of(self.field, constant, if_constant)
@@ -93,6 +93,10 @@ class Standardize(Scaling):
     ----------
     per_channel
         Fit each place along the last axis apart.
+    axis
+        Fit each place along this axis, or these, apart. 0 is the rows, and -1 is `per_channel`.
+    mask
+        A field that is True where a place is real. The others are left out, and become 0.
     mean, std
         The fitted values. `std` is 1 for a constant.
 
@@ -104,6 +108,8 @@ class Standardize(Scaling):
 
     _: KW_ONLY
     per_channel: bool = False
+    axis: Axes | None = None
+    mask: str | None = None
     mean: PerChannel | None = None
     std: Spread | None = None
     type: Literal["standardize"] = tag("standardize")
@@ -115,7 +121,7 @@ class Standardize(Scaling):
 
     @property
     def aggregation(self) -> Aggregation:
-        return Aggregation(moments_of, self._finalize, self.per_channel)
+        return self.by_place(moments_of, self._finalize)
 
     def _finalize(self, moments: Moments) -> Estimates:
         std = self._checked(np.sqrt(moments.variance))
@@ -134,6 +140,10 @@ class ScaleMinMax(Scaling):
     ----------
     per_channel
         Fit each place along the last axis apart.
+    axis
+        Fit each place along this axis, or these, apart. 0 is the rows, and -1 is `per_channel`.
+    mask
+        A field that is True where a place is real. The others are left out, and become 0.
     minimum, maximum
         The fitted values. Where they are equal, the field is only shifted.
 
@@ -145,6 +155,8 @@ class ScaleMinMax(Scaling):
 
     _: KW_ONLY
     per_channel: bool = False
+    axis: Axes | None = None
+    mask: str | None = None
     minimum: PerChannel | None = None
     maximum: PerChannel | None = None
     type: Literal["scale_min_max"] = tag("scale_min_max")
@@ -165,7 +177,7 @@ class ScaleMinMax(Scaling):
 
     @property
     def aggregation(self) -> Aggregation:
-        return Aggregation(moments_of, self._finalize, self.per_channel)
+        return self.by_place(moments_of, self._finalize)
 
     def _finalize(self, moments: Moments) -> Estimates:
         # Adding 0.0 turns -0.0 into 0.0: which of the two is the extreme depends on the order.
@@ -190,6 +202,10 @@ class ScaleRobust(Scaling):
         The quartiles, by default.
     per_channel
         Fit each place along the last axis apart.
+    axis
+        Fit each place along this axis, or these, apart. 0 is the rows, and -1 is `per_channel`.
+    mask
+        A field that is True where a place is real. The others are left out, and become 0.
     median, spread
         The fitted values. `spread` is 1 where the percentiles are equal.
 
@@ -202,6 +218,8 @@ class ScaleRobust(Scaling):
     percentiles: Percentiles = (25, 75)
     _: KW_ONLY
     per_channel: bool = False
+    axis: Axes | None = None
+    mask: str | None = None
     median: PerChannel | None = None
     spread: Spread | None = None
     type: Literal["scale_robust"] = tag("scale_robust")
@@ -214,7 +232,7 @@ class ScaleRobust(Scaling):
 
     @property
     def aggregation(self) -> Aggregation:
-        return Aggregation(sketches_of, self._finalize, self.per_channel)
+        return self.by_place(sketches_of, self._finalize)
 
     def _finalize(self, sketches: Sketches) -> Estimates:
         median, middle = percentile_of(sketches, 50)

@@ -1,6 +1,7 @@
 """The report tells how much was clipped, whatever the fields are called and wherever they go."""
 
 import json
+import re
 import shutil
 
 import numpy as np
@@ -166,3 +167,27 @@ def test_a_step_that_this_version_lacks_hides_no_clipping(built, tmp_path):
     manifest["steps"].append({"type": "from_the_future", "field": "a"})
     (out / "manifest.json").write_text(json.dumps(manifest))
     assert clipping_in(out) == ["Much clipping: a (50 values, 5%)."]
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "expected"),
+    [
+        ([], [Drop("valid")], "Much clipping: a (100 values, about 5% of the real ones)."),
+        (
+            [Rename("valid", "real")],
+            [],
+            "Much clipping: a (100 values, about 5% of the real ones).",
+        ),
+        (
+            [Rename("valid", "real")],
+            [Drop("real")],
+            "Clipping of an unknown share: a (100 values).",
+        ),
+    ],
+)
+def test_padding_does_not_hide_how_much_was_clipped(built, before, after, expected):
+    columns = {"a": WIDE, "valid": [[True] * 2 + [False] * 8] * ROWS}
+    clip = Clip("a", maximum=ROWS - 50, mask="real" if before else "valid")
+    (found,) = clipping_in(built(columns, [*before, clip, *after]))
+    # The mask's share of True comes from a sample.
+    assert re.sub(r"(4\.[6-9]|5\.[1-4])%", "5%", found) == expected

@@ -239,6 +239,8 @@ def test_statistics_of_something_else_are_refused(number, step, words):
 # Another value for each option of a fitted step that its fit doesn't fill in.
 MEASURE_OTHERWISE = {
     "per_channel": True,
+    "axis": 1,
+    "mask": "b",
     "percentile": 50,
     "percentiles": (30, 60),
     "positive_percentile": 50,

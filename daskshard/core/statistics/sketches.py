@@ -22,6 +22,8 @@ class Sketches(Summary):
         Each sketch's number of bins, and its shift.
     bins
         The most bins that one may have.
+    shape
+        That of the places whose sketches they are, in row-major order.
     """
 
     low: Array
@@ -30,9 +32,10 @@ class Sketches(Summary):
     lengths: Array
     shifts: Array
     bins: int
+    shape: tuple[int, ...] = (-1,)
 
     @classmethod
-    def of(cls, sketches: Iterable[Sketch]) -> Sketches:
+    def of(cls, sketches: Iterable[Sketch], shape: tuple[int, ...] = (-1,)) -> Sketches:
         """Pack one sketch or more, each as it comes."""
         lows, highs, counts, shifts = [], [], [], []
         for sketch in sketches:
@@ -44,7 +47,8 @@ class Sketches(Summary):
         low, high = np.concatenate(lows), np.concatenate(highs)
         if np.array_equal(low, high):
             high = low  # which is then held and saved once
-        return cls(low, high, np.concatenate(counts), lengths, np.array(shifts, "u1"), sketch.bins)
+        packed = low, high, np.concatenate(counts), lengths, np.array(shifts, "u1")
+        return cls(*packed, sketch.bins, shape)
 
     def __len__(self) -> int:
         return len(self.lengths)
@@ -56,7 +60,8 @@ class Sketches(Summary):
             yield Sketch(low, high, self.counts[start:stop].astype(np.int64), shift, self.bins)
 
     def merge(self, other: Sketches) -> Sketches:
-        return Sketches.of(one.merge(two) for one, two in zip(self, other, strict=True))
+        merged = (one.merge(two) for one, two in zip(self, other, strict=True))
+        return Sketches.of(merged, self.shape)
 
 
 def _as_float32_if_exact(values: Array) -> Array:
