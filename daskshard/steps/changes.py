@@ -20,6 +20,13 @@ class ChangeKind(Enum):
     TIED = "ties for the greatest of {} given to the first"
     MISSING_LABEL = "missing labels of {} put in the extra class"
     UNKNOWN_LABEL = "unknown labels of {} put in the extra class"
+    OUTSIDE_BINS = "values of {} outside the edges weighted as in the nearest bin"
+    UNSEEN_BIN = "rows given their class's mean {}, in a bin where training lacks the class"
+    UNSEEN_CLASS = "rows given a {} of 1, in a class that training lacks"
+    CAPPED = "values of {} held at the largest weight"
+    CUT_ROWS = "rows of {} cut to the padded length"
+    CUT_ITEMS = "items of {} lost beyond the padded length"
+    MISSING_LIST = "missing lists of {} padded as empty ones"
 
 
 class Change(NamedTuple):

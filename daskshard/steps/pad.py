@@ -2,16 +2,260 @@
 
 from __future__ import annotations
 
-from typing import Literal
+import contextlib
+import math
+from dataclasses import KW_ONLY
+from typing import Annotated, Any, Literal
 
-from daskshard.core.declarations import Count, Names, declaration, tag
-from daskshard.steps.base import Step
+import numpy as np
+import pydantic
+
+from daskshard.core.batch import Array, Batch, Ragged, null_rows_of, offsets_of, with_masks
+from daskshard.core.declarations import Names, declaration, tag
+from daskshard.core.schema import field_of
+from daskshard.core.wording import listing, suggestion
+from daskshard.errors import DaskshardError, UsageError
+from daskshard.steps.base import Earlier, Step, no_way_back
+from daskshard.steps.changes import Change, Changed, ChangeKind, count
+from daskshard.steps.columns import column_named, with_field
+from daskshard.steps.fields import Name
+from daskshard.steps.lists import Lists, descending, padded
+from daskshard.steps.values import number_from
+
+LONGEST = 2**24
+
+
+def _for_json(value: Any) -> Any:
+    """Spell NaN and the infinities, for which JSON has no numbers."""
+    return str(value) if isinstance(value, float) and not math.isfinite(value) else value
+
+
+Filler = Annotated[bool | int | float | str, pydantic.AfterValidator(_for_json)]
 
 
 @declaration
 class Pad(Step):
-    """Lists of one length, with a mask."""
+    """Bring lists to one length along axis 1, in their dtypes. Longer ones are cut, and counted.
 
-    fields: Names
-    length: Count
+    Parameters
+    ----------
+    fields
+        Ragged or dense, with equal lengths in each row. A missing list counts as empty.
+    length
+        The length that they get.
+    value
+        What fills the other places: one value, or one by field, with 0 for those not named. The
+        dtype must hold it. In text, 0 stands for empty text.
+    mask
+        A boolean field to write, True for real items. If it exists, the input is padded already:
+        only its True items are real, and they move to the front.
+    sort_by
+        A field of one number an item. Items are sorted by it before the cut: descending, stably,
+        and with NaN last. It is padded too, even if it isn't among `fields`.
+
+    Examples
+    --------
+    >>> pt = Ragged(np.array([1, 3, 2]), np.array([0, 2, 3]))
+    >>> batch = Pad("pt", 3, mask="valid", sort_by="pt").apply({"pt": pt}, {})
+    >>> batch["pt"].tolist(), batch["valid"].tolist()
+    ([[3, 1, 0], [2, 0, 0]], [[True, True, False], [True, False, False]])
+    """
+
+    fields: Annotated[Names, pydantic.Field(min_length=1)]
+    length: Annotated[int, pydantic.Field(ge=1, le=LONGEST)]
+    _: KW_ONLY
+    value: Filler | dict[str, Filler] = 0
+    mask: Name | None = None
+    sort_by: Name | None = None
     type: Literal["pad"] = tag("pad")
+    rescales = False
+    format_version = 2
+
+    def __post_init__(self) -> None:
+        if not self._padded or (self.mask is not None and self.mask == self.sort_by):
+            raise UsageError(f"{self.mask!r} is the mask, so name another field to pad or sort by.")
+        for name in self.value if isinstance(self.value, dict) else ():
+            if name not in self._padded:
+                raise UsageError(
+                    f"`value` names {name!r}, which isn't padded. {suggestion(name, self._padded)}"
+                )
+
+    @property
+    def _padded(self) -> tuple[str, ...]:
+        names = dict.fromkeys([*self.fields, self.sort_by])
+        return tuple(name for name in names if name is not None and name != self.mask)
+
+    @property
+    def reads(self) -> tuple[str, ...]:
+        """The fields that it needs, and the mask, which it reads only if it is there."""
+        return self.writes
+
+    @property
+    def writes(self) -> tuple[str, ...]:
+        return self._padded if self.mask is None else (*self._padded, self.mask)
+
+    def compute(self, batch: Batch, changed: Changed) -> Batch:
+        names = self.reads if self.mask in batch else self._padded
+        self._check_types(batch, names)
+        self._check_left_out(batch, names)
+        lists = {name: Lists.of(batch[name]) for name in names}
+        chosen = self._real_items(lists)
+        if self.sort_by is not None:
+            chosen = descending(chosen, lists[self.sort_by])
+        kept = self._cut(chosen, changed)
+        filled = np.arange(self.length) < chosen.lengths[:, None]
+
+        result = dict(batch)
+        for name in self._padded:
+            items, missing, _ = lists[name]
+            if (null_rows := null_rows_of(batch[name])) is not None:
+                count(changed, Change(ChangeKind.MISSING_LIST, name), null_rows)
+            result[name] = with_masks(
+                padded(items[kept], filled, self._filler(name, items.dtype)),
+                null_items=None if missing is None else padded(missing[kept], filled, False),
+            )
+        if self.mask is None:
+            return result
+        if self.mask in batch:
+            return {**result, self.mask: filled}
+        return with_field(result, self.mask, filled)
+
+    def _real_items(self, lists: dict[str, Lists]) -> Ragged:
+        """Return the numbers of each row's real items, which are the same in all the lists."""
+        (first, (_, _, lengths)), *others = lists.items()
+        for name, other in others:
+            if (differ := other.lengths != lengths).any():
+                raise DaskshardError(
+                    f"{first!r} has the length {lengths[differ][0]} in a row where {name!r} has "
+                    f"{other.lengths[differ][0]}, so they can't be padded together. Pad them "
+                    "apart, with a mask each, or filter out such rows."
+                )
+        offsets = offsets_of(lengths)
+        if self.mask is None or self.mask not in lists:
+            return Ragged(np.arange(offsets[-1]), offsets)
+        flags, missing, _ = lists[self.mask]
+        if (missing is not None and missing.any()) or (flags != flags.astype(bool)).any():
+            raise DaskshardError(
+                f"The mask {self.mask!r} has a value that is missing, or is neither 0 nor 1. "
+                "Fill it with fill_missing first, or choose another mask."
+            )
+        real = np.flatnonzero(flags)
+        return Ragged(real, real.searchsorted(offsets))
+
+    def _cut(self, chosen: Ragged, changed: Changed) -> Array:
+        """Return the numbers of the items that fit, and count the others."""
+        too_long = chosen.lengths > self.length
+        if not too_long.any():
+            return chosen.values
+        fits = np.arange(len(chosen.values)) < np.repeat(
+            chosen.offsets[:-1] + self.length, chosen.lengths
+        )
+        count(changed, Change(ChangeKind.CUT_ROWS, self._padded[0]), too_long)
+        count(changed, Change(ChangeKind.CUT_ITEMS, self._padded[0]), ~fits)
+        return np.asarray(chosen.values[fits])
+
+    def _filler(self, name: str, dtype: np.dtype[Any]) -> Array:
+        value = self.value.get(name, 0) if isinstance(self.value, dict) else self.value
+        if dtype.kind != "O":
+            if (number := _held(number_from(name, value), dtype)) is not None:
+                return number
+        elif isinstance(value, str) or value == 0:
+            return np.array(str(value or "").encode(), object)
+        raise UsageError(
+            f"{name!r} is {'text' if dtype.kind == 'O' else dtype}, so it can't be padded with "
+            f"{value}. Cast it first, or give `value` by field, as in {{{name!r}: 0}}."
+        )
+
+    def _check_types(self, batch: Batch, names: tuple[str, ...]) -> None:
+        for name in names:
+            field = field_of(column_named(batch, name))
+            if not field.shape:
+                raise UsageError(
+                    f"pad needs a list in each row, and {name!r} is {field}. Choose another field."
+                )
+            if name in (self.mask, self.sort_by) and (
+                len(field.shape) > 1 or field.numpy_dtype.kind not in "biuf"
+            ):
+                need = "flag for each item as its mask"
+                if name == self.sort_by:
+                    need = "number for each item to sort by"
+                raise UsageError(
+                    f"pad needs one {need}, and {name!r} is {field}. Choose another field."
+                )
+
+    def _check_left_out(self, batch: Batch, names: tuple[str, ...]) -> None:
+        """Refuse to move items away from a field that, by its type, describes the same ones."""
+        moves = self.sort_by is not None or self.mask in batch
+        # Ragged fields that are in no struct may well be lists of different things.
+        axes = {_list_axis(batch, name) for name in names} - {("", None)}
+        alike = [name for name in batch if name not in names and _list_axis(batch, name) in axes]
+        if self.mask is not None and self.mask not in batch:
+            for name in alike:
+                field = field_of(batch[name])
+                if field.dtype == "bool" and len(field.shape) == 1 and not field.ragged:
+                    raise UsageError(
+                        f"There is no mask {self.mask!r} yet, so pad would take every item of "
+                        f"{names[0]!r} as real. If {name!r} marks the real ones, give it as "
+                        "`mask`. If not, list it in `fields`, or drop it first."
+                    )
+        if moves and alike:
+            raise UsageError(
+                f"pad moves the items of {names[0]!r}, and would leave those of "
+                f"{listing(map(repr, alike))} out of line. List them in `fields`, or drop them "
+                "first. If they are other lists, rename them first, as in 'other.x'."
+            )
+
+    def invert(self, name: str, values: Array, earlier: Earlier) -> Array:
+        if name == self.mask:
+            return values
+        if values.ndim < 2 or not earlier.rescaled(name):
+            return earlier.restore(name, values)
+        try:
+            return self._restore(name, values, earlier)
+        except UsageError:
+            # Class numbers may be padded with a number that is no class, such as -1.
+            field = earlier.field(name)
+            if field is None or field.numpy_dtype.kind not in "iu":
+                raise
+        padding = np.rint(values) == self._filler(name, field.numpy_dtype)
+        labels = self._restore(name, np.where(padding, 0, values), earlier).astype(object)
+        labels[padding] = None
+        return labels
+
+    def _restore(self, name: str, values: Array, earlier: Earlier) -> Array:
+        """Restore values in rows of the length that the earlier steps knew."""
+        field, (rows, length, *inner) = earlier.field(name), values.shape
+        old_length = (field and field.shape[0]) or max(length, 1)
+        # Where the earlier fields are unknown, the mask may be among them.
+        had_mask = self.mask is not None and (field is None or earlier.field(self.mask) is not None)
+        if (self.sort_by is not None or had_mask) and values.size:
+            _refuse_scales_by_place(name, values, old_length, earlier)
+        parts = -(-length // old_length)
+        whole = np.zeros((rows, parts * old_length, *inner), values.dtype)
+        whole[:, :length] = values
+        restored = earlier.restore(name, whole.reshape(rows * parts, old_length, *inner))
+        return restored.reshape(whole.shape)[:, :length]
+
+
+def _refuse_scales_by_place(name: str, values: Array, length: int, earlier: Earlier) -> None:
+    """Check that the extremes are restored alike in every place, as the old places are lost."""
+    extremes = np.stack([extreme.reduce(values, axis=(0, 1)) for extreme in (np.fmin, np.fmax)])
+    restored = earlier.restore(name, np.repeat(extremes[:, None], length, axis=1))
+    if ((restored != restored[:, :1]) & (restored == restored)).any():
+        raise no_way_back(name, "it was scaled by place, and then pad moved its items")
+
+
+def _list_axis(batch: Batch, name: str) -> tuple[str, int | None] | None:
+    """Return the struct that a field is a member of, and its length, or None if it is no list."""
+    shape = field_of(batch[name]).shape
+    return (name.rpartition(".")[0], shape[0]) if shape else None
+
+
+def _held(number: Any, dtype: np.dtype[Any]) -> Array | None:
+    """Return a number in a dtype, or None if that would change it. Only a float may round."""
+    with contextlib.suppress(OverflowError), np.errstate(all="ignore"):
+        held = np.array(number).astype(dtype)
+        may_round = isinstance(number, float) and dtype.kind in "fc"
+        if held.item() == number or (may_round and np.isfinite(held) == math.isfinite(number)):
+            return held
+    return None

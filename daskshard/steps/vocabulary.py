@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections import Counter
 from dataclasses import KW_ONLY
 from functools import cached_property
@@ -21,6 +20,7 @@ from daskshard.steps.base import Earlier, no_way_back
 from daskshard.steps.changes import Change, Changed, ChangeKind, count
 from daskshard.steps.columns import column_named, with_filled
 from daskshard.steps.fitting import Aggregation, Estimates, FittedStep
+from daskshard.steps.labels import as_option, numbers_by_integer, numbers_by_text
 from daskshard.steps.measure import warn_of
 
 
@@ -52,22 +52,15 @@ class Vocabulary(FittedStep):
     incidental_options = ("unknown",)
 
     def __post_init__(self) -> None:
-        if len(self._by_text) < len(self.classes or ()):
-            raise UsageError("List each class once.")
+        numbers_by_text(self.classes or ())  # which refuses a repeated class
 
     @cached_property
     def _by_text(self) -> dict[Any, int]:
-        return {_unescaped(str(label)): n for n, label in enumerate(self.classes or ())}
+        return numbers_by_text(self.classes or ())
 
     @cached_property
     def _by_integer(self) -> dict[Any, int]:
-        try:
-            numbers = {int(label): n for n, label in enumerate(self.classes or ())}
-        except ValueError:
-            numbers = {}
-        if len(numbers) < len(self._by_text):
-            raise UsageError(f"{self.field!r} holds numbers, so list different whole numbers.")
-        return numbers
+        return numbers_by_integer(self.field, self.classes or ())
 
     def _labels(self, column: Column) -> tuple[list[Any], Array]:
         """Return the labels that are present, and where the others are."""
@@ -99,7 +92,7 @@ class Vocabulary(FittedStep):
 
     def _finalize(self, summary: LabelCounts) -> Estimates:
         labels = sorted(summary.counts)
-        classes = [_shown(label) for label in labels]
+        classes = [as_option(label) for label in labels]
         counts = [summary.counts[label] for label in labels]
         if_few = f"has {'only one' if labels else 'no'} label in the training rows"
         return Estimates(
@@ -118,7 +111,7 @@ class Vocabulary(FittedStep):
         if self.unknown == "error" and (missing.any() or unseen.any()):
             what = "a missing label"
             if unseen.any():
-                label = _shown(labels[unseen.argmax()])
+                label = as_option(labels[unseen.argmax()])
                 what = f"the label {label!r:.80}, which is not among its {extra:,} classes"
             raise DaskshardError(
                 f"{self.field!r} has {what}. Filter out such rows, list the vocabulary's "
@@ -156,19 +149,3 @@ class Vocabulary(FittedStep):
         if text or (numbers == len(labels)).any() or not all(abs(n) < 2**63 for n in labels):
             return found
         return found.astype(np.int64)
-
-
-def _shown(label: Any) -> Any:
-    """Return a label as JSON can hold it."""
-    if isinstance(label, bytes):
-        return label.replace(b"\\", b"\\\\").decode(errors="backslashreplace")
-    return label
-
-
-def _unescaped(text: str) -> bytes:
-    """Return the bytes of a label that `_shown` gave."""
-
-    def byte(match: re.Match[bytes]) -> bytes:
-        return bytes([int(match[1], 16)]) if match[1] else b"\\"
-
-    return re.sub(rb"\\(?:x([0-9a-f]{2})|\\)", byte, text.encode())
