@@ -1,4 +1,4 @@
-"""Samplers choose each batch's rows by group, for `daskshard.load`.
+"""Samplers choose each batch's rows by group or by weight, for `daskshard.load`.
 
 A dataset has groups where its job names a field in ``Batches(group_by=...)``.
 """
@@ -16,7 +16,8 @@ from daskshard.core.batch import Array, offsets_of
 from daskshard.core.cuts import Cuts, even, fill
 from daskshard.core.declarations import Count, OneOrMore, declaration
 from daskshard.core.wording import listing
-from daskshard.errors import UsageError
+from daskshard.errors import UsageError, warn
+from daskshard.format.manifest import StoredSplit
 from daskshard.loading.dataset import Dataset
 from daskshard.loading.orders import (
     BATCHES,
@@ -28,8 +29,11 @@ from daskshard.loading.orders import (
     generator,
     shuffled,
 )
+from daskshard.loading.weights import WeightedDraws, read_weights
 
-__all__ = ["ByGroup", "RandomGroups"]
+__all__ = ["ByGroup", "RandomGroups", "Weighted"]
+
+_MANY_RECORDS = 16  # for one batch to read
 
 
 class Sampler(ABC):
@@ -137,6 +141,56 @@ class RandomGroups(Sampler):
                 f"are {listing(values)}."
             )
         return required
+
+
+@declaration
+class Weighted(Sampler):
+    """Each batch draws its rows with replacement, in proportion to a field.
+
+    Every batch has exactly `batch_size` rows. Each epoch and rank has draws of its own. Don't give
+    the same weights to the loss as well, which would count them twice.
+
+    Parameters
+    ----------
+    field
+        One number a row, finite and not negative. A row whose weight is 0 never comes.
+    n_batches
+        Batches in an epoch, for each rank. By default, as many as give every row once.
+
+    Examples
+    --------
+    >>> import tempfile, daskshard, pandas
+    >>> folder = tempfile.mkdtemp()
+    >>> table = pandas.DataFrame({"label": [0, 0, 0, 1, 2], "weight": [1, 1, 1, 3, 0]})
+    >>> table.to_parquet(f"{folder}/labels.parquet")
+    >>> job = daskshard.Job(daskshard.sources.Parquet(f"{folder}/labels.parquet"))
+    >>> _ = daskshard.build(job, f"{folder}/out", quiet=True)
+    >>> loader = daskshard.load(f"{folder}/out", batch_size=10_000, sampler=Weighted("weight"))
+    >>> (np.bincount(loader[0]["label"], minlength=3) / 10_000).round(1).tolist()
+    [0.5, 0.5, 0.0]
+    """
+
+    field: str
+    n_batches: Count | None = None
+
+    def _order(self, dataset: Dataset, split: str, request: Request) -> Order:
+        stored, weights = dataset.splits[split], read_weights(dataset, split, self.field)
+        records = min(request.batch_size, len(stored.batches))
+        if dataset.format.layout == "batches" and records > _MANY_RECORDS:
+            warn(
+                f"Weighted is slow on {dataset.folder}: each batch reads up to {records:,} whole "
+                'records to draw its rows. Build with Layout("rows"), or leave the sampler out and '
+                f"give the loss the weights, as in to_keras(x, y, weight={self.field!r})."
+            )
+        return WeightedDraws(weights, self.n_batches or _plain_length(stored, request), request)
+
+
+def _plain_length(split: StoredSplit, request: Request) -> int:
+    """Return the length of `AllRows`, or the nearest to it where that has too few rows."""
+    if request.keeps_planned_batches:
+        return len(split.batches)
+    full, rest = divmod(split.rows, request.batch_size * request.world_size)
+    return max(full, 1) if request.drop_remainder or not rest else full + 1
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,51 +7,75 @@ import numpy as np
 from daskshard.core.batch import Ragged, offsets_of, row_count, take
 from daskshard.core.cuts import Cuts, fill
 from daskshard.core.schema import DTYPES, schema_of
+from daskshard.core.storage.files import Folder
 from daskshard.format import frames
+from daskshard.format.columns import with_columns
 from daskshard.format.layout import RecordFormat, index_name
-from daskshard.format.manifest import FIRST_VERSION, Manifest, Origin, Shard, StoredSplit
+from daskshard.format.manifest import Manifest, Origin, Shard, StoredSplit, version_for
 from daskshard.format.shard import ShardEncoder
 
 FORMS = [(layout, packing) for layout in ("batches", "rows") for packing in ("none", "gzip")]
 
 
-def write_dataset(folder, columns, batch_size=4, shard_batches=2, group_by=None, **format):
+def write_dataset(folder, columns, batch_size=4, shard_batches=2, group_by=None, **options):
     """Write one split, with `shard_batches` batches in a shard, and return the folder."""
+    splits = {"train": fill(row_count(columns), batch_size)}
+    sizes = {"train": batch_size}
+    return write_splits(folder, columns, splits, sizes, shard_batches, group_by, **options)
+
+
+def write_splits(
+    folder, columns, splits, sizes=None, shard_batches=2, group_by=None, side_fields=(), **format
+):
+    """Deal the rows in turn to splits, which are given by their batches, and return the folder."""
     folder = Path(folder)
     folder.mkdir(exist_ok=True)
     records = RecordFormat(schema_of(columns), **format)
-    batches, shards = fill(row_count(columns), batch_size), []
-    for number, (first, stop) in enumerate(fill(len(batches), shard_batches)):
-        rows = take(columns, slice(batches.start(first), batches.start(stop)))
-        cuts = batches.between(first, stop)
-        cuts = Cuts.of([(cuts.rows, 1)]) if records.layout == "rows" else cuts
-        encoder, name = ShardEncoder(rows, cuts, records), f"train-{number}.tfrecord"
-        content = b"".join(map(bytes, encoder))
-        (folder / name).write_bytes(content)
-        (folder / index_name(name)).write_bytes(encoder.index())
-        shard = Shard(
-            name=name,
-            rows=cuts.rows,
-            records=len(cuts),
-            bytes=len(content),
-            crc32c=frames.crc32c(content),
-            tail=content[-16:].hex(),
-            index_crc32c=frames.crc32c(encoder.index()),
-            groups=tuple((int(value), 1) for value in rows[group_by]) if group_by else (),
-        )
-        shards.append(shard)
+    stored, start = {}, 0
+    for split, batches in splits.items():
+        shards = []
+        for number, (first, stop) in enumerate(fill(len(batches), shard_batches)):
+            cuts = batches.between(first, stop)
+            rows, start = take(columns, slice(start, start + cuts.rows)), start + cuts.rows
+            shard = _write_shard(
+                folder / f"{split}-{number}.tfrecord", rows, cuts, records, group_by
+            )
+            if side_fields:
+                shard = with_columns(shard, rows, side_fields, Folder(str(folder)))
+            shards.append(shard)
+        size = sizes[split] if sizes else batches.largest
+        stored[split] = StoredSplit(batches.rows, size, batches, tuple(shards))
     manifest = Manifest(
-        format_version=FIRST_VERSION,
+        format_version=version_for(shard for split in stored.values() for shard in split.shards),
         written_by="tests",
         origin=Origin({}, {}),
         input_fields=records.fields,
         records=records,
-        splits={"train": StoredSplit(batches.rows, batch_size, batches, tuple(shards))},
-        rows_read=batches.rows,
+        splits=stored,
+        rows_read=start,
         group_by=group_by,
+        side_fields=tuple(side_fields),
     )
     (folder / "manifest.json").write_text(manifest.to_json())
     return folder
+
+
+def _write_shard(path, rows, batches, records, group_by):
+    cuts = Cuts.of([(batches.rows, 1)]) if records.layout == "rows" else batches
+    encoder = ShardEncoder(rows, cuts, records)
+    content = b"".join(map(bytes, encoder))
+    path.write_bytes(content)
+    path.with_name(index_name(path.name)).write_bytes(encoder.index())
+    return Shard(
+        name=path.name,
+        rows=cuts.rows,
+        records=len(cuts),
+        bytes=len(content),
+        crc32c=frames.crc32c(content),
+        tail=content[-16:].hex(),
+        index_crc32c=frames.crc32c(encoder.index()),
+        groups=tuple((int(value), 1) for value in rows[group_by]) if group_by else (),
+    )
 
 
 def framed(record):

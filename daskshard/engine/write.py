@@ -24,6 +24,7 @@ from daskshard.engine.output.checkpoints import FinishedShard
 from daskshard.engine.summarize import RowSummary
 from daskshard.engine.tracing import finding_the_row, inputs_of_shards, naming_the_row
 from daskshard.errors import DaskshardError, naming
+from daskshard.format.columns import with_columns
 from daskshard.format.frames import crc32c
 from daskshard.format.groups import with_groups
 from daskshard.format.layout import RecordFormat, index_name
@@ -118,6 +119,7 @@ def write_pass(
         split_rows={name: split.batches.rows for name, split in splits.items()},
         indexed=plan.indexed,
         group_by=plan.job.batches.group_by,
+        side_fields=plan.side_fields,
         profiles_input=not summary.before,
     )
     blocks = plan.route.align(summary.blocks, starts, context.source, plan.survey)
@@ -138,6 +140,7 @@ class _ShardWriter:
     split_rows: dict[str, int]
     indexed: bool
     group_by: str | None
+    side_fields: tuple[str, ...]
     profiles_input: bool
 
     def write(self, first_row: int, batch: Batch) -> FinishedShard:
@@ -186,6 +189,8 @@ class _ShardWriter:
             tail=encoder.tail.hex(),
             index_crc32c=None if index is None else crc32c(index),
         )
+        if self.side_fields:
+            shard = with_columns(shard, batch, self.side_fields, folder)
         if not self.group_by:
             return shard
         return with_groups(shard, np.asarray(batch[self.group_by]), folder, len(self.shards))

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from daskshard.core.cuts import Cuts
+from daskshard.format.columns import is_one_number
 from daskshard.format.damage import damaged
 from daskshard.format.frames import DEFLATE_RATIO, FRAME_BYTES
 from daskshard.format.manifest import Manifest, Shard
@@ -14,7 +15,7 @@ from daskshard.format.shard import codec_of
 
 
 def check_splits(manifest: Manifest, names: Iterable[str], file: object) -> None:
-    """Raise unless the shards of these splits hold just their records and groups."""
+    """Raise unless the shards of these splits hold just their records, groups and side fields."""
     codec = codec_of(manifest.records)
     for name in names:
         split = manifest.splits[name]
@@ -22,6 +23,8 @@ def check_splits(manifest: Manifest, names: Iterable[str], file: object) -> None
             raise damaged(file, f"the records of split {name!r} don't add up")
         if not all(_groups_add_up(manifest, shard) for shard in split.shards):
             raise damaged(file, f"the groups of split {name!r} don't add up")
+        if not _side_fields_add_up(manifest, split.shards):
+            raise damaged(file, f"the side fields of split {name!r} don't add up")
 
 
 def _records_add_up(shards: tuple[Shard, ...], records: Cuts) -> bool:
@@ -37,6 +40,15 @@ def _records_add_up(shards: tuple[Shard, ...], records: Cuts) -> bool:
         ):
             return False
     return record == len(records)
+
+
+def _side_fields_add_up(manifest: Manifest, shards: tuple[Shard, ...]) -> bool:
+    names, fields = manifest.side_fields, manifest.records.fields
+    return (
+        len(set(names)) == len(names)
+        and all(name in fields and is_one_number(fields[name]) for name in names)
+        and all((shard.columns_crc32c is not None) == bool(names) for shard in shards)
+    )
 
 
 def _groups_add_up(manifest: Manifest, shard: Shard) -> bool:

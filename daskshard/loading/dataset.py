@@ -5,12 +5,15 @@ from __future__ import annotations
 import functools
 import hashlib
 import posixpath
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from daskshard.core.batch import Array
+from daskshard.core.calls import WrongCall, shown
+from daskshard.core.cuts import Cuts
 from daskshard.core.schema import Field
 from daskshard.core.storage.files import File, Folder, read_file
 from daskshard.core.storage.names import BUILD, MANIFEST
@@ -23,8 +26,10 @@ from daskshard.format.consistency import check_splits
 from daskshard.format.damage import damaged, missing
 from daskshard.format.groups import read_groups
 from daskshard.format.layout import RecordFormat
-from daskshard.format.manifest import SIZE_LIMIT, Manifest, StoredSplit
+from daskshard.format.manifest import SIZE_LIMIT, Manifest, Shard, StoredSplit
 from daskshard.loading.shards import each_request
+
+T = TypeVar("T")
 
 
 class DescriptionFile:
@@ -62,7 +67,7 @@ class Dataset:
     folder, manifest
         Those of the whole dataset.
     splits, other_files
-        Those of the manifest that were opened.
+        Those of the manifest that were opened. After `chosen`, one split that may join several.
     """
 
     folder: Folder
@@ -89,8 +94,25 @@ class Dataset:
     def group_by(self) -> str | None:
         return self.manifest.group_by
 
-    def split_named(self, name: str | None) -> str:
+    def chosen(self, split: str | Sequence[str] | None) -> tuple[Dataset, str]:
+        """Return the dataset with the splits that a user asks for as its one split, and its name.
+
+        Whatever orders or reads rows then needn't know that there were several.
+        """
+        asked = list(split) if isinstance(split, (list, tuple)) else [split]
+        if not asked:
+            raise UsageError(f"The list of splits is empty. Choose from {listing(self.splits)}.")
+        names = [self._split_named(name) for name in asked]
+        for name in names:
+            if names.count(name) > 1:
+                raise UsageError(f"The list of splits has {name!r} more than once. Name it once.")
+        name, parts = " + ".join(names), [self.splits[name] for name in names]
+        return replace(self, splits={name: _joined(parts)}), name
+
+    def _split_named(self, name: Any) -> str:
         """Return the name of the split that a user asks for; with None, of the only one."""
+        if isinstance(name, Iterable) and not isinstance(name, (str, bytes)):
+            raise WrongCall(f"load: split: expected a name or a list of names, not {shown(name)}.")
         first = next(iter(self.splits))
         if name is None and len(self.splits) > 1:
             raise UsageError(
@@ -105,15 +127,17 @@ class Dataset:
 
     def group_runs(self, split: str) -> tuple[Array, Array]:
         """Return the value and the number of rows of each run of `group_by` in a split."""
-        read = functools.partial(read_groups, self.folder, self.manifest)
+        values, lengths = zip(*self.beside_shards(split, read_groups), strict=True)
+        return np.concatenate(values), np.concatenate(lengths)
+
+    def beside_shards(self, split: str, read: Callable[[Folder, Manifest, Shard], T]) -> list[T]:
+        """Return what `read` finds beside each shard of a split."""
+        request = functools.partial(read, self.folder, self.manifest)
         try:
-            values, lengths = zip(
-                *each_request(self.folder, read, self.splits[split].shards), strict=True
-            )
+            return each_request(self.folder, request, self.splits[split].shards)
         except DaskshardError:
             self.description.check()  # a file that is being replaced isn't damaged
             raise
-        return np.concatenate(values), np.concatenate(lengths)
 
     def check_sizes(self, split: str) -> None:
         """Find a missing or cut shard now, and not hours into a training run."""
@@ -126,6 +150,18 @@ class Dataset:
                 if file is None:
                     raise missing(where)
                 raise damaged(where, f"it has {file.size:,} bytes, not {shard.bytes:,}")
+
+
+def _joined(splits: list[StoredSplit]) -> StoredSplit:
+    """Return splits as one, row after row. Each keeps its planned batches, which may be records."""
+    if len(splits) == 1:
+        return splits[0]
+    return StoredSplit(
+        rows=sum(split.rows for split in splits),
+        batch_size=max(split.batch_size for split in splits),
+        batches=Cuts.of(run for split in splits for run in split.batches.runs),
+        shards=tuple(shard for split in splits for shard in split.shards),
+    )
 
 
 def open_dataset(path: PathLike) -> Dataset:

@@ -6,7 +6,7 @@ import html
 import operator
 import os
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -24,7 +24,7 @@ from daskshard.loading.dataset import Dataset, open_dataset
 from daskshard.loading.orders import TRANSFORMS, Order, Request, generator
 from daskshard.loading.prefetch import Arrays, Prefetcher
 from daskshard.loading.reading import Reader
-from daskshard.samplers import Sampler, choose_order
+from daskshard.samplers import Sampler, Weighted, choose_order
 from daskshard.transforms._calls import BatchFunction, Call
 from daskshard.transforms._numbers import whole_number
 
@@ -34,7 +34,7 @@ __all__ = ["Loader", "load"]
 @checked_function()
 def load(
     path: PathLike,
-    split: str | None = None,
+    split: str | Sequence[str] | None = None,
     *,
     batch_size: int | None = None,
     shuffle: bool = False,
@@ -45,16 +45,17 @@ def load(
     world_size: int = 1,
     drop_remainder: bool = False,
 ) -> Loader:
-    """Open one split of a dataset, as batches of NumPy arrays.
+    """Open one split of a dataset, or several as one, as batches of NumPy arrays.
 
     Parameters
     ----------
     path
         The folder or URL that a build, or a program that `daskshard.compat` stands in for, wrote.
     split
-        May be left out where there is one.
+        A name, which may be left out where there is one. A list joins splits, in its order.
     batch_size
-        By default, the batches that the dataset was planned for.
+        By default, the batches that the dataset was planned for. Where they are cut anew, as for
+        ranks, the largest size that was planned for any of the splits.
     shuffle
         Give each epoch an order of its own.
     seed
@@ -95,8 +96,7 @@ def load(
     if not isinstance(sampler, Sampler | None):
         raise UsageError(f"sampler must be one of daskshard.samplers, not {sampler!r}.")
 
-    dataset = open_dataset(path)
-    split = dataset.split_named(split)
+    dataset, split = open_dataset(path).chosen(split)
     dataset.check_sizes(split)
     stored = dataset.splits[split]
     request = Request(
@@ -113,7 +113,7 @@ def load(
         which = "other rows in each epoch" if shuffle else "without shuffle, always the same"
         warn(f"drop_remainder leaves {order.left_out:,} of {stored.rows:,} rows out ({which}).")
     functions = [transforms] if callable(transforms) else list(transforms)
-    return Loader(dataset, split, request, order, functions)
+    return Loader(dataset, split, request, order, functions, sampler)
 
 
 @dataclass(frozen=True)
@@ -126,7 +126,7 @@ class _Local:
 
 
 class Loader:
-    """The batches of one split, as dicts of NumPy arrays. `load` makes it.
+    """The batches of one split or several, as dicts of NumPy arrays. `load` makes it.
 
     It has a length, and can be indexed and iterated. A batch depends on the arguments of `load`,
     the epoch and its index alone. Its arrays are yours to keep and to change.
@@ -136,7 +136,7 @@ class Loader:
     fields
         Each field's `dtype` and the `shape` of a row, before any transform.
     rows
-        The rows of the split, of all ranks together.
+        The rows of the splits, of all ranks together.
     batch_size
         The most rows in a batch.
 
@@ -152,9 +152,10 @@ class Loader:
         request: Request,
         order: Order,
         transforms: list[BatchFunction],
+        sampler: Sampler | None,
     ) -> None:
         self._dataset, self._split = dataset, split
-        self._request, self._order = request, order
+        self._request, self._order, self._sampler = request, order, sampler
         self.rows = dataset.splits[split].rows
         self.batch_size = request.batch_size
         self.fields: dict[str, Field] = {}
@@ -237,31 +238,44 @@ class Loader:
         return Pipeline(steps=steps).restore(self._dataset.input_fields, name, values)
 
     @checked_function()
-    def to_keras(self, x: Any = None, y: Any = None) -> Any:
-        """Return a dataset for Keras' `fit`. `x` and `y` are each a field's name, or several."""
+    def to_keras(self, x: Any = None, y: Any = None, weight: Any = None) -> Any:
+        """Return a dataset for Keras' `fit`. `x` and `y` are each a field's name, or several.
+
+        With `weight`, a batch is ``(x, y, weight)``, and Keras weights each row's loss by that
+        field. A list gives each target a weight of its own.
+        """
         from daskshard.loading.adapters.keras_dataset import KerasDataset
 
-        return KerasDataset(self, Selection.of(self, x, y), self._request)
+        return KerasDataset(self, self._selection(x, y, weight), self._request)
 
     @checked_function()
-    def to_tensorflow(self, x: Any = None, y: Any = None) -> Any:
-        """Return the batches as a `tf.data.Dataset`. `x` and `y` are as for `to_keras`."""
+    def to_tensorflow(self, x: Any = None, y: Any = None, weight: Any = None) -> Any:
+        """Return the batches as a `tf.data.Dataset`. The arguments are as for `to_keras`."""
         require("tensorflow", "to_tensorflow")
         from daskshard.loading.adapters.shapes import batch_specs
         from daskshard.loading.adapters.tensorflow_dataset import tensorflow_dataset
 
-        selection = Selection.of(self, x, y)
+        selection = self._selection(x, y, weight)
         rows = self.batch_size if self._request.drop_remainder else None
         specs = batch_specs(self, rows, self._transforms)
         return tensorflow_dataset(self, selection, specs, self._request)
 
     @checked_function()
-    def to_torch(self, x: Any = None, y: Any = None) -> Any:
-        """Return the batches as a PyTorch dataset. `x` and `y` are as for `to_keras`."""
+    def to_torch(self, x: Any = None, y: Any = None, weight: Any = None) -> Any:
+        """Return the batches as a PyTorch dataset. The arguments are as for `to_keras`."""
         require("torch", "to_torch")
         from daskshard.loading.adapters.torch_dataset import TorchDataset
 
-        return TorchDataset(self, Selection.of(self, x, y), self._request)
+        return TorchDataset(self, self._selection(x, y, weight), self._request)
+
+    def _selection(self, x: object, y: object, weight: object) -> Selection:
+        selection, sampler = Selection.of(self, x, y, weight), self._sampler
+        if isinstance(sampler, Weighted) and sampler.field in selection.weights:
+            warn(
+                f"Rows are drawn by {sampler.field!r} already, so giving it to the loss counts it "
+                "twice. Leave out either the sampler or `weight`."
+            )
+        return selection
 
     def _checked_index(self, index: int) -> int:
         """Return a batch's number, counted from the front."""

@@ -53,6 +53,10 @@ class Request:
     world_size: int
     drop_remainder: bool
 
+    @property
+    def keeps_planned_batches(self) -> bool:
+        return self.as_planned and self.world_size == 1 and not self.drop_remainder
+
     def too_few(self, rows: int) -> UsageError:
         """Return the error for rows that can't give every rank as many batches."""
         ranks = f" for each of {self.world_size} ranks" if self.world_size > 1 else ""
@@ -112,7 +116,7 @@ class AllRows:
 
         self._share_start = shares.start(request.rank)
         share = shares.start(request.rank + 1) - self._share_start
-        self._as_planned = request.as_planned and ranks == 1 and not request.drop_remainder
+        self._as_planned = request.keeps_planned_batches
         self._batches: Cuts
         if self._as_planned:
             self._batches = split.batches

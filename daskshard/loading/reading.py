@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import threading
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import cast
@@ -52,6 +52,25 @@ class Reader:
 
     def read(self, rows: Array) -> dict[str, Array]:
         """Return the rows in the order given, padded, in arrays that nothing else refers to."""
+        columns, batch = self._columns(rows), {}
+        for feature in self._features:
+            column = feature.column(columns)
+            if not isinstance(column, Ragged):
+                batch[feature.name] = column
+                continue
+            try:
+                batch[feature.name] = _padded(column, self._pool)
+            except MemoryError:
+                raise self._too_long(feature.name, column, rows) from None
+        return cast("dict[str, Array]", batch)
+
+    def read_dense(self, rows: Array, names: Collection[str]) -> dict[str, Array]:
+        """Return copies of some fields that aren't ragged. No other field is padded, or kept."""
+        columns = self._columns(rows)
+        wanted = (feature for feature in self._features if feature.name in names)
+        return {feature.name: np.array(feature.column(columns)) for feature in wanted}
+
+    def _columns(self, rows: Array) -> Columns:
         try:
             columns = self._records.read(rows)
         except DaskshardError:
@@ -63,17 +82,7 @@ class Reader:
                 "Give it more memory, or load with a smaller batch_size."
             ) from None
         self._description.check()
-        batch = {}
-        for feature in self._features:
-            column = feature.column(columns)
-            if not isinstance(column, Ragged):
-                batch[feature.name] = column
-                continue
-            try:
-                batch[feature.name] = _padded(column, self._pool)
-            except MemoryError:
-                raise self._too_long(feature.name, column, rows) from None
-        return cast("dict[str, Array]", batch)
+        return columns
 
     def _too_long(self, name: str, column: Ragged, rows: Array) -> DaskshardError:
         place = int(column.lengths.argmax())

@@ -16,11 +16,12 @@ from daskshard.core.storage.files import Folder
 from daskshard.core.storage.urls import PathLike
 from daskshard.core.wording import counted, listing, size_text
 from daskshard.errors import DaskshardError
+from daskshard.format.columns import read_columns
 from daskshard.format.damage import BadRecord, missing
 from daskshard.format.descriptions import check_extra_file
 from daskshard.format.frames import crc32c
 from daskshard.format.groups import read_groups
-from daskshard.format.layout import groups_name
+from daskshard.format.layout import columns_name, groups_name
 from daskshard.format.manifest import Shard, Totals
 from daskshard.format.shard import Codec, codec_of
 from daskshard.loading.buffers import Pool
@@ -94,13 +95,16 @@ def verify(path: PathLike) -> Verified:
 def _checks(dataset: Dataset) -> Iterator[tuple[str, Callable[[], object]]]:
     """Yield each file's name, with a function that raises if the file is damaged."""
     folder, codec, pool = dataset.folder, codec_of(dataset.format), Pool()
+    manifest = dataset.manifest
     for split in dataset.splits.values():
         records, first = codec.records(split.batches), 0
         for shard in split.shards:
             own = records.between(first, first + shard.records)
             yield shard.name, partial(_check_shard, folder, shard, own, codec, pool)
             if shard.groups_crc32c is not None:
-                yield groups_name(shard.name), partial(read_groups, folder, dataset.manifest, shard)
+                yield groups_name(shard.name), partial(read_groups, folder, manifest, shard)
+            if shard.columns_crc32c is not None:
+                yield columns_name(shard.name), partial(read_columns, folder, manifest, shard)
             first += shard.records
     for name in dataset.other_files:
         yield name, partial(check_extra_file, folder, name, dataset.splits.values())

@@ -20,7 +20,7 @@ from daskshard.core.storage.urls import is_url, redact
 from daskshard.errors import DaskshardError
 from daskshard.sources.kinds import kind_by_ending
 
-_OUTPUT = (".tfrecord", ".tfrecords", ".tfindex", ".tfgroups")
+_OUTPUT = (".tfrecord", ".tfrecords", ".tfindex", ".tfgroups", ".tfcolumns")
 # Files with these endings are plainly no input, so they aren't opened to find out.
 NOT_DATA = (*_OUTPUT, ".json", ".yaml", ".yml", ".md", ".py", ".ipynb", ".log", ".png", ".jpg")
 _MARKER = re.compile(

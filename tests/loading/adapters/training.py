@@ -113,6 +113,23 @@ def keras_backend(folder, rank):
     return found
 
 
+def weighted_losses(folder, rank):
+    """Return the losses in `fit` and `evaluate` of a model that gives its input, once or twice."""
+    import keras
+
+    found = {"to_keras": [], "to_tensorflow": []}
+    for adapter, losses in found.items():
+        for y, weight in (("y", "w"), (["y", "y"], "w"), (["y", "y"], ["w", "count"])):
+            x = keras.Input((1,))
+            outputs = [keras.layers.Dense(1, kernel_initializer="ones")(x) for _ in y]
+            model = keras.Model(x, outputs[0] if y == "y" else outputs)
+            model.compile(keras.optimizers.SGD(0.0), "mse" if y == "y" else ["mse", "mse"])
+            batches = getattr(load(folder), adapter)("x", y, weight=weight)
+            losses += model.fit(batches, shuffle=False, verbose=0).history["loss"]
+            losses.append(model.evaluate(batches, verbose=0, return_dict=True)["loss"])
+    return found
+
+
 def tf_distribute(folder, rank):
     import keras
     import tensorflow as tf
