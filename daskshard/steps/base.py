@@ -40,6 +40,8 @@ class Step(ABC):
     """Whether it gives values other places within their rows."""
     keeps_value_count: ClassVar[bool] = False
     """Whether the field that it writes has as many values as before, with NaN counted as none."""
+    keeps_fields_apart: ClassVar[bool] = False
+    """Whether each field that it writes holds only values that the same field held before."""
     runs_user_code: ClassVar[bool] = False
     incidental_options: ClassVar[tuple[str, ...]] = ()
     """The options that decide no value in the training rows, so `statistics_from` ignores them."""

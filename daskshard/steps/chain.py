@@ -52,7 +52,7 @@ def fields_after(steps: Sequence[Step], fields: Schema) -> Schema:
 
 def _with_units(step: Step, before: Schema, after: Schema) -> Schema:
     """Carry units over a step, since arrays don't tell them."""
-    written = set(step.writes or ())
+    written = set(() if step.keeps_fields_apart else step.writes or ())
     units = {
         name: before[name].unit
         for name in (after.keys() & before.keys()) - written
@@ -79,6 +79,9 @@ def meanings_after(steps: Sequence[Step], meanings: Meanings) -> Meanings:
             own = kept[step.field]
             unplaced = replace(own, axes=(), coordinates=own.scalars)
             kept[step.target] = unplaced if step.moves_values else own
+        elif step.keeps_fields_apart:
+            for name in kept.keys() & step.writes:
+                kept[name] = replace(kept[name], axes=(), coordinates=kept[name].scalars)
         elif not step.only_measures:
             for name in step.writes:
                 kept.pop(name, None)
@@ -129,6 +132,11 @@ class Lineage:
     def steps_behind(self, name: str, steps: Sequence[Step]) -> list[Step]:
         """Return the steps that the values of a field went through, or that made it, in order."""
         return [steps[number] for number in self.numbers_behind([name], steps)]
+
+    def rescaled(self, name: str, steps: Sequence[Step]) -> bool:
+        """Tell whether steps rescaled a field's values. Those that it was only sorted by may be."""
+        mixing = [step for step in steps if not step.keeps_fields_apart]
+        return any(step.rescales for step in self.steps_behind(name, mixing))
 
     def numbers_behind(self, names: Iterable[str], steps: Sequence[Step]) -> list[int]:
         """Return the numbers of the `steps_behind` any of some fields."""

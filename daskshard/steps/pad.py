@@ -68,6 +68,7 @@ class Pad(Step):
     mask: Name | None = None
     sort_by: Name | None = None
     type: Literal["pad"] = tag("pad")
+    keeps_fields_apart = True
     rescales = False
     format_version = 2
 

@@ -93,8 +93,9 @@ class _WayBack:
         return self.fields().get(name)
 
     def rescaled(self, name: str | None = None) -> bool:
-        steps = self.steps if name is None else self.lineage.steps_behind(name, self.steps)
-        return any(step.rescales for step in steps)
+        if name is None:
+            return any(step.rescales for step in self.steps)
+        return self.lineage.rescaled(name, self.steps)
 
     def restore(self, name: str, values: Array) -> Array:
         behind = self.lineage.steps_behind(name, self.steps)

@@ -238,6 +238,8 @@ def test_statistics_of_something_else_are_refused(number, step, words):
 
 # Another value for each option of a fitted step that its fit doesn't fill in.
 MEASURE_OTHERWISE = {
+    "bins": {"b": [0, 9, 400]},
+    "largest": 5,
     "per_channel": True,
     "axis": 1,
     "mask": "b",
@@ -247,12 +249,13 @@ MEASURE_OTHERWISE = {
     "negative_percentile": 50,
     "statistic": "median",
 }
-USE_OTHERWISE = {"measure_only": True, "unknown": "extra"}
+USE_OTHERWISE = {"into": "other", "measure_only": True, "unknown": "extra"}
 
 
 @pytest.mark.parametrize("kind", [kind for kind in STEP_CLASSES if issubclass(kind, FittedStep)])
 def test_every_option_that_says_what_is_measured_must_match(kind):
-    step = kind("a", statistic="mean") if kind is s.FillMissing else kind("a")
+    needed = {s.FillMissing: {"statistic": "mean"}, s.Weight: {"bins": {"b": [0, 400]}}}
+    step = kind("a", **needed.get(kind, {}))
     theirs = run([step], TRAINING).steps
     assert adopted([step], theirs) == theirs
     for option in (option.name for option in dataclasses.fields(kind)):

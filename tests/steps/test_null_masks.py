@@ -182,6 +182,7 @@ EVERY_STEP = [
     s.Gradient("a"),
     s.Log10("a"),
     s.LogCompress("a"),
+    s.Pad("a", 3),
     s.Reduce("a", "mean"),
     s.Rename("a", "b"),
     s.Reshape("a", -1),
@@ -197,6 +198,7 @@ EVERY_STEP = [
     s.Transpose("a", (0, 2, 1)),
     s.Trim("a"),
     s.Vocabulary("a"),
+    s.Weight("a"),
 ]
 
 
@@ -206,6 +208,8 @@ EVERY_STEP = [
 def test_a_users_field_with_a_masks_name_is_like_any_other(kind, name, made_by):
     (step,) = (step for step in EVERY_STEP if type(step) is kind)
     values = np.arange(1, 13).reshape(3, 2, 2)
+    if kind is s.Weight:  # which needs one label a row
+        values = values[:, :1, 0]
     flags = SECOND if name == "a_missing" else values % 3 == 0
 
     def result(name):

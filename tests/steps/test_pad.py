@@ -7,9 +7,11 @@ from hypothesis import strategies as st
 
 from daskshard import steps as s
 from daskshard.core.batch import Masked, Ragged, Sparse, offsets_of
+from daskshard.core.meaning.meaning import Meaning
 from daskshard.core.missing import flatten_batch, flatten_schema
 from daskshard.core.schema import Field, schema_of
 from daskshard.errors import DaskshardError, UsageError
+from daskshard.steps.chain import meanings_after
 from daskshard.steps.pipeline import Pipeline
 from tests.steps.columns import cuts, ragged, rows_of, run, seeds
 
@@ -209,10 +211,22 @@ def test_other_lists_stay_as_they_are(batch, options):
     assert lists(run([s.Pad(padded, 3, **options)], batch).batch)[other] == [[1, 2]]
 
 
-def test_no_field_gets_the_unit_of_another():
+def test_each_field_keeps_its_own_unit():
     fields = {"t": Field("int64", (None,), "datetime64[s]"), "n": Field("int64", (None,))}
     written = Pipeline(steps=(s.Pad(["t", "n"], 2, mask="valid"),)).written_fields(fields)
     assert (written["n"], written["valid"]) == (Field("int64", (2,)), Field("bool", (2,)))
+    assert written["t"] == Field("int64", (2,), "datetime64[s]")
+
+
+def test_a_meaning_lasts():
+    meanings = {"pt": Meaning(unit="GeV")}
+    assert meanings_after([s.Pad("pt", 2, mask="valid")], meanings) == meanings
+
+
+def test_labels_are_restored_though_a_field_padded_with_them_was_scaled():
+    batch = {"kind": ragged([[b"mu", b"e"]], object), "pt": ragged([[1.0, 2.0]])}
+    steps = [s.Standardize("pt"), s.Pad("kind", 2, sort_by="pt"), s.Vocabulary("kind")]
+    assert restored(steps, batch, "kind").tolist() == [[b"e", b"mu"]]
 
 
 def restored(steps, batch, name):
