@@ -15,7 +15,9 @@ nav:
   - Your own data:
       - jobs.md
       - steps.md
+      - derive.md
       - splits.md
+      - weights.md
       - inputs/files.md
       - inputs/parquet.md
       - inputs/hdf5.md

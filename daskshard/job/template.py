@@ -56,8 +56,13 @@ _EXAMPLES: dict[str, dict[str, Any]] = {
     "FillMissing": {"value": 0},
     "Stack": {"fields": ["A", "B"]},
     "Function": {"function": "MODULE:FUNCTION"},
+    "Compute": {"expression": "abs(A) + 2 * B"},
+    "Lookup": {"table": "TABLE.csv"},
+    "Pad": {"fields": ["A", "B"], "length": 40, "mask": "valid"},
+    "Weight": {"bins": {"FIELD": [20, 50, 100]}},
     "Where": {"above": 0},
 }
+_USUALLY_DERIVED = ("compute", "lookup")  # the other steps are shown once, under `steps`
 _PLACEHOLDERS = {str: "NAME", int: 1, float: 1.0, bool: True}
 _SECTIONS = {
     "source": "Where the rows come from.",
@@ -104,8 +109,10 @@ def _list_section(name: str, items: Sequence[Any], data: list[Any], hint: Any) -
     for item, item_data in zip(items, data, strict=True):
         lines += _annotated(_entry(None, item_data), unexplained.pop(type(item), ""), "  ")
     if items:
-        lines += ["", f"  # More {name} to choose from:"]
-    for tag, cls in classes_of(typing.get_args(hint)[0]).items():
+        lines += ["", f"  # More {'steps' if name == 'derive' else name} to choose from:"]
+    classes = classes_of(typing.get_args(hint)[0])
+    for tag in _USUALLY_DERIVED if name == "derive" else classes:
+        cls = classes[tag]
         example = {"type": tag} | _example_of(cls)
         lines += _annotated([f"# - {inline(example)}"], summary_of(cls), "  ")
     return lines

@@ -235,7 +235,8 @@ class Loader:
         if hasattr(values, "detach"):  # PyTorch's, which may track gradients or be on a GPU
             values = values.detach().cpu()
         steps = steps_from_data(self._dataset.steps, str(self._dataset.description.file))
-        return Pipeline(steps=steps).restore(self._dataset.input_fields, name, values)
+        written = self._dataset.format.fields.get(name)
+        return Pipeline(steps=steps).restore(self._dataset.input_fields, name, values, written)
 
     @checked_function()
     def to_keras(self, x: Any = None, y: Any = None, weight: Any = None) -> Any:

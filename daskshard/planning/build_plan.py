@@ -14,6 +14,7 @@ from daskshard.core.schema import Schema, empty_batch, row_width
 from daskshard.core.statistics import SizeCounts
 from daskshard.core.wording import suggestion
 from daskshard.errors import DaskshardError, UsageError
+from daskshard.format.columns import is_one_number
 from daskshard.format.descriptions import check_layout
 from daskshard.format.layout import RecordFormat
 from daskshard.format.manifest import FittedUnder
@@ -127,8 +128,7 @@ class BuildPlan:
             if isinstance(step, Rename) and step.field in names:
                 names[step.into] = None
         fields = self.format.fields
-        numbers = (n for n, f in fields.items() if not f.shape and f.numpy_dtype.kind in "biuf")
-        return tuple(name for name in numbers if name in names)
+        return tuple(name for name in fields if name in names and is_one_number(fields[name]))
 
     @cached_property
     def rows_along(self) -> list[TypicalRow]:

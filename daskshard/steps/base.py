@@ -120,6 +120,10 @@ class Step(ABC):
         """
         return list(before)
 
+    def doubts(self, fields: Schema, later: Sequence[Step]) -> list[str]:
+        """Return warnings of what it does to these flat fields, which `later` steps go on with."""
+        return []
+
     def dependencies(self) -> dict[str, str]:
         """Return a digest of whatever decides the result besides the step's own options."""
         return {}

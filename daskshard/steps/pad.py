@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import math
+from collections.abc import Sequence
 from dataclasses import KW_ONLY
 from typing import Annotated, Any, Literal
 
@@ -12,10 +13,11 @@ import pydantic
 
 from daskshard.core.batch import Array, Batch, Ragged, null_rows_of, offsets_of, with_masks
 from daskshard.core.declarations import Names, declaration, tag
-from daskshard.core.schema import field_of
+from daskshard.core.schema import Field, Schema, field_of, schema_of
 from daskshard.core.wording import listing, suggestion
 from daskshard.errors import DaskshardError, UsageError
 from daskshard.steps.base import Earlier, Step, no_way_back
+from daskshard.steps.chain import dropped_unread
 from daskshard.steps.changes import Change, Changed, ChangeKind, count
 from daskshard.steps.columns import column_named, with_field
 from daskshard.steps.fields import Name
@@ -98,7 +100,7 @@ class Pad(Step):
     def compute(self, batch: Batch, changed: Changed) -> Batch:
         names = self.reads if self.mask in batch else self._padded
         self._check_types(batch, names)
-        self._check_left_out(batch, names)
+        self._check_mask_name(batch)
         lists = {name: Lists.of(batch[name]) for name in names}
         chosen = self._real_items(lists)
         if self.sort_by is not None:
@@ -184,27 +186,37 @@ class Pad(Step):
                     f"pad needs one {need}, and {name!r} is {field}. Choose another field."
                 )
 
-    def _check_left_out(self, batch: Batch, names: tuple[str, ...]) -> None:
-        """Refuse to move items away from a field that, by its type, describes the same ones."""
-        moves = self.sort_by is not None or self.mask in batch
-        # Ragged fields that are in no struct may well be lists of different things.
-        axes = {_list_axis(batch, name) for name in names} - {("", None)}
-        alike = [name for name in batch if name not in names and _list_axis(batch, name) in axes]
-        if self.mask is not None and self.mask not in batch:
-            for name in alike:
-                field = field_of(batch[name])
-                if field.dtype == "bool" and len(field.shape) == 1 and not field.ragged:
-                    raise UsageError(
-                        f"There is no mask {self.mask!r} yet, so pad would take every item of "
-                        f"{names[0]!r} as real. If {name!r} marks the real ones, give it as "
-                        "`mask`. If not, list it in `fields`, or drop it first."
-                    )
-        if moves and alike:
-            raise UsageError(
-                f"pad moves the items of {names[0]!r}, and would leave those of "
-                f"{listing(map(repr, alike))} out of line. List them in `fields`, or drop them "
-                "first. If they are other lists, rename them first, as in 'other.x'."
-            )
+    def _check_mask_name(self, batch: Batch) -> None:
+        """Refuse to take padding for real items, where a mask of another name seems to tell it."""
+        if self.mask is None or self.mask in batch:
+            return
+        fields = schema_of(batch)
+        for name in self._left_out(fields):
+            field = fields[name]
+            if field.dtype == "bool" and len(field.shape) == 1 and not field.ragged:
+                raise UsageError(
+                    f"There is no mask {self.mask!r} yet, so pad would take every item of "
+                    f"{self._padded[0]!r} as real. If {name!r} marks the real ones, give it as "
+                    "`mask`. If not, list it in `fields`, or drop it first."
+                )
+
+    def _left_out(self, fields: Schema) -> list[str]:
+        """Return the other fields that, by their names and types, describe the same items."""
+        own = {_list_axis(name, fields[name]) for name in self._padded}
+        others = (name for name in fields if name not in self.writes and not fields[name].mask_of)
+        return [name for name in others if _list_axis(name, fields[name]) in own]
+
+    def doubts(self, fields: Schema, later: Sequence[Step]) -> list[str]:
+        if self.sort_by is None and self.mask not in fields:
+            return []
+        unused = dropped_unread(later)
+        if not (alike := [name for name in self._left_out(fields) if name not in unused]):
+            return []
+        return [
+            f"pad moves the items of {self._padded[0]!r}, and leaves those of "
+            f"{listing(map(repr, alike))} in their old order. If they are the same items, list "
+            "them in its `fields` too."
+        ]
 
     def invert(self, name: str, values: Array, earlier: Earlier) -> Array:
         if name == self.mask:
@@ -246,10 +258,10 @@ def _refuse_scales_by_place(name: str, values: Array, length: int, earlier: Earl
         raise no_way_back(name, "it was scaled by place, and then pad moved its items")
 
 
-def _list_axis(batch: Batch, name: str) -> tuple[str, int | None] | None:
-    """Return the struct that a field is a member of, and its length, or None if it is no list."""
-    shape = field_of(batch[name]).shape
-    return (name.rpartition(".")[0], shape[0]) if shape else None
+def _list_axis(name: str, field: Field) -> tuple[str, tuple[int | None, ...]]:
+    """Return what a field is a member of, as in `tracks.pt` or `Jet_pt`, and its first length."""
+    owner = name.rpartition(".")[0] or (name.partition("_")[0] if "_" in name else "")
+    return owner, field.shape[:1]
 
 
 def _held(number: Any, dtype: np.dtype[Any]) -> Array | None:

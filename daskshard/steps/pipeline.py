@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Protocol
 
 from daskshard.core.batch import Array, Batch
 from daskshard.core.missing import fold_schema, lookalikes
-from daskshard.core.schema import Schema, empty_batch, schema_of
+from daskshard.core.schema import Field, Schema, empty_batch, schema_of
 from daskshard.steps.base import Step
 from daskshard.steps.chain import Lineage, fields_after, fields_along, named_by
 from daskshard.steps.changes import Change
@@ -67,7 +67,10 @@ class Pipeline:
         along = fields_along(self.steps, input_fields)
         orders = {n: tuple(along[n]) for n, step in enumerate(self.steps) if step.reads is None}
         channels = fitted_channels(self.steps, along)
-        return replace(self, orders=orders, channels=channels), _warn_of_lookalikes(along)
+        warnings = _warn_of_lookalikes(along)
+        for number, step in enumerate(self.steps):
+            warnings += step.doubts(along[number], self.steps[number + 1 :])
+        return replace(self, orders=orders, channels=channels), warnings
 
     @property
     def unfitted_count(self) -> int:
@@ -131,11 +134,13 @@ class Pipeline:
             if step.reads is None and waiting:
                 break
             fields = lineage.fields(named_by(step))
+            # A fitted step removes no field, so what it only reads, such as a mask, stays known.
+            changes = lineage.fields(step.writes) if isinstance(step, FittedStep) else fields
             if fields & waiting:
-                waiting |= fields
+                waiting |= changes
             elif unfitted(step):
                 summaries[number] = step.summarize(batch)
-                waiting |= lineage.fields(step.writes or ())
+                waiting |= changes
             else:
                 batch = step.apply(batch, Counter(), self.orders.get(number, ()))
         return summaries
@@ -154,9 +159,11 @@ class Pipeline:
             warnings += [w if isinstance(w, str) else step.worded(w, names) for w in fit.warnings]
         return Fitting(replace(self, steps=tuple(steps)), statistics, warnings)
 
-    def restore(self, input_fields: Schema, name: str, values: Any) -> Array:
+    def restore(
+        self, input_fields: Schema, name: str, values: Any, written: Field | None = None
+    ) -> Array:
         """Bring values of a written field back to the units of the input, whose fields are flat."""
-        return restore(self.steps, input_fields, name, values)
+        return restore(self.steps, input_fields, name, values, written)
 
     def adopt(self, theirs: tuple[Step, ...], where: str, input_fields: Schema) -> Pipeline:
         """Give each unfitted step the values of its match among another dataset's steps.

@@ -184,18 +184,30 @@ def test_fields_that_dont_fit_together_are_refused(other, options, words):
 DENSE, JAGGED = np.array([[1, 2]]), ragged([[1, 2]])
 
 
+def warnings_of(steps, batch):
+    return Pipeline(steps=tuple(steps)).for_input(schema_of(batch))[1]
+
+
 @pytest.mark.parametrize(
-    ("batch", "options", "words"),
+    ("batch", "options"),
     [
-        ({"t.a": JAGGED, "t.b": JAGGED}, {"sort_by": "t.a"}, "'t.b' out of line"),
-        ({"t.a": DENSE, "t.b": DENSE, "m": DENSE > 1}, {"mask": "m"}, "'t.b' out of line"),
-        ({"a": DENSE, "b": DENSE}, {"sort_by": "a"}, "'b' out of line"),
-        ({"t.a": DENSE, "t.valid": DENSE > 1}, {"mask": "valid"}, "If 't.valid' marks the real"),
+        ({"t.a": JAGGED, "t.b": JAGGED}, {"sort_by": "t.a"}),
+        ({"t.a": DENSE, "t.b": DENSE, "m": DENSE > 1}, {"mask": "m"}),
+        ({"a": DENSE, "b": DENSE}, {"sort_by": "a"}),
+        ({"pt": JAGGED, "eta": JAGGED}, {"sort_by": "pt"}),
+        ({"Jet_pt": JAGGED, "Jet_eta": JAGGED}, {"sort_by": "Jet_pt"}),
     ],
 )
-def test_a_field_of_the_same_items_cant_be_left_behind(batch, options, words):
-    with pytest.raises(UsageError, match=words):
-        run([s.Pad(next(iter(batch)), 2, **options)], batch)
+def test_a_field_of_the_same_items_that_is_left_behind_is_warned_of(batch, options):
+    padded, other, *_ = batch
+    (warning,) = warnings_of([s.Pad(padded, 2, **options)], batch)
+    assert f"leaves those of {other!r} in their old order" in warning
+    assert not warnings_of([s.Pad(padded, 2, **options), s.Drop(other)], batch)
+
+
+def test_a_mask_of_another_name_is_not_passed_over():
+    with pytest.raises(UsageError, match=r"If 't\.valid' marks the real"):
+        run([s.Pad("t.a", 2, mask="valid")], {"t.a": DENSE, "t.valid": DENSE > 1})
 
 
 @pytest.mark.parametrize(
@@ -209,6 +221,7 @@ def test_a_field_of_the_same_items_cant_be_left_behind(batch, options, words):
 def test_other_lists_stay_as_they_are(batch, options):
     padded, other = batch
     assert lists(run([s.Pad(padded, 3, **options)], batch).batch)[other] == [[1, 2]]
+    assert not warnings_of([s.Pad(padded, 3, **options)], batch)
 
 
 def test_each_field_keeps_its_own_unit():

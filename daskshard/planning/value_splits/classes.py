@@ -13,6 +13,7 @@ from daskshard.core.missing import complete_rows
 from daskshard.core.schema import Field
 from daskshard.core.statistics import Summary, merge
 from daskshard.core.statistics.summary import narrowed
+from daskshard.steps.labels import as_option
 
 Label: TypeAlias = "int | float | str | None"
 """A class as JSON holds it. None stands for a missing one."""
@@ -56,7 +57,7 @@ class Classes(NamedTuple):
 def label_of(value: bytes | int | float) -> int | float | str:
     """Return a field's value as a label. Two texts never get the same."""
     if isinstance(value, bytes):
-        return value.replace(b"\\", b"\\\\").decode(errors="backslashreplace")
+        return as_option(value)
     return int(value) if isinstance(value, bool) or float(value).is_integer() else value
 
 
