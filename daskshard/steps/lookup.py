@@ -2,17 +2,190 @@
 
 from __future__ import annotations
 
-from typing import Literal
+import dataclasses
+import hashlib
+from dataclasses import KW_ONLY, replace
+from functools import cached_property
+from typing import Annotated, Literal, NamedTuple
 
+import numpy as np
+import pydantic
+
+from daskshard.core.batch import Array, Batch, Column, null_rows_of, values_of
 from daskshard.core.declarations import Location, Names, declaration, tag
-from daskshard.steps.base import Step
+from daskshard.core.schema import TEXT, Field, Schema, blank, field_of
+from daskshard.core.storage.files import read_file
+from daskshard.core.storage.urls import redact
+from daskshard.core.units import calendar_of, counts_dates
+from daskshard.core.wording import suggestion
+from daskshard.errors import DaskshardError, UsageError
+from daskshard.steps.base import Earlier, Step
+from daskshard.steps.cells import CellType, field_of_type, read_column, type_of_field
+from daskshard.steps.changes import Changed
+from daskshard.steps.columns import column_named, with_field
+from daskshard.steps.fields import Name
+from daskshard.steps.sheets import SIZE_LIMIT, read_sheet
+from daskshard.steps.spelling import shown
+from daskshard.steps.table_keys import IntegerKeys, TextKeys
+
+_FILTER_FIRST = (
+    "filter such rows out, with the Lookup in `steps` so that it comes after the filter."
+)
+
+
+class _Table(NamedTuple):
+    """All that a worker needs of the file."""
+
+    keys: TextKeys | IntegerKeys
+    columns: Batch
 
 
 @declaration
 class Lookup(Step):
-    """Fields from a small table, by a key."""
+    """Add columns of a small CSV or parquet table, from the table's row that has each row's key.
 
-    key: str
+    A key that the table lacks, or has twice, is an error. An edit of the table makes the dataset
+    out of date. Workers don't need the file, and neither does the finished dataset.
+
+    Parameters
+    ----------
+    key
+        A field with one text or whole number a row, and the table's column of the same name.
+    table
+        The table's path or URL.
+    fields
+        The columns to add. An empty cell is a missing value.
+    types
+        For any of those, the type to read it as: ``float64``, or one of ``int64``, ``uint64``,
+        ``bool`` and ``bytes`` (text), with ``or missing`` after it if cells may be empty. By
+        default the cells decide.
+
+    Examples
+    --------
+    >>> import pathlib, tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     table = pathlib.Path(folder, "ages.csv")
+    ...     _ = table.write_text("patient,age\\n7,61\\n8,45\\n")
+    ...     Lookup("patient", table, ["age"]).apply({"patient": np.array([8, 7, 8])}, {})["age"]
+    array([45, 61, 45])
+    """
+
+    key: Name
     table: Location
-    fields: Names
+    fields: Annotated[Names, pydantic.Field(min_length=1)]
+    _: KW_ONLY
+    types: dict[str, CellType] = dataclasses.field(default_factory=dict)
     type: Literal["lookup"] = tag("lookup")
+    format_version = 2
+    incidental_options = ("table",)
+    rescales = False
+
+    def __post_init__(self) -> None:
+        for place, name in enumerate(self.fields):
+            if not name or name in (self.key, *self.fields[:place]):
+                raise UsageError(f"Name each of `fields` once, and not the key, unlike {name!r}.")
+        for name in self.types:
+            if name not in self.fields:
+                hint = suggestion(name, self.fields)
+                raise UsageError(f"`types` names {name!r}, which isn't among `fields`. {hint}")
+
+    @property
+    def reads(self) -> tuple[str, ...]:
+        return (self.key,)
+
+    @property
+    def writes(self) -> tuple[str, ...]:
+        return tuple(self.fields)
+
+    @cached_property
+    def _tables(self) -> dict[str, _Table]:
+        """The table, by the type of the keys that are sought in it."""
+        return {}
+
+    def dependencies(self) -> dict[str, str]:
+        return {self.table: hashlib.sha256(read_file(self.table, SIZE_LIMIT)).hexdigest()}
+
+    def for_fields(self, fields: Schema) -> Lookup:
+        """Return the step as it is applied and stored, after the flat `fields`.
+
+        Its options state every type, so a batch with no rows needs no table. It carries the table
+        to the workers, but not into the manifest, and has no need of a URL's credentials.
+        """
+        if self.key not in fields:
+            hint = suggestion(self.key, fields)
+            raise DaskshardError(f"There is no field {self.key!r}. {hint}")
+        dtype = self._key_dtype(fields[self.key])
+        table = self._read(dtype)  # anew for each build, since a job may outlive an edit
+        types = {name: type_of_field(field_of(column)) for name, column in table.columns.items()}
+        step = replace(self, table=redact(self.table), types=types)  # type: ignore[arg-type]
+        step._tables[dtype] = table
+        return step
+
+    def _key_dtype(self, field: Field) -> str:
+        """Return the type in which keys are compared."""
+        is_date = counts_dates(field.unit) or calendar_of(field.unit)
+        if field.shape or is_date or field.numpy_dtype.kind not in "iufO":
+            raise UsageError(
+                f"lookup needs one text or whole number a row, and {self.key!r} is {field}. "
+                "Choose another key, or Compute one."
+            )
+        return field.dtype if field.dtype in (TEXT, "uint64") else "int64"
+
+    def _read(self, dtype: str) -> _Table:
+        content = read_file(self.table, SIZE_LIMIT)
+        sheet = read_sheet(content, redact(self.table), (self.key, *self.fields))
+        key = self.key
+        keys = TextKeys.of(sheet, key) if dtype == TEXT else IntegerKeys.of(sheet, key, dtype)
+        columns = {name: read_column(sheet, name, self.types.get(name)) for name in self.fields}
+        return _Table(keys, columns)
+
+    def compute(self, batch: Batch, changed: Changed) -> Batch:
+        column = column_named(batch, self.key)
+        dtype = self._key_dtype(field_of(column))
+        if not len(column) and len(self.types) == len(self.fields):
+            found = {name: blank(field_of_type(self.types[name])) for name in self.fields}
+        else:
+            if dtype not in self._tables:
+                self._tables[dtype] = self._read(dtype)
+            table = self._tables[dtype]
+            rows = self._rows(self._keys(column), table.keys)
+            found = {name: own[rows] for name, own in table.columns.items()}
+        for name, own in found.items():
+            batch = with_field(batch, name, own)
+        return batch
+
+    def _keys(self, column: Column) -> Array:
+        keys, null_rows = values_of(column), null_rows_of(column)
+        is_float = keys.dtype.kind == "f"
+        if (null_rows is not None and null_rows.any()) or (is_float and np.isnan(keys).any()):
+            raise DaskshardError(
+                f"A row has no {self.key!r} to look up in {redact(self.table)}. Fill it in with "
+                f"FillMissing, or {_FILTER_FIRST}"
+            )
+        if is_float:
+            # From here on, one float stands for several integers.
+            inexact = np.abs(keys) >= 2.0 ** (np.finfo(keys.dtype).nmant + 1)
+            if (bad := inexact | (keys != np.floor(keys))).any():
+                raise DaskshardError(
+                    f"{self.key!r} holds {keys[bad][0]}, which is no exact whole number in "
+                    f"{keys.dtype}, so it is no key for {redact(self.table)}. Save keys as "
+                    "integers or text."
+                )
+            return keys.astype(np.int64)
+        return keys
+
+    def _rows(self, keys: Array, known: TextKeys | IntegerKeys) -> Array:
+        rows = known.find(keys)
+        if not (unknown := rows < 0).any():
+            return rows
+        key = keys[unknown.argmax()]
+        named = shown(key) if isinstance(known, TextKeys) else str(key)
+        if isinstance(known, TextKeys) and (near := known.near(key)) is not None:
+            named += f", though it has {shown(near)}"
+        raise DaskshardError(
+            f"{redact(self.table)} has no {self.key!r} {named}. Add that key to the table, or "
+            f"{_FILTER_FIRST}"
+        )
+
+    def invert(self, name: str, values: Array, earlier: Earlier) -> Array:
+        return values  # the table is their input

@@ -1,0 +1,97 @@
+"""Finding the row of a table that has each key."""
+
+from __future__ import annotations
+
+import itertools
+import unicodedata
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+
+from daskshard.core.batch import Array
+from daskshard.steps.cells import whole_number
+from daskshard.steps.sheets import Sheet
+
+_Key = TypeVar("_Key", bound=Hashable)
+
+
+@dataclass(frozen=True, eq=False)
+class TextKeys:
+    """Keys that match as they are spelt, but for the spaces around them."""
+
+    rows: dict[bytes, int]
+
+    @classmethod
+    def of(cls, sheet: Sheet, name: str) -> TextKeys:
+        keys = [cell.encode(errors="surrogateescape").strip() for cell in _cells(sheet, name)]
+        return cls(_numbered(keys, sheet, name))
+
+    def find(self, keys: Array) -> Array:
+        """Return each key's row, or -1."""
+        found = map(self.rows.get, map(bytes.strip, keys), itertools.repeat(-1))
+        return np.fromiter(found, np.int64, len(keys))
+
+    def near(self, key: bytes) -> bytes | None:
+        """Return a key that differs only in its case, its spaces or how it spells a number."""
+        sought = _loosely(key)
+        return next((known for known in self.rows if _loosely(known) == sought), None)
+
+
+@dataclass(frozen=True, eq=False)
+class IntegerKeys:
+    """Keys that match by their value: sorted, and each with its row."""
+
+    keys: Array
+    rows: Array
+
+    @classmethod
+    def of(cls, sheet: Sheet, name: str, dtype: str) -> IntegerKeys:
+        """Take the keys that a field of this integer type can hold. No other is ever sought."""
+        numbers = []
+        for row, cell in enumerate(_cells(sheet, name)):
+            if (number := whole_number(cell)) is None:
+                raise sheet.error(
+                    row,
+                    f"the key {cell!r:.40} isn't plainly a whole number, as the field {name!r} "
+                    "is. Write it in digits alone, or remove the row.",
+                )
+            numbers.append(number)
+        rows, limits = _numbered(numbers, sheet, name), np.iinfo(dtype)
+        least, most = limits.min, limits.max
+        keys = sorted(key for key in rows if least <= key <= most)
+        return cls(np.array(keys, dtype), np.array([rows[key] for key in keys], np.int64))
+
+    def find(self, keys: Array) -> Array:
+        """Return each key's row, or -1."""
+        if not len(self.keys):
+            return np.full(len(keys), -1)
+        keys = keys.astype(self.keys.dtype, copy=False)
+        places = np.minimum(np.searchsorted(self.keys, keys), len(self.keys) - 1)
+        return np.where(self.keys[places] == keys, self.rows[places], -1)
+
+
+def _cells(sheet: Sheet, name: str) -> list[str]:
+    cells = sheet.cells[name]
+    if "" in cells:
+        raise sheet.error(cells.index(""), f"{name!r} is empty. Give it a key, or remove the row.")
+    return cells
+
+
+def _numbered(keys: Sequence[_Key], sheet: Sheet, name: str) -> dict[_Key, int]:
+    rows: dict[_Key, int] = {}
+    for row, key in enumerate(keys):
+        if (first := rows.setdefault(key, row)) != row:
+            raise sheet.error(
+                row,
+                f"the key {sheet.cells[name][row]!r:.40} of {name!r} is in {sheet.place(first)} "
+                "too. Keep one row for each key.",
+            )
+    return rows
+
+
+def _loosely(key: bytes) -> str | int:
+    text = "".join(unicodedata.normalize("NFKC", key.decode(errors="replace")).casefold().split())
+    number = whole_number(text)
+    return text if number is None else number
