@@ -224,7 +224,10 @@ class Where:
         """Test numbers against a user's value, which a job file may give as text."""
         number = number_from(self.field, value)
         if values.dtype.kind in "iu" and abs(number) >= 2**53:
-            return test(values.astype(object), number)  # NumPy would compare them as floats
+            limits = np.iinfo(values.dtype)  # NumPy might compare them as floats
+            if isinstance(number, int) and limits.min <= number <= limits.max:
+                return test(values, values.dtype.type(number))
+            return test(values.astype(object), number)
         with np.errstate(over="ignore", invalid="ignore"):
             return test(values, number)
 

@@ -38,11 +38,15 @@ def taken_data(job: Job) -> Any:
     return as_data((other.steps, other.input_fields, *filter(None, besides)))
 
 
+def in_their_terms(job: Job, other: OtherDataset, survey: Survey) -> Survey:
+    """Return the survey with the other dataset's meanings and types."""
+    return _with_types(_with_meanings(job, survey, other), other.input_fields, other.where)
+
+
 def adopt(
     job: Job, other: OtherDataset, survey: Survey, pipeline: Pipeline
 ) -> tuple[Survey, Pipeline]:
-    """Return the survey in the other dataset's terms, and the pipeline with its values."""
-    survey = _with_types(_with_meanings(job, survey, other), other.input_fields, other.where)
+    """Return the survey with any further warnings, and the pipeline with the other's values."""
     if follows_their_options(job):
         pipeline, warnings = _with_their_options(pipeline, other.steps, other.where)
     else:

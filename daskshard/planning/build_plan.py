@@ -19,7 +19,7 @@ from daskshard.format.descriptions import check_layout
 from daskshard.format.layout import RecordFormat
 from daskshard.format.manifest import FittedUnder
 from daskshard.job.job import Job, fitted_splits, steps_of
-from daskshard.planning.adoption import adopt, departures
+from daskshard.planning.adoption import adopt, departures, in_their_terms
 from daskshard.planning.choosing import Chooser
 from daskshard.planning.conditions import for_fields
 from daskshard.planning.other_dataset import OtherDataset
@@ -184,8 +184,12 @@ class BuildPlan:
 
 def plan_build(job: Job, survey: Survey) -> BuildPlan:
     """Check a job against its inputs' fields, and decide the splits and the route of its rows."""
-    pipeline = Pipeline(steps=steps_of(job), derived=len(job.derive))
     other = None if job.statistics_from is None else OtherDataset.of(job)
+    if other:
+        survey = in_their_terms(job, other, survey)
+    with _naming_the_input(survey):
+        pipeline = Pipeline(steps=steps_of(job), derived=len(job.derive))
+        pipeline = pipeline.for_fields(survey.input_fields, survey.meanings)
     if other:
         survey, pipeline = adopt(job, other, survey, pipeline)
     with _naming_the_input(survey):

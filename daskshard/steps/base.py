@@ -10,6 +10,7 @@ import numpy as np
 
 from daskshard.core.batch import Array, Batch, Column, Unmasked, unmasked, values_of, with_data
 from daskshard.core.declarations import declaration
+from daskshard.core.meaning.meaning import Meanings
 from daskshard.core.missing import Mask, absorb_masks, expose_masks, with_nans
 from daskshard.core.schema import Field, Schema, field_of
 from daskshard.errors import DaskshardError, UsageError
@@ -42,6 +43,8 @@ class Step(ABC):
     """Whether the field that it writes has as many values as before, with NaN counted as none."""
     keeps_fields_apart: ClassVar[bool] = False
     """Whether each field that it writes holds only values that the same field held before."""
+    needs_fields: ClassVar[bool] = False
+    """Whether a build must call its `for_fields`."""
     runs_user_code: ClassVar[bool] = False
     incidental_options: ClassVar[tuple[str, ...]] = ()
     """The options that decide no value in the training rows, so `statistics_from` ignores them."""
@@ -75,6 +78,10 @@ class Step(ABC):
     def side_fields(self) -> tuple[str, ...]:
         """The fields of one number a row that it writes for samplers to draw by."""
         return ()
+
+    def for_fields(self, fields: Schema, meanings: Meanings) -> Step:
+        """Return the step as it is applied and stored, given the flat fields before it."""
+        return self
 
     def apply(self, batch: Batch, changed: Changed, order: Sequence[str] = ()) -> Batch:
         """Return the new rows, and count in `changed` the values that were filled or clipped.

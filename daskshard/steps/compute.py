@@ -9,6 +9,7 @@ import numpy as np
 
 from daskshard.core.batch import Array, Batch, Column, row_count
 from daskshard.core.declarations import declaration, tag
+from daskshard.core.meaning.meaning import Meanings
 from daskshard.core.missing import expose_masks
 from daskshard.core.schema import Schema
 from daskshard.core.units import calendar_of, counts_dates, duration_ratio, is_duration, time_dtype
@@ -49,6 +50,7 @@ class Compute(Step):
     expression: str
     type: Literal["compute"] = tag("compute")
     format_version = 2
+    needs_fields = True
 
     def __post_init__(self) -> None:
         try:
@@ -76,7 +78,7 @@ class Compute(Step):
     def rescales(self) -> bool:
         return self.into in self.reads  # any other result has units of its own
 
-    def for_fields(self, fields: Schema) -> Compute:
+    def for_fields(self, fields: Schema, meanings: Meanings) -> Compute:
         """Return the step, after checking what only the flat `fields` before it can tell."""
         for name in parse(self.expression).named_constants:
             if name in fields:

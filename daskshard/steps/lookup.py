@@ -12,11 +12,12 @@ import numpy as np
 import pydantic
 
 from daskshard.core.batch import Array, Batch, Column, null_rows_of, values_of
+from daskshard.core.dates import holds_dates
 from daskshard.core.declarations import Location, Names, declaration, tag
+from daskshard.core.meaning.meaning import UNKNOWN, Meaning, Meanings
 from daskshard.core.schema import TEXT, Field, Schema, blank, field_of
 from daskshard.core.storage.files import read_file
 from daskshard.core.storage.urls import redact
-from daskshard.core.units import calendar_of, counts_dates
 from daskshard.core.wording import suggestion
 from daskshard.errors import DaskshardError, UsageError
 from daskshard.steps.base import Earlier, Step
@@ -28,9 +29,7 @@ from daskshard.steps.sheets import SIZE_LIMIT, read_sheet
 from daskshard.steps.spelling import shown
 from daskshard.steps.table_keys import IntegerKeys, TextKeys
 
-_FILTER_FIRST = (
-    "filter such rows out, with the Lookup in `steps` so that it comes after the filter."
-)
+_FILTER_FIRST = "leave such rows out with a filter, before any that needs the table."
 
 
 class _Table(NamedTuple):
@@ -77,6 +76,7 @@ class Lookup(Step):
     types: dict[str, CellType] = dataclasses.field(default_factory=dict)
     type: Literal["lookup"] = tag("lookup")
     format_version = 2
+    needs_fields = True
     incidental_options = ("table",)
     rescales = False
 
@@ -105,7 +105,7 @@ class Lookup(Step):
     def dependencies(self) -> dict[str, str]:
         return {self.table: hashlib.sha256(read_file(self.table, SIZE_LIMIT)).hexdigest()}
 
-    def for_fields(self, fields: Schema) -> Lookup:
+    def for_fields(self, fields: Schema, meanings: Meanings) -> Lookup:
         """Return the step as it is applied and stored, after the flat `fields`.
 
         Its options state every type, so a batch with no rows needs no table. It carries the table
@@ -115,7 +115,8 @@ class Lookup(Step):
             hint = suggestion(self.key, fields)
             raise DaskshardError(f"There is no field {self.key!r}. {hint}")
         dtype = self._key_dtype(fields[self.key])
-        table = self._read(dtype)  # anew for each build, since a job may outlive an edit
+        # Anew for each build, since a job may outlive an edit.
+        table = self._read(dtype, meanings.get(self.key, UNKNOWN))
         types = {name: type_of_field(field_of(column)) for name, column in table.columns.items()}
         step = replace(self, table=redact(self.table), types=types)  # type: ignore[arg-type]
         step._tables[dtype] = table
@@ -123,19 +124,20 @@ class Lookup(Step):
 
     def _key_dtype(self, field: Field) -> str:
         """Return the type in which keys are compared."""
-        is_date = counts_dates(field.unit) or calendar_of(field.unit)
-        if field.shape or is_date or field.numpy_dtype.kind not in "iufO":
+        if field.shape or holds_dates(field.unit) or field.numpy_dtype.kind not in "iufO":
             raise UsageError(
                 f"lookup needs one text or whole number a row, and {self.key!r} is {field}. "
                 "Choose another key, or Compute one."
             )
         return field.dtype if field.dtype in (TEXT, "uint64") else "int64"
 
-    def _read(self, dtype: str) -> _Table:
+    def _read(self, dtype: str, meaning: Meaning = UNKNOWN) -> _Table:
         content = read_file(self.table, SIZE_LIMIT)
         sheet = read_sheet(content, redact(self.table), (self.key, *self.fields))
         key = self.key
-        keys = TextKeys.of(sheet, key) if dtype == TEXT else IntegerKeys.of(sheet, key, dtype)
+        keys = (
+            TextKeys.of(sheet, key) if dtype == TEXT else IntegerKeys.of(sheet, key, dtype, meaning)
+        )
         columns = {name: read_column(sheet, name, self.types.get(name)) for name in self.fields}
         return _Table(keys, columns)
 
@@ -179,7 +181,7 @@ class Lookup(Step):
         if not (unknown := rows < 0).any():
             return rows
         key = keys[unknown.argmax()]
-        named = shown(key) if isinstance(known, TextKeys) else str(key)
+        named = shown(key) if isinstance(known, TextKeys) else known.names.get(int(key), str(key))
         if isinstance(known, TextKeys) and (near := known.near(key)) is not None:
             named += f", though it has {shown(near)}"
         raise DaskshardError(

@@ -7,10 +7,11 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Protocol
 
 from daskshard.core.batch import Array, Batch
+from daskshard.core.meaning.meaning import Meanings
 from daskshard.core.missing import fold_schema, lookalikes
 from daskshard.core.schema import Field, Schema, empty_batch, schema_of
 from daskshard.steps.base import Step
-from daskshard.steps.chain import Lineage, fields_after, fields_along, named_by
+from daskshard.steps.chain import Lineage, fields_after, fields_along, meanings_after, named_by
 from daskshard.steps.changes import Change
 from daskshard.steps.channels import fitted_channels
 from daskshard.steps.fitting import FittedStep, unfitted
@@ -61,6 +62,16 @@ class Pipeline:
     derived: int = 0
     orders: dict[int, tuple[str, ...]] = field(default_factory=dict)
     channels: dict[int, tuple[str, ...]] = field(default_factory=dict)
+
+    def for_fields(self, fields: Schema, meanings: Meanings) -> Pipeline:
+        """Return the pipeline with each step as it is applied to an input's flat fields."""
+        steps, known = list(self.steps), 0
+        for number, step in enumerate(steps):
+            if step.needs_fields:
+                between, known = steps[known:number], number
+                fields, meanings = fields_after(between, fields), meanings_after(between, meanings)
+                steps[number] = step.for_fields(fields, meanings)
+        return replace(self, steps=tuple(steps))
 
     def for_input(self, input_fields: Schema) -> tuple[Pipeline, list[str]]:
         """Return the pipeline with `orders` and `channels` for flat fields, and any warnings."""

@@ -73,7 +73,7 @@ class Selection:
         for row_filter in self.pipeline.filters:
             last = max(self._numbers_behind(row_filter.reads), default=-1)
             if due := [number for number in waiting if number <= last]:
-                view, places = self._derive(take(view, kept), due), places[kept]
+                view, places = self._derive(view, kept, due), places[kept]
                 kept, waiting = kept[kept], waiting[len(due) :]
             watch(row_filter, view)
             passed = row_filter.keep(view)
@@ -82,13 +82,16 @@ class Selection:
         wanted = self._lineage.fields(names)
         if not waiting:  # so that a wide field which only a filter read isn't copied
             view = {name: column for name, column in view.items() if name in wanted}
-        return Selected(places[kept], self._derive(take(view, kept), waiting), dict(+dropped))
+        return Selected(places[kept], self._derive(view, kept, waiting), dict(+dropped))
 
-    def _derive(self, batch: Batch, numbers: list[int]) -> Batch:
+    def _derive(self, batch: Batch, kept: Array, numbers: list[int]) -> Batch:
+        """Return the `kept` rows after the steps of these numbers."""
+        batch = take(batch, kept)
         for number in numbers:
             step = self.pipeline.steps[number]
             if step.reads is not None:  # a step that was passed over may have freed its names
                 stale = set(step.writes or ()) - set(step.reads)
                 batch = {name: column for name, column in batch.items() if name not in stale}
-            batch, _ = self.pipeline.apply(batch, number, number + 1)
+            # A step that reads no field must still learn the number of rows.
+            batch, _ = self.pipeline.apply(batch or {"\0": kept[kept]}, number, number + 1)
         return batch

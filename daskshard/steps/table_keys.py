@@ -5,12 +5,13 @@ from __future__ import annotations
 import itertools
 import unicodedata
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TypeVar
 
 import numpy as np
 
 from daskshard.core.batch import Array
+from daskshard.core.meaning.meaning import Meaning
 from daskshard.steps.cells import whole_number
 from daskshard.steps.sheets import Sheet
 
@@ -41,14 +42,20 @@ class TextKeys:
 
 @dataclass(frozen=True, eq=False)
 class IntegerKeys:
-    """Keys that match by their value: sorted, and each with its row."""
+    """Keys that match by their value: sorted, and each with its row.
+
+    Where the table has the names of a field's classes instead, `names` has those, for messages.
+    """
 
     keys: Array
     rows: Array
+    names: dict[int, str] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, sheet: Sheet, name: str, dtype: str) -> IntegerKeys:
+    def of(cls, sheet: Sheet, name: str, dtype: str, meaning: Meaning) -> IntegerKeys:
         """Take the keys that a field of this integer type can hold. No other is ever sought."""
+        if _lists_names(sheet.cells[name], meaning):
+            return cls._of_names(sheet, name, dtype, meaning)
         numbers = []
         for row, cell in enumerate(_cells(sheet, name)):
             if (number := whole_number(cell)) is None:
@@ -63,6 +70,22 @@ class IntegerKeys:
         keys = sorted(key for key in rows if least <= key <= most)
         return cls(np.array(keys, dtype), np.array([rows[key] for key in keys], np.int64))
 
+    @classmethod
+    def _of_names(cls, sheet: Sheet, name: str, dtype: str, meaning: Meaning) -> IntegerKeys:
+        by_name = _numbered(list(map(_by_value, _cells(sheet, name))), sheet, name)
+        rows: dict[int, int] = {}
+        for label, number in meaning.classes:
+            row = by_name.get(_by_value(label))
+            if row is not None and rows.setdefault(number, row) != row:
+                raise sheet.error(
+                    row,
+                    f"{name!r} has one number for {label!r:.40} and for the key in "
+                    f"{sheet.place(rows[number])}. Keep one row for both.",
+                )
+        keys = sorted(rows)
+        names = {number: f"{label!r:.40}" for label, number in meaning.classes}
+        return cls(np.array(keys, dtype), np.array([rows[key] for key in keys], np.int64), names)
+
     def find(self, keys: Array) -> Array:
         """Return each key's row, or -1."""
         if not len(self.keys):
@@ -70,6 +93,25 @@ class IntegerKeys:
         keys = keys.astype(self.keys.dtype, copy=False)
         places = np.minimum(np.searchsorted(self.keys, keys), len(self.keys) - 1)
         return np.where(self.keys[places] == keys, self.rows[places], -1)
+
+
+def _lists_names(cells: list[str], meaning: Meaning) -> bool:
+    """Tell whether a table's keys are the names of a field's classes, and not their numbers.
+
+    Where the names are numbers themselves, as the tags of `sub-07` are, nobody means their ranks.
+    """
+    if not meaning.classes:
+        return False
+    names_are_numbers = all(whole_number(label) is not None for label, _ in meaning.classes)
+    has_words = any(cell and whole_number(cell) is None for cell in cells)
+    if names_are_numbers:
+        return not (meaning.fixed_numbers or has_words)
+    return has_words
+
+
+def _by_value(text: str) -> int | str:
+    number = whole_number(text)
+    return text.strip() if number is None else number
 
 
 def _cells(sheet: Sheet, name: str) -> list[str]:

@@ -220,6 +220,29 @@ def missing_values_by_name(folder):
     return replace(_table(folder), filters=cuts, steps=chain)
 
 
+def split_by_key(folder):
+    cuts, split = [filters.Finite("name")], Split(HALVES, by="name")
+    return replace(_table(folder), filters=cuts, split=split, seed=4)
+
+
+def split_by_file(folder):
+    return replace(_table(folder), split=Split(HALVES, by_file=True), seed=1)
+
+
+def stratified_and_balanced(folder):
+    return replace(_table(folder), split=Split(HALVES, stratify="site", balance="site"), seed=2)
+
+
+def groups_by_class_weighted(folder):
+    return replace(
+        _table(folder),
+        derive=[steps.Compute("group", "row // 20")],
+        split=Split(HALVES, by="group", stratify="site"),
+        steps=[steps.Weight("site", bins={"row": [0, 300, 600]})],
+        layout=Layout("rows"),
+    )
+
+
 JOBS = {
     make.__name__: make
     for make in (
@@ -229,5 +252,6 @@ JOBS = {
         *(staged_after_shrinking, shuffled, shuffled_in_groups),
         *(wide_rows_split, wide_rows_shuffled, chained_fits, chained_fits_shuffled),
         *(missing_values_through_steps, missing_values_by_name),
+        *(split_by_key, split_by_file, stratified_and_balanced, groups_by_class_weighted),
     )
 }

@@ -1,4 +1,4 @@
-"""Rows, splits, order and seeded batches never change: pins.json holds what release 0.1.0 gave.
+"""Rows, splits, order and seeded batches never change: pins.json holds what each first gave.
 
 A pin is never written again. To add the pins of new cases, run this with the release that first
 has them: python -m tests.promises.test_pins
@@ -42,6 +42,11 @@ LOADS = {
     "groups_in_order": ("shuffled_in_groups", "train", {}),
     "groups_shuffled": ("brain2text", "train", {"shuffle": True, "sampler": samplers.ByGroup()}),
     "groups_drawn": ("brain2text", "train", {"sampler": samplers.RandomGroups(2, 6)}),
+    "rows_drawn_by_weight": (
+        "groups_by_class_weighted",
+        ["val", "train"],
+        {"sampler": samplers.Weighted("weight"), "batch_size": 50},
+    ),
     "pixels_quantized": (
         "smartpixels",
         "train",

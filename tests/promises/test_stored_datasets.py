@@ -1,7 +1,7 @@
 """A dataset written by a release opens, whole, in every later one.
 
 The folders in datasets/ were written once from `table()`, by the job that each manifest holds, and
-are never written again. Those of version 2 were allowed five runs of groups a shard in the
+are never written again. The `GROUPED` ones were allowed five runs of groups a shard in the
 manifest.
 """
 
@@ -18,6 +18,7 @@ from daskshard import samplers
 from daskshard.format.manifest import FORMAT_VERSION
 
 DATASETS = sorted(Path(__file__).with_name("datasets").iterdir())
+GROUPED = ("v2-batches", "v2-rows")
 ROW = np.arange(20)
 
 
@@ -60,13 +61,23 @@ def test_it_opens_whole(folder):
     assert sorted(found, key=lambda row: row["row"]) == table().to_pylist()
 
 
-@pytest.mark.parametrize("folder", [one for one in DATASETS if one.name.startswith("v2")])
+@pytest.mark.parametrize("folder", [one for one in DATASETS if one.name in GROUPED])
 def test_its_groups_are_those_of_its_rows(folder):
     assert (folder / "train-00000-of-00001.tfgroups").exists()
     for split in ("train", "val"):
         for row in np.concatenate([batch["row"] for batch in daskshard.load(folder, split)]):
             sampler = samplers.RandomGroups(1, 1, must_include=[int(row)])
             assert set(daskshard.load(folder, split, sampler=sampler)[0]["row"]) == {row}
+
+
+def test_its_side_fields_are_those_of_its_rows():
+    folder = Path(__file__).with_name("datasets") / "v2-weights"
+    assert (folder / "train-00000-of-00001.tfcolumns").exists()
+    stored = daskshard.load(folder, "train", batch_size=len(ROW))[0]
+    sampler = samplers.Weighted("weight")
+    drawn = daskshard.load(folder, "train", batch_size=20_000, sampler=sampler)[0]["row"]
+    shares = np.bincount(drawn, minlength=len(ROW))[stored["row"]] / len(drawn)
+    assert shares == pytest.approx(stored["weight"] / stored["weight"].sum(), abs=0.01)
 
 
 def test_a_newer_format_version_is_a_clear_error(tmp_path):

@@ -241,7 +241,7 @@ def test_it_reads_just_the_fields_that_it_names():
     assert pickle.loads(pickle.dumps(step)) == step
     assert step.format_version == 2
     with pytest.raises(UsageError, match="pi is both a constant and a field"):
-        step.for_fields({"pi": Field("float32")})
+        step.for_fields({"pi": Field("float32")}, {})
 
 
 @pytest.mark.parametrize(
@@ -332,10 +332,10 @@ def test_times_must_count_the_same_thing(one, other, alike):
     step = s.Compute("out", "a - b")
     fields = {"a": Field("int64", unit=one), "b": Field("int64", unit=other)}
     if alike:
-        assert step.for_fields(fields) == step
+        assert step.for_fields(fields, {}) == step
     else:
         with pytest.raises(UsageError, match="different units or calendars: 'a' in"):
-            step.for_fields(fields)
+            step.for_fields(fields, {})
 
 
 def test_restore_goes_back_to_the_computed_values_and_no_further():

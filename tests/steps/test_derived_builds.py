@@ -59,3 +59,29 @@ def test_dates_in_different_units_stop_the_plan(tmp_path):
     job = Job(sources.Parquet(tmp_path / "t.parquet"), derive=[s.Compute("stay", "a - b")])
     with pytest.raises(DaskshardError, match=r"'a' in datetime64\[ms\], 'b' in datetime64\[us\]"):
         daskshard.plan(job)
+
+
+@pytest.mark.filterwarnings("ignore::daskshard.DaskshardWarning")  # of ranks
+@pytest.mark.parametrize(
+    ("tags", "keys"),
+    [
+        (["A7", "B2", "C9"], ["A7", "B2", "C9"]),
+        (["01", "02", "10"], ["1", "2", "10"]),
+        (["1", "2", "3"], ["01", "02", "03"]),
+    ],
+)
+def test_the_tags_of_paths_are_looked_up_by_name_and_not_by_rank(build, tmp_path, tags, keys):
+    for age, tag in enumerate(tags):
+        pd.DataFrame({"true_age": [age]}).to_parquet(tmp_path / f"sub-{tag}.parquet")
+    table = pd.DataFrame({"patient": keys, "age": range(3)})
+    tagged = {"patient": sources.PathField(r"sub-(\w+)")}
+    job = Job(
+        sources.Parquet(tmp_path / "*.parquet", path_fields=tagged),
+        derive=[s.Lookup("patient", tmp_path / "ages.csv", "age")],
+    )
+    table[::-1].to_csv(tmp_path / "ages.csv", index=False)
+    batch = daskshard.load(build(job))[0]
+    assert batch["age"].tolist() == batch["true_age"].tolist()
+    table[:2].to_csv(tmp_path / "ages.csv", index=False)
+    with pytest.raises(DaskshardError, match=f"has no 'patient' '{tags[2]}'"):
+        build(job)

@@ -40,7 +40,7 @@ def listed(column):
 
 def looked_up(path, keys, fields, cuts=(), **options):
     batch = {"id": np.array(keys) if isinstance(keys, list) else keys}
-    step = s.Lookup("id", path, fields, **options).for_fields(flatten_schema(schema_of(batch)))
+    step = s.Lookup("id", path, fields, **options).for_fields(flatten_schema(schema_of(batch)), {})
     return run([step], batch, cuts).batch
 
 
@@ -254,7 +254,7 @@ def test_it_replaces_no_field_and_checks_its_options(saved):
 
 def test_neither_workers_nor_a_manifests_readers_need_the_file(saved):
     path, fields = saved("id,dx,n\n7,stroke,\n8,none,1\n"), {"id": Field("int32")}
-    planned = s.Lookup("id", path, ["dx", "n"]).for_fields(fields)
+    planned = s.Lookup("id", path, ["dx", "n"]).for_fields(fields, {})
     path.unlink()
     on_worker = pickle.loads(pickle.dumps(planned))
     assert on_worker.apply({"id": np.array([7], "int32")}, {})["dx"].tolist() == [b"stroke"]
@@ -274,6 +274,6 @@ def test_a_step_sees_each_edit_of_a_table_at_a_url(tmp_path):
         with fsspec.open(url, "w") as file:
             file.write(f"id,x\n7,{value}\n")
         digests.add(step.dependencies()[url])
-        planned = step.for_fields({"id": Field("int64")})
+        planned = step.for_fields({"id": Field("int64")}, {})
         assert planned.apply({"id": np.array([7])}, {})["x"].tolist() == [value]
     assert len(digests) == 2

@@ -1,5 +1,7 @@
 """Null masks and time units follow their field, and a name alone makes no mask."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 
@@ -175,6 +177,7 @@ EVERY_STEP = [
     s.AxisLength("a", 1),
     s.Cast("a", "float32"),
     s.Clip("a"),
+    s.Compute("b", "a + 1"),
     s.Copy("a", "b"),
     s.Drop("a"),
     s.FillMissing("a", 9),
@@ -182,6 +185,7 @@ EVERY_STEP = [
     s.Gradient("a"),
     s.Log10("a"),
     s.LogCompress("a"),
+    s.Lookup("a", "table.csv", "b"),
     s.Pad("a", 3),
     s.Reduce("a", "mean"),
     s.Rename("a", "b"),
@@ -205,11 +209,14 @@ EVERY_STEP = [
 @pytest.mark.parametrize("made_by", ["source", "step", "function"])
 @pytest.mark.parametrize("name", ["a_missing", "a_item_missing"])
 @pytest.mark.parametrize("kind", STEP_CLASSES)
-def test_a_users_field_with_a_masks_name_is_like_any_other(kind, name, made_by):
+def test_a_users_field_with_a_masks_name_is_like_any_other(kind, name, made_by, tmp_path):
     (step,) = (step for step in EVERY_STEP if type(step) is kind)
     values = np.arange(1, 13).reshape(3, 2, 2)
-    if kind is s.Weight:  # which needs one label a row
-        values = values[:, :1, 0]
+    if kind in (s.Weight, s.Lookup):  # which need one label a row
+        values = values[:, 0, 0]
+    if kind is s.Lookup:
+        (tmp_path / "table.csv").write_text("a,b\n1,2\n5,6\n9,10\n")
+        step = dataclasses.replace(step, table=tmp_path / "table.csv")
     flags = SECOND if name == "a_missing" else values % 3 == 0
 
     def result(name):

@@ -1,0 +1,64 @@
+"""The summary and the report give the rows after each cut, in order, and each split's classes."""
+
+import html
+import re
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import daskshard
+from daskshard import Job, Split, steps
+from daskshard.engine import first_pass
+from daskshard.filters import Finite, Where
+from tests.planning.value_splits.tables import saved
+from tests.support import invoke_cli
+
+ROW = np.arange(100)
+
+
+@pytest.fixture(scope="module")
+def job(tmp_path_factory):
+    table = pd.DataFrame({"x": ROW * 1.0, "kind": np.where(ROW % 4, "<b>", "c")})
+    return Job(
+        saved(table, tmp_path_factory.mktemp("in"), 3),
+        filters=[Where("x", below=90), Finite("x"), Where("row", at_least=10)],
+        split=Split(
+            where={"train": Where("x", below=50), "test": Where("x", at_least=70)}, balance="kind"
+        ),
+        steps=[steps.Weight("kind")],
+    )
+
+
+def test_the_summary(build, job, capsys):
+    result = daskshard.build(job, build(job))
+    flow = {"not x < 90": 90, "not finite: x": 90, "not row >= 10": 80, "in no split": 60}
+    assert list(result.cut_flow.items()) == [*flow.items(), ("cut to balance kind", 40)]
+    assert result.classes == {"kind": {"train": {"<b>": 10, "c": 10}, "test": {"<b>": 15, "c": 5}}}
+    text = capsys.readouterr().out
+    assert "    10 not x < 90 (90 left)\n    0 not finite: x (90 left)\n    10 not row" in text
+    assert "    test: 15 of <b>, 5 of c\n" in text
+    assert "by kind: an effective sample size of 20, from 20 training rows" in text
+
+
+def test_the_report(build, job, tmp_path):
+    assert invoke_cli("report", build(job), "-o", tmp_path / "a.html").exit_code == 0
+    page = (tmp_path / "a.html").read_text().partition("<script")[0]
+    rows = [
+        list(map(html.unescape, re.findall("<td>([^<]*)</td>", row)))
+        for row in re.findall("<tr>(.*?)</tr>", page)
+    ]
+    first = rows.index(["not x < 90", "10", "90%", "90"])
+    assert rows[first + 2 : first + 5] == [
+        ["not row >= 10", "10", "88.9%", "80"],
+        ["in no split", "20", "75%", "60"],
+        ["cut to balance kind", "20", "66.7%", "40"],
+    ]
+    assert ["<b>", "10 (50%)", "15 (75%)"] in rows
+
+
+def test_many_classes_are_not_listed_even_if_each_split_has_few(build, job, monkeypatch):
+    monkeypatch.setattr(first_pass, "MOST_LISTED_CLASSES", 60)
+    split, chain = Split({"train": 0.5, "val": 0.5}), [steps.Vocabulary("row", unknown="extra")]
+    job = Job(job.source, split=split, steps=[*chain, steps.Vocabulary("kind")])
+    assert list(daskshard.build(job, build(job), quiet=True).classes) == ["kind"]
