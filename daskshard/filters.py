@@ -20,7 +20,7 @@ from daskshard.core.units import NANOSECONDS
 from daskshard.core.wording import listing
 from daskshard.errors import DaskshardError, UsageError
 from daskshard.steps.columns import column_named
-from daskshard.steps.spelling import shown, spelled_numbers, spellings_among
+from daskshard.steps.spelling import instant_in, shown, spelled_numbers, spellings_among
 from daskshard.steps.values import number_from
 
 __all__ = ["Finite", "Where"]
@@ -176,7 +176,7 @@ class Where:
         if not isinstance(data, np.ndarray) or math.prod(data.shape[1:]) != 1:
             raise DaskshardError(
                 f"A filter needs one value a row, and {self.field!r} is {field_of(column)}. "
-                "Filter on another field."
+                "Filter on another field, or Select one of its values in `derive`."
             )
         if self._needs_order and data.dtype.kind == "c":
             raise UsageError(
@@ -200,7 +200,7 @@ class Where:
         if all(map(DATE.fullmatch, given)) and (
             (wordy & wanted).any() or not all(map(str.isdigit, given))
         ):
-            dates = {text: _instant(text.decode(errors="replace")) for text in set(texts[wanted])}
+            dates = {t: at for t in set(texts[wanted]) if (at := instant_in(t)) is not None}
             numbers = np.array([dates.get(text, np.nan) for text in texts], object)
             if not (wordy := wanted & (numbers != numbers)).any():
                 return numbers, lambda bound: period_of(str(bound), NANOSECONDS).start
@@ -230,14 +230,6 @@ class Where:
             return test(values.astype(object), number)
         with np.errstate(over="ignore", invalid="ignore"):
             return test(values, number)
-
-
-def _instant(text: str) -> Any:
-    """Return the nanoseconds of the date that a text spells, or NaN."""
-    try:
-        return period_of(text.strip(), NANOSECONDS).start
-    except UsageError:
-        return np.nan
 
 
 def tests_of(where: Where) -> dict[str, Any]:

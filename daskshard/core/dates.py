@@ -49,6 +49,18 @@ def holds_dates(unit: str | None) -> bool:
     return counts_dates(unit) or calendar_of(unit) is not None
 
 
+def is_finer_than_days(unit: str) -> bool:
+    return not unit.endswith(("Y]", "M]")) and seconds_in(unit) < _DAY
+
+
+def looks_like_a_date(count: object, unit: str) -> bool:
+    """Tell whether a count of a unit of dates may have been meant as one, like 2016 or 20160131."""
+    if not isinstance(count, (int, float)):
+        return False
+    plausible_days = 10**4 <= count < 10**5 and not is_finer_than_days(unit)
+    return 1000 <= count < 10**8 and not plausible_days
+
+
 def seconds_in(unit: str) -> Fraction:
     """Return the length of one count of a unit of dates."""
     if calendar_of(unit):

@@ -24,11 +24,11 @@ from daskshard.engine.output.checkpoints import Checkpoints
 from daskshard.engine.pieces import PieceTask, naming_the_row, piece_tasks
 from daskshard.engine.staging import DamagedStaging
 from daskshard.engine.tables import to_table
-from daskshard.errors import DaskshardError
+from daskshard.errors import DaskshardError, warn
 from daskshard.planning.build_plan import BuildPlan
 from daskshard.planning.route import Table
 from daskshard.planning.value_splits.classes import Classes
-from daskshard.planning.value_splits.deciding import Counts, Outcome, decide
+from daskshard.planning.value_splits.deciding import Counts, Outcome, Unsplittable, decide
 from daskshard.planning.value_splits.rule import Candidates, Decision
 from daskshard.planning.value_splits.search import Tally
 from daskshard.sources.bad_files import BadFiles
@@ -88,20 +88,16 @@ def _decide(
         result: Tally = Results.reduction(each, runs, name="find-cuts").compute(connection)
         return result
 
-    where, hints = listing(plan.survey.inputs, 1), found.doubts.warnings()
-    if not found.counts.rows:
-        causes = "; ".join(f"{cause}: {count:,}" for cause, count in found.dropped.items())
-        fix = " ".join(hints) or "Check the filters, and the split's conditions."
-        raise DaskshardError(f"No row of {where} is left to split ({causes}). {fix}", file=where)
+    mixed_groups.refuse(work.sections, plan, context, connection)
     try:
-        mixed_groups.refuse(work.sections, plan, context, connection)
         return decide(rule, found.counts, run)
-    except DamagedStaging:
-        raise
-    except DaskshardError as error:
-        if error.file is not None:
-            raise
-        raise DaskshardError(" ".join([f"{where}: {error}", *hints]), file=where) from None
+    except Unsplittable as error:
+        for warning in plan.survey.warnings + found.doubts.warnings():  # which may explain it
+            warn(warning)
+        where = listing(plan.survey.inputs, 1)
+        causes = "; ".join(f"{cause}: {count:,}" for cause, count in found.dropped.items())
+        left_out = f" Left out were these rows: {causes}." if causes else ""
+        raise DaskshardError(f"{where}: {error}{left_out}", file=where) from None
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ _LONGEST_LABEL = 200
 
 def cut_flow(plan: BuildPlan, dropped: dict[str, int]) -> dict[str, int]:
     """Return the rows left after each cut, by its cause. A filter that drops none is listed too."""
-    filters = {row_filter.cause for row_filter in plan.pipeline.filters}
+    filters = plan.chooser.selection.filters
     flow, left = {}, plan.survey.rows_read
     for cause in plan.causes:
         if cause in dropped or cause in filters:

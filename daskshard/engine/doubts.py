@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import reduce
 
 from daskshard.core.batch import Batch
 from daskshard.core.statistics import Summary
 from daskshard.core.wording import listing
 from daskshard.filters import Where
+from daskshard.planning.choosing import InASplit
 from daskshard.planning.conditions import OnDates
 from daskshard.steps.pipeline import RowFilter
 from daskshard.steps.spelling import shown
@@ -35,8 +37,10 @@ class Doubts(Summary):
 
     @classmethod
     def of(cls, condition: RowFilter, batch: Batch, file: object) -> Doubts:
+        if isinstance(condition, InASplit):
+            return reduce(cls.merge, (cls.of(own, batch, file) for own in condition.conditions))
         if isinstance(condition, OnDates):
-            return cls(of_dates=condition.doubts(batch))
+            return replace(cls.of(condition.counted, batch, file), of_dates=condition.doubts(batch))
         if not isinstance(condition, Where):
             return cls()
         found = {(condition.field, one): text for one, text in condition.spellings(batch).items()}

@@ -143,6 +143,11 @@ def _split_rows(
             f"No row of {plan.survey.inputs[0]} or the other inputs is left in split "
             f"{plan.job.split_names[counts.index(0)]!r} ({causes}). {fix}"
         )
+    if plan.chooser.rule and counts != plan.assignment.counts:
+        raise DaskshardError(
+            f"The rows of {plan.job.source.location} fell into other splits when they were read "
+            "again. If a step of your own in `derive` is random, seed it by a field of the row."
+        )
     return counts
 
 

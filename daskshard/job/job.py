@@ -59,7 +59,7 @@ class Split:
     Parameters
     ----------
     fractions
-        Each split's share; they sum to 1. The counts are exact.
+        Each split's share; they sum to 1. The counts are exact, unless groups stay whole.
     contiguous
         Take the fractions as consecutive blocks, and not at random.
     within
@@ -74,7 +74,7 @@ class Split:
         A field of integers or text, such as a patient's number. No value is in two splits, whose
         rows come as close to the fractions as that allows.
     by_file
-        The same for whole files.
+        No file is in two splits, whose rows come as close to the fractions as that allows.
     stratify
         A field of classes, each of which is shared in the fractions, to one row. With `by` or
         `by_file`, whole groups are dealt class by class.
@@ -107,6 +107,8 @@ class Split:
 
     def __post_init__(self) -> None:
         self._check_ways_by_value()
+        if self.balance is not None and not self.names:
+            raise UsageError('`balance` needs splits. For a single one, give {"train": 1}.')
         if not self.names or (self.rows and (self.fractions or self.files)):
             raise UsageError("Give a split either fractions or lists of rows.")
         if (self.contiguous or self.within) and not self.fractions:

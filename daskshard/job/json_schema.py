@@ -41,6 +41,10 @@ class _AsJobFilesAreRead(GenerateJsonSchema):
 def job_schema() -> dict[str, Any]:
     """Return the JSON Schema of job files."""
     schema = checker(Job).json_schema(schema_generator=_AsJobFilesAreRead)
+    definitions = schema["$defs"]  # a split's conditions are of one type, which needn't be given
+    untagged = [name for name in definitions["Where"]["required"] if name != "type"]
+    conditions = definitions["Split"]["properties"]["where"]
+    conditions["additionalProperties"] = definitions["Where"] | {"required": untagged}
     for name, option in schema["properties"].items():
         if name not in schema["required"]:  # all that is under such a key may be commented out
             shown = {"description": option.pop("description")} if "description" in option else {}

@@ -57,7 +57,7 @@ _EXAMPLES: dict[str, dict[str, Any]] = {
     "Stack": {"fields": ["A", "B"]},
     "Function": {"function": "MODULE:FUNCTION"},
     "Compute": {"expression": "abs(A) + 2 * B"},
-    "Lookup": {"table": "TABLE.csv"},
+    "Lookup": {"table": "TABLE.csv", "fields": ["COLUMN"]},
     "Pad": {"fields": ["A", "B"], "length": 40, "mask": "valid"},
     "Weight": {"bins": {"FIELD": [20, 50, 100]}},
     "Where": {"above": 0},

@@ -21,7 +21,7 @@ from daskshard.format.manifest import FittedUnder
 from daskshard.job.job import Job, fitted_splits, steps_of
 from daskshard.planning.adoption import adopt, departures, in_their_terms
 from daskshard.planning.choosing import Chooser
-from daskshard.planning.conditions import for_fields
+from daskshard.planning.conditions import for_fields, warn_of_lost_dates
 from daskshard.planning.other_dataset import OtherDataset
 from daskshard.planning.rank_warnings import rank_warnings
 from daskshard.planning.route import Route
@@ -37,7 +37,6 @@ from daskshard.planning.value_splits.rule import Rule, common_folder, whole_file
 from daskshard.steps import Rename, Vocabulary, Weight
 from daskshard.steps.chain import fields_after, meanings_after
 from daskshard.steps.pipeline import Pipeline, RowFilter
-from daskshard.steps.selection import Selection
 
 _SLIGHT_GROWTH = 1.25
 
@@ -81,6 +80,7 @@ class BuildPlan:
         if rule.split.by_file and not rule.reads:  # then its rows need not be looked at again
             splits = decision.splits_of(whole_files(rule, survey))
             assignment = Assignment(splits.tolist(), counts)
+        warnings = warnings + split_warnings(self.job, survey, self.pipeline, assignment)
         survey = replace(survey, warnings=survey.warnings + warnings)
         return replace(
             self,
@@ -205,10 +205,11 @@ def plan_build(job: Job, survey: Survey) -> BuildPlan:
     warnings += rank_warnings(job, survey)
     check_layout(job)
     assignment = assign_splits(job, survey)
-    warnings += split_warnings(job, survey, pipeline, assignment)
+    if rule is None:  # or else once the splits' sizes are known
+        warnings += split_warnings(job, survey, pipeline, assignment)
     survey = replace(survey, warnings=survey.warnings + warnings)
     route = choose_route(job, survey, pipeline, assignment)
-    chooser = Chooser(Selection(pipeline, survey.schema), rule)
+    chooser = Chooser.of(pipeline, survey.schema, rule)
     plan = BuildPlan(job, survey, chooser, assignment, route, format, fitted_under)
     if rule and not (rule.reads or filters):  # whole files, whose rows the headers have counted
         with _naming_the_input(survey):
@@ -237,6 +238,7 @@ def _conditions(
     meanings, conditions, warnings = meanings_after(derive, survey.meanings), [], []
     for given in (*job.filters, *(split.where.values() if split else ())):
         condition, own = for_fields(given, fields, meanings)
+        own += warn_of_lost_dates(given, derive, survey.input_fields, fields)
         condition.keep(empty_batch(fold_schema(fields)))
         conditions.append(condition)
         warnings += own

@@ -13,6 +13,7 @@ from daskshard.core.schema import Schema
 from daskshard.planning.splits import LEFT_OUT, LEFT_OUT_CAUSE
 from daskshard.planning.value_splits.rule import Candidates, Decision, Rule
 from daskshard.sources.base import Piece
+from daskshard.steps.pipeline import Pipeline, RowFilter
 from daskshard.steps.selection import Selection, Watch, unwatched
 
 
@@ -44,6 +45,21 @@ class Chosen(NamedTuple):
 
 
 @dataclass(frozen=True)
+class InASplit:
+    """The filter that keeps the rows which pass any split's condition."""
+
+    conditions: tuple[RowFilter, ...]
+    cause = LEFT_OUT_CAUSE
+
+    @property
+    def reads(self) -> tuple[str, ...]:
+        return tuple(name for condition in self.conditions for name in condition.reads)
+
+    def keep(self, batch: Batch) -> Array:
+        return np.asarray(np.any([condition.keep(batch) for condition in self.conditions], axis=0))
+
+
+@dataclass(frozen=True)
 class Chooser:
     """The filters and, for a split by value, its rule and what was decided. Tasks carry it."""
 
@@ -51,13 +67,17 @@ class Chooser:
     rule: Rule | None = None
     decision: Decision | None = None
 
+    @classmethod
+    def of(cls, pipeline: Pipeline, schema: Schema, rule: Rule | None) -> Chooser:
+        further = (InASplit(rule.conditions),) if rule and rule.conditions else ()
+        return cls(Selection(pipeline, schema, further), rule)
+
     @property
     def causes(self) -> list[str]:
         """The causes that rows may be dropped for, in the order in which they apply."""
-        filtered = [row_filter.cause for row_filter in self.selection.pipeline.filters]
-        by_value = self.rule and self.rule.conditions
-        causes = [*filtered, LEFT_OUT_CAUSE] if by_value else [LEFT_OUT_CAUSE, *filtered]
-        return list(dict.fromkeys(causes + self._balancing))
+        filtered = list(self.selection.filters)
+        by_headers = [] if LEFT_OUT_CAUSE in filtered else [LEFT_OUT_CAUSE]
+        return by_headers + filtered + self._balancing
 
     @property
     def _balancing(self) -> list[str]:
@@ -82,10 +102,7 @@ class Chooser:
         if rule is None:
             return chosen, Candidates(chosen.splits)
         if rule.conditions:
-            for condition in rule.conditions:
-                watch(condition, fields)
-            splits = rule.splits_by_condition(fields)
-            chosen = chosen._replace(splits=splits).without(splits == LEFT_OUT, LEFT_OUT_CAUSE)
+            chosen = chosen._replace(splits=rule.splits_by_condition(fields))
         numbers = rows.numbers[chosen.places]
         return chosen, rule.candidates(chosen.fields, chosen.splits, numbers, rows.piece)
 

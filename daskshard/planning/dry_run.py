@@ -14,6 +14,7 @@ from daskshard.planning.build_plan import plan_build
 from daskshard.planning.disk import output_bytes, staging_bytes
 from daskshard.planning.memory import worker_memory
 from daskshard.planning.skipping import despite_bad_files
+from daskshard.planning.split_warnings import split_warnings
 from daskshard.planning.splits import with_file_splits
 from daskshard.planning.survey import survey_inputs
 
@@ -107,6 +108,9 @@ def plan(job: Job) -> Plan:
     build_plan = plan_build(job, survey)
     for warning in build_plan.survey.warnings:
         warn(warning)
+    if build_plan.awaits_census:  # by the guessed sizes
+        for warning in split_warnings(job, survey, build_plan.pipeline, build_plan.assignment):
+            warn(warning)
     splits = shown = build_plan.shards()
     rule = build_plan.chooser.rule
     if rule and rule.conditions:  # any one split may take every row

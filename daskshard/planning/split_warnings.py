@@ -21,7 +21,8 @@ def split_warnings(
     job: Job, survey: Survey, pipeline: Pipeline, assignment: Assignment
 ) -> list[str]:
     """Warn where held-out rows may shape a model: by their statistics, or as near copies."""
-    warnings = _warn_of_fitted_split(job, assignment) if pipeline.unfitted_count else []
+    is_fitted = pipeline.unfitted_count or (job.split and job.split.balance is not None)
+    warnings = _warn_of_fitted_split(job, assignment) if is_fitted else []
     if job.split and job.split.contiguous and len(job.split.fractions) > 1:
         warnings += _warn_of_file_order(survey, assignment, job.split.within)
     return warnings
@@ -39,10 +40,12 @@ def _warn_of_fitted_split(job: Job, assignment: Assignment) -> list[str]:
         return []
     named_otherwise = _HELD_OUT.search(first) and not all(map(_HELD_OUT.search, others))
     much_smaller = 2 * assignment.counts[0] <= max(assignment.counts)
-    if not (named_otherwise or much_smaller or any(map(_TRAINING.search, others))):
+    is_a_fold = len(others) > 1 and len(set(job.split.fractions.values())) == 1
+    if not (named_otherwise or much_smaller or is_a_fold or any(map(_TRAINING.search, others))):
         return []
+    what = "Statistics come from" if job.split.balance is None else "`balance` cuts, and fits use,"
     return [
-        f"Statistics come from the split {first!r}, since it is the first and none is named "
+        f"{what} the split {first!r}, since it is the first and none is named "
         f"{TRAIN!r}. Name the training split {TRAIN!r}, or give it as `fit_on`."
     ]
 

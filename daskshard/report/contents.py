@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from dataclasses import dataclass, replace
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -54,6 +54,13 @@ class Contents:
         """The name of the split that is trained on."""
         return next(iter(self.splits))
 
+    @property
+    def split_by(self) -> list[Any]:
+        """The fields whose values decide the splits, and so are meant to differ among them."""
+        where = _split_option(self.dataset, "where", dict) or {}
+        tested = [own.get("field") for own in where.values() if isinstance(own, dict)]
+        return [_split_option(self.dataset, "by", str), *tested]
+
     def as_read(self, name: str) -> list[Distribution]:
         """Return a field's distribution before the steps, in each split that has one."""
         return [split.before[name] for split in self.splits.values() if name in split.before]
@@ -68,9 +75,10 @@ def read_contents(path: PathLike) -> Contents:
     dataset = open_dataset(path)
     has_manifest, steps = dataset.description.is_manifest, _known_steps(dataset)
     input_names = _input_names(dataset.input_fields, steps)
+    fitted = _split_option(dataset, "fit_on", list) or [TRAIN]
     splits = {
         name: replace(split, before=_renamed(split.before, input_names))
-        for name, split in sorted(dataset.splits.items(), key=lambda item: item[0] != TRAIN)
+        for name, split in sorted(dataset.splits.items(), key=lambda item: item[0] not in fitted)
     }
     training, no_rows = next(iter(splits)), None
     try:
@@ -87,6 +95,12 @@ def read_contents(path: PathLike) -> Contents:
         rows={name: values[:ROWS] for name, values in rows.items()},
         no_rows=no_rows,
     )
+
+
+def _split_option(dataset: Dataset, name: str, kind: type) -> Any:
+    """Return an option of the job's split, if the manifest has one of that kind."""
+    split = dataset.manifest.origin.job.get("split")
+    return split[name] if isinstance(split, dict) and isinstance(split.get(name), kind) else None
 
 
 def _known_steps(dataset: Dataset) -> tuple[Step, ...]:

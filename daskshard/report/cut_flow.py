@@ -18,10 +18,10 @@ def cut_flow(manifest: Manifest) -> Markup:
     if not manifest.cut_flow:
         return markup.causes(manifest.dropped, ("cause", "rows"), manifest.rows_read)
     read = before = max(manifest.rows_read, 1)
-    lines = [["read", "", "", f"{manifest.rows_read:,}", markup.bar(1)]]
+    lines: list[list[object]] = [["read", "", "", _whole(f"{manifest.rows_read:,}"), markup.bar(1)]]
     for cause, left in manifest.cut_flow.items():
-        passing = percent(left / max(before, 1))
-        lines.append([cause, f"{before - left:,}", passing, f"{left:,}", markup.bar(left / read)])
+        figures = f"{before - left:,}", percent(left / max(before, 1)), f"{left:,}"
+        lines.append([cause, *map(_whole, figures), markup.bar(left / read)])
         before = left
     return table(["cause", "rows", "pass", "left", ""], lines, _MOST_CUTS)
 
@@ -41,6 +41,10 @@ def classes_section(manifest: Manifest) -> Iterator[Markup]:
         yield table([name, *splits], lines, _MOST_CLASSES)
     for line in weights:
         yield caption(f"Weights {line}.")
+
+
+def _whole(figure: str) -> Markup:
+    return tag("span", figure, style="white-space: nowrap")
 
 
 def _share(rows: int, total: int) -> str:

@@ -147,7 +147,11 @@ def _differing(contents: Contents, split_name: str) -> Remarks:
     usual_rows, rows = min(training.rows, SAMPLE), min(split.rows, SAMPLE)
     for name, usual in training.after.items():
         found = split.after.get(name)
-        if found is None or not (all_values(usual) and all_values(found)):
+        if (
+            found is None
+            or name in contents.split_by
+            or not (all_values(usual) and all_values(found))
+        ):
             continue
         noise = _noise(min(usual_rows, usual.count), min(rows, found.count))
         if usual.quantiles and found.quantiles and _largest_gap(usual, found) > noise:

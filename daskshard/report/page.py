@@ -132,10 +132,9 @@ def _losses(contents: Contents) -> Iterator[Markup]:
     if not contents.dataset.description.is_manifest:
         return
     manifest = contents.dataset.manifest
+    yield from (tag("h2", "Rows dropped"), cut_flow(manifest))
     by_the_build = tag(
         "div",
-        tag("h2", "Rows dropped"),
-        cut_flow(manifest),
         tag("h2", "Values changed by steps"),
         markup.causes(manifest.changed, ("cause", "values")),
     )

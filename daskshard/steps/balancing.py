@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,7 +11,7 @@ import numpy as np
 
 from daskshard.core.batch import Array
 from daskshard.core.statistics.labels import MOST_CLASSES, MOST_TEXT_BYTES
-from daskshard.core.statistics.summary import Summary
+from daskshard.core.statistics.summary import Summary, merge
 from daskshard.errors import DaskshardError
 
 MOST_WEIGHTS = 2**18
@@ -27,11 +28,14 @@ class BinCounts(Summary):
         Sorted, so that nothing depends on the order of merging.
     counts
         Of the shape (labels, bins).
+    outside
+        The rows beyond the edges, for each field that has any.
     """
 
     field: str
     labels: tuple[Any, ...]
     counts: Array
+    outside: dict[str, int] = dataclasses.field(default_factory=dict)
 
     @classmethod
     def of(
@@ -49,7 +53,7 @@ class BinCounts(Summary):
         counts = np.zeros((len(labels), bin_count), np.int64)
         for part in (self, other):
             counts[[numbers[label] for label in part.labels]] += part.counts
-        return BinCounts(self.field, tuple(labels), counts)
+        return BinCounts(self.field, tuple(labels), counts, merge(self.outside, other.outside))
 
 
 def _check_size(field: str, labels: Sequence[Any], bin_count: int) -> None:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import ClassVar, Protocol
 
 import numpy as np
+from typing_extensions import Self
 
 from daskshard.core.batch import Array, Batch, Column, Unmasked, unmasked, values_of, with_data
 from daskshard.core.declarations import declaration
@@ -43,6 +44,8 @@ class Step(ABC):
     """Whether the field that it writes has as many values as before, with NaN counted as none."""
     keeps_fields_apart: ClassVar[bool] = False
     """Whether each field that it writes holds only values that the same field held before."""
+    makes_null_masks: ClassVar[bool] = False
+    """Whether what it writes may have null masks, though what it reads has none."""
     needs_fields: ClassVar[bool] = False
     """Whether a build must call its `for_fields`."""
     runs_user_code: ClassVar[bool] = False
@@ -79,8 +82,20 @@ class Step(ABC):
         """The fields of one number a row that it writes for samplers to draw by."""
         return ()
 
-    def for_fields(self, fields: Schema, meanings: Meanings) -> Step:
-        """Return the step as it is applied and stored, given the flat fields before it."""
+    @property
+    def is_irreversible(self) -> bool:
+        """Whether it may change values in a way that `restore` can only warn of."""
+        return self.runs_user_code
+
+    def in_one_spelling(self) -> Self:
+        """Return the step with its options spelt so that steps which do the same are equal."""
+        return self
+
+    def for_fields(self, fields: Schema, meanings: Meanings, earlier: Sequence[Step] = ()) -> Step:
+        """Return the step as it is applied and stored, given the flat fields before it.
+
+        The `meanings` are those of the input, which has gone through the `earlier` steps.
+        """
         return self
 
     def apply(self, batch: Batch, changed: Changed, order: Sequence[str] = ()) -> Batch:

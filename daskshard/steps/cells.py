@@ -8,8 +8,8 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from daskshard.core.batch import Column, with_masks
-from daskshard.core.schema import TEXT, Field
+from daskshard.core.batch import Batch, Column, with_masks
+from daskshard.core.schema import TEXT, Field, field_of
 from daskshard.steps.sheets import Sheet
 
 CellType: TypeAlias = Literal[
@@ -68,7 +68,7 @@ def read_column(sheet: Sheet, name: str, stated: str | None) -> Column:
                 f"cell, or {_as_text(name)}",
             )
     if field.dtype == "float64":
-        _check_decimal_marks(sheet, name)
+        _check_decimal_marks(sheet, name, bool(stated))
         return np.array([values[cell] for cell in cells], np.float64)  # None becomes NaN
     missing = np.array([values[cell] is None for cell in cells], bool)
     if stated and not field.null_rows and missing.any():
@@ -79,6 +79,20 @@ def read_column(sheet: Sheet, name: str, stated: str | None) -> Column:
     filler = b"" if field.dtype == TEXT else 0
     data = np.array([values[cell] or filler for cell in cells], field.numpy_dtype)
     return with_masks(data, missing if field.null_rows or missing.any() else None)
+
+
+def warn_of_missing_words(sheet: Sheet, columns: Batch) -> list[str]:
+    """Warn of each column of text with a word that may stand for no value. `None` is a class."""
+    warnings = []
+    for name in (name for name, column in columns.items() if field_of(column).dtype == TEXT):
+        cells = sheet.cells[name]
+        if word := next((c for c in cells if c.lower() in _NO_VALUE - {"", "none"}), None):
+            warnings.append(
+                f"{sheet.where}, {sheet.place(cells.index(word))}: {word!r} in {name!r} is taken "
+                "as a text like any other. If it means that there is no value, empty those cells, "
+                f"or filter with none_of. If not, give types={{{name!r}: 'bytes'}}."
+            )
+    return warnings
 
 
 def _as_text(name: str) -> str:
@@ -139,7 +153,7 @@ def _check_thousands(sheet: Sheet, name: str, numbers: list[str]) -> None:
             )
 
 
-def _check_decimal_marks(sheet: Sheet, name: str) -> None:
+def _check_decimal_marks(sheet: Sheet, name: str, stated: bool) -> None:
     """Refuse a column that has both marks, or only numbers like 1,234 that are read two ways."""
     cells = sheet.cells[name]
     commas, points = ([cell for cell in cells if mark in cell] for mark in ",.")
@@ -149,11 +163,11 @@ def _check_decimal_marks(sheet: Sheet, name: str) -> None:
             f"{name!r} holds both {commas[0]!r:.40} and {points[0]!r:.40}. Save it with one "
             "decimal mark, and without separators for thousands.",
         )
-    # Spreadsheets that part cells by semicolons part thousands by points.
-    doubtful = commas or (points if sheet.delimiter == ";" else [])
-    if doubtful and all(map(_GROUPED.fullmatch, doubtful)):
+    # Spreadsheets that part cells by semicolons, or write decimal commas, part thousands by points.
+    doubtful = commas or (points if sheet.delimiter == ";" or sheet.decimal_commas else [])
+    if doubtful and not stated and all(map(_GROUPED.fullmatch, doubtful)):
         raise sheet.error(
             cells.index(doubtful[0]),
             f"{doubtful[0]!r} in {name!r} may be a fraction, or thousands. Save the column without "
-            "separators for thousands, and with more or fewer decimals than three.",
+            f"separators for thousands. If it has fractions, give types={{{name!r}: 'float64'}}.",
         )

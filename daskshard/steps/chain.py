@@ -117,6 +117,8 @@ class Lineage:
             for step in steps:
                 if masked.intersection(step.reads or ()):
                     masked.update(step.writes or ())
+                elif step.makes_null_masks:
+                    masked.update(n for n in step.writes or () if n + ending not in schema)
             masked_fields |= {name + ending: name for name in masked}
         return cls(masked_fields)
 

@@ -22,7 +22,7 @@ class ChangeKind(Enum):
     UNKNOWN_LABEL = "unknown labels of {} put in the extra class"
     OUTSIDE_BINS = "values of {} outside the edges weighted as in the nearest bin"
     UNSEEN_BIN = "rows given their class's mean {}, in a bin where training lacks the class"
-    UNSEEN_CLASS = "rows given a {} of 1, in a class that training lacks"
+    UNSEEN_CLASS = "rows given a {} of 1, in a class that has no weight"
     CAPPED = "values of {} held at the largest weight"
     CUT_ROWS = "rows of {} cut to the padded length"
     CUT_ITEMS = "items of {} lost beyond the padded length"

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Collection
+
 import numpy as np
 
 from daskshard.core.batch import Array, Batch, Column, Ragged, Unmasked, null_rows_of, with_masks
@@ -13,9 +16,15 @@ from daskshard.errors import DaskshardError, UsageError
 def column_named(batch: Batch, name: str) -> Column:
     """Return a column, or raise an error that suggests another name."""
     if name not in batch:
-        known = flatten_batch(batch)
-        raise DaskshardError(f"There is no field {name!r}. {suggestion(name, known)}")
+        raise DaskshardError(f"There is no field {name!r}. {_hint(name, flatten_batch(batch))}")
     return batch[name]
+
+
+def _hint(name: str, known: Collection[str]) -> str:
+    if re.fullmatch(r"\w+\(.+\)", name) and any(own in name for own in known):
+        return "For an expression, make a field of it with a Compute in `derive`."
+    members = [own for own in known if own.endswith((f".{name}", f"/{name}"))]
+    return f"Did you mean {members[0]!r}?" if len(members) == 1 else suggestion(name, known)
 
 
 def without(batch: Batch, *names: str) -> Batch:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Literal
 
 import numpy as np
 
 from daskshard.core.batch import Array, Batch, Column, row_count
+from daskshard.core.dates import holds_dates, looks_like_a_date
 from daskshard.core.declarations import declaration, tag
 from daskshard.core.meaning.meaning import Meanings
 from daskshard.core.missing import expose_masks
@@ -16,12 +18,14 @@ from daskshard.core.units import calendar_of, counts_dates, duration_ratio, is_d
 from daskshard.core.wording import listing
 from daskshard.errors import DaskshardError, UsageError, warn
 from daskshard.steps.alignment import Aligned, align
-from daskshard.steps.arithmetic import Hazard
+from daskshard.steps.arithmetic import Hazard, Operand
 from daskshard.steps.base import Earlier, Step, no_way_back
 from daskshard.steps.changes import Change, Changed, ChangeKind, count
 from daskshard.steps.columns import column_named, with_field, without
-from daskshard.steps.expressions import parse
+from daskshard.steps.expressions import LENGTH_LIMIT, parse
 from daskshard.steps.fields import Name
+
+_LARGE = 2**16  # a constant beyond it, such as a time's origin, leaves float32 too few digits
 
 
 @declaration
@@ -50,7 +54,8 @@ class Compute(Step):
     expression: str
     type: Literal["compute"] = tag("compute")
     format_version = 2
-    needs_fields = True
+    needs_fields = makes_null_masks = True
+    rescales = False  # its result has units of its own
 
     def __post_init__(self) -> None:
         try:
@@ -75,10 +80,16 @@ class Compute(Step):
         return (self.into,)
 
     @property
-    def rescales(self) -> bool:
-        return self.into in self.reads  # any other result has units of its own
+    def is_irreversible(self) -> bool:
+        return self.into in self.reads
 
-    def for_fields(self, fields: Schema, meanings: Meanings) -> Compute:
+    def in_one_spelling(self) -> Compute:
+        spelling = parse(self.expression).spelling
+        return replace(self, expression=spelling) if len(spelling) <= LENGTH_LIMIT else self
+
+    def for_fields(
+        self, fields: Schema, meanings: Meanings, earlier: Sequence[Step] = ()
+    ) -> Compute:
         """Return the step, after checking what only the flat `fields` before it can tell."""
         for name in parse(self.expression).named_constants:
             if name in fields:
@@ -87,6 +98,12 @@ class Compute(Step):
                     "backticks, or write the constant's value."
                 )
         units = {n: unit for n in self.reads if n in fields and (unit := fields[n].unit)}
+        for name, value in parse(self.expression).thresholds:
+            if holds_dates(units.get(name)) and looks_like_a_date(value, units[name]):
+                raise UsageError(
+                    f"{self._place} {name!r} counts {units[name]}, so {value} is no year or date. "
+                    "Test dates with Where, or give the count."
+                )
         times = {n: unit for n, unit in units.items() if _tick(unit) or is_duration(unit)}
         if not _count_alike(list(times.values())):
             named = listing(f"{name!r} in {unit}" for name, unit in times.items())
@@ -120,23 +137,24 @@ class Compute(Step):
             elif flags.any():
                 raise DaskshardError(f"{hazard.value}{_example(aligned, flags)}")
         if values.dtype.kind == "f":
-            values = _as_stored(values, aligned)
+            values = _as_stored(values, aligned, parse(self.expression).constants.values())
         return aligned.column(values, missing)
 
     def invert(self, name: str, values: Array, earlier: Earlier) -> Array:
         for source in self.reads:
             if earlier.rescaled(source):
                 raise no_way_back(name, f"it was computed from {source!r} after a scaling")
-        if self.rescales:
+        if self.is_irreversible:
             warn(f"{name!r} is restored to what {self._quoted} gave, which can't be undone.")
         return values
 
 
-def _as_stored(values: Array, aligned: Aligned) -> Array:
-    """Return floats as float32 if they come from such fields, and from none that it can't hold."""
+def _as_stored(values: Array, aligned: Aligned, constants: Iterable[Operand]) -> Array:
+    """Return floats as float32 if they come from such fields, and from nothing that needs more."""
     dtypes = [own.values.dtype for own in aligned.operands.values() if own.kind != "O"]
     narrow = all(np.can_cast(dtype, np.complex64) for dtype in dtypes)
-    if not (narrow and any(dtype.kind in "fc" for dtype in dtypes)):
+    large = any(own.kind in "iuf" and _LARGE < own.values < np.inf for own in constants)
+    if large or not (narrow and any(dtype.kind in "fc" for dtype in dtypes)):
         return values.astype(np.float64, copy=False)
     with np.errstate(all="ignore"):
         stored = values.astype(np.float32, copy=False)

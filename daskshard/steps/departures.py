@@ -13,10 +13,9 @@ from daskshard.core.missing import fold_schema
 from daskshard.core.schema import Schema
 from daskshard.core.wording import listing
 from daskshard.steps.base import Step
-from daskshard.steps.chain import Lineage, named_by
+from daskshard.steps.chain import Lineage
 from daskshard.steps.fitting import FittedStep
 from daskshard.steps.function import Function
-from daskshard.steps.places import in_one_spelling
 
 Digests: TypeAlias = "Mapping[str, Sequence[str]]"
 """By a function's name, the digest of its code in each step that runs it."""
@@ -79,7 +78,7 @@ def _effects(processing: Processing) -> dict[int, _Effect]:
     """Return the steps that change something, by their numbers."""
     digests = {name: iter(own) for name, own in processing.digests.items()}
     effects = {}
-    for number, step in enumerate(map(in_one_spelling, processing.steps)):
+    for number, step in enumerate(own.in_one_spelling() for own in processing.steps):
         options = _options(step)
         if isinstance(step, Function):  # known by its code, whatever its module is called
             options["function"] = next(digests[str(step.function)])
@@ -104,7 +103,7 @@ def _histories(names: list[str], effects: dict[int, _Effect], lineage: Lineage) 
         if step.reads is None:
             sources = [of_others, sorted(digests.items())]
         else:
-            sources = [digests.get(n, of_others) for n in sorted(lineage.fields(named_by(step)))]
+            sources = [digests.get(n, of_others) for n in sorted(lineage.fields(step.reads))]
         digest = hashlib.sha256(json.dumps([key, sources]).encode()).hexdigest()
         if step.writes is None:
             digests, of_others = {}, digest

@@ -14,6 +14,7 @@ import re
 import threading
 from collections.abc import Callable, Mapping
 from functools import partial
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -110,12 +111,18 @@ class Expression(NamedTuple):
     ----------
     named_constants
         Those such as ``pi`` that it uses, which a field of the same name would make ambiguous.
+    thresholds
+        Each field that is compared with a constant, and that constant.
+    spelling
+        Its words with one space between them.
     """
 
     tree: ast.expr
     fields: dict[str, str]
     constants: dict[str, Operand]
     named_constants: tuple[str, ...]
+    thresholds: tuple[tuple[str, object], ...]
+    spelling: str
 
     def evaluate(self, operands: Mapping[str, Operand]) -> Operand:
         """Return the result for an operand of each field, with the hazards that it met."""
@@ -171,7 +178,9 @@ class _Parser:
         self.placeholders: dict[str, str] = {}
         self.constants: dict[str, Operand] = {}
         self.named_constants: list[str] = []
+        self.thresholds: list[tuple[str, object]] = []
         tokens = list(_TOKEN.finditer(text))
+        self.spelling = " ".join(token[0] for token in tokens)
         self.hint = next((_WORD_HINTS[t[0]] for t in tokens if t[0] in _WORD_HINTS), _GRAMMAR)
         self.source = " ".join(map(self._translated, tokens))
 
@@ -182,7 +191,9 @@ class _Parser:
             raise self._unreadable() from None
         self._check(tree, 1)
         fields = {placeholder: name for name, placeholder in self.placeholders.items()}
-        return Expression(tree, fields, self.constants, tuple(self.named_constants))
+        thresholds = tuple((fields[placeholder], value) for placeholder, value in self.thresholds)
+        named = tuple(self.named_constants)
+        return Expression(tree, fields, self.constants, named, thresholds, self.spelling)
 
     def _unreadable(self) -> UsageError:
         return UsageError(f"it isn't one whole expression. {self.hint}")
@@ -242,11 +253,20 @@ class _Parser:
                 "brackets, as in (a > 1) & (b < 2) or (flags & 4) != 0."
             )
         constant = [self._check(part, depth + 1) for part in parts]
+        if isinstance(node, ast.Compare):
+            self._note_thresholds(parts, constant)
         if all(constant):
             for hazard, flags in _EVALUATOR.evaluate(node, self.constants).hazards:
                 if flags.any() and hazard is not Hazard.ROUNDED:
                     raise UsageError(hazard.value)
         return all(constant)
+
+    def _note_thresholds(self, sides: list[ast.expr], constant: list[bool]) -> None:
+        for left, right in pairwise(range(len(sides))):
+            for one, other in ((left, right), (right, left)):
+                if isinstance(side := sides[one], ast.Name) and constant[other] > constant[one]:
+                    value = _EVALUATOR.evaluate(sides[other], self.constants).values.item()
+                    self.thresholds.append((side.id, value))
 
     def _check_call(self, node: ast.Call) -> None:
         if not isinstance(node.func, ast.Name) or node.func.id not in _FUNCTIONS or node.keywords:

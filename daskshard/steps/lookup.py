@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import hashlib
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, replace
 from functools import cached_property
 from typing import Annotated, Literal, NamedTuple
@@ -21,13 +22,21 @@ from daskshard.core.storage.urls import redact
 from daskshard.core.wording import suggestion
 from daskshard.errors import DaskshardError, UsageError
 from daskshard.steps.base import Earlier, Step
-from daskshard.steps.cells import CellType, field_of_type, read_column, type_of_field
+from daskshard.steps.cells import (
+    CellType,
+    field_of_type,
+    read_column,
+    type_of_field,
+    warn_of_missing_words,
+)
+from daskshard.steps.chain import meanings_after
 from daskshard.steps.changes import Changed
 from daskshard.steps.columns import column_named, with_field
 from daskshard.steps.fields import Name
 from daskshard.steps.sheets import SIZE_LIMIT, read_sheet
 from daskshard.steps.spelling import shown
 from daskshard.steps.table_keys import IntegerKeys, TextKeys
+from daskshard.steps.vocabulary import Vocabulary
 
 _FILTER_FIRST = "leave such rows out with a filter, before any that needs the table."
 
@@ -37,6 +46,7 @@ class _Table(NamedTuple):
 
     keys: TextKeys | IntegerKeys
     columns: Batch
+    warnings: list[str]
 
 
 @declaration
@@ -76,8 +86,8 @@ class Lookup(Step):
     types: dict[str, CellType] = dataclasses.field(default_factory=dict)
     type: Literal["lookup"] = tag("lookup")
     format_version = 2
-    needs_fields = True
-    incidental_options = ("table",)
+    needs_fields = makes_null_masks = True
+    incidental_options = ("table", "fields", "types")  # a column's name says what it holds
     rescales = False
 
     def __post_init__(self) -> None:
@@ -105,7 +115,9 @@ class Lookup(Step):
     def dependencies(self) -> dict[str, str]:
         return {self.table: hashlib.sha256(read_file(self.table, SIZE_LIMIT)).hexdigest()}
 
-    def for_fields(self, fields: Schema, meanings: Meanings) -> Lookup:
+    def for_fields(
+        self, fields: Schema, meanings: Meanings, earlier: Sequence[Step] = ()
+    ) -> Lookup:
         """Return the step as it is applied and stored, after the flat `fields`.
 
         Its options state every type, so a batch with no rows needs no table. It carries the table
@@ -116,11 +128,32 @@ class Lookup(Step):
             raise DaskshardError(f"There is no field {self.key!r}. {hint}")
         dtype = self._key_dtype(fields[self.key])
         # Anew for each build, since a job may outlive an edit.
-        table = self._read(dtype, meanings.get(self.key, UNKNOWN))
+        table = self._read(dtype, self._key_meaning(meanings, earlier))
         types = {name: type_of_field(field_of(column)) for name, column in table.columns.items()}
         step = replace(self, table=redact(self.table), types=types)  # type: ignore[arg-type]
         step._tables[dtype] = table
         return step
+
+    def _key_meaning(self, meanings: Meanings, earlier: Sequence[Step]) -> Meaning:
+        """Return what the key's numbers stand for. Ranks that have lost their names are no keys."""
+        for number in reversed(range(len(earlier))):
+            step = earlier[number]
+            if isinstance(step, Vocabulary) and step.field == self.key:
+                cause = "a vocabulary has numbered it anew. Put the Lookup before that"
+            elif step.writes is None and _has_ranks(
+                meanings_after(earlier[:number], meanings), self.key
+            ):
+                cause = (
+                    "it holds numbers for names, which your own step may have changed. Put the "
+                    "Lookup before that, or state what it `makes`"
+                )
+            else:
+                continue
+            raise UsageError(f"{self.key!r} can't be looked up in {redact(self.table)}: {cause}.")
+        return meanings_after(earlier, meanings).get(self.key, UNKNOWN)
+
+    def doubts(self, fields: Schema, later: Sequence[Step]) -> list[str]:
+        return [warning for table in self._tables.values() for warning in table.warnings]
 
     def _key_dtype(self, field: Field) -> str:
         """Return the type in which keys are compared."""
@@ -139,7 +172,8 @@ class Lookup(Step):
             TextKeys.of(sheet, key) if dtype == TEXT else IntegerKeys.of(sheet, key, dtype, meaning)
         )
         columns = {name: read_column(sheet, name, self.types.get(name)) for name in self.fields}
-        return _Table(keys, columns)
+        unstated = {name: own for name, own in columns.items() if name not in self.types}
+        return _Table(keys, columns, warn_of_missing_words(sheet, unstated))
 
     def compute(self, batch: Batch, changed: Changed) -> Batch:
         column = column_named(batch, self.key)
@@ -191,3 +225,8 @@ class Lookup(Step):
 
     def invert(self, name: str, values: Array, earlier: Earlier) -> Array:
         return values  # the table is their input
+
+
+def _has_ranks(meanings: Meanings, name: str) -> bool:
+    meaning = meanings.get(name, UNKNOWN)
+    return bool(meaning.classes) and not meaning.fixed_numbers

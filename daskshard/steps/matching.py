@@ -11,7 +11,6 @@ from daskshard.errors import DaskshardError
 from daskshard.steps.base import Step
 from daskshard.steps.chain import Lineage
 from daskshard.steps.fitting import FittedStep
-from daskshard.steps.places import in_one_spelling
 
 
 def find_match(
@@ -29,7 +28,7 @@ def find_match(
         )
     number, match = candidates[rank]
     for option in step.measuring_options:
-        asked, found = (getattr(in_one_spelling(own), option) for own in (step, match))
+        asked, found = (getattr(own.in_one_spelling(), option) for own in (step, match))
         if asked != found:
             raise DaskshardError(
                 f"{where} fitted {step.type} of {step.field!r} with {option} {as_data(found)}, "
@@ -70,7 +69,7 @@ def _as_history(steps: Sequence[Step]) -> list[dict[str, Any]]:
     """Return steps as data, with only the options that decide values in the training rows."""
     return [
         {key: value for key, value in as_data(step).items() if key not in step.incidental_options}
-        for step in map(in_one_spelling, steps)
+        for step in (own.in_one_spelling() for own in steps)
     ]
 
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import KW_ONLY
 from typing import Annotated, Any, Literal
 
@@ -13,15 +14,16 @@ import pydantic
 
 from daskshard.core.batch import Array, Batch, Ragged, null_rows_of, offsets_of, with_masks
 from daskshard.core.declarations import Names, declaration, tag
-from daskshard.core.schema import Field, Schema, field_of, schema_of
+from daskshard.core.schema import Schema, field_of, schema_of
 from daskshard.core.wording import listing, suggestion
 from daskshard.errors import DaskshardError, UsageError
-from daskshard.steps.base import Earlier, Step, no_way_back
+from daskshard.steps.base import Earlier, Step, ValueStep, no_way_back
 from daskshard.steps.chain import dropped_unread
 from daskshard.steps.changes import Change, Changed, ChangeKind, count
 from daskshard.steps.columns import column_named, with_field
-from daskshard.steps.fields import Name
+from daskshard.steps.fields import Copy, Name, Rename, Stack
 from daskshard.steps.lists import Lists, descending, padded
+from daskshard.steps.places import PlacewiseStep, names_real_places
 from daskshard.steps.values import number_from
 
 LONGEST = 2**24
@@ -201,22 +203,50 @@ class Pad(Step):
                 )
 
     def _left_out(self, fields: Schema) -> list[str]:
-        """Return the other fields that, by their names and types, describe the same items."""
-        own = {_list_axis(name, fields[name]) for name in self._padded}
-        others = (name for name in fields if name not in self.writes and not fields[name].mask_of)
-        return [name for name in others if _list_axis(name, fields[name]) in own]
+        """Return the other lists of the same length, unless their names tell of other items."""
+        own = [name for name in self.writes if name in fields]
+        lengths, owners = {fields[n].shape[:1] for n in own}, set(filter(None, map(_owner, own)))
+        return [
+            name
+            for name, field in fields.items()
+            if name not in own and not field.mask_of and field.shape[:1] in lengths
+            if not (owners and _owner(name)) or _owner(name) in owners
+        ]
 
     def doubts(self, fields: Schema, later: Sequence[Step]) -> list[str]:
-        if self.sort_by is None and self.mask not in fields:
-            return []
-        unused = dropped_unread(later)
-        if not (alike := [name for name in self._left_out(fields) if name not in unused]):
-            return []
-        return [
-            f"pad moves the items of {self._padded[0]!r}, and leaves those of "
-            f"{listing(map(repr, alike))} in their old order. If they are the same items, list "
-            "them in its `fields` too."
-        ]
+        self._check_mask_reuse(fields, later)
+        first, warnings, unused = self._padded[0], [], dropped_unread(later)
+        moves = self.sort_by is not None or self.mask in fields
+        if moves and (alike := [name for name in self._left_out(fields) if name not in unused]):
+            warnings.append(
+                f"pad moves the items of {first!r}, and leaves those of "
+                f"{listing(map(repr, alike))} in their old order. If they are the same items, list "
+                "them in its `fields` too."
+            )
+        if self.mask is not None and self.mask not in fields and not fields[first].ragged:
+            warnings.append(
+                f"There is no mask {self.mask!r} yet, and {first!r} has one length in all rows, so "
+                "pad takes every item as real. If it is padded already, give its flags as `mask`."
+            )
+        # Of a mask that is named so, those steps warn themselves.
+        for step in _fitted_on_padding(self._padded, () if names_real_places(self.mask) else later):
+            fix = f"Give it mask={self.mask!r}" if self.mask else "Give both a `mask`"
+            warnings.append(
+                f"{step.type} of {step.field!r} counts the padding in its statistics. {fix}, or "
+                "put it before pad."
+            )
+        return warnings
+
+    def _check_mask_reuse(self, fields: Schema, later: Sequence[Step]) -> None:
+        """Refuse a later step that would hold this one's mask against items that stayed behind."""
+        behind = fields.keys() - set(self.writes)
+        for step in later:
+            if self.mask is not None and isinstance(step, Pad) and step.mask == self.mask:
+                for name in behind.intersection(step._padded):
+                    raise UsageError(
+                        f"pad of {self._padded[0]!r} writes the mask {self.mask!r} anew, so it no "
+                        f"longer tells the padding of {name!r}. List both in one pad."
+                    )
 
     def invert(self, name: str, values: Array, earlier: Earlier) -> Array:
         if name == self.mask:
@@ -258,10 +288,25 @@ def _refuse_scales_by_place(name: str, values: Array, length: int, earlier: Earl
         raise no_way_back(name, "it was scaled by place, and then pad moved its items")
 
 
-def _list_axis(name: str, field: Field) -> tuple[str, tuple[int | None, ...]]:
-    """Return what a field is a member of, as in `tracks.pt` or `Jet_pt`, and its first length."""
-    owner = name.rpartition(".")[0] or (name.partition("_")[0] if "_" in name else "")
-    return owner, field.shape[:1]
+def _owner(name: str) -> str | None:
+    """Return what a name says it is a member of, as in `tracks.pt`, `tracks/pt` or `Jet_pt`."""
+    match = re.match(r"(.+)[./]|([A-Z][a-z]\w*?)_", name)
+    return match and (match[1] or match[2])
+
+
+def _fitted_on_padding(padded: Iterable[str], steps: Sequence[Step]) -> Iterator[PlacewiseStep]:
+    """Yield the steps that could leave the padding of these fields out of a fit, and don't."""
+    names = set(padded)
+    for step in steps:
+        if not names.intersection(step.reads or ()):
+            continue
+        if isinstance(step, PlacewiseStep):
+            if step.fits_padding:
+                yield step
+        elif isinstance(step, (Stack, Rename, Copy)):
+            names.update(step.writes)
+        elif not isinstance(step, ValueStep):
+            names.difference_update(step.writes or ())
 
 
 def _held(number: Any, dtype: np.dtype[Any]) -> Array | None:

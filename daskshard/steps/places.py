@@ -5,11 +5,13 @@ from __future__ import annotations
 import dataclasses
 import functools
 import math
+import re
 from collections.abc import Callable, Sequence
 from typing import Annotated, Any, TypeGuard, TypeVar
 
 import numpy as np
 import pydantic
+from typing_extensions import Self
 
 from daskshard.core.batch import (
     Array,
@@ -25,7 +27,7 @@ from daskshard.core.batch import (
 )
 from daskshard.core.declarations import Items, OneOrMore
 from daskshard.core.missing import with_nans
-from daskshard.core.schema import Field, field_of
+from daskshard.core.schema import Field, Schema, field_of
 from daskshard.errors import DaskshardError, UsageError
 from daskshard.steps.base import Step, ValueStep
 from daskshard.steps.changes import Changed
@@ -79,6 +81,26 @@ class PlacewiseStep(FittedStep):
     @property
     def format_version(self) -> int:
         return 1 if self.axis is None and self.mask is None else 2
+
+    @property
+    def fits_padding(self) -> bool:
+        """Whether it is yet to be fitted, and offers a `mask` that isn't given."""
+        offers_mask = any(option.name == "mask" for option in dataclasses.fields(self))
+        return offers_mask and self.mask is None and not self.fitted
+
+    def doubts(self, fields: Schema, later: Sequence[Step]) -> list[str]:
+        if not self.fits_padding or not (shape := fields[self.field].shape):
+            return []
+        return [
+            f"{self.type} of {self.field!r} counts every place in its statistics. If {name!r} "
+            f"tells which are real, give it mask={name!r}."
+            for name, flags in fields.items()
+            if names_real_places(name) and name != self.field
+            if flags.shape and flags.shape == shape[: len(flags.shape)]
+        ][:1]
+
+    def in_one_spelling(self) -> Self:
+        return _with_options(self, per_channel=True, axis=None) if self.axis == (-1,) else self
 
     def worded(self, warning: PlaceWarning, names: Sequence[str]) -> str:
         return warning.text(names, self.axis or ())
@@ -207,16 +229,14 @@ def with_padding(column: Unmasked, real: Array | None) -> Unmasked:
     return with_values(data, np.where(real, values, padding))
 
 
+def names_real_places(name: str | None) -> bool:
+    """Tell whether a field is named like flags of real places, as `tracks.valid` is."""
+    return bool(re.search(r"(?i)(^|[._/]|is)valid$", name or ""))
+
+
 def has_mask(step: Step) -> TypeGuard[PlacewiseStep]:
     """Tell whether a step leaves padding out."""
     return isinstance(step, PlacewiseStep) and step.mask is not None
-
-
-def in_one_spelling(step: AnyKind) -> AnyKind:
-    """Return a step with `per_channel` for axis -1, so that steps which do the same are equal."""
-    if isinstance(step, PlacewiseStep) and step.axis == (-1,):
-        return _with_options(step, per_channel=True, axis=None)
-    return step
 
 
 def without_mask(step: Step) -> Step:

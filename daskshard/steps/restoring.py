@@ -99,7 +99,7 @@ class _WayBack:
 
     def restore(self, name: str, values: Array) -> Array:
         behind = self.lineage.steps_behind(name, self.steps)
-        if not any(step.rescales or step.runs_user_code for step in behind):
+        if not any(step.rescales or step.is_irreversible for step in behind):
             return values
         for number, step in reversed(list(enumerate(self.steps))):
             if step.writes is None or name in step.writes:

@@ -10,10 +10,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from daskshard.core.batch import Array, Batch, take
+from daskshard.core.batch import Array, Batch, row_count, take, values_of, with_zeros
 from daskshard.core.schema import Schema
+from daskshard.errors import DaskshardError
 from daskshard.steps.chain import Lineage
 from daskshard.steps.pipeline import Pipeline, RowFilter
+
+_NO_FIELD = "\0"
+_TRIED_AGAIN = 1024  # rows
 
 Watch = Callable[[RowFilter, Batch], None]
 """Is shown each filter with the rows that it tests."""
@@ -38,10 +42,25 @@ class Selection:
     It derives only what is asked for, and only for the rows that earlier filters have kept, so a
     filter can spare a step the rows that it would fail on. The rows themselves go on as they were
     read, and meet the derived steps as they meet all others.
+
+    Attributes
+    ----------
+    further
+        Filters that come after the pipeline's own.
     """
 
     pipeline: Pipeline
     schema: Schema
+    further: tuple[RowFilter, ...] = ()
+
+    @cached_property
+    def filters(self) -> dict[str, RowFilter]:
+        """The filters in order, by cause. Long lists of values may read alike, and get numbers."""
+        by_cause: dict[str, RowFilter] = {}
+        for number, own in enumerate((*self.pipeline.filters, *self.further), 1):
+            if by_cause.setdefault(own.cause, own) != own:
+                by_cause[f"{own.cause} (filter {number})"] = own
+        return by_cause
 
     @cached_property
     def _lineage(self) -> Lineage:
@@ -51,40 +70,59 @@ class Selection:
         return self._lineage.numbers_behind(names, self.pipeline.steps[: self.pipeline.derived])
 
     def _with_filtered(self, names: Collection[str]) -> list[str]:
-        return [*names, *(name for one in self.pipeline.filters for name in one.reads)]
+        return [*names, *(name for one in self.filters.values() for name in one.reads)]
 
     def inputs(self, names: Collection[str] = ()) -> Schema:
         """Return the input fields that the filters, and some further fields, come from."""
-        needed = self._with_filtered(names)
-        for number in self._numbers_behind(needed):
-            if (reads := self.pipeline.steps[number].reads) is None:
-                return self.schema
-            needed += reads
-        fields = self._lineage.fields(needed)
-        return {name: field for name, field in self.schema.items() if name in fields}
+        behind = self._numbers_behind(self._with_filtered(names))
+        if any(self.pipeline.steps[number].reads is None for number in behind):
+            return self.schema
+        used = self._used(names)
+        return {name: field for name, field in self.schema.items() if name in used}
+
+    def _used(self, names: Collection[str]) -> set[str]:
+        """Return the fields that filters, the steps behind them, and these names refer to."""
+        used = self._with_filtered(names)
+        for number in self._numbers_behind(used):
+            used += self.pipeline.steps[number].reads or ()
+        return self._lineage.fields(used).union(used)
 
     def select(
         self, batch: Batch, kept: Array, names: Collection[str] = (), watch: Watch = unwatched
     ) -> Selected:
         """Filter the `kept` rows of a batch that has the `inputs` for the fields `names`."""
-        view = {name: batch[name] for name in self.inputs(names)}
+        view, used = {name: batch[name] for name in self.inputs(names)}, self._used(names)
         waiting = self._numbers_behind(self._with_filtered(names))
         places, dropped = np.arange(len(kept)), Counter[str]()
-        for row_filter in self.pipeline.filters:
-            last = max(self._numbers_behind(row_filter.reads), default=-1)
-            if due := [number for number in waiting if number <= last]:
-                view, places = self._derive(view, kept, due), places[kept]
-                kept, waiting = kept[kept], waiting[len(due) :]
+        for cause, row_filter in self.filters.items():
+            if due := self._due(waiting, row_filter.reads):
+                view, places = self._derive(view, kept, due, used), places[kept]
+                kept, waiting = kept[kept], [number for number in waiting if number not in due]
             watch(row_filter, view)
             passed = row_filter.keep(view)
-            dropped[row_filter.cause] += int(np.count_nonzero(kept & ~passed))
+            dropped[cause] += int(np.count_nonzero(kept & ~passed))
             kept = kept & passed
-        wanted = self._lineage.fields(names)
+        wanted = self._lineage.fields(names).union(names)
         if not waiting:  # so that a wide field which only a filter read isn't copied
             view = {name: column for name, column in view.items() if name in wanted}
-        return Selected(places[kept], self._derive(view, kept, waiting), dict(+dropped))
+        return Selected(places[kept], self._derive(view, kept, waiting, used), dict(+dropped))
 
-    def _derive(self, batch: Batch, kept: Array, numbers: list[int]) -> Batch:
+    def _due(self, waiting: list[int], names: Iterable[str]) -> list[int]:
+        """Return the waiting steps that some fields need, and those that must precede them."""
+        due, read, written = list[int](), self._lineage.fields(names), set[str]()
+        takes_all = False
+        for number in reversed(waiting):
+            step = self.pipeline.steps[number]
+            reads, writes = (self._lineage.fields(own or ()) for own in (step.reads, step.writes))
+            is_needed = takes_all or step.writes is None or writes & read
+            is_overtaken = written and (step.reads is None or (reads | writes) & written)
+            if is_needed or is_overtaken:
+                due.insert(0, number)
+                read, written = read | reads, written | writes
+                takes_all = takes_all or step.reads is None
+        return due
+
+    def _derive(self, batch: Batch, kept: Array, numbers: list[int], used: set[str]) -> Batch:
         """Return the `kept` rows after the steps of these numbers."""
         batch = take(batch, kept)
         for number in numbers:
@@ -93,5 +131,30 @@ class Selection:
                 stale = set(step.writes or ()) - set(step.reads)
                 batch = {name: column for name, column in batch.items() if name not in stale}
             # A step that reads no field must still learn the number of rows.
-            batch, _ = self.pipeline.apply(batch or {"\0": kept[kept]}, number, number + 1)
+            made, _ = self.pipeline.apply(batch or {_NO_FIELD: kept[kept]}, number, number + 1)
+            if step.runs_user_code:
+                self._check_repeatable(number, batch, {n: made[n] for n in used & made.keys()})
+            batch = made if step.writes is None else batch | made  # waiting steps need what it used
+            batch.pop(_NO_FIELD, None)
         return batch
+
+    def _check_repeatable(self, number: int, batch: Batch, made: Batch) -> None:
+        """Refuse a user's step that gives other values for some rows again, as it is to write."""
+        some = slice(min(_TRIED_AGAIN, (row_count(batch) + 1) // 2))
+        again, _ = self.pipeline.apply(take(batch, some), number, number + 1)
+        for name, column in made.items():
+            one, other = (values_of(with_zeros(own)) for own in (column[some], again[name]))
+            if not _are_alike(one, other):
+                raise DaskshardError(
+                    f"Your step in `derive` gave other values of {name!r} for the same rows, so "
+                    "the rows that are written wouldn't be those that filters and splits saw. Make "
+                    "each from its own row alone, and seed any randomness by a field of the row."
+                )
+
+
+def _are_alike(one: Array, other: Array) -> bool:
+    """Compare values, but not the last bits of floats, which may depend on the number of rows."""
+    if one.dtype.kind not in "fc" or one.shape != other.shape:
+        return np.array_equal(one, other)
+    size = float(np.abs(one[np.isfinite(one)]).max(initial=0))
+    return np.allclose(one, other, rtol=0, atol=1e-5 * size, equal_nan=True)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import csv
 import io
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -14,6 +15,7 @@ from daskshard.errors import DaskshardError
 SIZE_LIMIT, ROW_LIMIT = 32 * 2**20, 250_000
 
 _DELIMITERS = ",;\t|"
+_DECIMAL_COMMA = re.compile(r"-?\d+,(\d\d?|\d{4,})")
 _HEAD_LINES = 100  # where the header is looked for
 _WORKBOOK_SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")  # .xlsx and .ods; .xls
 
@@ -31,6 +33,8 @@ class Sheet(NamedTuple):
         That of a CSV file. Parquet has none.
     dtypes
         The types that a parquet file gives its columns.
+    decimal_commas
+        Whether any cell of a CSV file, in any column, is like ``21,5``.
     """
 
     where: str
@@ -38,6 +42,7 @@ class Sheet(NamedTuple):
     lines: list[int]
     delimiter: str
     dtypes: dict[str, str]
+    decimal_commas: bool = False
 
     def place(self, row: int) -> str:
         """Return the words that lead a user to a row."""
@@ -114,6 +119,8 @@ def _read_csv(content: bytes, where: str, names: Sequence[str]) -> Sheet:
         if len(sheet.lines) == ROW_LIMIT:
             raise _too_large(where)
         sheet.lines.append(line)
+        if not sheet.decimal_commas and any(map(_DECIMAL_COMMA.fullmatch, cells)):
+            sheet = sheet._replace(decimal_commas=True)
         for name, place in places.items():
             sheet.cells[name].append(cells[place])
     return sheet

@@ -1,14 +1,18 @@
-"""The numbers that texts spell, such as those of `mass=2.5` folders."""
+"""The numbers and dates that texts spell, such as those of `mass=2.5` folders."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Iterable
 from decimal import Decimal
+from fractions import Fraction
 
 import numpy as np
 
 from daskshard.core.batch import Array
+from daskshard.core.dates import period_of
+from daskshard.core.units import NANOSECONDS
+from daskshard.errors import UsageError
 
 _DIGITS = re.compile(rb"\s*[-+]?\d{1,300}\s*")
 _DECIMAL = re.compile(rb"\s*[-+]?(\d+(\.\d*)?|\.\d+)([eE][-+]?\d{1,4})?\s*")
@@ -28,14 +32,28 @@ def spelled_numbers(texts: Array) -> tuple[Array, Array]:
 
 
 def spellings_among(texts: Array, sought: Iterable[bytes]) -> dict[bytes, bytes]:
-    """For each sought text that is a number: itself if it is there, or else an equal number's."""
-    numbers = {text: number for text in sought if (number := _number(text)) is not None}
+    """For each sought text that is a number or a date: itself if it is there, or else an equal."""
+    numbers = {text: number for text in sought if (number := _meant(text)) is not None}
     present = set(texts.flat) if numbers else set()
     found = {text: text for text in numbers if text in present}
     if len(found) == len(numbers):
         return found
-    least = {_number(text): text for text in sorted(present, reverse=True)}
+    least = {_meant(text): text for text in sorted(present, reverse=True)}
     return {text: least[number] for text, number in numbers.items() if number in least} | found
+
+
+def instant_in(text: bytes) -> Fraction | None:
+    """Return the nanoseconds since 1970 of the date that a text spells, if it does."""
+    try:
+        return period_of(text.decode(errors="replace").strip(), NANOSECONDS).start
+    except UsageError:
+        return None
+
+
+def _meant(text: bytes) -> object:
+    if (number := _number(text)) is not None or b"-" not in text:
+        return number
+    return None if (instant := instant_in(text)) is None else ("date", instant)
 
 
 def _number(text: bytes) -> int | float | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import re
 import unicodedata
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
@@ -16,6 +17,7 @@ from daskshard.steps.cells import whole_number
 from daskshard.steps.sheets import Sheet
 
 _Key = TypeVar("_Key", bound=Hashable)
+_OR_WHOLE_TAG = " If the field comes from paths, its `match` can take the whole name instead."
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,13 +58,16 @@ class IntegerKeys:
         """Take the keys that a field of this integer type can hold. No other is ever sought."""
         if _lists_names(sheet.cells[name], meaning):
             return cls._of_names(sheet, name, dtype, meaning)
+        _refuse_ranks(sheet, name, meaning)
         numbers = []
         for row, cell in enumerate(_cells(sheet, name)):
             if (number := whole_number(cell)) is None:
                 raise sheet.error(
                     row,
                     f"the key {cell!r:.40} isn't plainly a whole number, as the field {name!r} "
-                    "is. Write it in digits alone, or remove the row.",
+                    "is. Write it in digits alone, or remove the row."
+                    + _OR_WHOLE_TAG
+                    * bool(meaning.classes),
                 )
             numbers.append(number)
         rows, limits = _numbered(numbers, sheet, name), np.iinfo(dtype)
@@ -107,6 +112,21 @@ def _lists_names(cells: list[str], meaning: Meaning) -> bool:
     if names_are_numbers:
         return not (meaning.fixed_numbers or has_words)
     return has_words
+
+
+def _refuse_ranks(sheet: Sheet, name: str, meaning: Meaning) -> None:
+    """Refuse a table of numbers for names like `P07`, whose own numbers are likelier meant."""
+    numbered = [(label, rank) for label, rank in meaning.classes if re.search(r"\d", label)]
+    if meaning.fixed_numbers or 2 * len(numbered) <= len(meaning.classes):
+        return
+    if all(whole_number(cell) is not None for cell in sheet.cells[name]):
+        label, rank = numbered[0]
+        raise sheet.error(
+            0,
+            f"the keys are numbers, but {name!r} holds the ranks of names, such as {rank} for "
+            f"{label!r:.40}. Put the names in the table, or let the field's `match` take only the "
+            "digits, with `numbers` set.",
+        )
 
 
 def _by_value(text: str) -> int | str:

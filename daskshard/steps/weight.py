@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from dataclasses import KW_ONLY
+import sys
+from dataclasses import KW_ONLY, replace
 from functools import cached_property
 from itertools import pairwise
 from typing import Annotated, Any, Literal
@@ -11,9 +12,9 @@ from typing import Annotated, Any, Literal
 import numpy as np
 import pydantic
 
-from daskshard.core.batch import Array, Batch, Column, values_of, with_zeros
+from daskshard.core.batch import Array, Batch, Column, row_count, values_of, with_zeros
 from daskshard.core.declarations import Items, Number, declaration, tag
-from daskshard.core.missing import complete_rows
+from daskshard.core.missing import complete_rows, expose_masks
 from daskshard.core.schema import field_of
 from daskshard.core.statistics.labels import MOST_CLASSES
 from daskshard.core.wording import counted, listing
@@ -27,8 +28,18 @@ from daskshard.steps.fitting import Aggregation, Estimates, FittedStep
 from daskshard.steps.labels import as_option, numbers_by_integer, numbers_by_text
 
 _LOW_SHARE = 0.1  # of effective rows among the rows, below which a build warns
+_MUCH_OUTSIDE = 1 / 3  # of the rows, beyond the edges of one field
 _FLOAT32 = np.finfo(np.float32)
 
+
+def _within_floats(edge: float) -> float:
+    """Put the largest float for an infinite edge, which JSON can't hold."""
+    if math.isnan(edge):
+        raise ValueError("expected a number, not nan.")
+    return min(max(edge, -sys.float_info.max), sys.float_info.max)
+
+
+Edge = Annotated[float, pydantic.AfterValidator(_within_floats)]
 OneWeight = Annotated[Number, pydantic.Field(ge=float(_FLOAT32.tiny), le=float(_FLOAT32.max))]
 
 
@@ -65,9 +76,11 @@ class Weight(FittedStep):
 
     into: Name = "weight"
     _: KW_ONLY
-    bins: dict[str, Items[Number]] | None = None
+    bins: dict[str, Items[Edge]] | None = None
     largest: Number | None = None
-    classes: Annotated[Items[int | str], pydantic.Field(max_length=MOST_CLASSES)] | None = None
+    classes: Annotated[Items[bool | int | str], pydantic.Field(max_length=MOST_CLASSES)] | None = (
+        None
+    )
     class_weights: Items[OneWeight] | None = None
     bin_weights: Items[Items[OneWeight | None]] | None = None
     type: Literal["weight"] = tag("weight")
@@ -137,6 +150,11 @@ class Weight(FittedStep):
         rows["label"], rows["bin"] = labels, self._bins(batch, len(labels), Changed())
         return rows
 
+    def summarize(self, batch: Batch) -> BinCounts:
+        counts, changed = super().summarize(batch), Changed()
+        self._bins(expose_masks(batch, self.reads)[0], row_count(batch), changed)
+        return replace(counts, outside={change.field: rows for change, rows in changed.items()})
+
     def _count(self, name: str, column: Column, per_channel: bool) -> BinCounts:
         rows = values_of(column)
         labels, classes = self._distinct(rows["label"])
@@ -162,6 +180,12 @@ class Weight(FittedStep):
             "lacking_bins": lacking.sum(axis=1).tolist(),
         }
         warnings = self._warn_of_lacking(classes, lacking) + self._warn_of_few(statistics)
+        warnings += [
+            f"{name!r} lies outside its edges in {count:,} of the {rows.sum():,} training rows, "
+            f"where {self.into!r} can't even out its shape. Check the edges and their unit."
+            for name, count in sorted(summary.outside.items())
+            if count > _MUCH_OUTSIDE * rows.sum()
+        ]
         return Estimates(values, statistics, tuple(warnings))
 
     def _warn_of_lacking(self, classes: list[Any], lacking: Array) -> list[str]:

@@ -43,11 +43,12 @@ WRONG += [np.eye(2), pd.DataFrame({"type": [1, 2]}), object(), SOURCE, sources.P
 WRONG += [[STEP], [FILTER], [steps.Log10], {"x": STEP}]
 # A right value for each argument that something needs
 RIGHT = {
-    **dict.fromkeys(("field", "paths", "into", "address"), "x"),
-    **dict.fromkeys(("axis", "jobs", "groups_per_batch", "n_batches", "std", "limit"), 1),
+    **dict.fromkeys(("field", "paths", "into", "address", "expression", "table"), "x"),
+    **dict.fromkeys(("axis", "jobs", "groups_per_batch", "n_batches", "std", "limit", "length"), 1),
     **dict.fromkeys(("axes", "shape", "indices", "thresholds"), (1,)),
     **dict.fromkeys(("fields", "columns"), ("x",)),
     "source": SOURCE,
+    "key": "id",
     "dtype": "int8",
     "statistic": "mean",
     "function": "module:function",

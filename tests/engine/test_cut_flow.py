@@ -45,7 +45,7 @@ def test_the_report(build, job, tmp_path):
     assert invoke_cli("report", build(job), "-o", tmp_path / "a.html").exit_code == 0
     page = (tmp_path / "a.html").read_text().partition("<script")[0]
     rows = [
-        list(map(html.unescape, re.findall("<td>([^<]*)</td>", row)))
+        list(map(html.unescape, re.findall("<td>(?:<span[^>]*>)?([^<]*)(?:</span>)?</td>", row)))
         for row in re.findall("<tr>(.*?)</tr>", page)
     ]
     first = rows.index(["not x < 90", "10", "90%", "90"])
@@ -62,3 +62,23 @@ def test_many_classes_are_not_listed_even_if_each_split_has_few(build, job, monk
     split, chain = Split({"train": 0.5, "val": 0.5}), [steps.Vocabulary("row", unknown="extra")]
     job = Job(job.source, split=split, steps=[*chain, steps.Vocabulary("kind")])
     assert list(daskshard.build(job, build(job), quiet=True).classes) == ["kind"]
+
+
+def test_filters_that_read_alike_are_counted_apart(build, job):
+    first, last = (Where("row", none_of=[*range(8), *range(n, n + 5)]) for n in (10, 20))
+    job = Job(job.source, filters=[first, Where("x", below=50), last])
+    result = daskshard.build(job, build(job), quiet=True)
+    assert list(result.cut_flow.values()) == [87, 37, 32]
+
+
+def test_the_report_is_of_a_split_that_statistics_come_from(build, job, tmp_path):
+    split = Split({"test": 0.2, "a": 0.4, "b": 0.4}, fit_on=["b", "a"])
+    invoke_cli("report", build(Job(job.source, split=split)), "-o", tmp_path / "a.html")
+    assert "First rows of a<" in (tmp_path / "a.html").read_text()
+
+
+def test_the_field_that_decides_the_splits_is_no_finding(build, job, tmp_path):
+    found = invoke_cli("report", build(job), "-o", tmp_path / "a.html").stdout
+    (line,) = (line for line in found.splitlines() if "Split test differs" in line)
+    assert re.search(r"\brow\b", line)
+    assert not re.search(r"\bx\b", line)

@@ -70,7 +70,7 @@ def test_each_commented_example_works_once_uncommented(source, schema):
     assert len(examples) > 4
     for number in examples:
         changed = [*lines[:number], lines[number].replace("# ", "", 1), *lines[number + 1 :]]
-        if lines[number].startswith("  # rows:"):  # in the place of the fractions
+        if lines[number].startswith(("  # rows:", "  # where:")):  # in the place of the fractions
             changed = [line for line in changed if not line.startswith("  fractions:")]
         read("\n".join(changed))
         schema.validate(yaml.load("\n".join(changed), yaml.CSafeLoader))

@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import daskshard
-from daskshard import DaskshardWarning, Job, Split, UsageError, sources
+from daskshard import DaskshardWarning, Job, Split, UsageError, sources, steps
 from daskshard.core.schema import Field
 from daskshard.filters import Where
 from daskshard.planning.conditions import for_fields
@@ -136,6 +136,8 @@ def test_a_date_is_not_held_against_plain_numbers(tmp_path):
         return daskshard.plan(Job(sources.HDF5(tmp_path / "a.h5"), filters=[where]))
 
     with pytest.raises(UsageError, match="'time' holds numbers of days since 2015-12-28"):
+        plan(Where("time", below="2016-01"))
+    with pytest.warns(DaskshardWarning, match="'2016' is taken as such a number, and not as a"):
         plan(Where("time", below="2016"))
     with pytest.raises(UsageError, match="'year' holds plain numbers"):
         plan(Where("year", below="2016-01-01"))
@@ -146,3 +148,36 @@ def test_four_digits_as_text_are_the_job_that_they_were_as_a_number(build, tmp_p
     source = saved(pd.DataFrame({"year": [2015, 2016]}), tmp_path / "in")
     out = build(Job(source, filters=[Where("year", below=2016)]))
     assert daskshard.build(Job(source, filters=[Where("year", below="2016")]), out).up_to_date
+
+
+def test_text_dates_get_the_warnings_of_others(build, tmp_path):
+    source = saved(pd.DataFrame({"day": ["2015-12-31", "2016-01-05", "2016-06-01"]}), tmp_path)
+    with pytest.warns(DaskshardWarning, match="times later within the 2016 of `at_most`"):
+        build(Job(source, filters=[Where("day", at_most="2016")]))
+    with pytest.warns(DaskshardWarning, match="though there is '2016-01-05'"):
+        build(Job(source, filters=[Where("day", none_of=[pd.Timestamp("2016-01-05")])]))
+
+
+@pytest.mark.parametrize(
+    "step", [steps.Compute("t", "t + 0"), steps.Cast("t", "float64"), steps.Reduce("t", "max")]
+)
+def test_a_year_is_not_held_against_dates_that_have_lost_their_unit(tmp_path, step):
+    source = saved(pd.DataFrame({"t": pd.to_datetime(["1999", "2001"])}), tmp_path)
+    with pytest.raises(UsageError, match="holds plain numbers, so 2000 is no year"):
+        daskshard.plan(Job(source, derive=[step], filters=[Where("t", below="2000")]))
+    with pytest.warns(DaskshardWarning, match="so 2000 is no year"):
+        daskshard.plan(Job(source, derive=[step], filters=[Where("t", below=2000)]))
+
+
+def test_windows_are_split_by_one_of_their_times(build, tmp_path):
+    data = xr.Dataset(
+        {"x": ("time", np.arange(40))}, {"time": pd.date_range("1999-12-20", periods=40)}
+    )
+    data.to_netcdf(tmp_path / "a.nc", engine="h5netcdf")
+    where = {"train": Where("end", below="2000"), "test": Where("end", at_least="2000")}
+    job = Job(
+        sources.NetCDF(tmp_path, window=4),
+        derive=[steps.Copy("time", "end"), steps.Select("end", -1)],
+        split=Split(where=where),
+    )
+    assert daskshard.load(build(job), "train")[0]["x"].ravel().tolist() == list(range(12))

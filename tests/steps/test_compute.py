@@ -22,7 +22,8 @@ from daskshard.filters import Where
 from daskshard.steps.pipeline import Pipeline
 from tests.steps.columns import KINDS, assert_rows, cuts, drawn, ragged, rows_of, run, seeds
 
-pytestmark = pytest.mark.filterwarnings("error")
+# Not all warnings: Hypothesis gives one if a thread of the shared cluster draws a random number.
+pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning", "error::UserWarning")
 NAN = math.nan
 
 
@@ -132,7 +133,8 @@ def test_integers_that_floats_round_are_counted():
         ("a * 10**-1", "int8", 0.1, "float64"),
         ("floor(a)", "int8", 1, "int64"),
         ("a * 300 * 300", "float16", 90_000, "float32"),
-        ("a * 1e300 / 1e300", "float32", 1, "float32"),
+        ("a * 10.0**300 / 10.0**300", "float32", 1, "float32"),
+        ("a * 1e300 / 1e300", "float32", 1, "float64"),
         ("abs(a)", "complex64", 1, "float32"),
         ("angle(a)", "complex128", 0, "float64"),
         ("a > 0.5", "int8", True, "bool"),

@@ -1,11 +1,13 @@
 """`Compute` and `Lookup` in real builds."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
 
 import daskshard
-from daskshard import Job, sources
+from daskshard import Job, Split, filters, sources
 from daskshard import steps as s
 from daskshard.errors import DaskshardError
 from tests.support import invoke_cli, manifest_of
@@ -85,3 +87,98 @@ def test_the_tags_of_paths_are_looked_up_by_name_and_not_by_rank(build, tmp_path
     table[:2].to_csv(tmp_path / "ages.csv", index=False)
     with pytest.raises(DaskshardError, match=f"has no 'patient' '{tags[2]}'"):
         build(job)
+
+
+@pytest.fixture
+def table(tmp_path):
+    (tmp_path / "t.csv").write_text("patient,cm,dx,more\n7,170,a,1\n8,180,,2\n9,160,b,3\n")
+    return tmp_path / "t.csv"
+
+
+def test_filters_splits_and_weights_see_the_null_masks_of_derived_fields(build, tmp_path, table):
+    job = job_of(tmp_path, table)
+    out = build(replace(job, filters=[filters.Where("dx_missing", equals=False)]))
+    assert daskshard.load(out)[0]["patient"].tolist() == [7, 7, 9]
+    where = {name: filters.Where("unknown", equals=name == "b") for name in "ab"}
+    derive = [*job.derive, s.Compute("unknown", "dx_missing")]
+    chain = [s.Weight("dx_missing")]
+    out = build(
+        replace(job, derive=derive, steps=chain, split=Split(where=where, fit_on=["a", "b"]))
+    )
+    assert daskshard.load(out, "b")[0]["weight"].tolist() == [2]
+
+
+def test_statistics_serve_a_table_of_other_columns_and_an_expression_of_other_spaces(
+    build, tmp_path, table
+):
+    first = build(job := job_of(tmp_path, table))
+    table.write_text("patient,cm\n7,170\n8,180.0\n9,160\n")
+    derive = [s.Lookup("patient", table, "cm"), s.Compute("bmi", "kg/(cm/100) ** 2")]
+    second = build(replace(job, derive=derive, statistics_from=first))
+    assert (daskshard.load(first)[0]["bmi"] == daskshard.load(second)[0]["bmi"]).all()
+    assert "warnings" not in manifest_of(second)
+
+
+def test_numbers_that_have_lost_their_names_are_not_looked_up(tmp_path, table):
+    job = job_of(tmp_path, table)
+    with pytest.raises(DaskshardError, match="a vocabulary has numbered it anew"):
+        daskshard.plan(Job(job.source, steps=[s.Vocabulary("patient"), job.derive[0]]))
+    pd.DataFrame({"x": [1]}).to_parquet(tmp_path / "sub-7.parquet")
+    tagged = {"patient": sources.PathField(r"sub-(\d+)")}
+    source = sources.Parquet(tmp_path / "sub-7.parquet", path_fields=tagged)
+    with pytest.raises(DaskshardError, match="your own step may have changed"):
+        daskshard.plan(Job(source, derive=[lambda batch: batch, job.derive[0]]))
+
+
+@pytest.mark.parametrize("expression", ["t >= 2016", "2016-1-1 < t", "0 < t < 20160101"])
+def test_a_date_is_not_compared_with_what_looks_like_one(tmp_path, expression):
+    pd.DataFrame({"t": pd.to_datetime(["2010"])}).to_parquet(tmp_path / "a.parquet")
+    with pytest.raises(DaskshardError, match="is no year or date"):
+        daskshard.plan(Job(sources.Parquet(tmp_path), derive=[s.Compute("late", expression)]))
+
+
+def test_what_is_computed_after_a_change_of_units_is_restored(build, tmp_path, table):
+    chain = [s.Compute("kg", "kg / 1000"), s.Compute("root", "sqrt(kg)"), s.Standardize("root")]
+    loader = daskshard.load(build(Job(job_of(tmp_path, table).source, steps=chain)))
+    expected = np.sqrt([0.07, 0.08, 0.072, 0.05])
+    assert loader.restore("root", loader[0]["root"]) == pytest.approx(expected)
+
+
+def test_a_large_constant_keeps_the_digits_of_float32():
+    found = s.Compute("t", "1700000000 + dt").apply({"dt": np.float32([0.5, 20])}, {})["t"]
+    assert found.tolist() == [1700000000.5, 1700000020]
+
+
+def test_doubtful_cells_get_a_message_and_its_advice_works(build, tmp_path, table):
+    table.write_text("patient\tcm\tdx\tother\n7\t950\tn/a\t21,5\n8\t1.200\ta\t3\n9\t1\tb\t4\n")
+    job = job_of(tmp_path, table)
+    with pytest.raises(DaskshardError, match=r"'1\.200' in 'cm' may be a fraction, or thousands"):
+        daskshard.plan(job)
+    stated = replace(job.derive[0], types={"cm": "float64"})
+    with pytest.warns(daskshard.DaskshardWarning, match="line 2: 'n/a' in 'dx' is taken as a text"):
+        out = build(Job(job.source, derive=[stated]))
+    assert daskshard.load(out)[0]["cm"].tolist() == [950, 1.2, 950, 1]
+
+
+def test_weights_take_infinite_edges_and_boolean_classes(build, tmp_path, table):
+    chain = [
+        s.Compute("heavy", "patient > 7"),
+        s.Weight("heavy", "given", classes=[True, False], class_weights=[3, 1]),
+        s.Weight("heavy", bins={"kg": [-np.inf, np.inf]}),
+    ]
+    batch = daskshard.load(build(Job(job_of(tmp_path, table).source, steps=chain)))[0]
+    assert (batch["given"].tolist(), batch["weight"].tolist()) == ([1, 3, 1, 3], [1] * 4)
+
+
+def test_numbers_in_a_table_are_not_held_against_the_ranks_of_numbered_names(tmp_path, table):
+    pd.DataFrame({"x": [1]}).to_parquet(tmp_path / "P07.parquet")
+    tagged = {"patient": sources.PathField(r"(P\d+)")}
+    source = sources.Parquet(tmp_path / "P07.parquet", path_fields=tagged)
+    with pytest.raises(DaskshardError, match="holds the ranks of names, such as 0 for 'P07'"):
+        daskshard.plan(Job(source, derive=[s.Lookup("patient", table, "cm")]))
+
+
+@pytest.mark.parametrize(("name", "hint"), [("abs(jets.eta)", "a Compute"), ("eta", "'jets.eta'")])
+def test_an_expression_or_a_bare_member_for_a_field_gets_its_own_hint(name, hint):
+    with pytest.raises(DaskshardError, match=hint):
+        filters.Where(name, below=2).keep({"jets.eta": np.zeros(1), "beta": np.zeros(1)})

@@ -286,3 +286,46 @@ def test_padding_that_is_no_class_is_restored_as_none():
     batch = {"kind": ragged([[b"mu", b"e"], [b"mu"]], object)}
     steps = [s.Vocabulary("kind"), s.Pad("kind", 2, value=-1, sort_by="kind")]
     assert restored(steps, batch, "kind").tolist() == [[b"mu", b"e"], [b"mu", None]]
+
+
+@pytest.mark.parametrize(
+    "batch",
+    [
+        {"X": DENSE, "tracks.origin": DENSE, "tracks.valid": DENSE > 1},
+        {"pt": DENSE, "d0_sig": DENSE, "tracks.valid": DENSE > 1},
+        {"tracks/pt": DENSE, "tracks/d0_sig": DENSE, "tracks.valid": DENSE > 1},
+    ],
+)
+def test_a_list_is_told_by_its_length_unless_its_name_tells_otherwise(batch):
+    padded, other, mask = batch
+    (warning,) = warnings_of([s.Pad(padded, 2, mask=mask)], batch)
+    assert f"leaves those of {other!r}" in warning
+
+
+def test_a_mask_that_one_pad_has_rewritten_serves_no_other():
+    batch = {"trk_pt": DENSE, "d0": DENSE, "valid": DENSE > 1}
+    with pytest.raises(UsageError, match="no longer tells the padding of 'd0'"):
+        warnings_of([s.Pad("trk_pt", 2, mask="valid"), s.Pad("d0", 2, mask="valid")], batch)
+
+
+def test_dense_lists_without_their_mask_are_not_taken_as_real_in_silence():
+    with pytest.raises(UsageError, match="If 'valid' marks the real"):
+        warnings_of([s.Pad("trk_pt", 2, mask="Valid")], {"trk_pt": DENSE, "valid": DENSE > 1})
+    (warning,) = warnings_of([s.Pad("pt", 2, mask="mask")], {"pt": DENSE, "valid": DENSE - 1})
+    assert "takes every item as real" in warning
+
+
+@pytest.mark.parametrize("mask", ["valid", "real"])
+def test_padding_in_statistics_is_warned_of(mask):
+    batch, padding = {"a": JAGGED}, [s.Pad("a", 3, mask=mask), s.Stack("a", "x")]
+    (warning,) = warnings_of([*padding, s.Standardize("x")], batch)
+    assert warning.startswith("standardize of 'x' counts")
+    assert f"mask={mask!r}" in warning
+    assert not warnings_of([*padding, s.Standardize("x", mask=mask)], batch)
+    assert not warnings_of([*padding, s.Reduce("x", "sum"), s.Standardize("x")], batch)
+
+
+def test_so_is_that_of_input_which_is_padded_already():
+    (warning,) = warnings_of([s.Clip("t.a")], {"t.a": DENSE, "t.valid": DENSE > 1})
+    assert "give it mask='t.valid'" in warning
+    assert not warnings_of([s.Clip("t.a")], {"t.a": DENSE, "t.invalid": DENSE > 1})

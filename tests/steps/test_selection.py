@@ -56,3 +56,15 @@ def test_a_step_may_read_no_field_or_all():
     assert constant.fields["one"].tolist() == [1, 1]
     own = s.Function(lambda batch: {"total": batch["image"].sum(1) + batch["a"]})
     assert selection([own], Where("total", above=12)).select(BATCH, ALL).places.tolist() == [4, 5]
+
+
+def test_a_step_waits_for_the_filter_that_needs_it_whatever_its_place():
+    derive = [s.Compute("c", "12 // a"), s.Rename("b", "d"), s.Compute("e", "d + 1")]
+    tests = Where("e", below=3), Where("a", above=0), Where("c", below=5)
+    assert selection(derive, *tests).select(BATCH, ALL).places.tolist() == [3]
+
+
+def test_a_field_that_a_later_step_uses_up_is_there_for_an_earlier_one():
+    derive = [s.Compute("c", "2 * a"), s.Rename("a", "d")]
+    chosen = selection(derive, Where("d", above=1), Where("c", below=8))
+    assert chosen.select(BATCH, ALL).places.tolist() == [2, 3]

@@ -123,7 +123,7 @@ def test_held_out_rows_that_training_lacks_get_a_counted_weight():
     np.testing.assert_allclose(batch["weight"], [2.5, 0.625, 1, 2 / 3])
     assert changed == {
         "rows given their class's mean weight, in a bin where training lacks the class": 2,
-        "rows given a weight of 1, in a class that training lacks": 1,
+        "rows given a weight of 1, in a class that has no weight": 1,
         "values of pt outside the edges weighted as in the nearest bin": 1,
     }
 
@@ -179,7 +179,7 @@ def test_rows_that_can_have_no_weight_are_refused(columns, words):
     [
         ({"bins": {"pt": [1]}}, "two or more rising edges"),
         ({"bins": {"pt": [1, 3, 3]}}, "two or more rising edges"),
-        ({"bins": {"pt": [1, np.inf]}}, "finite"),
+        ({"bins": {"pt": [1, np.nan]}}, "not nan"),
         ({"bins": {"pt": np.arange(600), "eta": np.arange(600)}}, "358,801 bins"),
         ({"largest": 0.5}, "mean 1"),
         ({"classes": [0, 1]}, "class_weights"),
@@ -235,3 +235,9 @@ def test_restore_leaves_the_weight_and_undoes_the_other_fields():
 def test_it_costs_the_steps_after_it_no_pass():
     steps = [s.Weight("y", bins={"pt": [0, 9]}), s.Vocabulary("y"), s.Standardize("pt")]
     assert run(steps, {"y": np.arange(3), "pt": np.arange(3.0)}).passes == 1
+
+
+def test_edges_in_another_unit_are_warned_of():
+    batch = {"label": np.arange(10) % 2, "pt": np.arange(10) * 1000.0}
+    (warning,) = run([s.Weight("label", bins={"pt": [0, 9]})], batch, [3]).warnings
+    assert "'pt' lies outside its edges in 9 of the 10 training rows" in warning

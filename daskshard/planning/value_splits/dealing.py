@@ -2,27 +2,39 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
-from itertools import accumulate, pairwise
+from itertools import accumulate, pairwise, product
+from typing import NamedTuple
 
 import numpy as np
 
-from daskshard.core.batch import offsets_of
+from daskshard.core.batch import Array, offsets_of
 from daskshard.planning.value_splits.search import Choice, Line, nearest
+
+_FEW_GROUPS = 20  # of a class, for each split. With more, rounding to a group hardly shows
+_FURTHEST_MOVE = 4  # groups
+
+
+class _Way(NamedTuple):
+    """A line's first cuts: how many splits miss their quota by a group, and the squared debts."""
+
+    strays: int
+    error: float
+    ends: list[int]
 
 
 @dataclass(frozen=True)
 class Dealer:
     """Shares lines among splits by `fractions`.
 
-    A class too small for all splits goes to one of the `favoured` first, so that a vocabulary or a
-    weight knows every class.
+    A class too small for all splits goes to the `favoured` one first, if any is, so that a
+    vocabulary or a weight knows every class.
     """
 
     fractions: Sequence[float]
-    favoured: Collection[int]
+    favoured: int | None
 
     @property
     def _shares(self) -> list[float]:
@@ -51,31 +63,66 @@ class Dealer:
         return choices
 
     def groups(self, lines: list[Line]) -> list[Choice]:
-        """Cut lines of whole groups, with at least one in each split where there are enough."""
-        splits = len(self.fractions)
-        choices = {n: self._cut(line) for n, line in enumerate(lines) if len(line.rows) >= splits}
-        given = np.zeros(splits)
-        for number, choice in choices.items():
-            given += np.diff(offsets_of(lines[number].rows)[[0, *choice.ends, -1]])
-        wanted = np.array(self.fractions) * sum(line.total for line in lines)
-        for number, line in enumerate(lines):
-            if number in choices:
-                continue
-            counts = [0] * splits
-            for _ in line.rows:
-                due = self._due(range(splits), counts)
-                split = max(due, key=lambda own: (not given[own], wanted[own] - given[own]))
-                counts[split] += 1
-                given[split] += line.rows.mean()
-            unsure = line.divisible(range(len(line.rows)))
-            choices[number] = Choice(list(accumulate(counts))[:-1], self._shares, unsure)
+        """Cut lines of whole groups, with at least one in each split where there are enough.
+
+        Classes of few groups come last, and make up for what the others' cuts left owing.
+        """
+        splits, fractions = len(self.fractions), np.array(self.fractions)
+        few = _FEW_GROUPS * splits if len(lines) > 1 else splits - 1
+        choices, given, wanted = {}, np.zeros(splits), np.zeros(splits)
+
+        def turn(number: int) -> tuple[bool, bool]:
+            return len(lines[number].rows) <= few, len(lines[number].rows) < splits
+
+        for number in sorted(range(len(lines)), key=turn):
+            line, (has_few, has_too_few) = lines[number], turn(number)
+            wanted += fractions * line.total
+            choice = self._spread(line, given, wanted) if has_too_few else self._cut(line)
+            if has_few:
+                ends = choice.ends if has_too_few else self._evened(line, choice, wanted - given)
+                choice = Choice(ends, choice.shares, line.divisible(range(len(line.rows))))
+            choices[number] = choice
+            given += np.diff(offsets_of(line.rows)[[0, *choice.ends, -1]])
         return [choices[number] for number in range(len(lines))]
+
+    def _spread(self, line: Line, given: Array, wanted: Array) -> Choice:
+        """Give too few groups for all splits to those that are empty, or are owed the most."""
+        counts, given = [0] * len(given), given.copy()
+        for _ in line.rows:
+            room = [n for n, own in enumerate(self.fractions) if counts[n] < own * len(line.rows)]
+            due = self._due(room, counts)
+            split = max(due, key=lambda own: (not given[own], wanted[own] - given[own]))
+            counts[split] += 1
+            given[split] += line.rows.mean()
+        return Choice(list(accumulate(counts))[:-1], self._shares, [])
+
+    def _evened(self, line: Line, choice: Choice, owed: Array) -> list[int]:
+        """Move cuts so that splits get what they are `owed`, each within a group of its quota.
+
+        The best way to each place of a cut extends the best to some place of the one before.
+        """
+        before, largest, count = offsets_of(line.rows).tolist(), line.rows.max(), len(line.rows)
+        reach = min(len(owed) // 4 + 1, _FURTHEST_MOVE)  # that such roundings can add up to
+        places = [range(max(end - reach, 1), min(end + reach + 1, count)) for end in choice.ends]
+        ways = [_Way(0, 0, [0])]
+        for own, fraction, due in zip(
+            [*places, [count]], self.fractions, owed.tolist(), strict=True
+        ):
+            best: dict[int, _Way] = {}
+            for way, place in product(ways, own):
+                if (rows := before[place] - before[way.ends[-1]]) > 0:
+                    strays = way.strays + int(abs(rows - fraction * before[-1]) >= largest - 1e-6)
+                    longer = _Way(strays, way.error + (rows - due) ** 2, [*way.ends, place])
+                    best[place] = min(longer, best.get(place, longer))
+            ways = list(best.values())
+        return ways[0].ends[1:-1]
 
     def _due(self, splits: Sequence[int], counts: list[int]) -> Sequence[int]:
         """Return those of some splits that may get the next of a class, which has these counts."""
-        if any(counts[number] for number in self.favoured):
+        favoured = self.favoured
+        if favoured is None or counts[favoured] or favoured not in splits:
             return splits
-        return [number for number in splits if number in self.favoured] or splits
+        return [favoured]
 
     def _cut(self, line: Line) -> Choice:
         ends, shares, unsure = nearest(line, [line.total * s for s in self._shares], self._shares)

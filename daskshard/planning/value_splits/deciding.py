@@ -13,7 +13,7 @@ from daskshard.core.statistics import Summary, merge
 from daskshard.core.wording import counted, listing
 from daskshard.errors import DaskshardError
 from daskshard.filters import condition_text
-from daskshard.job.job import TRAIN
+from daskshard.job.job import TRAIN, Split
 from daskshard.planning.route import tally
 from daskshard.planning.value_splits.classes import ClassCounts, Label
 from daskshard.planning.value_splits.dealing import Dealer, cut_to_smallest
@@ -24,7 +24,7 @@ MOST_CLASSES = 65_536
 MOST_STRATA = 2**18
 """Of classes times splits."""
 
-_FAR_OFF = 2  # times its fraction, or that many times less
+_FAR_OFF = 1.5  # times its fraction, or that many times less
 _LITTLE_LEFT = 0.1  # of a split's rows, after balancing
 
 Pass = Callable[[Callable[[Candidates], Tally]], Tally]
@@ -45,11 +45,18 @@ class Counts(Summary):
             classes["stratify"] = ClassCounts.of(candidates.strata.counts(), most)
         if candidates.classes is not None:
             balanced = rule.may_be_balanced(candidates.splits)
-            classes["balance"] = ClassCounts.of(candidates.classes.counts(balanced), most)
+            # Classes of the other splits count as empty, to show that a balanced one lacks them.
+            anywhere = {own: 0 for own in candidates.classes.counts() if isinstance(own, int | str)}
+            rows = anywhere | candidates.classes.counts(balanced)
+            classes["balance"] = ClassCounts.of(rows, most)
         return cls(tally(candidates.splits), classes)
 
     def merge(self, other: Counts) -> Counts:
         return Counts(merge(self.rows, other.rows), merge(self.classes, other.classes))
+
+
+class Unsplittable(DaskshardError):
+    """The rows can't give the splits. The message lacks the input's name."""
 
 
 class Outcome(NamedTuple):
@@ -65,14 +72,16 @@ def most_classes(rule: Rule) -> int:
 
 
 def decide(rule: Rule, counts: Counts, run: Pass) -> Outcome:
-    """Deal and balance the candidates, of which there must be some. No split may stay empty."""
+    """Deal and balance the candidates. No split may stay empty."""
+    if not counts.rows:
+        raise Unsplittable("No row is left to split. Check the filters and the split's conditions.")
     labels = {option: _labels(rule, option, own) for option, own in counts.classes.items()}
     rows = [counts.rows.get(number, 0) for number in range(len(rule.split.names))]
     outcome = Outcome(Decision(folder=rule.folder), rows, [])
     if rule.deals:
         outcome = _deal(rule, outcome, labels.get("stratify", ()), run)
     if 0 in outcome.rows:
-        raise DaskshardError(_why_empty(rule, outcome))
+        raise Unsplittable(_why_empty(rule, outcome))
     if "balance" in labels:
         outcome = _balance(rule, outcome, labels["balance"], run)
     return outcome
@@ -88,7 +97,7 @@ def _labels(rule: Rule, option: str, counts: ClassCounts) -> tuple[Label, ...]:
         instead = " To keep each of its values in one split, give it as `by`." * (
             option != "balance"
         )
-        raise DaskshardError(
+        raise Unsplittable(
             f"{getattr(rule.split, option)!r} has more than {counts.most:,} classes, the limit of "
             f"`{option}` with these splits. Choose a field with fewer.{instead}"
         )
@@ -97,8 +106,7 @@ def _labels(rule: Rule, option: str, counts: ClassCounts) -> tuple[Label, ...]:
 
 def _deal(rule: Rule, outcome: Outcome, labels: tuple[Label, ...], run: Pass) -> Outcome:
     split, lines = rule.split, Lines((), labels)
-    has_training_split = bool(split.fit_on) or TRAIN in split.names
-    dealer = Dealer(list(split.fractions.values()), rule.fitted if has_training_split else ())
+    dealer = Dealer(list(split.fractions.values()), _favoured(split))
     found = find_cuts(
         len(labels) or 1,
         lambda probe: run(partial(_tally_dealt, lines, probe)),
@@ -108,6 +116,14 @@ def _deal(rule: Rule, outcome: Outcome, labels: tuple[Label, ...], run: Pass) ->
     rows = np.sum(found.rows, axis=0).tolist()
     warnings = _warn_of_small_classes(rule, labels, found.rows) + _warn_of_shares(rule, rows)
     return Outcome(decision, rows, warnings)
+
+
+def _favoured(split: Split) -> int | None:
+    """Return `train`, or else the one largest split. Not `fit_on`, which must move no row."""
+    if TRAIN in split.names:
+        return split.names.index(TRAIN)
+    fractions = list(split.fractions.values())
+    return fractions.index(max(fractions)) if fractions.count(max(fractions)) == 1 else None
 
 
 def _tally_dealt(lines: Lines, probe: Probe, candidates: Candidates) -> Tally:
@@ -201,16 +217,17 @@ def _warn_of_shares(rule: Rule, rows: list[int]) -> list[str]:
     ]
     if not (rule.has_groups and far_off):
         return []
+    each = "each class" if rule.split.stratify else "them"
     return [
-        f"Since {_groups_in_words(rule)} stay whole, split {listing(far_off, 3)}. Another `seed` "
-        "may come closer."
+        f"Split {listing(far_off, 3)}, since {_groups_in_words(rule)} stay whole, and each split "
+        f"gets one of {each} if there are enough."
     ]
 
 
 def _warn_of_balance(rule: Rule, name: str, sizes: dict[Label, int], kept: int) -> list[str]:
     start, warnings = f"Split {name!r} is balanced by {rule.split.balance!r}", []
     if absent := [f"{label!r:.40}" for label, size in sizes.items() if not size]:
-        warnings.append(f"{start}, but has no row of {listing(absent, 4)}. Try `stratify` too.")
+        warnings.append(f"{start}, but has no row of the class {listing(absent, 4)}.")
     if kept < _LITTLE_LEFT * sum(sizes.values()):
         smallest = min((label for label in sizes if sizes[label]), key=sizes.__getitem__)
         warnings.append(

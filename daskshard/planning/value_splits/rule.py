@@ -17,7 +17,7 @@ from daskshard.core.storage.urls import redact
 from daskshard.core.wording import suggestion
 from daskshard.errors import DaskshardError, UsageError
 from daskshard.job.job import Split
-from daskshard.planning.splits import LEFT_OUT, naming_file
+from daskshard.planning.splits import naming_file
 from daskshard.planning.survey import Survey
 from daskshard.planning.value_splits.classes import Classes, Label, has_one_value
 from daskshard.planning.value_splits.positions import positions_of
@@ -226,7 +226,7 @@ class Rule:
         return positions_of(self.keys(fields), "key", self.seed)
 
     def splits_by_condition(self, fields: Batch) -> Array:
-        """Return the split whose condition each row meets, or `LEFT_OUT`."""
+        """Return the split whose condition each row meets. It must meet one."""
         passed = np.array([condition.keep(fields) for condition in self.conditions])
         if (twice := passed.sum(0) > 1).any():
             one, other, *_ = np.array(self.split.names)[passed[:, twice.argmax()]].tolist()
@@ -234,7 +234,7 @@ class Rule:
                 f"The row meets the conditions of both {one!r} and {other!r}. Give conditions that "
                 "don't overlap, such as `below` for one and `at_least` for the other."
             )
-        return np.where(passed.any(0), passed.argmax(0), LEFT_OUT).astype(np.int8)
+        return np.asarray(passed.argmax(0), np.int8)
 
 
 def whole_files(rule: Rule, survey: Survey) -> Candidates:

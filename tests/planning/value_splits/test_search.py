@@ -39,7 +39,7 @@ def deal(lines, positions, choose, parts):
 def test_groups_are_cut_where_a_sort_of_all_comes_closest(sizes, shares, parts):
     keys = np.repeat(np.arange(len(sizes)), sizes)
     positions = positions_of(keys, len(keys))
-    splits = deal(np.zeros(len(keys), int), positions, Dealer(shares, ()).groups, parts)
+    splits = deal(np.zeros(len(keys), int), positions, Dealer(shares, None).groups, parts)
 
     before = np.append(0, np.cumsum(np.unique(positions, return_counts=True)[1]))
     targets = [len(keys) * share for share in accumulate(shares[:-1])]
@@ -54,7 +54,7 @@ def test_groups_are_cut_where_a_sort_of_all_comes_closest(sizes, shares, parts):
 def test_each_class_has_its_quota_to_one_row_and_a_row_in_training(sizes, shares, parts):
     lines = np.repeat(np.arange(len(sizes)), sizes)
     positions = positions_of(np.arange(len(lines)), 1)
-    splits = deal(lines, positions, Dealer(shares, [0]).rows, parts)
+    splits = deal(lines, positions, Dealer(shares, 0).rows, parts)
     for line, size in enumerate(sizes):
         counts = np.bincount(splits[lines == line], minlength=len(shares))
         assert (np.abs(counts - size * np.array(shares)) < 1).all()
@@ -63,13 +63,13 @@ def test_each_class_has_its_quota_to_one_row_and_a_row_in_training(sizes, shares
 
 def test_what_rounding_denies_a_fold_in_one_class_it_gets_in_another():
     lines = np.repeat(np.arange(100), 3)
-    splits = deal(lines, positions_of(np.arange(300)), Dealer([0.2] * 5, ()).rows, 2)
+    splits = deal(lines, positions_of(np.arange(300)), Dealer([0.2] * 5, None).rows, 2)
     assert np.bincount(splits).tolist() == [60] * 5
 
 
 def test_classes_of_few_groups_are_spread_over_all_folds():
     keys = np.repeat(np.arange(20), 7)
-    splits = deal(keys // 2, positions_of(keys), Dealer([0.2] * 5, ()).groups, 3)
+    splits = deal(keys // 2, positions_of(keys), Dealer([0.2] * 5, None).groups, 3)
     assert np.bincount(splits).tolist() == [28] * 5
 
 
@@ -115,3 +115,38 @@ def test_regular_keys_are_lined_up_evenly_and_anew_for_each_seed(keys):
     assert np.abs(np.sort(one) - np.linspace(0, 1, len(keys))).max() < 0.01
     assert abs(np.corrcoef(one, other)[0, 1]) < 0.02
     assert abs(np.corrcoef(one[1:], one[:-1])[0, 1]) < 0.02
+
+
+@pytest.mark.parametrize(
+    ("shares", "classes", "groups"),
+    [([0.7, 0.15, 0.15], 6, 10), ([0.2] * 5, 10, 7), ([0.2] * 5, 3, 6)],
+)
+def test_what_rounding_to_groups_denies_a_split_it_gets_in_another_class(shares, classes, groups):
+    keys = np.repeat(np.arange(classes * groups), 4)
+    splits = deal(keys // groups, positions_of(keys), Dealer(shares, 0).groups, 3)
+    assert (np.abs(np.bincount(splits) - len(keys) * np.array(shares)) < 4).all()
+    for line in range(classes):
+        own = np.bincount(splits[keys // groups == line]) / 4
+        assert (np.abs(own - groups * np.array(shares)) < 1).all()
+
+
+@given(
+    st.lists(st.lists(st.integers(1, 50), min_size=1, max_size=30), min_size=2, max_size=6),
+    fractions,
+)
+def test_each_class_that_has_enough_groups_is_in_every_split(classes, shares):
+    sizes = [size for own in classes for size in own]
+    keys = np.repeat(np.arange(len(sizes)), sizes)
+    lines = np.repeat(np.arange(len(classes)), list(map(sum, classes)))
+    splits = deal(lines, positions_of(keys), Dealer(shares, 0).groups, 2)
+    assert len(set(zip(keys, splits, strict=True))) == len(sizes)
+    for line, own in enumerate(classes):
+        assert len(own) < len(shares) or len(set(splits[lines == line])) == len(shares)
+        assert 0 in splits[lines == line]
+
+
+def test_a_class_of_fewer_groups_than_folds_has_each_in_another():
+    groups = np.repeat([0, 1, 2], [9, 7, 4])
+    keys = np.repeat(np.arange(20), np.arange(20) * 7 % 11 + 1)
+    splits = deal(groups[keys], positions_of(keys), Dealer([0.2] * 5, None).groups, 2)
+    assert len(set(splits[groups[keys] == 2])) == 4

@@ -79,7 +79,7 @@ def test_what_headers_show_is_refused_by_a_dry_run(tmp_path, table, split, messa
             Split(where={"a": Where("x", below=40), "b": Where("x", above=99)}),
             "Split 'b' gets no rows: none that the filters keep has x > 99",
         ),
-        (Split(where={"a": Where("x", above=99)}), r"is left to split \(in no split: 120\)"),
+        (Split(where={"a": Where("x", above=99)}), "No row is left to split.* in no split: 120"),
         (Split(TWO, stratify="row"), "'val' gets none of the 120 rows: the classes of 'row' are"),
         (
             Split(TWO, by="across", stratify="half"),
@@ -124,7 +124,7 @@ def test_a_class_of_one_row_goes_to_training_with_a_warning(build, tmp_path, tab
 
 def test_a_group_that_upsets_the_fractions_is_warned_of(build, tmp_path, table):
     table["key"] = table.index < 2
-    with pytest.warns(DaskshardWarning, match="values of 'key' stay whole, split '.*' has 1.7%"):
+    with pytest.warns(DaskshardWarning, match="has 1.7% of the rows.* values of 'key' stay whole"):
         build(Job(saved(table, tmp_path), split=Split(TWO, by="key")))
 
 
@@ -248,3 +248,38 @@ def test_the_flags_give_the_same_bytes_with_one_worker_and_two(tmp_path, table):
         assert "classes       label\n    train: 30 of 0, 30 of 1\n" in run.stdout
     assert shard_bytes(tmp_path / "1") == shard_bytes(tmp_path / "2")
     assert manifest_of(tmp_path / "1")["format_version"] == 1
+
+
+@pytest.mark.parametrize(
+    ("split", "words"),
+    [
+        (Split({"test": 0.2, "training": 0.8}, balance="label"), "`balance` cuts.* split 'test'"),
+        (Split(dict.fromkeys("abcd", 0.25), by="key"), "come from the split 'a'.* `fit_on`"),
+        (Split(TWO, contiguous=True, balance="late"), "has no row of the class 1"),
+        (
+            Split(where={"recent": Where("row", above=110), "past": Where("row", at_most=110)}),
+            "Statistics come from the split 'recent'",
+        ),
+    ],
+)
+def test_a_training_split_that_cant_be_meant_is_warned_of(build, tmp_path, table, split, words):
+    table["late"], chain = table.index > 100, [steps.Standardize("x")] * (not split.balance)
+    with pytest.warns(DaskshardWarning, match=words):
+        build(Job(saved(table, tmp_path), split=split, steps=chain))
+
+
+@pytest.mark.parametrize("values", [lambda x: np.random.random(len(x)), lambda x: x - x.mean()])
+def test_a_step_that_gives_other_values_each_time_decides_nothing(build, tmp_path, table, values):
+    def draw(batch):
+        return batch | {"drawn": values(batch["x"])}
+
+    source = saved(table, tmp_path)
+    with pytest.raises(DaskshardError, match="gave other values of 'drawn' for the same rows"):
+        build(Job(source, derive=[draw], filters=[Where("drawn", below=0.5)], shuffle=True))
+    assert len(loaded(build(Job(source, derive=[draw], filters=[Where("x", below=5)])))) == 10
+
+
+def test_rows_in_no_split_meet_no_step(build, tmp_path, table):
+    split = Split(where={"train": Where("key", above=0)}, balance="ratio")
+    job = Job(saved(table, tmp_path), derive=[steps.Compute("ratio", "key // key")], split=split)
+    assert len(loaded(build(job))) == 110
