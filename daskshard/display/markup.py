@@ -57,6 +57,11 @@ def caption(*content: object) -> Markup:
     return tag("p", *content, kind="caption")
 
 
+def unbroken(word: object) -> Markup:
+    """Return a figure or a word that a narrow cell mustn't break."""
+    return tag("span", word, style="white-space: nowrap")
+
+
 def tiles(values: Mapping[str, str]) -> Markup:
     """Return a row of large figures, each above its name."""
     shown = (

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from daskshard.display import markup
 from daskshard.display.captions import effective_sizes
-from daskshard.display.markup import Markup, caption, percent, table, tag
+from daskshard.display.markup import Markup, caption, percent, table, tag, unbroken
 from daskshard.format.manifest import Manifest
 
 _MOST_CUTS = 200
@@ -18,10 +18,12 @@ def cut_flow(manifest: Manifest) -> Markup:
     if not manifest.cut_flow:
         return markup.causes(manifest.dropped, ("cause", "rows"), manifest.rows_read)
     read = before = max(manifest.rows_read, 1)
-    lines: list[list[object]] = [["read", "", "", _whole(f"{manifest.rows_read:,}"), markup.bar(1)]]
+    lines: list[list[object]] = [
+        ["read", "", "", unbroken(f"{manifest.rows_read:,}"), markup.bar(1)]
+    ]
     for cause, left in manifest.cut_flow.items():
         figures = f"{before - left:,}", percent(left / max(before, 1)), f"{left:,}"
-        lines.append([cause, *map(_whole, figures), markup.bar(left / read)])
+        lines.append([cause, *map(unbroken, figures), markup.bar(left / read)])
         before = left
     return table(["cause", "rows", "pass", "left", ""], lines, _MOST_CUTS)
 
@@ -41,10 +43,6 @@ def classes_section(manifest: Manifest) -> Iterator[Markup]:
         yield table([name, *splits], lines, _MOST_CLASSES)
     for line in weights:
         yield caption(f"Weights {line}.")
-
-
-def _whole(figure: str) -> Markup:
-    return tag("span", figure, style="white-space: nowrap")
 
 
 def _share(rows: int, total: int) -> str:

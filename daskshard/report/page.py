@@ -13,7 +13,7 @@ from daskshard.core.statistics.profile import Distribution
 from daskshard.core.wording import size_text
 from daskshard.display import markup, plots
 from daskshard.display.captions import all_values
-from daskshard.display.markup import Markup, caption, percent, table, tag
+from daskshard.display.markup import Markup, caption, percent, table, tag, unbroken
 from daskshard.format.manifest import Totals
 from daskshard.report.contents import Contents
 from daskshard.report.cut_flow import classes_section, cut_flow
@@ -211,7 +211,7 @@ def _steps(contents: Contents) -> Iterator[Markup]:
 def _step_line(step: dict[str, Any]) -> list[str]:
     values = {key: value for key, value in step.items() if key not in ("type", "field")}
     words = (f"{key} {_short(value)}" for key, value in values.items())
-    return [step.get("type", ""), step.get("field", ""), " · ".join(words)]
+    return [unbroken(step.get("type", "")), step.get("field", ""), " · ".join(words)]
 
 
 def _short(value: Any) -> str:
