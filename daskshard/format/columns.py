@@ -13,10 +13,10 @@ import numpy as np
 from daskshard.core.batch import Array, Batch, values_of, with_zeros
 from daskshard.core.schema import Field
 from daskshard.core.storage.files import Folder
-from daskshard.format.damage import damaged, missing
 from daskshard.format.frames import crc32c
 from daskshard.format.layout import columns_name
 from daskshard.format.manifest import Manifest, Shard
+from daskshard.format.side_files import read_side_file
 
 
 def is_one_number(field: Field) -> bool:
@@ -43,11 +43,8 @@ def file_bytes(manifest: Manifest, shard: Shard) -> int:
 def read_columns(folder: Folder, manifest: Manifest, shard: Shard) -> dict[str, Array]:
     """Return each side field's values in a shard, as read-only arrays."""
     name, size = columns_name(shard.name), file_bytes(manifest, shard)
-    if (file := folder.find(name)) is None:
-        raise missing(folder / name)
-    content = folder.read(name, 0, size) if file.size == size else b""
-    if len(content) != size or crc32c(content) != shard.columns_crc32c:
-        raise damaged(file, f"it is not the copy of fields that was written for {shard.name}")
+    what = f"the copy of fields that was written for {shard.name}"
+    content = read_side_file(folder, name, size, shard.columns_crc32c, what)
     columns, start = {}, 0
     for field in manifest.side_fields:
         dtype = manifest.records.fields[field].numpy_dtype.newbyteorder("<")

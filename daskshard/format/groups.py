@@ -9,10 +9,11 @@ import numpy as np
 
 from daskshard.core.batch import Array
 from daskshard.core.storage.files import Folder
-from daskshard.format.damage import damaged, missing
+from daskshard.format.damage import damaged
 from daskshard.format.frames import crc32c
 from daskshard.format.layout import groups_name
 from daskshard.format.manifest import Manifest, Shard
+from daskshard.format.side_files import read_side_file
 
 MANIFEST_RUNS = 2**14  # that a dataset's shards share
 _LEAST_SHARE = 16
@@ -50,15 +51,12 @@ def read_groups(folder: Folder, manifest: Manifest, shard: Shard) -> tuple[Array
         values, rows = zip(*shard.groups, strict=True)
         return np.array(values, _dtype(manifest)), np.array(rows, np.int64)
     name, size = groups_name(shard.name), file_bytes(manifest, shard)
-    if (file := folder.find(name)) is None:
-        raise missing(folder / name)
-    content = folder.read(name, 0, size) if file.size == size else b""
-    if len(content) != size or crc32c(content) != shard.groups_crc32c:
-        raise damaged(file, f"it is not the list of groups that was written for {shard.name}")
+    what = f"the list of groups that was written for {shard.name}"
+    content = read_side_file(folder, name, size, shard.groups_crc32c, what)
     runs = np.frombuffer(content, _run_type(_dtype(manifest)))
     lengths = runs["rows"].astype(np.int64)
     if lengths.sum() != shard.rows or not lengths.all():
-        raise damaged(file, f"it doesn't list the rows of {shard.name}")
+        raise damaged(folder / name, f"it doesn't list the rows of {shard.name}")
     return runs["value"], lengths
 
 
