@@ -118,6 +118,7 @@ class Where:
     one_of: Annotated[Items[_Value], OneOrMore] | None = None
     none_of: Annotated[Items[_Value], OneOrMore] | None = None
     type: Literal["where"] = tag("where")
+    _takes_dates = True
 
     def __post_init__(self) -> None:
         if not self._given():

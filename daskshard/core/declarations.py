@@ -92,18 +92,20 @@ def explain(error: pydantic.ValidationError, hint: Any = Any) -> str:
     return str(find_mistake(error, hint))
 
 
-def without_numpy(value: Any) -> Any:
-    """Replace NumPy's arrays and numbers by Python's, at any depth."""
+def without_numpy(value: Any, dates_as_text: bool = False) -> Any:
+    """Replace NumPy's arrays and numbers by Python's, at any depth.
+
+    A date in nanoseconds becomes their count, which knows no unit, unless `dates_as_text`.
+    """
+    plain = functools.partial(without_numpy, dates_as_text=dates_as_text)
     if isinstance(value, (np.ndarray, np.generic)):
-        if value.dtype.kind == "M":  # nanoseconds would become a count, which knows no unit
-            return value.astype(str).tolist()
-        return value.tolist()
+        return (value.astype(str) if dates_as_text and value.dtype.kind == "M" else value).tolist()
     if isinstance(value, dict):
-        return {without_numpy(key): without_numpy(item) for key, item in value.items()}
+        return {plain(key): plain(item) for key, item in value.items()}
     if isinstance(value, tuple):
-        return tuple(map(without_numpy, value))
+        return tuple(map(plain, value))
     if isinstance(value, list):
-        return list(map(without_numpy, value))
+        return list(map(plain, value))
     return value
 
 
@@ -144,7 +146,7 @@ def declaration(cls: type[T]) -> type[T]:
 
 def _validated(cls: Any, arguments: dict[str, Any]) -> Any:
     """Return an instance from pydantic, which runs `__post_init__` but never `__init__`."""
-    arguments = without_numpy(arguments)
+    arguments = without_numpy(arguments, getattr(cls, "_takes_dates", False))
     try:
         instance = checker(cls).validate_python(arguments)
     except pydantic.ValidationError as error:

@@ -34,6 +34,7 @@ from daskshard.steps.pipeline import RowFilter
 from daskshard.steps.spelling import instant_in
 
 _YEARS = range(1000, 10_000)
+_NUMPY_NANOSECONDS = re.compile(r"[\d-]+T[\d:]+\.\d{9}")
 _ROUNDED_UP = ("at_least", "below")  # for these, a date's first instant is the natural edge
 _NO_COUNT = 2**70  # stands for an instant between two counts, which no row equals
 
@@ -91,6 +92,8 @@ def for_fields(
     if field.dtype == TEXT:
         partial = _partial_in_text(condition)
         return OnDates(condition, condition, partial) if partial else condition, []
+    if all(_NUMPY_NANOSECONDS.fullmatch(str(value)) for _, value in _each_value(condition)):
+        return _on_dates(condition, NANOSECONDS)  # such a date has always stood for its count
     return condition, _check_plain_numbers(condition, meanings.get(condition.field, UNKNOWN).unit)
 
 

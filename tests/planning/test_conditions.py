@@ -181,3 +181,11 @@ def test_windows_are_split_by_one_of_their_times(build, tmp_path):
         split=Split(where=where),
     )
     assert daskshard.load(build(job), "train")[0]["x"].ravel().tolist() == list(range(12))
+
+
+def test_numpys_nanoseconds_stay_a_count_wherever_no_dates_are_known():
+    date, count = np.datetime64("2016", "ns"), 1_451_606_400 * 10**9
+    assert steps.FillMissing("t", date).value == count
+    assert steps.Function("a:b", options={"t": [date]}).options == {"t": [count]}
+    condition, _ = for_fields(Where("t", at_least=date), {"t": Field("int64")}, {})
+    assert condition.keep({"t": count + np.arange(-1, 2)}).tolist() == [False, True, True]
