@@ -29,7 +29,7 @@ class BinCounts(Summary):
     counts
         Of the shape (labels, bins).
     outside
-        The rows beyond the edges, for each field that has any.
+        The rows beyond the edges, by field.
     """
 
     field: str

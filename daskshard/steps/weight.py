@@ -12,9 +12,9 @@ from typing import Annotated, Any, Literal
 import numpy as np
 import pydantic
 
-from daskshard.core.batch import Array, Batch, Column, row_count, values_of, with_zeros
+from daskshard.core.batch import Array, Batch, Column, values_of, with_zeros
 from daskshard.core.declarations import Items, Number, declaration, tag
-from daskshard.core.missing import complete_rows, expose_masks
+from daskshard.core.missing import complete_rows
 from daskshard.core.schema import field_of
 from daskshard.core.statistics.labels import MOST_CLASSES
 from daskshard.core.wording import counted, listing
@@ -144,21 +144,20 @@ class Weight(FittedStep):
         return Aggregation(self._count, self._finalize)
 
     def measured(self, batch: Batch) -> Column:
-        """Return a record for each row, of its label and its bin."""
+        """Return a record for each row: its label, its bin, and which edges it lies outside."""
         labels = self._labels(batch)
-        rows = np.empty(len(labels), [("label", labels.dtype), ("bin", np.int64)])
-        rows["label"], rows["bin"] = labels, self._bins(batch, len(labels), Changed())
+        flags = ("outside", bool, (len(self._edges),))
+        rows = np.empty(len(labels), [("label", labels.dtype), ("bin", np.int64), flags])
+        rows["label"] = labels
+        rows["bin"], rows["outside"] = self._bins(batch, len(labels))
         return rows
-
-    def summarize(self, batch: Batch) -> BinCounts:
-        counts, changed = super().summarize(batch), Changed()
-        self._bins(expose_masks(batch, self.reads)[0], row_count(batch), changed)
-        return replace(counts, outside={change.field: rows for change, rows in changed.items()})
 
     def _count(self, name: str, column: Column, per_channel: bool) -> BinCounts:
         rows = values_of(column)
         labels, classes = self._distinct(rows["label"])
-        return BinCounts.of(name, labels, classes, rows["bin"], self._bin_count)
+        counts = BinCounts.of(name, labels, classes, rows["bin"], self._bin_count)
+        outside = rows["outside"].sum(axis=0).tolist()
+        return replace(counts, outside=dict(zip(self._edges, outside, strict=True)))
 
     def _finalize(self, summary: BinCounts) -> Estimates:
         counts, classes = summary.counts, [as_option(label) for label in summary.labels]
@@ -229,7 +228,10 @@ class Weight(FittedStep):
         count(changed, Change(ChangeKind.UNSEEN_CLASS, self.into), classes == len(known))
         weights = self._by_class[classes]
         if self.bins:
-            binned = self._by_bin[classes, self._bins(batch, len(classes), changed)]
+            bins, outside = self._bins(batch, len(classes))
+            for name, flags in zip(self._edges, outside.T, strict=True):
+                count(changed, Change(ChangeKind.OUTSIDE_BINS, name), flags)
+            binned = self._by_bin[classes, bins]
             unseen = np.isnan(binned)
             count(changed, Change(ChangeKind.UNSEEN_BIN, self.into), unseen)
             weights = np.where(unseen, weights, binned)
@@ -278,15 +280,14 @@ class Weight(FittedStep):
                 )
         return list(map(int, labels.tolist())), labels.searchsorted(values)
 
-    def _bins(self, batch: Batch, rows: int, changed: Changed) -> Array:
-        """Return each row's number among the flattened bins."""
-        bins = np.zeros(rows, np.int64)
-        for name, edges in self._edges.items():
+    def _bins(self, batch: Batch, rows: int) -> tuple[Array, Array]:
+        """Return each row's number among the flattened bins, and which edges it lies outside."""
+        bins, outside = np.zeros(rows, np.int64), np.empty((rows, len(self._edges)), bool)
+        for place, (name, edges) in enumerate(self._edges.items()):
             values = _one_a_row(batch, name, "number", "biuf").astype(np.float64)
-            outside = (values < edges[0]) | (values > edges[-1])
-            count(changed, Change(ChangeKind.OUTSIDE_BINS, name), outside)
+            outside[:, place] = (values < edges[0]) | (values > edges[-1])
             bins = bins * (len(edges) - 1) + np.searchsorted(edges[1:-1], values, "right")
-        return bins
+        return bins, outside
 
 
 def _one_a_row(batch: Batch, name: str, noun: str, kinds: str) -> Array:
