@@ -12,12 +12,12 @@ import numpy as np
 import daskshard
 from daskshard.core import cuts
 from daskshard.core.batch import Array
+from daskshard.core.optional import require
 from daskshard.core.storage.files import Folder
 from daskshard.core.storage.probing import is_folder
 from daskshard.core.storage.urls import PathLike, absolute
 from daskshard.errors import DaskshardError, UsageError, warn
 from daskshard.format import generator as generator_format
-from daskshard.loading.adapters.frameworks import require
 from daskshard.loading.adapters.keras_dataset import KerasPasses
 from daskshard.loading.buffers import ALIGNMENT, address
 from daskshard.loading.loader import Loader, load, shard_of_each_batch

@@ -14,6 +14,7 @@ from daskshard.cluster.connection import Connection
 from daskshard.core.batch import Batch
 from daskshard.core.declarations import as_data, checker
 from daskshard.core.statistics import Summary, merge
+from daskshard.core.tables import to_table
 from daskshard.core.wording import listing
 from daskshard.display.progress import Progress
 from daskshard.engine import mixed_groups
@@ -23,7 +24,6 @@ from daskshard.engine.frames import BatchFrame, Finished, Results
 from daskshard.engine.output.checkpoints import Checkpoints
 from daskshard.engine.pieces import PieceTask, naming_the_row, piece_tasks
 from daskshard.engine.staging import DamagedStaging
-from daskshard.engine.tables import to_table
 from daskshard.errors import DaskshardError, warn
 from daskshard.planning.build_plan import BuildPlan
 from daskshard.planning.route import Table

@@ -15,11 +15,11 @@ from daskshard.cluster.activity import working_on
 from daskshard.cluster.connection import Connection
 from daskshard.core.batch import Array, Batch, offsets_of, take
 from daskshard.core.schema import Schema
+from daskshard.core.tables import to_table
 from daskshard.display.progress import Progress
 from daskshard.engine import staging
 from daskshard.engine.frames import BatchFrame
 from daskshard.engine.output.checkpoints import Checkpoints
-from daskshard.engine.tables import to_table
 from daskshard.engine.valid_ranges import count_invalid
 from daskshard.planning.build_plan import BuildPlan
 from daskshard.planning.choosing import Chooser

@@ -13,11 +13,11 @@ from daskshard.core.missing import expose_masks, flatten_batch
 from daskshard.core.statistics import Profile, SizeCounts, Summary, merge
 from daskshard.core.statistics.profile import profile_fields
 from daskshard.core.statistics.sizes import SIZE_BINS
+from daskshard.core.tables import to_table
 from daskshard.engine.context import TaskContext
 from daskshard.engine.doubts import Doubts, Watcher
 from daskshard.engine.frames import BatchFrame, Finished, Results
 from daskshard.engine.pieces import PieceTask, naming_the_row, piece_tasks
-from daskshard.engine.tables import to_table
 from daskshard.job.job import fitted_splits
 from daskshard.planning.build_plan import BuildPlan
 from daskshard.planning.choosing import Chosen

@@ -1,6 +1,6 @@
 """How batches ride in Dask dataframes. No other module knows it.
 
-A partition is a pandas frame around a table of `engine.tables`, indexed by its rows' numbers. A
+A partition is a pandas frame around a table of `core.tables`, indexed by its rows' numbers. A
 task's result is the one cell of a frame of its own. Callers see only batches and results.
 """
 
@@ -24,7 +24,7 @@ from daskshard.cluster.long_errors import keeping_errors_whole
 from daskshard.core.batch import Batch
 from daskshard.core.schema import Schema, empty_batch
 from daskshard.core.statistics import merge
-from daskshard.engine.tables import from_table, to_table
+from daskshard.core.tables import from_table, to_table
 
 # These keep Dask from turning our columns into strings, and from joining our partitions.
 GRAPH_OPTIONS = {"dataframe.convert-string": False, "optimization.tune.active": False}

@@ -11,10 +11,10 @@ import numpy as np
 from daskshard.cluster.connection import Connection
 from daskshard.core.batch import Array, Batch, take
 from daskshard.core.schema import Field, Schema
+from daskshard.core.tables import from_table
 from daskshard.engine import staging
 from daskshard.engine.context import TaskContext
 from daskshard.engine.pieces import PieceTask
-from daskshard.engine.tables import from_table
 from daskshard.errors import DaskshardError
 from daskshard.planning.build_plan import BuildPlan
 from daskshard.planning.choosing import Chosen

@@ -15,7 +15,7 @@ import pyarrow as pa
 from daskshard.core.batch import Array, Batch
 from daskshard.core.schema import Schema, empty_batch
 from daskshard.core.storage.files import Folder
-from daskshard.engine.tables import to_table
+from daskshard.core.tables import to_table
 from daskshard.errors import DaskshardError, MissingFileError
 from daskshard.format.frames import crc32c
 from daskshard.planning.route import tally

@@ -14,12 +14,12 @@ import numpy as np
 
 from daskshard.core.batch import Array
 from daskshard.core.calls import WrongCall, checked_function, require_path, shown
+from daskshard.core.optional import require
 from daskshard.core.schema import Field
 from daskshard.core.storage.urls import PathLike
 from daskshard.core.wording import printable
 from daskshard.errors import UsageError, warn
 from daskshard.loading.adapters.base import Selection
-from daskshard.loading.adapters.frameworks import require
 from daskshard.loading.dataset import Dataset, open_dataset
 from daskshard.loading.orders import TRANSFORMS, Order, Request, generator
 from daskshard.loading.prefetch import Arrays, Prefetcher

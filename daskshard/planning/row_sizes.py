@@ -54,7 +54,7 @@ class TypicalRow:
 
     @property
     def table_bytes(self) -> float:
-        """Its size in a table of `engine.tables`, which is how it travels and is staged."""
+        """Its size in a table of `core.tables`, which is how it travels and is staged."""
         total = 0.0
         for name, field in self.fields.items():
             each = self.value_bytes(name)

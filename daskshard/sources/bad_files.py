@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterator, Sequence
 
+from daskshard.core.optional import MissingPackage
 from daskshard.core.schema import TypeConflict
 from daskshard.core.storage.failures import is_storage_failure
 from daskshard.errors import DaskshardError, UsageError, naming
@@ -30,9 +31,8 @@ class BadFiles(DaskshardError):
 
 def is_the_files_fault(error: DaskshardError) -> bool:
     """Tell whether an error in reading a file will come again until the file is repaired."""
-    return not (
-        isinstance(error, UsageError | ChangedInput | TypeConflict) or is_storage_failure(error)
-    )
+    others = UsageError | ChangedInput | TypeConflict | MissingPackage
+    return not (isinstance(error, others) or is_storage_failure(error))
 
 
 @contextlib.contextmanager

@@ -30,7 +30,7 @@ from daskshard.steps.base import Earlier, Step, no_way_back
 from daskshard.steps.changes import Changed
 
 if TYPE_CHECKING:
-    from daskshard.steps.user_code import Trial, UserCode
+    from daskshard.core.user_code.finding import Trial, UserCode
 
     _Reference: TypeAlias = str | Callable[..., Any]
 else:
@@ -94,7 +94,7 @@ class Function(Step):
 
     def __post_init__(self) -> None:
         if callable(self.function):
-            from daskshard.steps.user_code import UserCode
+            from daskshard.core.user_code.finding import UserCode
 
             # The option stays JSON data, so only the code object holds the callable.
             code = UserCode.of_callable(self.function)
@@ -115,7 +115,7 @@ class Function(Step):
 
     @cached_property
     def _code(self) -> UserCode:
-        from daskshard.steps.user_code import UserCode
+        from daskshard.core.user_code.finding import UserCode
 
         return UserCode.of_name(str(self.function), self.folder)
 
@@ -164,7 +164,7 @@ class Function(Step):
 
     def _call(self, batch: Batch) -> tuple[Batch, dict[str, str]]:
         """Run the function on copies of the columns. Return its columns, and those `handed_on`."""
-        from daskshard.steps.packing import describe
+        from daskshard.core.user_code.packing import describe
 
         code, rows = self._code.resolved, row_count(batch)
         arrays = {name: _for_user(column) for name, column in batch.items()}
@@ -212,7 +212,7 @@ class Function(Step):
 
     def _tried(self, schema: Schema) -> Trial:
         """Return what the function does to rows of a schema. It is tried once for each."""
-        from daskshard.steps.user_code import Trial
+        from daskshard.core.user_code.finding import Trial
 
         trials, key = self._code.resolved.trials, tuple(schema.items())
         if key not in trials:

@@ -10,9 +10,9 @@ from daskshard.core.batch import Masked, Ragged, Sparse, offsets_of, take, with_
 from daskshard.core.missing import flatten_batch
 from daskshard.core.schema import DTYPES, schema_of
 from daskshard.core.storage.files import Folder
+from daskshard.core.tables import to_table
 from daskshard.engine import frames
 from daskshard.engine.staging import DamagedStaging, stage, unstage
-from daskshard.engine.tables import to_table
 
 
 @st.composite

@@ -13,10 +13,10 @@ from daskshard.cluster.connection import Connection
 from daskshard.core.schema import Field
 from daskshard.core.statistics import Moments, Profile, Sketch
 from daskshard.core.storage.files import Folder
+from daskshard.core.tables import to_table
 from daskshard.engine.first_pass import PassSummary
 from daskshard.engine.frames import GRAPH_OPTIONS, BatchFrame, Finished
 from daskshard.engine.output.checkpoints import Checkpoints
-from daskshard.engine.tables import to_table
 from tests.engine.spoiling import ROUTES, job_on, stop_before_the_commit, touch, write_parts
 
 

@@ -14,8 +14,8 @@ from pyarrow import types
 from daskshard.core.meaning.meaning import UNKNOWN, Axis, Meaning, Meanings, Numbering
 from daskshard.core.schema import TEXT, Schema
 from daskshard.core.wording import listing
+from daskshard.sources.arrow.extensions import parsed, storage_type, unit_of
 from daskshard.sources.conventions.attributes import unit_in
-from daskshard.sources.parquet.extensions import parsed, storage_type, unit_of
 from daskshard.sources.parquet.file import ParquetFile
 
 _SPARK_SCHEMA = b"org.apache.spark.sql.parquet.row.metadata"

@@ -9,9 +9,9 @@ from dataclasses import dataclass, replace
 import pyarrow as pa
 
 from daskshard.core.schema import TEXT, Field, widen
+from daskshard.sources.arrow import decimals
+from daskshard.sources.arrow.flat import FlatColumn
 from daskshard.sources.base import Extent
-from daskshard.sources.parquet import decimals
-from daskshard.sources.parquet.arrow import FlatColumn
 from daskshard.sources.parquet.texts import total_length
 
 

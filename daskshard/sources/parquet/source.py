@@ -24,11 +24,11 @@ from daskshard.core.storage.files import File
 from daskshard.core.storage.urls import redact
 from daskshard.core.wording import listing, suggestion
 from daskshard.errors import DaskshardError
+from daskshard.sources.arrow.flat import flat_columns, scalar_field
 from daskshard.sources.base import Description, Extent, Input, Piece, most_piece_rows
 from daskshard.sources.field_order import entries_of
 from daskshard.sources.file_source import FileInput, FileSource
 from daskshard.sources.kinds import Kind
-from daskshard.sources.parquet.arrow import flat_columns, scalar_field
 from daskshard.sources.parquet.columns import Columns
 from daskshard.sources.parquet.file import PARQUET, UNNAMED_INDEX, ParquetFile, open_parquet
 from daskshard.sources.parquet.meanings import meanings_of, meanings_of_numbers, tensor_meaning

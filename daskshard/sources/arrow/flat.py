@@ -15,8 +15,8 @@ from daskshard.core.batch import Array, Column, Masked, Ragged, offsets_of
 from daskshard.core.schema import TEXT, Field, cast_exactly
 from daskshard.core.units import is_duration, time_dtype
 from daskshard.errors import DaskshardError
+from daskshard.sources.arrow import decimals, extensions
 from daskshard.sources.convert import NOT_A_TIME, filler_of, in_finer_unit
-from daskshard.sources.parquet import decimals, extensions
 
 _TEXTS = ("string", "binary", "fixed_size_binary")
 

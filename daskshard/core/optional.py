@@ -1,4 +1,4 @@
-"""Importing a framework, which a user may not have installed."""
+"""Importing a package that a user may not have installed."""
 
 from __future__ import annotations
 
@@ -9,14 +9,15 @@ from daskshard.errors import DaskshardError
 
 
 class MissingPackage(DaskshardError, ImportError):
-    """An optional framework isn't installed."""
+    """An optional package isn't installed. That is no file's fault."""
 
 
-def require(package: str, needed_by: str) -> Any:
+def require(package: str, needed_by: str, extra: str | None = None) -> Any:
     """Import a package, or raise an error that says what needs it and how to install it."""
     try:
         return importlib.import_module(package)
     except ModuleNotFoundError as error:
         if error.name != package:
             raise
-        raise MissingPackage(f"{needed_by} needs {package}. Run: pip install {package}") from error
+        target = f"'daskshard[{extra}]'" if extra else package
+        raise MissingPackage(f"{needed_by} needs {package}. Run: pip install {target}") from error

@@ -54,7 +54,7 @@ def describe(error: BaseException) -> str:
 @functools.cache
 def _libraries() -> tuple[str, ...]:
     """Return the folders of the standard library and of daskshard."""
-    folders = (sysconfig.get_path("stdlib"), Path(__file__).parents[1])
+    folders = (sysconfig.get_path("stdlib"), Path(__file__).parents[2])
     return tuple(os.path.join(os.path.abspath(folder), "") for folder in folders)
 
 

@@ -15,9 +15,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from daskshard.core.schema import Field, Schema
+from daskshard.core.user_code.packing import Packed, describe, name_of, pack
 from daskshard.core.wording import suggestion
 from daskshard.errors import DaskshardError
-from daskshard.steps.packing import Packed, describe, name_of, pack
 
 _IMPORTING = "DASKSHARD_IMPORTING_STEP"  # set in the interpreter that imports a step, to its name
 _LINKED_FOLDER = "daskshard_step_folder"
@@ -25,7 +25,7 @@ _PROGRAM = """
 import sys
 _, name, folder, answer, *sys.path = sys.argv
 del sys.argv[1:]
-from daskshard.steps.user_code import _pack_into_file
+from daskshard.core.user_code.finding import _pack_into_file
 _pack_into_file(name, folder, answer)
 """
 

@@ -1,0 +1,1 @@
+"""Functions of a user's own, which steps and sources run."""
