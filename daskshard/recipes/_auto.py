@@ -16,7 +16,17 @@ from daskshard.recipes._common import (
     split_of,
     with_common_options,
 )
-from daskshard.sources import FILE_SOURCES, HDF5, AnySource, HDF5Groups, NetCDF, Parquet
+from daskshard.sources import (
+    FILE_SOURCES,
+    HDF5,
+    ROOT,
+    AnySource,
+    Custom,
+    HDF5Groups,
+    NetCDF,
+    Parquet,
+    Zarr,
+)
 from daskshard.sources.bad_files import unless_bad
 from daskshard.sources.files import find_kind
 from daskshard.sources.hdf5.groups import row_groups
@@ -30,6 +40,7 @@ def auto(
     *,
     fields: Sequence[str] | None = None,
     dimension: str | None = None,
+    tree: str | None = None,
     decode: bool = False,
     standardize: Sequence[str] = (),
     layout: Literal["batches", "rows"] = "batches",
@@ -44,7 +55,7 @@ def auto(
     statistics_from: Path | None = None,
     compression: Compression = "none",
 ) -> Job:
-    """Any parquet, HDF5 or NetCDF input, with its values and dtypes unchanged.
+    """Any parquet, HDF5, NetCDF, Zarr, ROOT or NumPy input, with its values and dtypes unchanged.
 
     Parameters
     ----------
@@ -53,7 +64,9 @@ def auto(
     fields
         The columns, datasets or variables to take; by default, all.
     dimension
-        A NetCDF input's row axis; by default time, or else the first axis.
+        A NetCDF or Zarr input's row axis; by default time, or else the first axis.
+    tree
+        A ROOT input's TTree or RNTuple, where it has several.
     decode
         Apply the fill value, scale and offset in HDF5 attributes, as is always done for NetCDF.
     standardize
@@ -76,7 +89,7 @@ def auto(
     """
     names = [standardize] if isinstance(standardize, str) else dict.fromkeys(standardize)
     return Job(
-        _source(paths, fields, dimension, decode),
+        _source(paths, fields, dimension, tree, decode),
         steps=[Standardize(name) for name in names],
         split=split_of(split, contiguous, by=split_by, by_file=split_by_file, stratify=stratify),
         shuffle=shuffle,
@@ -88,19 +101,31 @@ def auto(
 
 
 def _source(
-    paths: Paths, fields: Sequence[str] | None, dimension: str | None, decode: bool
+    paths: Paths,
+    fields: Sequence[str] | None,
+    dimension: str | None,
+    tree: str | None,
+    decode: bool,
 ) -> AnySource:
     """Return the source that suits the input's kind of file."""
     checked = Parquet(paths, fields)  # any source of files checks these alike
     kind, file = find_kind(checked.paths)
     source = FILE_SOURCES[kind]
+    if tree is not None and source is not ROOT:
+        raise UsageError(f"`tree` is for ROOT, and {file} is {kind}. Leave it out.")
     if source is NetCDF:
         return NetCDF(paths, fields, dimension=dimension)
+    if source is Zarr:
+        return Zarr(paths, fields, dimension=dimension)
     if dimension is not None:
         raise UsageError(f"`dimension` is for NetCDF, and {file} is {kind}. Leave it out.")
     if source is not HDF5:
         if decode:
             raise UsageError(f"`decode` is for HDF5, and {file} is {kind}. Leave it out.")
+        if source is ROOT:
+            return ROOT(paths, fields, tree=tree)
+        if source is Custom:
+            return Custom(paths, read="numpy:load", fields=fields)
         return source(paths, fields)
     if groups := row_groups(_readable(file, paths), checked.fields or ()):
         return HDF5Groups(paths, fields, groups=groups, decode=decode)

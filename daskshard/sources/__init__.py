@@ -6,6 +6,7 @@ from typing import Annotated, get_args
 
 import pydantic
 
+from daskshard.sources.custom.source import Custom
 from daskshard.sources.file_source import FileSource
 from daskshard.sources.hdf5.groups import HDF5Groups
 from daskshard.sources.hdf5.source import HDF5
@@ -13,11 +14,23 @@ from daskshard.sources.kinds import register_kinds
 from daskshard.sources.netcdf.source import NetCDF
 from daskshard.sources.parquet.source import Parquet, Tensor
 from daskshard.sources.path_fields import PathField
+from daskshard.sources.root.source import ROOT
+from daskshard.sources.zarr.source import Zarr
 
-__all__ = ["HDF5", "HDF5Groups", "NetCDF", "Parquet", "PathField", "Tensor"]
+__all__ = [
+    "HDF5",
+    "ROOT",
+    "Custom",
+    "HDF5Groups",
+    "NetCDF",
+    "Parquet",
+    "PathField",
+    "Tensor",
+    "Zarr",
+]
 
 # The one list of sources. Jobs, job files and the search for data files all follow from it.
-_Sources = Parquet | HDF5 | HDF5Groups | NetCDF
+_Sources = Parquet | HDF5 | HDF5Groups | NetCDF | ROOT | Zarr | Custom
 
 AnySource = Annotated[_Sources, pydantic.Field(discriminator="type")]
 

@@ -72,7 +72,7 @@ class Input(ABC):
         Whether each of its files may go to another split, so that no row or piece may run on from
         one into the next.
     conversions, valid_ranges
-        From the survey, for whoever calls `read`: what brings each field to the meaning that all
+        From the survey, for whoever calls `read_rows`: what brings each field to the meaning that all
         inputs share, and the meaning of each field whose values outside a range are counted.
     """
 
@@ -221,7 +221,7 @@ class Source(ABC):
         """
 
     @abstractmethod
-    def read(self, piece: Piece, schema: Schema) -> Batch:
+    def read_rows(self, piece: Piece, schema: Schema) -> Batch:
         """Return a piece's rows of some or all of the fields that were unified. Runs on a worker.
 
         A column with missing values is `Masked`. The caller widens dtypes, makes rows ragged or

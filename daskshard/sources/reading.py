@@ -31,7 +31,7 @@ def _stored_columns(source: Source, piece: Piece, schema: Schema) -> Batch:
         for name, field in schema.items()
         if name not in input.constants
     }
-    stored = source.read(piece, wanted) if wanted else {}
+    stored = source.read_rows(piece, wanted) if wanted else {}
     columns = {
         name: stored[name] if name in wanted else input.constant_column(name, piece.rows)
         for name in schema

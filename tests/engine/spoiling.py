@@ -69,12 +69,12 @@ def stop_before_the_commit(build, job, out):
 @contextlib.contextmanager
 def files_read():
     """Give a list that gains a file's number whenever rows are read from it."""
-    numbers, read = [], sources.Parquet.read
+    numbers, read = [], sources.Parquet.read_rows
 
     def counting(self, piece, schema):
         numbers.append(int(str(piece.input).removesuffix(".parquet").rpartition("/p")[2]))
         return read(self, piece, schema)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(sources.Parquet, "read", counting)
+        patch.setattr(sources.Parquet, "read_rows", counting)
         yield numbers

@@ -55,7 +55,7 @@ class Lists(Source):
         pieces = [Piece(input, row, row + 1, 8) for row in range(len(values))]
         return Description({"n": Field("int64", null_rows=None in values)}, pieces)
 
-    def read(self, piece, schema):
+    def read_rows(self, piece, schema):
         values = self.store[piece.input.key][piece.start : piece.stop]
         if -1 in values:
             raise DaskshardError("-1 is no count.")
@@ -101,7 +101,7 @@ class Npy(FileSource):
         pieces = [Piece(input, start, stop, values[start:stop].nbytes) for start, stop in cuts]
         return Description({"x": field}, pieces)
 
-    def read(self, piece, schema):
+    def read_rows(self, piece, schema):
         return {"x": self._load(piece.input)[piece.start : piece.stop]}
 
     def _load(self, input):

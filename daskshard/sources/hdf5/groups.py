@@ -115,7 +115,7 @@ class HDF5Groups(FileSource):
             matched=frozenset(repr(key) for key in keys.values() if key in skips),
         )
 
-    def read(self, piece: Piece, schema: Schema) -> Batch:
+    def read_rows(self, piece: Piece, schema: Schema) -> Batch:
         from daskshard.sources.hdf5.group_reading import read_groups
         from daskshard.sources.hdf5.members import group_at
 

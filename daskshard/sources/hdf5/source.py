@@ -74,7 +74,7 @@ class HDF5(FileSource):
             file_warnings=description.file_warnings + caveats.warnings(),
         )
 
-    def read(self, piece: Piece, schema: Schema) -> Batch:
+    def read_rows(self, piece: Piece, schema: Schema) -> Batch:
         from daskshard.sources.hdf5.arrays import read_fields, reopen
         from daskshard.sources.hdf5.members import group_at
         from daskshard.sources.hdf5.values import in_type

@@ -220,7 +220,7 @@ class NetCDF(FileSource):
             file=headers[0].file,
         )
 
-    def read(self, piece: Piece, schema: Schema) -> Batch:
+    def read_rows(self, piece: Piece, schema: Schema) -> Batch:
         return read_steps(piece, schema, self.window, self.coordinate)
 
     def error_at(self, piece: Piece, offset: int, cause: str) -> DaskshardError:

@@ -157,7 +157,7 @@ class Parquet(FileSource):
                 _refuse(input, name, file_of)
         return _columns_of(wanted, file_of)
 
-    def read(self, piece: Piece, schema: Schema) -> Batch:
+    def read_rows(self, piece: Piece, schema: Schema) -> Batch:
         batch: Batch = {}
         _refuse_rounding(piece.detail or (), schema)
         with _opened(piece.input) as files:

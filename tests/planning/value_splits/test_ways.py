@@ -176,9 +176,9 @@ def test_a_key_from_the_paths_and_wide_rows_that_stay_in_their_files(build, tmp_
 
 
 def test_only_the_deciding_fields_are_read_for_the_split(build, tmp_path, table, monkeypatch):
-    asked, read = [], sources.Parquet.read
+    asked, read = [], sources.Parquet.read_rows
     monkeypatch.setattr(
-        sources.Parquet, "read", lambda *call: asked.append(set(call[2])) or read(*call)
+        sources.Parquet, "read_rows", lambda *call: asked.append(set(call[2])) or read(*call)
     )
     saved(table.assign(a=1.0, b=2.0), tmp_path)
     job = Job(

@@ -148,7 +148,7 @@ def test_a_virtual_dataset_is_never_filled_where_its_source_is_missing(path, los
         write(part, **{"y" if loss == "dataset" else "x": VALUES[:10]})
     assert "20.h5, which is missing" in refusal(source)
     with pytest.raises(DaskshardError, match=r"20\.h5"):
-        source.read(survey.pieces[0], survey.schema)
+        source.read_rows(survey.pieces[0], survey.schema)
 
 
 def test_a_virtual_dataset_may_take_part_of_its_source_and_be_reached_by_a_symlink(path):

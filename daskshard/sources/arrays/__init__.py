@@ -1,0 +1,1 @@
+"""Rows that Python holds: dataframes and dicts of arrays, from a user or from their reader."""

@@ -1,0 +1,1 @@
+"""ROOT files, which uproot reads."""

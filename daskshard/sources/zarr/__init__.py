@@ -1,0 +1,1 @@
+"""Zarr stores, which are read as NetCDF files are."""

@@ -1,0 +1,30 @@
+"""Rows along one axis of Zarr stores."""
+
+from __future__ import annotations
+
+from dataclasses import KW_ONLY
+from typing import ClassVar, Literal
+
+from daskshard.core.batch import Batch
+from daskshard.core.declarations import declaration, tag
+from daskshard.core.schema import Schema
+from daskshard.sources.base import Description, Input, Piece
+from daskshard.sources.file_source import FileSource
+from daskshard.sources.kinds import Kind
+
+
+@declaration
+class Zarr(FileSource):
+    """Rows along one axis of Zarr stores."""
+
+    _: KW_ONLY
+    dimension: str | None = None
+    type: Literal["zarr"] = tag("zarr")
+
+    kind: ClassVar[Kind] = Kind("Zarr", (".zarr",))
+
+    def describe(self, input: Input, piece_bytes: int, exact: bool) -> Description:
+        raise NotImplementedError
+
+    def read_rows(self, piece: Piece, schema: Schema) -> Batch:
+        raise NotImplementedError
