@@ -1,4 +1,4 @@
-"""Samplers choose each batch's rows by group or by weight, for `daskshard.load`.
+"""Samplers choose each batch's rows by group, by weight or in windows, for `daskshard.load`.
 
 A dataset has groups where its job names a field in ``Batches(group_by=...)``.
 """
@@ -29,9 +29,11 @@ from daskshard.loading.orders import (
     generator,
     shuffled,
 )
+from daskshard.loading.runs import find_runs
 from daskshard.loading.weights import WeightedDraws, read_weights
+from daskshard.loading.windows import WindowOrder
 
-__all__ = ["ByGroup", "RandomGroups", "Weighted"]
+__all__ = ["ByGroup", "RandomGroups", "Weighted", "Windows"]
 
 _MANY_RECORDS = 16  # for one batch to read
 
@@ -183,6 +185,50 @@ class Weighted(Sampler):
                 f"give the loss the weights, as in to_keras(x, y, weight={self.field!r})."
             )
         return WeightedDraws(weights, self.n_batches or _plain_length(stored, request), request)
+
+
+@declaration
+class Windows(Sampler):
+    """Every window of consecutive rows once an epoch. Each field gains an axis after the rows.
+
+    A batch has `batch_size` windows. None crosses a split, an input series, a group of `group_by`
+    or a dropped row. The dataset must be built without `shuffle`, and any split must keep
+    stretches of rows together.
+
+    Parameters
+    ----------
+    length
+        Rows in a window.
+    stride
+        Rows from one window's start to the next, within each unbroken run.
+    step
+        Rows from each of a window's rows to its next.
+    along
+        A field of one number or date a row. No window crosses a step in it that differs from the
+        usual one. Where it goes on evenly, windows cross files whose path fields agree.
+
+    Examples
+    --------
+    >>> import tempfile, daskshard, pandas
+    >>> folder = tempfile.mkdtemp()
+    >>> pandas.DataFrame({"day": [1, 2, 3, 4, 7, 8, 9]}).to_parquet(f"{folder}/days.parquet")
+    >>> job = daskshard.Job(daskshard.sources.Parquet(f"{folder}/days.parquet"))
+    >>> _ = daskshard.build(job, f"{folder}/out", quiet=True)
+    >>> daskshard.load(f"{folder}/out", sampler=Windows(3, along="day"))[0]["day"].tolist()
+    [[1, 2, 3], [2, 3, 4], [7, 8, 9]]
+    """
+
+    length: Count
+    stride: Count = 1
+    _: KW_ONLY
+    step: Count = 1
+    along: str | None = None
+
+    def _order(self, dataset: Dataset, split: str, request: Request) -> Order:
+        runs = find_runs(dataset, split, self.along)
+        return WindowOrder(
+            dataset, split, request, runs, length=self.length, stride=self.stride, step=self.step
+        )
 
 
 def _plain_length(split: StoredSplit, request: Request) -> int:

@@ -23,14 +23,14 @@ from daskshard.engine.output.workspace import Workspace
 from daskshard.engine.summarize import RowSummary
 from daskshard.engine.valid_ranges import warn_of_invalid
 from daskshard.errors import DaskshardError, warn
-from daskshard.format import descriptions
+from daskshard.format import breaks, descriptions, groups
 from daskshard.format.frames import FRAME_BYTES
-from daskshard.format.groups import most_listed
-from daskshard.format.layout import groups_name
+from daskshard.format.layout import breaks_name, groups_name
 from daskshard.format.manifest import FIRST_VERSION, Manifest, Shard, StoredSplit, version_for
 from daskshard.format.meanings import meanings_as_data
 from daskshard.format.shard import TAIL_BYTES
 from daskshard.planning.build_plan import BuildPlan
+from daskshard.planning.series import row_order, within
 from daskshard.planning.shards import PlannedSplit
 from daskshard.sources.base import ChangedInput
 from daskshard.steps.channels import channel_names
@@ -50,8 +50,11 @@ def claim_names(
     require_room(draft, workspace.folder)
     names, shards = draft.files(), draft.shards
     if plan.job.batches.group_by:
-        most = most_listed(len(shards))
+        most = groups.most_listed(len(shards))
         names += [groups_name(shard.name) for shard in shards if shard.rows > most]
+    most = breaks.most_listed(len(shards))
+    if plan.route.flags_breaks or len(summary.breaks.left_out) > most:
+        names += [breaks_name(shard.name) for shard in shards if shard.rows > most]
     extra_files = _extra_files(plan, summary, splits)
     require_room_for_others(extra_files, workspace.folder)
     workspace.claim([*names, *extra_files, MANIFEST])
@@ -75,6 +78,7 @@ def commit(
     invalid = warn_of_invalid(plan.survey, workspace.checkpoints)
     for warning in invalid:
         warn(warning)
+    with_file = [one.shard for one in shards if one.shard.breaks_crc32c is not None]
     manifest = replace(
         _with_fitted_steps(_draft(plan, {}, workspace), summary),
         format_version=max(
@@ -86,7 +90,7 @@ def commit(
         cut_flow=cut_flow(plan, summary.dropped),
         changed={cause: count for cause, count in sorted(changed.items()) if count},
         warnings=(*warnings, *plan.survey.warnings, *summary.warnings, *invalid),
-        other_files=tuple(extra_files),
+        other_files=(*extra_files, *(breaks_name(shard.name) for shard in with_file)),
     )
     _check_accounts(manifest)
     fitted = within_limit(manifest, workspace.folder)
@@ -136,6 +140,7 @@ def _draft(plan: BuildPlan, splits: dict[str, PlannedSplit], workspace: Workspac
         split_cuts=as_data(plan.chooser.decision) or {},
         side_fields=plan.side_fields,
         channels=channel_names(plan.pipeline.steps, plan.survey.input_fields),
+        row_order=row_order(plan.job, plan.survey),
     )
 
 
@@ -180,9 +185,10 @@ def _stored_splits(
     splits: dict[str, PlannedSplit],
     shards: list[FinishedShard],
 ) -> dict[str, StoredSplit]:
-    stored, remaining = {}, iter(shards)
+    stored, remaining, stop = {}, iter(shards), 0
     for number, (name, split) in enumerate(splits.items()):
         own = [next(remaining) for _ in split.shards]
+        start, stop = stop, stop + split.batches.rows
         stored[name] = StoredSplit(
             rows=split.batches.rows,
             batch_size=split.batch_size,
@@ -191,6 +197,8 @@ def _stored_splits(
             before=_distributions([summary.before.get(number, {}), *(one.before for one in own)]),
             after=_distributions([one.after for one in own]),
             classes=listed_classes(plan, summary.classes, number),
+            new_series=tuple(within(summary.breaks.new_series, start, stop).tolist()),
+            new_files=tuple(within(summary.breaks.new_files, start, stop).tolist()),
         )
     return stored
 

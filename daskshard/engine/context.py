@@ -85,7 +85,8 @@ class TaskContext:
     def read_kept(self, piece: Piece, rows: int) -> Table:
         batch = self.read_input(piece)
         places = self.chooser.selection.select(batch, np.ones(piece.rows, bool)).places
-        table = to_table(batch if len(places) == piece.rows else take(batch, places))
+        kept = batch if len(places) == piece.rows else take(batch, places)
+        table = to_table(self.route.flagged(kept, places))
         if table.num_rows != rows:
             raise ChangedInput(piece.input)
         return table

@@ -22,6 +22,7 @@ from daskshard.job.job import fitted_splits
 from daskshard.planning.build_plan import BuildPlan
 from daskshard.planning.choosing import Chosen
 from daskshard.planning.route import Counts, SortedRows, Table, tally
+from daskshard.planning.series import Ends
 from daskshard.planning.value_splits.classes import ClassCounts, Classes
 from daskshard.sources.bad_files import BadFiles
 
@@ -50,6 +51,8 @@ class PassSummary(Summary):
         The files that can't be read, with their errors, by the number of the piece.
     classes
         The rows of each class, by split and by field.
+    ends
+        Where each split's part of each piece starts and ends in the input.
     """
 
     blocks: Counts
@@ -61,6 +64,7 @@ class PassSummary(Summary):
     doubts: Doubts = field(default_factory=Doubts)
     bad: dict[int, BadFiles] = field(default_factory=dict)
     classes: dict[int, dict[str, ClassCounts]] = field(default_factory=dict)
+    ends: Ends = field(default_factory=dict)
 
     def merge(self, other: PassSummary) -> PassSummary:
         names = [part.name for part in fields(self)]
@@ -131,7 +135,13 @@ class _FirstPass:
         blocks = route.keep(task.number, rows._replace(batch=carried), self.context)
 
         measured = changed, steps, before, sizes, watcher.doubts
-        found = PassSummary(blocks, chosen.dropped, *measured, classes=self._classes(chosen))
+        ends = {
+            (split, task.number): (int(rows.numbers[span.start]), int(rows.numbers[span.stop - 1]))
+            for split, span in enumerate(spans)
+            if span.start < span.stop
+        }
+        classes = self._classes(chosen)
+        found = PassSummary(blocks, chosen.dropped, *measured, classes=classes, ends=ends)
         self.context.checkpoints.save_staged(str(task.number), found)
         self._report(task, found)
         return found

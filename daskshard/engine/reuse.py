@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import json
 from dataclasses import replace
+from itertools import pairwise
 
 from dask.base import tokenize
 
@@ -20,6 +21,7 @@ from daskshard.engine.summarize import RowSummary
 from daskshard.engine.valid_ranges import counts_name
 from daskshard.planning.build_plan import BuildPlan
 from daskshard.planning.route import Shuffled, Staged, blocks_of_shards
+from daskshard.planning.series import within
 from daskshard.planning.shards import PlannedShard, PlannedSplit, shard_starts
 from daskshard.sources.base import Piece
 
@@ -101,7 +103,10 @@ def _shard_keys(
     if isinstance(plan.route, Shuffled):  # every piece has rows in every shard
         shared = tokenize(shared, piece_keys)
         return [tokenize(shared, shard) for shard in shards]
-    return [
-        tokenize(shared, shard, [(at, piece_keys[one.number], one.rows) for at, one in blocks])
-        for shard, blocks in zip(shards, blocks_of_shards(summary.blocks, starts), strict=True)
+    contents = [
+        [(at, piece_keys[one.number], one.rows) for at, one in blocks]
+        for blocks in blocks_of_shards(summary.blocks, starts)
     ]
+    # A break before a shard's first row depends on a piece that the shard has no row of.
+    breaks = [within(summary.breaks.left_out, *ends).tolist() for ends in pairwise(starts)]
+    return [tokenize(shared, *own) for own in zip(shards, contents, breaks, strict=True)]

@@ -19,6 +19,7 @@ from daskshard.errors import DaskshardError, warn
 from daskshard.job.job import fitted_splits
 from daskshard.planning.build_plan import BuildPlan
 from daskshard.planning.route import Block, Regrouped, Route
+from daskshard.planning.series import Breaks, breaks_between
 from daskshard.planning.shards import RowSizes
 from daskshard.planning.splits import LEFT_OUT, LEFT_OUT_CAUSE
 from daskshard.planning.value_splits.classes import ClassCounts
@@ -34,6 +35,8 @@ class RowSummary:
     ----------
     blocks
         The kept rows, in the order of the output.
+    breaks
+        Where a block doesn't continue the one before.
     sizes
         The sizes of each split's rows.
     dropped, changed
@@ -47,6 +50,7 @@ class RowSummary:
     """
 
     blocks: list[Block]
+    breaks: Breaks
     sizes: list[RowSizes]
     fitting: Fitting
     dropped: dict[str, int]
@@ -80,8 +84,17 @@ def summarize(
     warnings = doubts + fitting.warnings
     for warning in plan.survey.warnings + warnings:
         warn(warning)
+    breaks = breaks_between(blocks, found.ends, plan.job, plan.survey)
     return RowSummary(
-        blocks, sizes, fitting, dropped, found.changed, found.before, warnings, found.classes
+        blocks,
+        breaks,
+        sizes,
+        fitting,
+        dropped,
+        found.changed,
+        found.before,
+        warnings,
+        found.classes,
     )
 
 
@@ -118,7 +131,7 @@ def _count_and_measure(
 
 def _from_headers(plan: BuildPlan) -> PassSummary:
     """Count the rows of pieces that each lie whole in one split, or are left out."""
-    blocks, left_out = {}, 0
+    blocks, ends, left_out, starts = {}, {}, 0, plan.survey.starts.tolist()
     for number, piece in enumerate(plan.survey.pieces):
         split = plan.assignment.labels[number]
         assert isinstance(split, int)
@@ -126,7 +139,8 @@ def _from_headers(plan: BuildPlan) -> PassSummary:
             left_out += piece.rows
         else:
             blocks[split, number] = piece.rows
-    return PassSummary(blocks, {LEFT_OUT_CAUSE: left_out} if left_out else {})
+            ends[split, number] = starts[number], starts[number + 1] - 1
+    return PassSummary(blocks, {LEFT_OUT_CAUSE: left_out} if left_out else {}, ends=ends)
 
 
 def _split_rows(

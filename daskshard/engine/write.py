@@ -24,6 +24,7 @@ from daskshard.engine.output.checkpoints import FinishedShard
 from daskshard.engine.summarize import RowSummary
 from daskshard.engine.tracing import finding_the_row, inputs_of_shards, naming_the_row
 from daskshard.errors import DaskshardError, naming
+from daskshard.format.breaks import with_breaks
 from daskshard.format.columns import with_columns
 from daskshard.format.frames import crc32c
 from daskshard.format.groups import with_groups
@@ -32,6 +33,7 @@ from daskshard.format.manifest import Shard
 from daskshard.format.shard import ShardEncoder
 from daskshard.planning.build_plan import BuildPlan
 from daskshard.planning.route import Block, blocks_of_shards
+from daskshard.planning.series import within
 from daskshard.planning.shards import PlannedShard, PlannedSplit, shard_starts
 from daskshard.sources.bad_files import BadFiles
 from daskshard.sources.base import Piece
@@ -115,6 +117,7 @@ def write_pass(
         format=plan.format,
         shards=shards,
         starts=starts,
+        breaks=summary.breaks.left_out,
         inputs=inputs_of_shards(summary.blocks, starts, plan),
         split_rows={name: split.batches.rows for name, split in splits.items()},
         indexed=plan.indexed,
@@ -129,13 +132,17 @@ def write_pass(
 
 @dataclass(frozen=True, eq=False)
 class _ShardWriter:
-    """Writes any shard of a build. `starts` has each one's first row, through all splits."""
+    """Writes any shard of a build.
+
+    `starts` has each one's first row, through all splits, and `breaks` those between blocks.
+    """
 
     context: TaskContext
     pipeline: Pipeline
     format: RecordFormat
     shards: list[PlannedShard]
     starts: Array
+    breaks: Array
     inputs: list[str]
     split_rows: dict[str, int]
     indexed: bool
@@ -152,11 +159,13 @@ class _ShardWriter:
             raise DaskshardError(f"Dask gave {planned.name} other rows than were planned for it.")
         finished = checkpoints.load_shard(number, checkpoints.shards.find(planned.name))
         if finished is None:
-            finished = self._apply_and_write(number, self.context.route.complete(batch))
+            flags = self.context.route.break_flags(batch)
+            flags[within(self.breaks, first_row, first_row + len(flags))] = True
+            finished = self._apply_and_write(number, self.context.route.complete(batch), flags)
             checkpoints.save_shard(number, finished)
         return finished
 
-    def _apply_and_write(self, number: int, batch: Batch) -> FinishedShard:
+    def _apply_and_write(self, number: int, batch: Batch, breaks: Array) -> FinishedShard:
         planned = self.shards[number]
         split_rows, before = self.split_rows[planned.split], {}
         if self.profiles_input and self.pipeline.steps:
@@ -171,9 +180,9 @@ class _ShardWriter:
         after = profile_fields(batch, split_rows, number)
         if self.profiles_input and not self.pipeline.steps:
             before = after
-        return FinishedShard(self._write_files(planned, batch), changed, before, after)
+        return FinishedShard(self._write_files(planned, batch, breaks), changed, before, after)
 
-    def _write_files(self, planned: PlannedShard, batch: Batch) -> Shard:
+    def _write_files(self, planned: PlannedShard, batch: Batch, breaks: Array) -> Shard:
         folder = self.context.checkpoints.shards
         encoder = ShardEncoder(batch, planned.records, self.format)
         folder.write(planned.name, encoder, waiting=_making_way)
@@ -189,6 +198,7 @@ class _ShardWriter:
             tail=encoder.tail.hex(),
             index_crc32c=None if index is None else crc32c(index),
         )
+        shard = with_breaks(shard, breaks, folder, len(self.shards))
         if self.side_fields:
             shard = with_columns(shard, batch, self.side_fields, folder)
         if not self.group_by:

@@ -10,7 +10,7 @@ from daskshard.core.cuts import Cuts
 from daskshard.format.columns import is_one_number
 from daskshard.format.damage import damaged
 from daskshard.format.frames import DEFLATE_RATIO, FRAME_BYTES
-from daskshard.format.manifest import Manifest, Shard
+from daskshard.format.manifest import Manifest, Shard, StoredSplit
 from daskshard.format.shard import codec_of
 
 
@@ -25,6 +25,16 @@ def check_splits(manifest: Manifest, names: Iterable[str], file: object) -> None
             raise damaged(file, f"the groups of split {name!r} don't add up")
         if not _side_fields_add_up(manifest, split.shards):
             raise damaged(file, f"the side fields of split {name!r} don't add up")
+        if not _breaks_add_up(split):
+            raise damaged(file, f"the breaks of split {name!r} don't add up")
+
+
+def _breaks_add_up(split: StoredSplit) -> bool:
+    return (
+        all(0 < row < split.rows for row in (*split.new_series, *split.new_files))
+        and all(0 <= row < shard.rows for shard in split.shards for row in shard.breaks)
+        and 0 not in split.shards[0].breaks
+    )
 
 
 def _records_add_up(shards: tuple[Shard, ...], records: Cuts) -> bool:

@@ -117,6 +117,11 @@ def groups_name(shard: str) -> str:
     return posixpath.splitext(shard)[0] + ".tfgroups"
 
 
+def breaks_name(shard: str) -> str:
+    """Return the name of the file that flags a shard's breaks."""
+    return posixpath.splitext(shard)[0] + ".tfbreaks"
+
+
 def columns_name(shard: str) -> str:
     """Return the name of the file that holds a copy of a shard's side fields."""
     return posixpath.splitext(shard)[0] + ".tfcolumns"

@@ -8,7 +8,7 @@ import functools
 import json
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import pydantic
 
@@ -20,13 +20,15 @@ from daskshard.core.statistics.profile import Distribution
 from daskshard.core.storage.files import Folder, read_file
 from daskshard.core.storage.names import MANIFEST, is_inside
 from daskshard.errors import DaskshardError
-from daskshard.format.layout import RecordFormat, columns_name, groups_name, index_name
+from daskshard.format.layout import RecordFormat, breaks_name, columns_name, groups_name, index_name
 
 FIRST_VERSION = 1
 FORMAT_VERSION = 2  # the newest, which only a dataset that needs it is given
 SIZE_LIMIT = 128 * 2**20
 _FIRST_RELEASE = "daskshard 0.1.0"
 _MOST_AXES = 31  # NumPy 1 has 32, and one is the rows
+
+RowOrder = Literal["input", "shuffled", "drawn", "unknown"]
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,10 @@ class Shard:
         Where there are too many runs for `groups`: their number, and their `.tfgroups`' checksum.
     columns_crc32c
         The checksum of its `.tfcolumns`, if the dataset has `side_fields`.
+    breaks
+        Its rows before which input rows are left out of the split.
+    breaks_crc32c
+        Where there are too many for `breaks`: the checksum of their `.tfbreaks`.
     """
 
     name: str
@@ -61,6 +67,8 @@ class Shard:
     group_runs: int = 0
     groups_crc32c: int | None = None
     columns_crc32c: int | None = None
+    breaks: tuple[int, ...] = ()
+    breaks_crc32c: int | None = None
 
     def files(self) -> list[str]:
         """Return the names of the shard and of the files beside it."""
@@ -71,6 +79,8 @@ class Shard:
             names.append(groups_name(self.name))
         if self.columns_crc32c is not None:
             names.append(columns_name(self.name))
+        if self.breaks_crc32c is not None:
+            names.append(breaks_name(self.name))
         return names
 
 
@@ -111,6 +121,10 @@ class StoredSplit:
         The spread of each field of numbers, as read and as written.
     classes
         For each field that the job took for classes, if they are few: the rows of each.
+    new_series
+        The rows that start a file whose path fields or coordinates differ from the one before.
+    new_files
+        The rows that start any other file, unless its times show that it continues the one before.
     """
 
     rows: int
@@ -120,6 +134,8 @@ class StoredSplit:
     before: dict[str, Distribution] = dataclasses.field(default_factory=dict)
     after: dict[str, Distribution] = dataclasses.field(default_factory=dict)
     classes: dict[str, dict[str, int]] = dataclasses.field(default_factory=dict)
+    new_series: tuple[int, ...] = ()
+    new_files: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -179,7 +195,8 @@ class Manifest:
     group_by
         The field whose value all rows of a planned batch share, if any.
     other_files
-        Files of the dataset besides the manifest, the shards and the files beside them.
+        Files of the dataset besides the manifest, the shards and the files beside them. Files of
+        breaks are here too, so that release 0.1.0 knows them for the dataset's own.
     meanings
         What the input fields' numbers stand for. `format/meanings.py` reads it, for those who ask.
     fitted_under
@@ -194,6 +211,10 @@ class Manifest:
         The fields of which a copy lies beside each shard, for samplers that draw by them.
     channels
         The names of the places along a written field's last axis, where steps have given any.
+    row_order
+        ``input`` if each split has its rows in the input's order, and all breaks in that are
+        recorded. Otherwise why not: they are ``shuffled``, or ``drawn`` into splits one by one, or
+        the source left rows out in ``unknown`` places. None in release 0.1.0.
     """
 
     format_version: int
@@ -217,6 +238,7 @@ class Manifest:
     split_cuts: dict[str, Any] = dataclasses.field(default_factory=dict)
     side_fields: tuple[str, ...] = ()
     channels: dict[str, tuple[str, ...]] = dataclasses.field(default_factory=dict)
+    row_order: RowOrder | None = None
 
     @property
     def has_meanings(self) -> bool:
@@ -254,7 +276,8 @@ class Manifest:
 
     def files(self) -> list[str]:
         """Return the name of every file of the dataset but the manifest."""
-        return [*(name for shard in self.shards for name in shard.files()), *self.other_files]
+        of_shards = (name for shard in self.shards for name in shard.files())
+        return list(dict.fromkeys([*of_shards, *self.other_files]))
 
     def to_json(self) -> str:
         """Return the file's text, with one line for each key and for each split."""

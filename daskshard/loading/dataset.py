@@ -68,6 +68,8 @@ class Dataset:
         Those of the whole dataset.
     splits, other_files
         Those of the manifest that were opened. After `chosen`, one split that may join several.
+    parts
+        After `chosen`, the splits that it joins.
     """
 
     folder: Folder
@@ -75,6 +77,7 @@ class Dataset:
     manifest: Manifest
     splits: dict[str, StoredSplit]
     other_files: tuple[str, ...] = ()
+    parts: tuple[StoredSplit, ...] = ()
 
     @property
     def format(self) -> RecordFormat:
@@ -107,7 +110,7 @@ class Dataset:
             if names.count(name) > 1:
                 raise UsageError(f"The list of splits has {name!r} more than once. Name it once.")
         name, parts = " + ".join(names), [self.splits[name] for name in names]
-        return replace(self, splits={name: _joined(parts)}), name
+        return replace(self, splits={name: _joined(parts)}, parts=tuple(parts)), name
 
     def _split_named(self, name: Any) -> str:
         """Return the name of the split that a user asks for; with None, of the only one."""

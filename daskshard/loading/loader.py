@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import html
 import operator
 import os
@@ -17,15 +18,17 @@ from daskshard.core.calls import WrongCall, checked_function, require_path, show
 from daskshard.core.optional import require
 from daskshard.core.schema import Field
 from daskshard.core.storage.urls import PathLike
-from daskshard.core.wording import printable
+from daskshard.core.wording import counted, printable
 from daskshard.errors import UsageError, warn
 from daskshard.loading.adapters.base import Selection
 from daskshard.loading.dataset import Dataset, open_dataset
 from daskshard.loading.orders import TRANSFORMS, Order, Request, generator
 from daskshard.loading.prefetch import Arrays, Prefetcher
 from daskshard.loading.reading import Reader
+from daskshard.loading.windows import WindowOrder
 from daskshard.samplers import Sampler, Weighted, choose_order
-from daskshard.transforms._calls import BatchFunction, Call
+from daskshard.transforms._base import Known
+from daskshard.transforms._calls import BatchFunction, calls_of
 from daskshard.transforms._numbers import whole_number
 
 __all__ = ["Loader", "load"]
@@ -110,10 +113,16 @@ def load(
     )
     order = choose_order(sampler, dataset, split, request)
     if order.left_out:
-        which = "other rows in each epoch" if shuffle else "without shuffle, always the same"
-        warn(f"drop_remainder leaves {order.left_out:,} of {stored.rows:,} rows out ({which}).")
+        count, items = _contents(order, stored.rows)
+        which = f"other {items} in each epoch" if shuffle else "without shuffle, always the same"
+        warn(f"drop_remainder leaves {order.left_out:,} of {count:,} {items} out ({which}).")
     functions = [transforms] if callable(transforms) else list(transforms)
     return Loader(dataset, split, request, order, functions, sampler)
+
+
+def _contents(order: Order, rows: int) -> tuple[int, str]:
+    """Return how many items the batches of all ranks are made from, and the word for them."""
+    return (order.count, "windows") if isinstance(order, WindowOrder) else (rows, "rows")
 
 
 @dataclass(frozen=True)
@@ -140,6 +149,10 @@ class Loader:
     batch_size
         The most rows in a batch.
 
+    Notes
+    -----
+    With `samplers.Windows`, a row in all three is a window.
+
     See Also
     --------
     load : Has an example.
@@ -156,16 +169,18 @@ class Loader:
     ) -> None:
         self._dataset, self._split = dataset, split
         self._request, self._order, self._sampler = request, order, sampler
-        self.rows = dataset.splits[split].rows
+        self.rows, self._items = _contents(order, dataset.splits[split].rows)
+        self._window = (order.length,) if isinstance(order, WindowOrder) else ()
         self.batch_size = request.batch_size
         self.fields: dict[str, Field] = {}
         lengths = {}
         for name, field in dataset.format.fields.items():
-            self.fields[name] = replace(field, sparse=False)
+            self.fields[name] = replace(field, shape=(*self._window, *field.shape), sparse=False)
             if field.ragged and dataset.format.gives_lengths(name):
                 lengths[name] = dataset.format.length_name(name)
-                self.fields[lengths[name]] = Field("int32")
-        self._transforms = [Call.of(transform, lengths) for transform in transforms]
+                self.fields[lengths[name]] = Field("int32", self._window)
+        known = Known.of(self.fields, lengths, windows=bool(self._window))
+        self._transforms, self._known = calls_of(transforms, known)
         self._epoch = 0
         self._times_set = 0  # tells adapters of a `set_epoch`, even to the same number
         self._followers: list[weakref.ref[Any]] = []  # adapters that tell other processes
@@ -236,7 +251,12 @@ class Loader:
             values = values.detach().cpu()
         steps = steps_from_data(self._dataset.steps, str(self._dataset.description.file))
         written = self._dataset.format.fields.get(name)
-        return Pipeline(steps=steps).restore(self._dataset.input_fields, name, values, written)
+        restore = functools.partial(Pipeline(steps=steps).restore, self._dataset.input_fields, name)
+        if self._window and written and np.ndim(values) == len(written.shape) + 2:
+            windows, length, *shape = np.shape(values)
+            rows = restore(np.asarray(values).reshape(windows * length, *shape), written)
+            return rows.reshape(windows, length, *rows.shape[1:])
+        return restore(values, written)
 
     @checked_function()
     def to_keras(self, x: Any = None, y: Any = None, weight: Any = None) -> Any:
@@ -258,7 +278,7 @@ class Loader:
 
         selection = self._selection(x, y, weight)
         rows = self.batch_size if self._request.drop_remainder else None
-        specs = batch_specs(self, rows, self._transforms)
+        specs = batch_specs(self, rows, self._known.varying if self._transforms else None)
         return tensorflow_dataset(self, selection, specs, self._request)
 
     @checked_function()
@@ -290,7 +310,7 @@ class Loader:
         """Return the reader and the threads, which each process makes at its first batch."""
         local = self._local
         if local is None or local.process != os.getpid():
-            reader = Reader(self._dataset, self._split)
+            reader = Reader(self._dataset, self._split, overlapping=bool(self._window))
             self._local = local = _Local(os.getpid(), reader, Prefetcher())
         return local
 
@@ -299,11 +319,16 @@ class Loader:
 
     def _summary(self) -> str:
         request = self._request
-        facts = [f"{self.rows:,} rows", f"{len(self):,} batches of up to {self.batch_size:,}"]
+        facts = [
+            f"{self.rows:,} {self._items}",
+            f"{len(self):,} batches of up to {self.batch_size:,}",
+        ]
+        if self._window:
+            facts[0] += f" of {counted(self._window[0], 'row')}"
         if request.world_size > 1:
             facts.append(f"rank {request.rank} of {request.world_size}")
         if self._order.left_out:
-            facts.append(f"{self._order.left_out:,} rows left out")
+            facts.append(f"{self._order.left_out:,} {self._items} left out")
         if request.shuffle:
             facts.append("shuffled")
         facts.append(f"epoch {self._epoch}")

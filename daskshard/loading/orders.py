@@ -52,6 +52,7 @@ class Request:
     rank: int
     world_size: int
     drop_remainder: bool
+    items: str = "rows"  # what a batch is made of, for messages
 
     @property
     def keeps_planned_batches(self) -> bool:
@@ -62,12 +63,13 @@ class Request:
         ranks = f" for each of {self.world_size} ranks" if self.world_size > 1 else ""
         if self.drop_remainder:
             return UsageError(
-                f"These {rows:,} rows fill no batch of {self.batch_size:,}{ranks}. "
+                f"These {rows:,} {self.items} fill no batch of {self.batch_size:,}{ranks}. "
                 "Choose a smaller batch_size, or leave drop_remainder off."
             )
         return UsageError(
-            f"These {rows:,} rows can't make as many batches of up to {self.batch_size:,}{ranks}: "
-            "one would be empty. Choose a larger batch_size, fewer ranks, or drop_remainder=True."
+            f"These {rows:,} {self.items} can't make as many batches of up to "
+            f"{self.batch_size:,}{ranks}: one would be empty. Choose a larger batch_size, fewer "
+            "ranks, or drop_remainder=True."
         )
 
 
@@ -82,7 +84,10 @@ class Order(Protocol):
         """Return the number of batches in an epoch, which is the same for every rank."""
 
     def rows(self, index: int, epoch: int) -> Array:
-        """Return a batch's rows. The result depends on no earlier call, from any thread."""
+        """Return a batch's rows, or those of each of its windows.
+
+        The result depends on no earlier call, from any thread.
+        """
 
 
 class _ShuffledRecords(NamedTuple):

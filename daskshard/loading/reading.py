@@ -27,6 +27,7 @@ from daskshard.loading.dataset import Dataset
 from daskshard.loading.shards import ShardFile, each_request
 
 _KEPT_RECORDS = 3
+_KEPT_FOR_WINDOWS = 8  # a batch's windows start in two records, and each runs on into another
 _LONG_ROW = 1024  # bytes, from which a copy for each row beats a mask over all values
 
 
@@ -37,9 +38,12 @@ def edges(cuts: Cuts) -> Array:
 
 
 class Reader:
-    """Reads one split, from any number of threads of one process."""
+    """Reads one split, from any number of threads of one process.
 
-    def __init__(self, dataset: Dataset, split: str) -> None:
+    With `overlapping`, neighbouring batches are expected to share rows, as windows do.
+    """
+
+    def __init__(self, dataset: Dataset, split: str, *, overlapping: bool = False) -> None:
         self._description, self._pool = dataset.description, Pool()
         self._folder = dataset.folder
         self._features = dataset.format.loaded_features()
@@ -48,10 +52,15 @@ class Reader:
         if isinstance(codec, RowCodec):
             self._records = _RowRecords(dataset.folder, stored, codec, self._pool)
         else:
-            self._records = _BatchRecords(dataset.folder, stored, codec, self._pool)
+            self._records = _BatchRecords(dataset.folder, stored, codec, self._pool, overlapping)
 
     def read(self, rows: Array) -> dict[str, Array]:
-        """Return the rows in the order given, padded, in arrays that nothing else refers to."""
+        """Return the rows in the order given, padded, in arrays that nothing else refers to.
+
+        `rows` may have two axes, as windows do. Every field then starts with those.
+        """
+        if rows.ndim > 1:
+            return self._read_windows(rows)
         columns, batch = self._columns(rows), {}
         for feature in self._features:
             column = feature.column(columns)
@@ -63,6 +72,21 @@ class Reader:
             except MemoryError:
                 raise self._too_long(feature.name, column, rows) from None
         return cast("dict[str, Array]", batch)
+
+    def _read_windows(self, rows: Array) -> dict[str, Array]:
+        """Read each row once, and copy it to every place that has it."""
+        distinct, places = np.unique(rows, return_inverse=True)
+        if len(distinct) == rows.size:
+            batch = self.read(rows.reshape(-1))
+            return {name: own.reshape(*rows.shape, *own.shape[1:]) for name, own in batch.items()}
+        batch, places = self.read(distinct), places.reshape(rows.shape)
+        for name, values in batch.items():
+            try:
+                batch[name] = self._pool.empty((*rows.shape, *values.shape[1:]), values.dtype)
+            except MemoryError:
+                raise self._too_large(rows.size) from None
+            values.take(places, axis=0, out=batch[name], mode="clip")  # which needs no buffer
+        return batch
 
     def read_dense(self, rows: Array, names: Collection[str]) -> dict[str, Array]:
         """Return copies of some fields that aren't ragged. No other field is padded, or kept."""
@@ -77,12 +101,15 @@ class Reader:
             self._description.check()  # a shard that is being replaced isn't damaged
             raise
         except MemoryError:
-            raise DaskshardError(
-                f"{self._folder}: a batch of {len(rows):,} rows is too large for this process. "
-                "Give it more memory, or load with a smaller batch_size."
-            ) from None
+            raise self._too_large(len(rows)) from None
         self._description.check()
         return columns
+
+    def _too_large(self, rows: int) -> DaskshardError:
+        return DaskshardError(
+            f"{self._folder}: a batch of {rows:,} rows is too large for this process. "
+            "Give it more memory, or load with a smaller batch_size."
+        )
 
     def _too_long(self, name: str, column: Ragged, rows: Array) -> DaskshardError:
         place = int(column.lengths.argmax())
@@ -151,12 +178,15 @@ class _SharedRecord:
 class _BatchRecords:
     """A split in the `batches` layout: whole records are read, and the last few are kept."""
 
-    def __init__(self, folder: Folder, split: StoredSplit, codec: BatchCodec, pool: Pool) -> None:
-        self._codec, self._pool = codec, pool
+    def __init__(
+        self, folder: Folder, split: StoredSplit, codec: BatchCodec, pool: Pool, overlapping: bool
+    ) -> None:
+        self._codec, self._pool, self._overlapping = codec, pool, overlapping
         self._files = [ShardFile(folder, shard) for shard in split.shards]
         self._first_records = offsets_of([shard.records for shard in split.shards])
         self._first_rows = edges(split.batches)
-        self._shared = functools.lru_cache(_KEPT_RECORDS)(lambda record: _SharedRecord())
+        kept = _KEPT_FOR_WINDOWS if overlapping else _KEPT_RECORDS
+        self._shared = functools.lru_cache(kept)(lambda record: _SharedRecord())
         # Where in its frame the last record had its largest tensor. The next is read so that
         # this place is aligned, which spares a copy of the tensor.
         self._aligned_at = 0
@@ -199,7 +229,7 @@ class _BatchRecords:
 
     def _record_to_copy_from(self, record: int, wanted_rows: int) -> Columns:
         """Return a record's rows, and keep them if other batches will want the rest."""
-        if wanted_rows >= self._rows_in(record):
+        if wanted_rows >= self._rows_in(record) and not self._overlapping:
             return self._read_record(record)
         shared = self._shared(record)
         with shared.lock:

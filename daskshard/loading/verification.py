@@ -16,12 +16,13 @@ from daskshard.core.storage.files import Folder
 from daskshard.core.storage.urls import PathLike
 from daskshard.core.wording import counted, listing, size_text
 from daskshard.errors import DaskshardError
+from daskshard.format.breaks import read_breaks
 from daskshard.format.columns import read_columns
 from daskshard.format.damage import BadRecord, missing
 from daskshard.format.descriptions import check_extra_file
 from daskshard.format.frames import crc32c
 from daskshard.format.groups import read_groups
-from daskshard.format.layout import columns_name, groups_name
+from daskshard.format.layout import breaks_name, columns_name, groups_name
 from daskshard.format.manifest import Shard, Totals
 from daskshard.format.shard import Codec, codec_of
 from daskshard.loading.buffers import Pool
@@ -105,6 +106,8 @@ def _checks(dataset: Dataset) -> Iterator[tuple[str, Callable[[], object]]]:
                 yield groups_name(shard.name), partial(read_groups, folder, manifest, shard)
             if shard.columns_crc32c is not None:
                 yield columns_name(shard.name), partial(read_columns, folder, manifest, shard)
+            if shard.breaks_crc32c is not None:
+                yield breaks_name(shard.name), partial(read_breaks, folder, shard)
             first += shard.records
     for name in dataset.other_files:
         yield name, partial(check_extra_file, folder, name, dataset.splits.values())

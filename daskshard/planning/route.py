@@ -15,7 +15,7 @@ from typing import Any, ClassVar, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
-from daskshard.core.batch import Array, Batch, offsets_of, take
+from daskshard.core.batch import Array, Batch, offsets_of, row_count, take
 from daskshard.core.schema import Field, Schema
 from daskshard.core.wording import counted, listing
 from daskshard.planning.shuffle import Shuffle
@@ -23,8 +23,8 @@ from daskshard.planning.survey import Survey
 from daskshard.sources.base import Piece, RowReader, Source
 
 # Columns of our own. No field of a user's has such a name.
-_KEY, _ROW_NUMBER = "\0key", "\0number"
-_INTEGER = Field("int64")
+_KEY, _ROW_NUMBER, _BREAK = "\0key", "\0number", "\0break"
+_INTEGER, _FLAG = Field("int64"), Field("bool")
 _KEYS_AT_ONCE = 2**20
 
 Counts: TypeAlias = "dict[tuple[int, int], int]"
@@ -81,11 +81,15 @@ class Route(ABC):
         How many of the steps those rows have been through already.
     further_fits
         Passes over the training rows for steps that are fitted on other fitted steps' results.
+    flags_breaks
+        Whether each row carries a flag to the writers, which says that rows of its piece are left
+        out between it and the row before it in its block.
     """
 
     schema: Schema
     steps_before: int = 0
     further_fits: int = 0
+    flags_breaks: bool = False
 
     sentence: ClassVar[str]
     task_name: ClassVar[str] = "read-rows"
@@ -101,7 +105,21 @@ class Route(ABC):
     @property
     def block_schema(self) -> Schema:
         """The fields of the rows that `read` gives."""
-        return self.schema
+        return {**self.schema, _BREAK: _FLAG} if self.flags_breaks else self.schema
+
+    def flagged(self, batch: Batch, numbers: Array, splits: Array | None = None) -> Batch:
+        """Return a piece's kept rows, which are sorted by split, with any flags of breaks."""
+        if not self.flags_breaks:
+            return batch
+        flags = np.zeros(len(numbers), bool)
+        flags[1:] = np.diff(numbers) != 1
+        if splits is not None:
+            flags[1:] &= splits[1:] == splits[:-1]
+        return {**batch, _BREAK: flags}
+
+    def break_flags(self, batch: Batch) -> Array:
+        """Return a copy of the flags of rows that `read` gave."""
+        return np.array(batch[_BREAK]) if self.flags_breaks else np.zeros(row_count(batch), bool)
 
     def sort_keys(self, splits: Array, numbers: Array, all_rows: int) -> Array:
         """Return keys that order rows for the output: ``split * all_rows + place in it``."""
@@ -126,8 +144,8 @@ class Route(ABC):
         """In the second pass, return a block's rows in their final order."""
 
     def complete(self, batch: Batch) -> Batch:
-        """Return rows that `read` gave with all the fields of `schema`."""
-        return batch
+        """Return rows that `read` gave with all the fields of `schema`, and no other."""
+        return {name: batch[name] for name in self.schema}
 
 
 class SortedRows(NamedTuple):
@@ -206,9 +224,10 @@ class Staged(Route):
 
     @property
     def block_schema(self) -> Schema:
+        schema = super().block_schema
         if self.wide is None:
-            return self.schema
-        light = {name: f for name, f in self.schema.items() if name not in self.wide.schema}
+            return schema
+        light = {name: f for name, f in schema.items() if name not in self.wide.schema}
         return {**light, _ROW_NUMBER: _INTEGER}
 
     def keep(self, piece: int, rows: SortedRows, store: Store) -> Counts:
@@ -219,13 +238,12 @@ class Staged(Route):
         return store.unstage([str(block.number)], block.split, self.block_schema, block.rows)
 
     def complete(self, batch: Batch) -> Batch:
-        if self.wide is None:
-            return batch
-        columns = batch | self.wide.take(np.asarray(batch[_ROW_NUMBER]))
-        return {name: columns[name] for name in self.schema}
+        if self.wide is not None:
+            batch = batch | self.wide.take(np.asarray(batch[_ROW_NUMBER]))
+        return super().complete(batch)
 
     def _staged_columns(self, rows: SortedRows) -> Batch:
-        columns = {**rows.batch, _ROW_NUMBER: rows.numbers}
+        columns = {**self.flagged(rows.batch, rows.numbers, rows.splits), _ROW_NUMBER: rows.numbers}
         return {name: columns[name] for name in self.block_schema}
 
 

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from daskshard.core.missing import flatten_schema
 from daskshard.core.schema import row_width
 from daskshard.job.job import Job
 from daskshard.planning.route import ReadOnce, ReadTwice, Regrouped, Route, Shuffled, Staged
+from daskshard.planning.series import row_order
 from daskshard.planning.shuffle import Shuffle
 from daskshard.planning.splits import Assignment
 from daskshard.planning.survey import Survey
@@ -28,12 +31,17 @@ def choose_route(job: Job, survey: Survey, pipeline: Pipeline, assignment: Assig
     sparse = any(field.sparse for field in after_ready_steps.values())
     rows_keep_their_order = assignment.keeps_inputs_whole(survey) and not job.shuffle
     further_fits = pipeline.further_fits(survey.schema)
+    listed = any(isinstance(labels, np.ndarray) for labels in assignment.labels)
+    picks_rows = bool(pipeline.filters) or assignment.by_value or listed
+    flags_breaks = picks_rows and row_order(job, survey) == "input"
 
     if rows_keep_their_order and not steps_shrink_rows:
         if not (pipeline.filters or pipeline.unfitted_count):
             return ReadOnce(schema=survey.schema)
         if not sparse:
-            return ReadTwice(schema=survey.schema, further_fits=further_fits)
+            return ReadTwice(
+                schema=survey.schema, further_fits=further_fits, flags_breaks=flags_breaks
+            )
 
     # Steps run in both passes on fields that stay in the input, and a user's own may be slow.
     wide = None
@@ -49,7 +57,7 @@ def choose_route(job: Job, survey: Survey, pipeline: Pipeline, assignment: Assig
         staging_bytes = survey.nbytes - survey.rows * (row_width(wide.schema) - _NUMBER_BYTES)
         options |= {"schema": survey.schema, "wide": wide}
     if not job.shuffle:
-        return Staged(**options)
+        return Staged(flags_breaks=flags_breaks, **options)
 
     buckets = _bucketed_bytes(survey, pipeline, staging_bytes) / job.piece_bytes
     buckets = max(buckets, survey.rows / most_piece_rows(job.piece_bytes))

@@ -10,6 +10,7 @@ from __future__ import annotations
 from daskshard.transforms._fields import Concatenate
 from daskshard.transforms._levels import Digitize, QuantizedBits
 from daskshard.transforms._noise import GaussianNoise, RandomGain, RandomOffset, RandomWalk
+from daskshard.transforms._parts import RandomCrop, Slice
 from daskshard.transforms._series import GaussianSmooth, RandomCut
 
 __all__ = [
@@ -18,8 +19,10 @@ __all__ = [
     "GaussianNoise",
     "GaussianSmooth",
     "QuantizedBits",
+    "RandomCrop",
     "RandomCut",
     "RandomGain",
     "RandomOffset",
     "RandomWalk",
+    "Slice",
 ]

@@ -13,6 +13,7 @@ from typing_extensions import Self
 
 from daskshard.core.batch import Array
 from daskshard.core.calls import shown
+from daskshard.core.schema import Field
 from daskshard.core.wording import suggestion
 from daskshard.errors import UsageError
 
@@ -25,23 +26,58 @@ BLOCK = 2**16
 
 
 @dataclass(frozen=True)
+class Known:
+    """What a loader knows of its batches, at some place among its transforms.
+
+    Attributes
+    ----------
+    lengths, masks
+        The names of each ragged field's lengths, and of each field's null masks.
+    ranks
+        Each field's number of axes, with that of the rows.
+    varying
+        The fields' axes whose length differs from batch to batch.
+    unmeasured
+        The ragged axes that come without lengths.
+    windows
+        Whether axis 1 runs along windows.
+    """
+
+    lengths: dict[str, str]
+    masks: dict[str, tuple[str, ...]]
+    ranks: dict[str, int]
+    varying: frozenset[tuple[str, int]]
+    unmeasured: frozenset[tuple[str, int]]
+    windows: bool
+
+    @classmethod
+    def of(cls, fields: Mapping[str, Field], lengths: dict[str, str], *, windows: bool) -> Known:
+        masks: dict[str, tuple[str, ...]] = {}
+        for name, field in fields.items():
+            if field.mask_of is not None:
+                masks[field.mask_of] = (*masks.get(field.mask_of, ()), name)
+        ragged = {(name, f.shape.index(None) + 1) for name, f in fields.items() if None in f.shape}
+        unmeasured = frozenset(pair for pair in ragged if pair[0] not in lengths)
+        ranks = {name: len(field.shape) + 1 for name, field in fields.items()}
+        return cls(lengths, masks, ranks, frozenset(ragged), unmeasured, windows)
+
+
+@dataclass(frozen=True)
 class Transform:
     """A transform of ours. Its only public members are its options, and calling it."""
 
-    # The name of each ragged field's lengths, as a loader told them. None in a direct call.
-    _loaders_lengths: dict[str, str] | None = dataclasses.field(
-        default=None, init=False, repr=False, compare=False
-    )
+    # None in a direct call.
+    _known: Known | None = dataclasses.field(default=None, init=False, repr=False, compare=False)
 
-    def _for_loader(self, lengths: Mapping[str, str]) -> Self:
-        """Return a copy that knows the names of ragged fields' lengths, and may work in place."""
+    def _for_loader(self, known: Known) -> Self:
+        """Return a copy that knows what the loader does, and may work in place."""
         bound = copy.copy(self)
-        object.__setattr__(bound, "_loaders_lengths", dict(lengths))
+        object.__setattr__(bound, "_known", known)
         return bound
 
-    def _varying_fields(self) -> tuple[str, ...]:
-        """Return the fields whose time axis comes out with another length from batch to batch."""
-        return ()
+    def _after(self, known: Known) -> Known:
+        """Return what is known of the batches that it gives."""
+        return known
 
     def _get(self, batch: Mapping[str, Array], name: str) -> Array:
         if name not in batch:
@@ -50,11 +86,20 @@ class Transform:
 
     def _lengths_name(self, batch: Mapping[str, Array], name: str) -> str | None:
         """Return the name of the field that holds a field's lengths, or None if it has none."""
-        if self._loaders_lengths and name in self._loaders_lengths:
-            return self._loaders_lengths[name]
+        if self._known and name in self._known.lengths:
+            return self._known.lengths[name]
         usual = f"{name}_length"
         holds_integers = usual in batch and np.asarray(batch[usual]).dtype.kind in "iu"
-        return usual if holds_integers and np.ndim(batch[name]) > 1 else None
+        row_axes = 2 if self._known and self._known.windows else 1
+        return usual if holds_integers and np.ndim(batch[name]) > row_axes else None
+
+    def _check_lengths(self, batch: Mapping[str, Array], field: str, name: str) -> None:
+        values = self._get(batch, field)
+        if not _are_lengths_of(values, self._get(batch, name)):
+            raise self._error(
+                f"finds that {name!r} doesn't hold the lengths of {field!r}, whose shape "
+                f"is {values.shape}. A transform that cuts rows must change their lengths too."
+            )
 
     def _error(self, text: str) -> UsageError:
         return UsageError(f"{type(self).__name__} {text}")
@@ -92,18 +137,25 @@ class FieldTransform(Transform):
         if self._needs_time and values.ndim < 2:
             raise self._error(f"needs rows of time steps, but {self.field!r} has one value a row.")
         name = self.lengths or self._lengths_name(batch, self.field)
-        if name is not None and not _are_lengths_of(values, self._get(batch, name)):
-            raise self._error(
-                f"finds that {name!r} doesn't hold the lengths of {self.field!r}, whose shape "
-                f"is {values.shape}. A transform that cuts rows must change their lengths too."
-            )
+        if name is not None:
+            self._check_lengths(batch, self.field, name)
         return values, name
 
 
 def _are_lengths_of(values: Array, lengths: Array) -> bool:
-    if values.ndim < 2 or lengths.shape != values.shape[:1] or lengths.dtype.kind not in "iu":
+    """Tell whether these are lengths: one for each row, or for each step of a window."""
+    axis = lengths.ndim
+    if axis not in (1, 2) or values.ndim <= axis or lengths.shape != values.shape[:axis]:
         return False
-    return bool(np.all((lengths >= 0) & (lengths <= values.shape[1])))
+    return lengths.dtype.kind in "iu" and bool(
+        np.all((lengths >= 0) & (lengths <= values.shape[axis]))
+    )
+
+
+def clear_padding(values: Array, lengths: Array) -> None:
+    """Set all that lies beyond the lengths to zero, or to empty text."""
+    beyond = np.arange(values.shape[lengths.ndim]) >= lengths[..., None]
+    values[beyond] = b"" if values.dtype == object else 0
 
 
 @dataclass(frozen=True)
@@ -119,12 +171,16 @@ class ValueTransform(FieldTransform):
             values = np.array(values, dtype, order="C")
         if values.size:
             lengths = None if lengths_name is None else np.asarray(batch[lengths_name])
-            self._change(np.atleast_1d(values), lengths, np.random.default_rng(rng))
+            if lengths is not None and lengths.ndim > 1:  # time runs along a window, unpadded
+                self._change(values, None, np.random.default_rng(rng))
+                clear_padding(values, lengths)
+            else:
+                self._change(np.atleast_1d(values), lengths, np.random.default_rng(rng))
         return {**batch, self.field: values}
 
     def _may_overwrite(self, batch: Mapping[str, Array], values: Array) -> bool:
         """Tell whether the values are a loader's, writable, contiguous, and this field's alone."""
-        if self._loaders_lengths is None or not values.flags.carray:
+        if self._known is None or not values.flags.carray:
             return False
         # An earlier transform may have kept the same array under a second name, as a target.
         return not any(

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from typing import Any, Literal, NamedTuple
 
 from daskshard.errors import UsageError
-from daskshard.transforms._base import Arrays, Generator, Transform
+from daskshard.transforms._base import Arrays, Generator, Known, Transform
 
 BatchFunction = Callable[..., Mapping[str, Any]]
 _RngPassing = Literal["by position", "by name", "not at all"]
@@ -18,20 +19,17 @@ class Call(NamedTuple):
 
     function: BatchFunction
     rng_passing: _RngPassing
-    varying_fields: tuple[str, ...]  # those whose time axis it is known to give random lengths
 
     @classmethod
-    def of(cls, transform: Any, lengths: Mapping[str, str]) -> Call:
-        """Check a transform, and tell one of ours the name of each ragged field's lengths."""
+    def of(cls, transform: Any, known: Known) -> Call:
+        """Check a transform, and tell one of ours what is known of the batches that it gets."""
         if isinstance(transform, type):
             raise UsageError(f"Give a transform, as in {transform.__name__}(...), not its class.")
-        varying_fields: tuple[str, ...] = ()
         if isinstance(transform, Transform):
-            varying_fields = transform._varying_fields()
-            transform = transform._for_loader(lengths)
+            transform = transform._for_loader(known)
         if not callable(transform):
             raise UsageError(f"A transform must be a function of a batch, not {transform!r}.")
-        return cls(transform, _rng_passing(transform), varying_fields)
+        return cls(transform, _rng_passing(transform))
 
     def __call__(self, batch: Arrays, rng: Generator) -> Arrays:
         """Return the transformed batch. The arrays that are passed in may be changed."""
@@ -47,6 +45,18 @@ class Call(NamedTuple):
                 "It must return the batch, as a dict of arrays."
             )
         return dict(result)
+
+
+def calls_of(transforms: Iterable[Any], known: Known) -> tuple[list[Call], Known]:
+    """Return a loader's transforms as calls, and what is known of the batches after them."""
+    calls = []
+    for transform in transforms:
+        calls.append(Call.of(transform, known))
+        if isinstance(transform, Transform):
+            known = transform._after(known)
+        else:  # a function may add axes, or take some away
+            known = replace(known, ranks={})
+    return calls, known
 
 
 def _rng_passing(function: BatchFunction) -> _RngPassing:

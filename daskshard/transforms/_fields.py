@@ -51,8 +51,11 @@ class Concatenate(Transform):
         parts = [self._get(batch, name) for name in self.fields]
         lengths = self._shared_lengths(batch)
         # Joined along time, padding would end up inside the rows.
-        first_free_axis = 1 if lengths is None else 2
-        parts = [part[..., None] if part.ndim == first_free_axis else part for part in parts]
+        first_free_axis = 1 if lengths is None else lengths.ndim + 1
+        column_axes = first_free_axis  # those of a field that is one column
+        if lengths is None and self._known and self._known.windows and self.axis != 1:
+            column_axes = min(2, *(part.ndim for part in parts))
+        parts = [part[..., None] if part.ndim == column_axes else part for part in parts]
         if self.axis % parts[0].ndim < first_free_axis:
             raise self._error(f"can't join {self.fields} along their rows or their padded axis.")
         try:
@@ -61,7 +64,7 @@ class Concatenate(Transform):
             shapes = ", ".join(f"{name} {np.shape(batch[name])}" for name in self.fields)
             raise self._error(f"can't join {shapes} along axis {self.axis}.") from error
         if lengths is not None:
-            known = self._loaders_lengths or {}  # `into` may replace a ragged field
+            known = self._known.lengths if self._known else {}  # `into` may replace a ragged field
             joined[known.get(self.into, f"{self.into}_length")] = lengths.copy()
         return {**batch, **joined}
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from daskshard.transforms._base import (
     Arrays,
     FieldTransform,
     Generator,
+    Known,
     ValueTransform,
     unpadded,
 )
@@ -51,16 +52,21 @@ class RandomCut(FieldTransform):
         super().__post_init__()
         self._check("limit", whole_number, 0)
 
-    def _varying_fields(self) -> tuple[str, ...]:
-        return (self.field,)
+    def _after(self, known: Known) -> Known:
+        cut = {self.field, known.lengths.get(self.field, self.field)}
+        return replace(known, varying=known.varying | {(name, 1) for name in cut})
 
     def __call__(self, batch: Mapping[str, Array], rng: Generator | None = None) -> Arrays:
         values, lengths_name = self._read(batch)
         drawn = int(np.random.default_rng(rng).integers(self.limit or 1))
         cut = min(drawn, values.shape[1])
         changed = {**batch, self.field: np.ascontiguousarray(values[:, cut:])}
-        if lengths_name is not None:
-            lengths = np.asarray(batch[lengths_name])
+        if lengths_name is None:
+            return changed
+        lengths = np.asarray(batch[lengths_name])
+        if lengths.ndim > 1:  # one for each step of a window
+            changed[lengths_name] = np.ascontiguousarray(lengths[:, cut:])
+        else:
             shorter = np.maximum(lengths.astype(np.int64) - cut, 0)  # unsigned ones would wrap
             changed[lengths_name] = shorter.astype(lengths.dtype)
         return changed

@@ -136,8 +136,8 @@ def test_loading_changes_no_file_and_no_global_random_state(tmp_path):
 
 def test_transforms_run_in_order_each_with_randomness_of_its_own(tmp_path):
     class Bound(Transform):
-        def _for_loader(self, lengths):
-            return lambda batch, rng: batch | {"lengths": lengths, "first": rng.random()}
+        def _for_loader(self, known):
+            return lambda batch, rng: batch | {"lengths": known.lengths, "first": rng.random()}
 
     def scale(batch, factor=2):
         batch["first"] *= factor

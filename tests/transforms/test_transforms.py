@@ -20,6 +20,7 @@ from daskshard.transforms import (
     RandomOffset,
     RandomWalk,
 )
+from daskshard.transforms._base import Known
 from tests.datasets import assert_same, write_dataset
 
 RANDOM = [
@@ -137,7 +138,8 @@ def test_a_direct_call_changes_nothing_and_equals_the_loaders(transform):
     batch = trials()
     direct = transform(batch, np.random.default_rng(0))
     np.testing.assert_equal(batch, trials())
-    bound = pickle.loads(pickle.dumps(transform._for_loader({"x": "n"})))
+    known = Known.of({}, {"x": "n"}, windows=False)
+    bound = pickle.loads(pickle.dumps(transform._for_loader(known)))
     frozen = np.asfortranarray(batch["x"])
     frozen.flags.writeable = False
     for x in (frozen, batch["x"]):

@@ -7,17 +7,15 @@ to, or where it seems to follow one that is.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from daskshard.core.schema import Field
 from daskshard.loading.adapters.base import BatchSource
-from daskshard.transforms._calls import Call
 
 _SAMPLES = 3
-_TIME = 1  # the axis along which a field is ragged, or is cut
 
 _Lengths: TypeAlias = "tuple[int, ...]"
 """The length of one axis in each of the samples."""
@@ -31,21 +29,22 @@ class ArraySpec(NamedTuple):
 
 
 def batch_specs(
-    loader: BatchSource, rows: int | None, transforms: Sequence[Call]
+    loader: BatchSource, rows: int | None, varying: Collection[tuple[str, int]] | None
 ) -> dict[str, ArraySpec]:
-    """Describe each field after the loader's `transforms`. `rows` is None if batches differ."""
+    """Describe each field after the loader's transforms. `rows` is None if batches differ.
+
+    `varying` has the fields' axes that are known to vary then; it is None without transforms.
+    """
     stored = loader.fields
-    if not transforms:
+    if varying is None:
         return {
             name: ArraySpec((rows, *field.shape), field.numpy_dtype)
             for name, field in stored.items()
         }
 
     axes_by_name, dtypes = _sample(loader)
-    varying = {name for name, field in stored.items() if field.ragged}
-    varying.update(name for transform in transforms for name in transform.varying_fields)
     time_axes = {
-        axes[_TIME] for name, axes in axes_by_name.items() if name in varying and len(axes) > _TIME
+        axes_by_name[name][axis] for name, axis in varying if axis < len(axes_by_name.get(name, ()))
     }
 
     def varies(name: str, axis: int) -> bool:
@@ -55,7 +54,7 @@ def batch_specs(
         if axis == 0:
             return rows is None
         if name in stored and _is_as_stored(stored[name], axes, axis):
-            return axis == _TIME and name in varying
+            return (name, axis) in varying
         return axes[axis] in time_axes
 
     specs = {}

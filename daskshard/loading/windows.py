@@ -1,0 +1,87 @@
+"""Windows of consecutive rows, as an order: numbered through the runs, and never listed."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from daskshard.core.batch import Array, offsets_of
+from daskshard.core.cuts import Cuts
+from daskshard.core.wording import counted
+from daskshard.errors import UsageError, warn
+from daskshard.loading.dataset import Dataset
+from daskshard.loading.orders import AllRows, Request
+from daskshard.loading.reading import edges
+from daskshard.loading.runs import Runs
+
+
+class WindowOrder:
+    """The order of `Windows`: `AllRows` deals the windows' numbers as it would deal rows.
+
+    Attributes
+    ----------
+    count
+        The windows of all ranks together.
+    """
+
+    def __init__(
+        self,
+        dataset: Dataset,
+        split: str,
+        request: Request,
+        runs: Runs,
+        *,
+        length: int,
+        stride: int,
+        step: int,
+    ) -> None:
+        reach, sizes = (length - 1) * step + 1, np.diff(runs.edges)
+        _check_runs(f"split {split} of {dataset.folder}", sizes, reach, runs.causes)
+        long = sizes >= reach
+        self.length, self._stride, self._step = length, stride, step
+        self._first_rows = runs.edges[:-1][long]
+        self._first_windows = offsets_of((sizes[long] - reach) // stride + 1)
+        self.count = int(self._first_windows[-1])
+
+        # A window belongs to the record that it starts in, so a shuffled batch reads few records.
+        stored, in_batches = dataset.splits[split], dataset.format.layout == "batches"
+        starts = self._windows_before(edges(stored.batches)) if in_batches else [0, self.count]
+        records = Cuts.of((1, windows) for windows in np.diff(starts).tolist())
+        self._numbers = AllRows(
+            replace(stored, rows=self.count, batches=records),
+            in_batches,
+            replace(request, as_planned=False, items="windows"),
+        )
+        self.left_out = self._numbers.left_out
+
+    def _windows_before(self, rows: Array) -> Array:
+        """Return how many windows start before each of these rows."""
+        runs = np.maximum(self._first_rows.searchsorted(rows, "right") - 1, 0)
+        begun = -((self._first_rows[runs] - rows) // self._stride)
+        first, stop = self._first_windows[runs], self._first_windows[runs + 1]
+        return np.asarray(np.clip(first + begun, first, stop))
+
+    def __len__(self) -> int:
+        return len(self._numbers)
+
+    def rows(self, index: int, epoch: int) -> Array:
+        numbers = self._numbers.rows(index, epoch)
+        runs = self._first_windows.searchsorted(numbers, "right") - 1
+        starts = self._first_rows[runs] + (numbers - self._first_windows[runs]) * self._stride
+        return np.asarray(starts[:, None] + np.arange(self.length) * self._step)
+
+
+def _check_runs(where: str, sizes: Array, reach: int, causes: dict[str, int]) -> None:
+    """Raise if no run has the rows that a window reaches over, and warn if some haven't."""
+    breaks = "; ".join(f"{count:,} at {cause}" for cause, count in causes.items())
+    if (longest := int(sizes.max())) < reach:
+        raise UsageError(
+            f"A window reaches over {reach:,} rows, but the longest unbroken run in {where} has "
+            f"{longest:,}.{f' Breaks: {breaks}.' if breaks else ''} Choose a shorter window."
+        )
+    if (short := sizes[sizes < reach]).size:
+        warn(
+            f"No window holds {counted(int(short.sum()), 'row')} of {where}: {len(short):,} of its "
+            f"{len(sizes):,} runs have under the {reach:,} rows of a window. Breaks: {breaks}."
+        )
