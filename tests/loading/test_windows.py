@@ -143,7 +143,8 @@ def test_every_valid_window_comes_once_an_epoch_and_no_other(data):
         epoch = some(0, 2)
         batches = [one.batch(index, epoch) for one in loaders for index in range(len(one))]
     found = windows_of(batches)
-    assert len(set(found)) == len(found) and set(found) <= set(expected)
+    assert len(set(found)) == len(found)
+    assert set(found) <= set(expected)
     assert len(found) == len(expected) - (len(expected) % (size * ranks) if drop else 0)
     assert shuffle or found == expected[: len(found)]
     for batch in batches:
@@ -201,7 +202,8 @@ def test_memory_does_not_grow_with_the_windows(tmp_path):
     loader.batch(1234, 0)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert loader.rows == rows - 9 and peak < rows // 4
+    assert loader.rows == rows - 9
+    assert peak < rows // 4
 
 
 def runs_along(folder, times, unit=None, missing=None):

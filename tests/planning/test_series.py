@@ -22,6 +22,7 @@ from daskshard.planning.series import breaks_between
 from daskshard.planning.survey import survey_inputs
 from daskshard.samplers import Windows
 from daskshard.sources import HDF5, HDF5Groups, NetCDF, Parquet
+from tests.engine.spoiling import stop_before_the_commit
 from tests.loading.test_windows import brute_force, windows_of
 from tests.support import manifest_of
 
@@ -138,20 +139,15 @@ def test_many_breaks_lie_beside_the_shards_whatever_the_pieces(build, tmp_path):
     assert not list(build(Job(Parquet(tmp_path)), outs[0], overwrite=True).glob("*.tfbreaks"))
 
 
-def test_a_kept_shard_learns_of_a_row_that_is_dropped_just_before_it(build, tmp_path, monkeypatch):
+def test_a_kept_shard_learns_of_a_row_that_is_dropped_just_before_it(build, tmp_path):
     def write(name, rows, keep):
         pd.DataFrame({"row": rows, "keep": keep}).to_parquet(tmp_path / f"in/{name}.parquet")
-
-    def fail(*_):
-        raise DaskshardError("stopped")
 
     (tmp_path / "in").mkdir()
     write("a", [0, 1, 2], [0, 1, 1])
     write("b", [3, 4], [1, 1])
     job = Job(Parquet(tmp_path / "in"), filters=KEEP, layout=Layout("rows", records_per_shard=2))
-    with monkeypatch.context() as patch, pytest.raises(DaskshardError, match="stopped"):
-        patch.setattr("daskshard.engine.stages.commit", fail)
-        build(job, tmp_path / "out")
+    stop_before_the_commit(build, job, tmp_path / "out")
     same = shutil.copytree(tmp_path / "out", tmp_path / "same")
     assert manifest_of(build(job, same)) == manifest_of(build(job))
     write("a", [0, 1, 2], [1, 1, 0])

@@ -42,7 +42,8 @@ def test_a_slice_is_pythons_or_an_error():
     for start, stop in itertools.product(ENDS, ENDS):
         if x[:, start:stop].size and {start, stop}.isdisjoint({-5, 5}):
             batch = Slice("x", start, stop, into="y")({"x": x})
-            assert batch["x"] is x and np.array_equal(batch["y"], x[:, start:stop])
+            assert batch["x"] is x
+            assert np.array_equal(batch["y"], x[:, start:stop])
             assert not np.shares_memory(batch["y"], x)
         else:
             with pytest.raises(UsageError, match=r"is empty|axis 1 has length 4"):
@@ -82,7 +83,8 @@ def test_a_patch_is_at_one_place_in_a_row_and_at_any_place_in_others():
     assert np.array_equal(cut["y"], corners[:, None, None] + x[0, 0, :2, :3])
     assert np.array_equal(cut["x"], np.stack([cut["y"]] * 2, axis=1))
     assert np.array_equal(cut["x_item_missing"], cut["x"] % 2 == 0)
-    assert cut["other"] is x and cut["x"].flags.carray
+    assert cut["other"] is x
+    assert cut["x"].flags.carray
 
 
 def test_a_loaders_patches_follow_from_the_epoch(folder):
@@ -104,7 +106,8 @@ def test_a_patch_of_a_ragged_row_lies_within_it(folder, length):
             start = max(patch[..., 0].max(), 1)
             places = start + np.arange(3)
             assert np.array_equal(patch, np.where(places <= own[..., None], places, 0))
-            assert np.array_equal(kept, (patch > 0).sum(-1)) and kept.max() == min(own.max(), 3)
+            assert np.array_equal(kept, (patch > 0).sum(-1))
+            assert kept.max() == min(own.max(), 3)
             starts.add(start)
     assert starts == {1, 2, 3, 4}
 
