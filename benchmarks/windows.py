@@ -23,11 +23,12 @@ def datasets(folder, kind, size):
     fields, shape, batch_size, share = KINDS[kind]
     rows = int(size * share * 1e6 / (4 * fields * np.prod(shape)))
     rng, source = np.random.default_rng(0), folder / "input.h5"
+    names = [f"x{number}" for number in range(fields)]
     with h5py.File(source, "w") as file:
-        for number in range(fields):
-            file[f"x{number}"] = rng.standard_normal((rows, *shape), "f4")
+        for name in names:
+            file[name] = rng.standard_normal((rows, *shape), "f4")
     for layout in LAYOUTS:
-        job = daskshard.recipes.auto(source, layout=layout, batch_size=batch_size)
+        job = daskshard.recipes.auto(source, fields=names, layout=layout, batch_size=batch_size)
         daskshard.build(job, folder / layout, quiet=True)
     source.unlink()
 

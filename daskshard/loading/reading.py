@@ -13,6 +13,7 @@ import numpy as np
 
 from daskshard.core.batch import Array, Ragged, concat, offsets_of
 from daskshard.core.cuts import Cuts
+from daskshard.core.schema import row_width
 from daskshard.core.storage.files import Folder
 from daskshard.core.wording import size_text
 from daskshard.errors import DaskshardError
@@ -28,6 +29,7 @@ from daskshard.loading.shards import ShardFile, each_request
 
 _KEPT_RECORDS = 3
 _KEPT_FOR_WINDOWS = 8  # a batch's windows start in two records, and each runs on into another
+_WIDE_ROW = 2**14  # bytes, from which a copy for each row beats two of all rows
 _LONG_ROW = 1024  # bytes, from which a copy for each row beats a mask over all values
 
 
@@ -48,6 +50,8 @@ class Reader:
         self._folder = dataset.folder
         self._features = dataset.format.loaded_features()
         codec, stored = codec_of(dataset.format), dataset.splits[split]
+        wide = row_width(dataset.format.fields) >= _WIDE_ROW
+        self._copies_from_records = wide and not isinstance(codec, RowCodec)
         self._records: _RowRecords | _BatchRecords
         if isinstance(codec, RowCodec):
             self._records = _RowRecords(dataset.folder, stored, codec, self._pool)
@@ -76,7 +80,7 @@ class Reader:
     def _read_windows(self, rows: Array) -> dict[str, Array]:
         """Read each row once, and copy it to every place that has it."""
         distinct, places = np.unique(rows, return_inverse=True)
-        if len(distinct) == rows.size:
+        if len(distinct) == rows.size or self._copies_from_records:
             batch = self.read(rows.reshape(-1))
             return {name: own.reshape(*rows.shape, *own.shape[1:]) for name, own in batch.items()}
         batch, places = self.read(distinct), places.reshape(rows.shape)
@@ -274,6 +278,9 @@ def _copy_rows(source: Array, rows: Array, target: Array, places: Array) -> None
     if last - first + 1 == len(places):
         # In its default mode, `take` would fill a buffer of its own first.
         source.take(rows, axis=0, out=target[first : last + 1], mode="clip")
+    elif source[:1].nbytes >= _WIDE_ROW:
+        for place, row in zip(places.tolist(), rows.tolist(), strict=True):
+            target[place] = source[row]
     else:
         target[places] = source[rows]
 

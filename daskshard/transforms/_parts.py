@@ -205,9 +205,8 @@ class RandomCrop(_Cutting):
 
     @property
     def _sizes(self) -> tuple[int, ...]:
-        several = isinstance(self.size, Iterable) and getattr(self.size, "ndim", 1)
-        sizes = self.size if several else [self.size]
-        return tuple(whole_number("RandomCrop's `size`", size, 1) for size in sizes)  # type: ignore[union-attr]
+        sizes = np.atleast_1d(np.array(self.size, object))
+        return tuple(whole_number("RandomCrop's `size`", size, 1) for size in sizes)
 
     def _after(self, known: Known) -> Known:
         cut = {name for field in self.fields for name in (field, *known.masks.get(field, ()))}

@@ -182,6 +182,17 @@ def test_epochs_differ_and_resume_and_survive_a_pickle(tmp_path, layout):
     assert windows_of(pickle.loads(pickle.dumps(loader)).iterate(5, epoch=1)) == second[20:]
 
 
+@pytest.mark.parametrize("shuffle", [False, True])
+def test_wide_rows_come_whole(tmp_path, shuffle):
+    folder = write_series(tmp_path, numbered(21, width=4096))
+    batches = list(daskshard.load(folder, sampler=Windows(3, step=2), shuffle=shuffle))
+    assert sorted(windows_of(batches)) == [(row, row + 2, row + 4) for row in range(17)]
+    for batch in batches:
+        assert_rows_are_whole(
+            {k: v.reshape(batch["row"].size, *v.shape[2:]) for k, v in batch.items()}
+        )
+
+
 def test_an_epoch_in_order_reads_each_record_once(tmp_path, monkeypatch):
     loader = daskshard.load(write_series(tmp_path, numbered(39)), sampler=Windows(3))
     read, original = [], reading._BatchRecords._read_record
