@@ -194,14 +194,14 @@ def test_wide_rows_come_whole(tmp_path, shuffle):
 
 
 def test_an_epoch_in_order_reads_each_record_once(tmp_path, monkeypatch):
-    loader = daskshard.load(write_series(tmp_path, numbered(39)), sampler=Windows(3))
+    loader = daskshard.load(write_series(tmp_path, numbered(42)), sampler=Windows(3))
     read, original = [], reading._BatchRecords._read_record
     monkeypatch.setattr(
         reading._BatchRecords, "_read_record", lambda own, n: read.append(n) or original(own, n)
     )
     for index in range(len(loader)):
         loader.batch(index, 0)
-    assert read == list(range(10))
+    assert read == list(range(11))
 
 
 def test_memory_does_not_grow_with_the_windows(tmp_path):
