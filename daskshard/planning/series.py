@@ -21,6 +21,9 @@ from daskshard.planning.route import Block
 from daskshard.planning.survey import Survey
 from daskshard.sources.base import Input
 
+# Coordinates that differ from one snapshot of a series to the next, by their standard names
+_TIMES = ("time", "forecast_period", "forecast_reference_time")
+
 Ends: TypeAlias = "dict[tuple[int, int], tuple[int, int]]"
 """The input numbers of each block's first and last row, by its split and its number."""
 
@@ -118,7 +121,8 @@ def _apart(one: _Part, other: _Part) -> bool:
         return True
     if one.span is None or other.span is None:
         return False
-    place = dict(one.span.place)
+    times = {one.span.field, *_TIMES}
+    place = {name: value for name, value in one.span.place if name not in times}
     return any(place.get(name, value) != value for name, value in other.span.place)
 
 

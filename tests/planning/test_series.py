@@ -208,6 +208,14 @@ def test_files_are_one_series_where_their_times_go_on(tmp_path, names, frequency
     assert seams(NetCDF(tmp_path)) == ([], [3 * steps])
 
 
+def test_so_are_snapshots_whose_lead_times_differ(tmp_path):
+    for day in (1, 2, 3, 5):
+        coordinates = {"time": np.datetime64(f"2003-01-0{day}", "ns"), "forecast_period": 24 * day}
+        array = xr.DataArray(np.ones((2, 2)), coordinates, ["y", "x"], name="level")
+        array.to_netcdf(tmp_path / f"{day}.nc", engine="h5netcdf")
+    assert seams(NetCDF(tmp_path, dimension="time")) == ([], [3])
+
+
 def test_runs_and_places_are_series_of_their_own(tmp_path):
     days = pd.date_range("2003-01-01", periods=8)
     for number in (0, 1):
