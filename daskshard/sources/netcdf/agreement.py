@@ -66,7 +66,7 @@ def agree(series: Sequence[Series], windowed: bool, named: bool) -> Agreement:
             grids.setdefault(Meaning(axes=meaning.axes, coordinates=along_axes), file)
         meanings |= own
         conversions.append([chained(first, onto_grids) for first in by_file])
-        if one is not series[0]:
+        if one is not series[0] and not one.static:
             warnings += _check_pairs(series[0], one, findings)
     return Agreement(meanings, conversions, findings, warnings)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import posixpath
+import re
 from collections.abc import Sequence
 
 from daskshard.sources.conventions.attributes import role_of
@@ -11,6 +12,18 @@ from daskshard.sources.netcdf.file import Variable, related
 from daskshard.sources.netcdf.stored import StoredArrays
 
 _CALENDAR = ("year", "month", "day", "date", "hour")
+# h5netcdf's names for the axes of a plain HDF5 file, and those of `unnamed_axis`.
+_UNNAMED_AXIS = re.compile(r"(.*/)?phony_dim_\d+|\d+ rows")
+
+
+def unnamed_axis(path: str, number: int, length: int) -> str:
+    """Make up a name for an array's axis. Only first axes, of one length, are shared."""
+    return f"{path}/phony_dim_{number}" if number else f"{length} rows"
+
+
+def is_unnamed(axis: str) -> bool:
+    """Tell whether an axis's name is one that a reader made up."""
+    return bool(_UNNAMED_AXIS.fullmatch(axis))
 
 
 def auxiliary_names(arrays: StoredArrays, known: dict[str, Variable]) -> set[str]:

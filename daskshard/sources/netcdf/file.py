@@ -14,6 +14,7 @@ from daskshard.core.meaning.meaning import Numbering
 from daskshard.core.schema import TEXT, Field
 from daskshard.core.storage.failures import explained
 from daskshard.core.storage.files import File, open_file
+from daskshard.core.units import counts_dates, time_dtype
 from daskshard.errors import DaskshardError, naming
 from daskshard.sources.conventions.coding import Coding
 from daskshard.sources.convert import with_mask
@@ -40,8 +41,8 @@ class Variable:
         Whether it is text that is stored as single characters, along a further axis.
     chunks
         The shape of the blocks that are decompressed whole, if any.
-    one_step
-        Whether the first axis is one that the file lacks, of one step.
+    repeated
+        Whether the first axis is one that the file lacks, so that each step has all the values.
     classes
         The names in its type, if that is an enum.
     """
@@ -54,7 +55,7 @@ class Variable:
     characters: bool = False
     ragged: bool = False
     chunks: tuple[int, ...] = ()
-    one_step: bool = False
+    repeated: bool = False
     classes: Numbering = ()
 
     @property
@@ -64,24 +65,28 @@ class Variable:
     @property
     def dated(self) -> bool:
         """Whether it holds dates, one a value, which may be in a unit that can't be decoded."""
-        return bool(self.coding and self.coding.field.unit and not self.ragged)
+        unit = self.coding.field.unit if self.coding and not self.ragged else None
+        return bool(unit) and (time_dtype(unit) is None or counts_dates(unit))
 
-    def as_step(self, axis: str) -> Variable:
-        """Return the variable as the one step of a new first axis."""
-        shape, coding = (1, *self.shape), None if self.ragged else self.coding
+    def as_step(self, axis: str, steps: int = 1) -> Variable:
+        """Return the variable as each step of a new first axis."""
+        shape, coding = (steps, *self.shape), None if self.ragged else self.coding
         dimensions = (axis, *self.dimensions)
         return replace(
-            self, dimensions=dimensions, shape=shape, coding=coding, chunks=(), one_step=True
+            self, dimensions=dimensions, shape=shape, coding=coding, chunks=(), repeated=True
         )
 
     def raw(self, arrays: StoredArrays, axis: int = 0, steps: slice = slice(None)) -> Array:
         """Return the stored values of a range along one axis, with that axis first."""
-        if self.one_step:
-            values = arrays[self.path].values()[np.newaxis]
+        if self.repeated:
+            values = arrays[self.path].values()
+            values = np.broadcast_to(values, (len(range(self.shape[0])[steps]), *values.shape))
         else:
             values = arrays[self.path].values(axis, steps)
         for member in self.member:
             values = values[member]
+        if values.dtype.kind in "mM":
+            values = values.astype(np.int64)
         if self.characters:
             padded = values if values.shape[-1] else np.zeros((*values.shape[:-1], 1), "S1")
             values = np.ascontiguousarray(padded).view(f"S{padded.shape[-1]}")[..., 0]
@@ -152,13 +157,13 @@ def variables_of(arrays: StoredArrays) -> dict[str, Variable]:
         if characters:
             dimensions, shape = dimensions[:-1], shape[:-1]
         whole = Variable(path, dimensions, shape, None, characters=characters, chunks=array.chunks)
-        for variable in _members(whole, array.dtype, attributes[path]):
+        for variable in _members(whole, array.dtype, attributes[path], array.default_fills):
             found[variable.name] = variable
     return found
 
 
 def _members(
-    whole: Variable, dtype: np.dtype[Any], attributes: dict[str, Any]
+    whole: Variable, dtype: np.dtype[Any], attributes: dict[str, Any], default_fills: bool
 ) -> Iterator[Variable]:
     """Yield a variable with its coding or, if it is compound, its members with theirs."""
     for name in dtype.names or ():
@@ -169,13 +174,17 @@ def _members(
         axes = tuple(f"{whole.name}.{name}[{number}]" for number in range(len(shape)))
         member = replace(whole, member=(*whole.member, name), characters=characters)
         member = replace(member, dimensions=whole.dimensions + axes, shape=whole.shape + shape)
-        yield from _members(member, base, {})
+        yield from _members(member, base, {}, default_fills)
     if isinstance(items := dict(dtype.metadata or {}).get("vlen"), np.dtype):
-        coding = netcdf_coding(items, attributes, False) if len(whole.shape) == 1 else None
+        coding = (
+            netcdf_coding(items, attributes, False, default_fills)
+            if len(whole.shape) == 1
+            else None
+        )
         numbers = coding and coding.field.dtype != TEXT
         yield replace(whole, coding=coding if numbers else None, ragged=True)
     elif not dtype.names:
         names = dict(dtype.metadata or {}).get("enum", {})
         classes = tuple(sorted(((n, int(v)) for n, v in names.items()), key=lambda pair: pair[1]))
-        coding = netcdf_coding(dtype, attributes, not whole.member)
+        coding = netcdf_coding(dtype, attributes, not whole.member, default_fills)
         yield replace(whole, coding=coding, classes=classes)

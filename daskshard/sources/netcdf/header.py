@@ -1,4 +1,4 @@
-"""What one NetCDF file has to offer: its row axis, and the variables along it."""
+"""What one file has to offer: its row axis, and the variables along it."""
 
 from __future__ import annotations
 
@@ -15,10 +15,10 @@ from daskshard.core.wording import listing
 from daskshard.errors import DaskshardError
 from daskshard.sources.conventions.times import has_unclear_origin
 from daskshard.sources.netcdf import axes
-from daskshard.sources.netcdf.file import Variable, open_netcdf, variables_of
+from daskshard.sources.netcdf.file import Variable, variables_of
 from daskshard.sources.netcdf.meanings import Describer
 from daskshard.sources.netcdf.scanning import value_type
-from daskshard.sources.netcdf.stored import StoredArrays
+from daskshard.sources.netcdf.stored import Opener, StoredArrays
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +43,8 @@ class Header:
         The one time of the whole file, if the row axis is only a guess for want of an axis of time.
     file_warnings
         As in a `Description`.
+    caveats
+        More of those, which must name this very file. They come with the meanings.
     meanings, places, span
         Where they were asked for: the meanings of the wanted variables and of the key, the key's
         values, and the time that those cover.
@@ -59,6 +61,7 @@ class Header:
     key: str | None = None
     snapshot_time: str | None = None
     file_warnings: tuple[str, ...] = ()
+    caveats: tuple[str, ...] = ()
     meanings: Meanings = dataclasses.field(default_factory=dict)
     places: Coordinate | None = None
     span: Span | None = None
@@ -66,6 +69,11 @@ class Header:
     def named(self, name: str) -> list[str]:
         """Return the variables that a name in `fields` stands for."""
         return _named(name, self.known)
+
+    def repeatable(self, name: str, axis: str | None) -> list[str]:
+        """Return the variables that a name stands for, if each row along `axis` can repeat them."""
+        variables = [self.known[own] for own in self.named(name)]
+        return [variable.name for variable in variables if _is_repeatable(variable, axis)]
 
     def warnings(self) -> list[str]:
         """Return warnings about the variables that give no field."""
@@ -83,7 +91,14 @@ class Header:
         ]
 
 
+def _is_repeatable(variable: Variable, axis: str | None) -> bool:
+    # Without names, a first axis of another length is likelier a mistake than no row axis.
+    has_rows = axis in variable.dimensions or any(map(axes.is_unnamed, variable.dimensions[:1]))
+    return bool(variable.coding) and not (variable.ragged or has_rows)
+
+
 def read_header(
+    opener: Opener,
     file: File,
     dimension: str | None,
     wanted: Sequence[str] | None,
@@ -97,14 +112,15 @@ def read_header(
 
     The last three options ask for the attributes of their names; `span` needs `meanings`.
     """
-    with open_netcdf(file) as arrays:
-        header = _read_types(file, arrays, dimension, wanted, exact)
+    with opener(file, None) as arrays:
+        header = header_of(file, arrays, dimension, wanted, exact)
         if header.axis is None or not meanings:
             return header
         known, key = header.known, header.key
         describer = Describer(arrays, known, header.axis, header.types)
         found = {name: describer.meaning(known[name]) for name in (*header.types, key) if name}
-        header = replace(header, meanings=found)
+        caveats = _caveats([known[name] for name in found], arrays, exact)
+        header = replace(header, meanings=found, caveats=caveats)
         if key and places:
             if header.timed:
                 _require_every_time(known[key], arrays, exact)
@@ -114,16 +130,56 @@ def read_header(
         return header
 
 
-def _read_types(
+def with_repeated(
+    header: Header, arrays: StoredArrays, names: Sequence[str], exact: bool
+) -> Header:
+    """Return the header with some variables that lack its row axis, as if each step had them."""
+    axis, stored = str(header.axis), variables_of(arrays)
+    describer = Describer(arrays, stored, axis, [*header.types, *names])
+    known, types, meanings = dict(header.known), dict(header.types), dict(header.meanings)
+    warnings = list(header.file_warnings)
+    for name in names:
+        require_clear_origin(stored[name])
+        types[name], coding, warning = value_type(stored[name].as_step(axis), arrays, exact)
+        known[name] = replace(stored[name].as_step(axis, header.steps), coding=coding)
+        meanings[name] = describer.meaning(known[name])
+        warnings += [warning] if warning else []
+    return replace(
+        header,
+        known=known,
+        types=types,
+        meanings=meanings,
+        file_warnings=tuple(warnings),
+        caveats=header.caveats + _caveats([known[name] for name in names], arrays, exact),
+    )
+
+
+def _caveats(variables: Sequence[Variable], arrays: StoredArrays, exact: bool) -> tuple[str, ...]:
+    codings = {variable.path: variable.coding for variable in variables}
+    return tuple(
+        text
+        for path, coding in codings.items()
+        if coding and (caveats := arrays[path].caveats)
+        for text in caveats(coding, exact)
+    )
+
+
+def header_of(
     file: File,
     arrays: StoredArrays,
     dimension: str | None,
     wanted: Sequence[str] | None,
     exact: bool,
+    *,
+    whole: bool = True,
 ) -> Header:
+    """Return the header of open variables, but for their meanings.
+
+    Unless they are a `whole` file, one step of them is never taken for a snapshot.
+    """
     known = variables_of(arrays)
     auxiliary = axes.auxiliary_names(arrays, known)
-    if dimension in known and axes.is_single(dimension, known, auxiliary):  # the file is one step
+    if whole and dimension in known and axes.is_single(dimension, known, auxiliary):  # one step
         stepped = [name for name in known if name == dimension or name not in auxiliary]
         known |= {
             n: known[n].as_step(dimension) for n in stepped if dimension not in known[n].dimensions
@@ -135,6 +191,10 @@ def _read_types(
     data = [variable for variable in readable if variable.path not in auxiliary]
     times = axes.time_axes(arrays, known)
     axis = axes.row_axis(dimension, [v for v in data if v.shape] or readable, times)
+    if wanted and axis not in times and any(axis not in v.dimensions for v in readable):
+        # Time may be asked for as a coordinate alone, beside data that each step is to repeat.
+        of_all = axes.row_axis(dimension, readable, times)
+        axis = of_all if of_all in times else axis
     with_rows = [variable for variable in readable if axis in variable.dimensions]
     if axis is None or not with_rows:
         return Header(file, known)

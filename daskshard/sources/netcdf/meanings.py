@@ -25,11 +25,10 @@ from daskshard.sources.conventions.attributes import (
     standard_name,
 )
 from daskshard.sources.conventions.coding import Coding
+from daskshard.sources.netcdf.axes import is_unnamed
 from daskshard.sources.netcdf.file import Variable, related
 from daskshard.sources.netcdf.stored import StoredArrays
 
-# The reader's names for the axes of a plain HDF5 file, which it numbers as it meets their lengths.
-_UNNAMED_AXIS = re.compile(r"(.*/)?phony_dim_\d+")
 # Single values that go on from file to file as time does.
 _RUNNING = re.compile(r"year|month|day|hour|season|expver|(orbit|cycle|pass|granule)(_n\w+)?")
 _SINGLE_LEVEL = re.compile(r"p?lev|(pressure_)?level")
@@ -126,7 +125,7 @@ class Describer:
     def _axis(self, name: str, length: int) -> Axis:
         if name in self.known and self.known[name].dimensions == (name,):
             return Axis(name, length, self._grid_coordinate(name))
-        return Axis(None if _UNNAMED_AXIS.fullmatch(name) else name, length)
+        return Axis(None if is_unnamed(name) else name, length)
 
     def _grid_coordinate(self, name: str, single: bool = False) -> Coordinate | None:
         """Return a coordinate across the rows. One that can't be decoded holds up no field."""

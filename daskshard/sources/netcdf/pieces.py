@@ -23,10 +23,11 @@ from daskshard.sources.convert import mask_of, nullable, with_mask
 from daskshard.sources.field_order import Entry, entries_of
 from daskshard.sources.file_source import with_files
 from daskshard.sources.netcdf.agreement import Agreement
-from daskshard.sources.netcdf.file import Variable, open_netcdf
+from daskshard.sources.netcdf.file import Variable
 from daskshard.sources.netcdf.header import Header
 from daskshard.sources.netcdf.segments import split_segments
 from daskshard.sources.netcdf.series import Series, runs
+from daskshard.sources.netcdf.stored import Opener
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +48,7 @@ class _Stretch:
 
     parts: list[tuple[File, range | Array, _FileReadings]]
     order: Array | None
+    static: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,7 +84,7 @@ def describe_series(
         schema[coordinate] = Field("int64", (window,) if window else ())
         order.append((coordinate, None))
 
-    width, segments = window or 1, split_segments(series, input)
+    width, segments = window or 1, split_segments([one for one in series if not one.static], input)
     with naming(input):
         rows = sum(len(segment.steps) // width for segment in segments)
         row_memory, row_sizes = _sizes(flatten_schema(schema), series, rows)
@@ -149,7 +151,7 @@ def _sizes(
 def _stretch(series: Series, readings: list[_FileReadings], steps: range) -> _Stretch:
     by_file, order = series.locate(steps.start, steps.stop)
     parts = [(series.headers[n].file, own, readings[n]) for n, own in by_file.items()]
-    return _Stretch(parts, order)
+    return _Stretch(parts, order, series.static)
 
 
 def _readings(series: Series, header: Header, conversions: Conversions) -> _FileReadings:
@@ -175,7 +177,7 @@ def _schema(
             )
         assert variable.coding is not None
         value = header.types.get(variable.name, variable.coding.field)
-        stored = _with_shape(value, _row_shape(reading, window))
+        stored = with_shape(value, _row_shape(reading, window))
         schema[name] = converted_field(stored, reading.conversions, meanings.get(name, UNKNOWN))
     return schema
 
@@ -187,19 +189,21 @@ def _row_shape(reading: _Reading, window: int | None) -> tuple[int | None, ...]:
     return (window, *step) if window else tuple(step)
 
 
-def _with_shape(field: Field, shape: tuple[int | None, ...]) -> Field:
+def with_shape(field: Field, shape: tuple[int | None, ...]) -> Field:
     """Return a field in another shape, with a flag for each value if it had one."""
     shaped = replace(field, shape=shape)
     return nullable(shaped) if field.null_rows or field.null_items else shaped
 
 
-def read_steps(piece: Piece, schema: Schema, window: int | None, coordinate: str | None) -> Batch:
+def read_steps(
+    opener: Opener, piece: Piece, schema: Schema, window: int | None, coordinate: str | None
+) -> Batch:
     """Return a piece's rows: its steps, or windows of them."""
     if window:
-        schema = {name: _with_shape(field, field.shape[1:]) for name, field in schema.items()}
+        schema = {name: with_shape(field, field.shape[1:]) for name, field in schema.items()}
     batch: Batch = {}
     for stretch in piece.detail.stretches:
-        parts = [_read_part(file, steps, how, schema) for file, steps, how in stretch.parts]
+        parts = [_read_part(opener, *part, schema) for part in stretch.parts]
         for name in list(parts[0]):
             column = concat([part.pop(name) for part in parts])
             batch[name] = column if stretch.order is None else column[stretch.order]
@@ -214,6 +218,8 @@ def steps_at(piece: Piece, offset: int) -> list[tuple[File, int]]:
     """Return, for each series, the file of a piece's step and its number in that file."""
     found = []
     for stretch in piece.detail.stretches:
+        if stretch.static:
+            continue
         steps = [(file, int(step)) for file, numbers, _ in stretch.parts for step in numbers]
         found.append(steps[offset if stretch.order is None else stretch.order[offset]])
     return found
@@ -227,12 +233,14 @@ def _in_windows(steps: Column, rows: int, window: int) -> Column:
     return windows
 
 
-def _read_part(file: File, steps: range | Array, readings: _FileReadings, schema: Schema) -> Batch:
+def _read_part(
+    opener: Opener, file: File, steps: range | Array, readings: _FileReadings, schema: Schema
+) -> Batch:
     """Return some steps of one file, conformed so that they can be joined with other files'."""
     readings = {name: reading for name, reading in readings.items() if name in schema}
-    batch = {}
+    batch: Batch = {}
     paths = {reading.variable.path for reading in readings.values()}
-    with blaming(file.path, file), open_netcdf(file, paths) as arrays:
+    with blaming(file.path, file), opener(file, paths) as arrays:
         for name, reading in readings.items():
             variable, field = reading.variable, schema[name]
             blocks = [variable.raw(arrays, reading.axis, run) for run in runs(steps)]

@@ -47,6 +47,7 @@ def value_type(variable: Variable, arrays: StoredArrays, exact: bool) -> ValueTy
             coding, warning = _with_default_fill(variable, arrays, coding)
         elif is_whole and coding.stored.itemsize == 1:
             is_plain = not (variable.member or variable.ragged or variable.classes)
+            is_plain &= arrays[variable.path].default_fills
             blocks = _blocks(variable, arrays, coding)
             warning = _byte_warning(variable.name, blocks, coding) if is_plain else None
     needs_mask = is_whole and (coding.clock or coding.implied_fills)

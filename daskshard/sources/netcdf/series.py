@@ -35,12 +35,15 @@ class Series:
         Which of its steps, counted through the files, each step of the rows is; None if the same.
     key_field
         The name of a field for the variable that says where each step is, if the files have one.
+    static
+        Whether it is one file without the row axis, whose variables every step repeats.
     """
 
     headers: Sequence[Header]
     names: dict[str, str]
     order: Array | None = None
     key_field: str | None = None
+    static: bool = False
 
     def __str__(self) -> str:
         return listing((header.file for header in self.headers), 1)
@@ -152,10 +155,13 @@ class Series:
 
 def find_series(
     headers: Sequence[Header], wanted: Sequence[str] | None
-) -> tuple[list[Series], list[str]]:
-    """Group files by the variables that they hold. A field comes from the first that has it."""
+) -> tuple[list[Series], list[Header], list[str]]:
+    """Group files by the variables that they hold. A field comes from the first that has it.
+
+    Returns the series, the files that are in none, and warnings.
+    """
     timed = any(header.timed for header in headers)
-    has_data = any(header.data for header in headers)
+    has_data = any(h.data for h in headers if h.timed or not (timed and wanted))
     groups: dict[frozenset[str], list[Header]] = {}
     others = []
     for header in headers:
@@ -165,11 +171,7 @@ def find_series(
         else:
             others.append(header)
     first = next(iter(groups.values()), headers)[0]
-    warnings = [] if wanted else [text for group in groups.values() for text in group[0].warnings()]
-    if others:
-        what = f"none of {listing(map(repr, wanted))}" if wanted else "no variable"
-        files = listing((header.file for header in others), 4)
-        warnings.append(f"Skipped files with {what} along {first.axis!r}: {files}.")
+    warnings = []
 
     taken: dict[str, Header] = {}
     found = []
@@ -192,10 +194,28 @@ def find_series(
         names = {name: name for h in group for name in h.types if name not in taken}
         taken |= dict.fromkeys(names, header)
         found.append(Series(group, names))
-    for name in wanted or ():
-        if not any(n in taken for header in headers for n in header.named(name)):
-            raise no_variable(name, headers, first.axis)
-    return found, warnings
+    return found, others, warnings
+
+
+def require_rows(
+    headers: Sequence[Header], wanted: Sequence[str] | None, dimension: str | None
+) -> None:
+    """Raise an error that says why, if no file has a variable along the row axis."""
+    if any(header.types for header in headers):
+        return
+    axes = dict.fromkeys(a for h in headers for v in h.known.values() for a in v.dimensions)
+    files = listing((header.file for header in headers), 3)
+    if dimension is not None and dimension not in axes:
+        raise DaskshardError(
+            f"There is no dimension {dimension!r} in {files}. {suggestion(dimension, axes)}",
+            file=headers[0].file,
+        )
+    if wanted:
+        raise no_variable(wanted[0], headers, dimension)
+    raise DaskshardError(
+        f"No variable in {files} has an axis to take rows from. Leave it out.",
+        file=headers[0].file,
+    )
 
 
 def no_variable(name: str, headers: Sequence[Header], axis: str | None) -> DaskshardError:
@@ -253,6 +273,9 @@ def joined(first: Series, others: Sequence[Series]) -> tuple[list[Series], list[
     """Return all series with their steps in the order of the first one's, and warnings."""
     aligned, warnings, ours = [first], [], first.key()
     for series in others:
+        if series.static:
+            aligned.append(series)
+            continue
         theirs = series.key()
         one, other = _label(first), _label(series)
         if ours and theirs:

@@ -11,8 +11,9 @@ from daskshard.core.schema import Field
 from daskshard.core.units import is_duration
 from daskshard.sources.conventions.attributes import unit_in
 from daskshard.sources.conventions.coding import Coding, coding_of
-from daskshard.sources.conventions.times import clock_of, is_time
+from daskshard.sources.conventions.times import Clock, clock_of, is_time
 from daskshard.sources.convert import NOT_A_TIME
+from daskshard.sources.netcdf.stored import time_type
 
 DEFAULT_FILLS = {
     "int8": -127,
@@ -29,12 +30,16 @@ DEFAULT_FILLS = {
 """What the library stores for a missing value where a variable has no `_FillValue`."""
 
 
-def netcdf_coding(dtype: np.dtype[Any], attributes: dict[str, Any], whole: bool) -> Coding | None:
+def netcdf_coding(
+    dtype: np.dtype[Any], attributes: dict[str, Any], whole: bool, default_fills: bool
+) -> Coding | None:
     """Return how a variable is stored, or None if no field holds its type.
 
     Only a `whole` variable has a default fill among integers: no member of a compound, and no item
     of a row of variable length.
     """
+    if dtype.kind in "mM":
+        return _numpy_time_coding(time_type(dtype))
     coding = coding_of(dtype, attributes)
     if coding is None or coding.field.numpy_dtype.kind not in "iuf":
         return coding
@@ -46,7 +51,7 @@ def netcdf_coding(dtype: np.dtype[Any], attributes: dict[str, Any], whole: bool)
     may_be_filled = (
         stored.itemsize > 1 and stored.name == dtype.name and whole and not dtype.metadata
     )
-    if "_FillValue" not in attributes and (may_be_filled or stored.kind == "f"):
+    if default_fills and "_FillValue" not in attributes and (may_be_filled or stored.kind == "f"):
         implied += [DEFAULT_FILLS[stored.name]] if stored.name in DEFAULT_FILLS else []
     field = coding.field
     if clock:
@@ -54,3 +59,18 @@ def netcdf_coding(dtype: np.dtype[Any], attributes: dict[str, Any], whole: bool)
     elif is_time(attributes):  # they can't be decoded, and unlike ones mustn't be mixed
         field = replace(field, unit=str(attributes["units"]))
     return replace(coding, field=field, clock=clock, implied_fills=tuple(map(stored.type, implied)))
+
+
+def _numpy_time_coding(dtype: np.dtype[Any]) -> Coding | None:
+    """Return the coding of NumPy's dates or durations, in the two units that a file's times get."""
+    own = np.datetime_data(dtype)[0]
+    if own not in ("W", "D", "h", "m", "s", "ms", "us", "ns"):
+        return None
+    unit = np.dtype(f"{dtype.kind}8[{'ns' if own == 'ns' else 'us'}]").name
+    step = int(np.ones((), np.int64).astype(dtype).astype(unit).astype(np.int64))
+    return Coding(
+        np.dtype(np.int64),
+        Field("int64", unit=unit),
+        clock=Clock(unit, 0, step),
+        implied_fills=(np.int64(NOT_A_TIME),),
+    )

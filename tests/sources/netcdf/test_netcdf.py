@@ -203,7 +203,10 @@ def test_rows_run_along_time_wherever_it_is(tmp_path):
     [
         ({"fields": ["v", "Time"]}, r"no variable 'Time' in .*a\.nc. Did you mean 'time'"),
         ({"fields": ["V"]}, r"no variable 'V' in .*a\.nc. Did you mean 'v'"),
-        ({"fields": ["v", "x"]}, r"a\.nc: 'x' has the dimensions \(x\), and so no rows along"),
+        (
+            {"fields": ["x"], "dimension": "time"},
+            r"a\.nc: 'x' has the dimensions \(x\), and so no rows along",
+        ),
         ({"dimension": "tim"}, r"no dimension 'tim' in .*a\.nc. Did you mean 'time'"),
         ({"variables": {"f": "a.nc:w"}}, r"no variable 'w' in .*a\.nc"),
         ({"variables": {"f": "b.nc:v"}}, r"is named 'b\.nc'.*Did you mean 'a\.nc'"),
