@@ -203,7 +203,7 @@ def read_steps(
         schema = {name: with_shape(field, field.shape[1:]) for name, field in schema.items()}
     batch: Batch = {}
     for stretch in piece.detail.stretches:
-        parts = [_read_part(opener, *part, schema) for part in stretch.parts]
+        parts = [_read_part(opener, file, steps, how, schema) for file, steps, how in stretch.parts]
         for name in list(parts[0]):
             column = concat([part.pop(name) for part in parts])
             batch[name] = column if stretch.order is None else column[stretch.order]

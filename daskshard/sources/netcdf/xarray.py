@@ -19,15 +19,17 @@ from daskshard.sources.netcdf.meanings import Describer
 from daskshard.sources.netcdf.pieces import with_shape
 from daskshard.sources.netcdf.series import no_variable, require_rows
 from daskshard.sources.netcdf.stored import StoredArrays
-from daskshard.sources.netcdf.xarray_variables import dataset_arrays
+from daskshard.sources.netcdf.xarray_variables import coordinate_links, dataset_arrays
 
 _DATASET = File("the Dataset", 0, "")  # its name in messages
-_WARNINGS = "daskshard_warnings"
+# Attributes for what only the whole dataset tells. Every range of it keeps them.
+_WARNINGS, _LINKS = "daskshard_warnings", "daskshard_links"
 
 
 def narrowed(dataset: Any, fields: Sequence[str] | None, dimension: str | None) -> tuple[Any, str]:
     """Return the dataset with just what the fields need, and its row axis. Nothing is computed."""
-    arrays = dataset_arrays(dataset, loaded=False)
+    links = coordinate_links(dataset)
+    arrays = dataset_arrays(dataset, links, loaded=False)
     header = header_of(_DATASET, arrays, dimension, fields, exact=False)
     require_rows([header], fields, dimension)
     axis = str(header.axis)
@@ -42,14 +44,15 @@ def narrowed(dataset: Any, fields: Sequence[str] | None, dimension: str | None) 
         if name in snapshot
     }
     kept = kept.drop_vars(stepped).assign(stepped)
-    # What is left out is known only here, and every range keeps the attributes.
-    kept.attrs = {_WARNINGS: () if fields else tuple(map(_as_clause, header.warnings()))}
+    warnings = () if fields else tuple(map(_as_clause, header.warnings()))
+    kept.attrs = {_WARNINGS: warnings, _LINKS: links}
     return kept, axis
 
 
 def dataset_table(dataset: Any, fields: Sequence[str] | None, dimension: str) -> Table:
     """Return all rows of a dataset in memory: what `narrowed` gave, or a range of its rows."""
-    arrays = dataset_arrays(dataset, loaded=True)
+    links = dataset.attrs.get(_LINKS) or coordinate_links(dataset)
+    arrays = dataset_arrays(dataset, links, loaded=True)
     header = header_of(_DATASET, arrays, dimension, fields, exact=True, whole=False)
     require_rows([header], fields, dimension)
     describer = Describer(arrays, header.known, dimension, header.types)

@@ -20,16 +20,16 @@ _PACKING = ("scale_factor", "add_offset", "_Unsigned")
 _VALID = ("valid_range", "valid_min", "valid_max")
 
 
-def dataset_arrays(dataset: Any, loaded: bool) -> StoredArrays:
+def dataset_arrays(dataset: Any, links: dict[str, list[str]], loaded: bool) -> StoredArrays:
     """Return a dataset's variables. Unless it is `loaded`, they only give their headers.
 
-    Whatever xarray has decoded has left the attributes, so it isn't decoded again.
+    `links` are its `coordinate_links`. Whatever xarray has decoded has left the attributes, so it
+    isn't decoded again.
     """
-    links = _coordinate_links(dataset)
     arrays = {}
     for name, variable in dataset.variables.items():
         attributes = {key: variable.encoding[key] for key in _LINKS if key in variable.encoding}
-        attributes |= _with_decoded_range(variable) | {"coordinates": " ".join(links[name])}
+        attributes |= _with_decoded_range(variable) | {"coordinates": " ".join(links.get(name, ()))}
         if loaded or name in dataset.xindexes:
             values, dtype, coding = _stored(np.asarray(variable.values), variable.encoding)
         else:
@@ -45,7 +45,7 @@ def dataset_arrays(dataset: Any, loaded: bool) -> StoredArrays:
     return arrays
 
 
-def _coordinate_links(dataset: Any) -> dict[str, list[str]]:
+def coordinate_links(dataset: Any) -> dict[str, list[str]]:
     """Return the coordinates that each variable names, or that xarray would name in saving it."""
     links = {
         name: str(own.attrs.get("coordinates") or own.encoding.get("coordinates") or "").split()
@@ -62,7 +62,8 @@ def _coordinate_links(dataset: Any) -> dict[str, list[str]]:
     for name in dataset.data_vars:
         axes = set(dataset.variables[name].dims)
         fitting = [own for own in coordinates if set(dataset.variables[own].dims) <= axes]
-        links[name] += [own for own in fitting if not (links[name] and own in linked)]
+        from_file = "dtype" in dataset.variables[name].encoding  # which has said all it links
+        links[name] += [own for own in fitting if not (from_file and own in linked)]
     return links
 
 
