@@ -94,7 +94,7 @@ async def _look_in_thread(files: Sequence[File], work: Folder, probe: str) -> st
 def _difference(files: Sequence[File], work: Folder, probe: str) -> str | None:
     """Return what this worker doesn't see as the client does, or None. It also tries a write."""
     for file in files:
-        if (found := File.find(file.path)) != file:
+        if file.witness and (found := File.find(file.witness.path)) != file.witness:
             return f"sees another state of the input {file}" if found else f"doesn't see {file}"
     if work.find(probe) is None:
         return f"doesn't see the output's folder {work}"

@@ -39,7 +39,7 @@ class FileInput(Input):
 
     def check_unchanged(self) -> None:
         for file in self.files:
-            if File.find(file.path) != file:
+            if file.witness and File.find(file.witness.path) != file.witness:
                 raise ChangedInput(file)
 
 

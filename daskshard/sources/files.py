@@ -11,6 +11,7 @@ from typing import NoReturn
 
 from daskshard.core.storage.files import File
 from daskshard.core.storage.probing import real_path
+from daskshard.core.storage.stores import STORE_ENDING, Store
 from daskshard.core.storage.urls import is_url, redact
 from daskshard.core.wording import listing
 from daskshard.errors import DaskshardError
@@ -24,6 +25,7 @@ from daskshard.sources.kinds import (
     kind_by_ending,
     require_kind,
 )
+from daskshard.sources.stores import STORE_KIND
 from daskshard.sources.walking import (
     NOT_DATA,
     Found,
@@ -54,7 +56,9 @@ def find_files(
     twice: list[File] = []
     root = posixpath.dirname(os.path.commonprefix([*map(redact, paths)]))  # noqa: RUF071
     for path in without_markers(paths):
-        candidates, named = expand(path, root if len(paths) > 1 else None, listings)
+        candidates, named = expand(
+            path, root if len(paths) > 1 else None, listings, kind == STORE_KIND
+        )
         candidates.sort(key=lambda c: natural_key(c.relative) if order == "natural" else c.relative)
         count_before = len(found) + len(twice)
         for candidate in candidates:
@@ -101,6 +105,7 @@ def _sample_kinds(paths: Sequence[str]) -> dict[Kind, File]:
     """Return a file of each kind at some paths. Mostly, one file is opened for each ending.
 
     A file that isn't what its ending says counts only if no next one is, since it may be a stray.
+    A store counts only if it is named, or nothing beside it is data.
     """
     samples: dict[str, tuple[Kind, File]] = {}  # by ending
     endings = set()
@@ -109,9 +114,14 @@ def _sample_kinds(paths: Sequence[str]) -> dict[Kind, File]:
         # Sources look at each file later, so a long list of like files needn't be checked here.
         if kind_by_ending(path) and _ending(path) in endings:
             continue
-        candidates, named = expand(path, None, {})
+        candidates, named = expand(path, None, {}, stores=True)
+        if not candidates:  # a glob may seek files within a store
+            candidates, named = expand(path, None, {})
         candidates.sort(key=lambda c: (kind_by_ending(c.relative) is None, natural_key(c.relative)))
+        stores = [file for file, _ in candidates if isinstance(file, Store)]
         for file, _ in candidates:
+            if isinstance(file, Store):
+                continue
             ending, by_ending = _ending(file.path), kind_by_ending(file.path)
             if samples and ending in endings:
                 continue
@@ -123,6 +133,9 @@ def _sample_kinds(paths: Sequence[str]) -> dict[Kind, File]:
             opened[ending] += 1
             if by_ending in (None, kind) or opened[ending] == _MOST_MISNAMED:
                 endings.add(ending)
+        if stores and (named or not samples):
+            samples.setdefault(STORE_ENDING, (STORE_KIND, stores[0]))
+            endings.add(STORE_ENDING)
         if not samples:
             _refuse(path, candidates, KINDS, None)
     firsts: dict[Kind, File] = {}
@@ -152,7 +165,7 @@ def _set_aside(file: str, asked: str) -> bool:
 
 def _is_data(file: File, kind: Kind) -> bool:
     # The right ending is enough, so that a broken file is reported and not skipped.
-    if ending_of(file.path) in kind.endings:
+    if isinstance(file, Store) or ending_of(file.path) in kind.endings:
         return True
     return not file.path.lower().endswith(NOT_DATA) and kind_by_content(file) == kind
 
@@ -162,8 +175,14 @@ def _refuse(path: str, seen: list[Found], kinds: Sequence[Kind], pattern: str | 
     where = redact(path)
     if not seen:
         raise DaskshardError(f"No files found at {where}. Check the path.", file=where)
+    if STORE_KIND not in kinds and ending_of(path) == STORE_ENDING and Store.at(path):
+        raise DaskshardError(
+            f"{where} is {STORE_KIND}, and {kinds[0]} was expected. "
+            "Choose another recipe or source.",
+            file=where,
+        )
     advice = "Check the path."
-    if pattern is None:
+    if pattern is None and not any(isinstance(c.file, Store) for c in seen):
         try:
             require_kind(max((c.file for c in seen), key=lambda file: file.size), kinds)
         except DaskshardError as error:

@@ -1,9 +1,13 @@
-"""The files that one path, folder or glob gives, on a disk or at a URL."""
+"""The files that one path, folder or glob gives, on a disk or at a URL.
+
+With `stores`, a folder that is a Zarr store counts as one file, and isn't walked.
+"""
 
 from __future__ import annotations
 
 import fnmatch
 import functools
+import itertools
 import os
 import posixpath
 import re
@@ -16,9 +20,11 @@ from daskshard.core.storage.failures import explained
 from daskshard.core.storage.files import File, Folder
 from daskshard.core.storage.names import MANIFEST
 from daskshard.core.storage.probing import is_folder, is_link, real_path, status
+from daskshard.core.storage.stores import MARKERS, STORE_ENDING
 from daskshard.core.storage.urls import is_url, redact
 from daskshard.errors import DaskshardError
-from daskshard.sources.kinds import kind_by_ending
+from daskshard.sources.kinds import ending_of, kind_by_ending
+from daskshard.sources.stores import store_in, store_on_the_web, with_stores
 
 _OUTPUT = (".tfrecord", ".tfrecords", ".tfindex", ".tfgroups", ".tfcolumns")
 # Files with these endings are plainly no input, so they aren't opened to find out.
@@ -61,7 +67,9 @@ def _fits(parts: list[str], globs: list[str]) -> bool:
     return fnmatch.fnmatchcase(parts[0], globs[0]) and _fits(parts[1:], globs[1:])
 
 
-def expand(path: str, root: str | None, listings: Listings) -> tuple[list[Found], bool]:
+def expand(
+    path: str, root: str | None, listings: Listings, stores: bool = False
+) -> tuple[list[Found], bool]:
     """Return a path's files, and whether it names just one.
 
     A name that exists is never a glob. Files are relative to `root`, if they lie below it.
@@ -70,14 +78,20 @@ def expand(path: str, root: str | None, listings: Listings) -> tuple[list[Found]
     with explained(path, "read"):
         base, named = path, False
         if _is_folder(path):
-            files = list(_below_url(path, listings) if is_url(path) else _below(path))
-        elif file := _named_file(path):
+            files = list(
+                _below_url(path, listings, stores) if is_url(path) else _below(path, stores)
+            )
+            if files and files[0].path == path:  # it is a store
+                base, named = posixpath.dirname(redact(path)), True
+        elif file := _named_file(path, stores):
             files, base, named = [file], posixpath.dirname(redact(path)), True
         elif magic := _MAGIC.search(path.partition("?")[0] if path.startswith("http") else path):
             base = _literal_folder(path, magic.start())
             globs = path[len(base) :].strip("/").split("/")
-            matches = _remote_glob(base, globs, listings) if is_url(base) else _glob(base, globs)
-            files = list(dict.fromkeys(matches))
+            if is_url(base):
+                files = list(dict.fromkeys(_remote_glob(base, globs, listings, stores)))
+            else:
+                files = list(dict.fromkeys(_glob(base, globs, stores)))
         else:
             return [], False
     base = redact(base)
@@ -86,7 +100,10 @@ def expand(path: str, root: str | None, listings: Listings) -> tuple[list[Found]
     return [Found(file, str(file)[len(base) :].lstrip("/")) for file in files], named
 
 
-def _named_file(path: str) -> File | None:
+def _named_file(path: str, stores: bool) -> File | None:
+    on_the_web = is_url(path) and path.startswith("http")
+    if stores and on_the_web and "*" not in path and (store := store_on_the_web(path)):
+        return store
     return _link_target(path) if not is_url(path) and is_link(path) else File.find(path)
 
 
@@ -98,28 +115,36 @@ def _literal_folder(path: str, first_magic: int) -> str:
     return base
 
 
-def _glob(folder: str, globs: list[str], parents: tuple[str, ...] = ()) -> Iterator[File]:
+def _glob(
+    folder: str, globs: list[str], stores: bool, parents: tuple[str, ...] = ()
+) -> Iterator[File]:
     """Yield a glob's files. Unlike Python's, this reports unreadable folders and ends loops."""
     glob, *rest = globs
     if not is_folder(folder) or (real := real_path(folder)) in parents:
         return
     if glob == "**":
-        yield from _glob(folder, rest or ["*"])
+        if stores and parents and store_in(folder):
+            return
+        yield from _glob(folder, rest or ["*"], stores)
         if rest:
             for entry in _entries(folder):
-                yield from _glob(entry.path, globs, (*parents, real))
+                yield from _glob(entry.path, globs, stores, (*parents, real))
         return
     for entry in _entries(folder, hidden=glob[0] in "._"):
         if entry.name == glob or fnmatch.fnmatchcase(entry.name, glob):
-            yield from _glob(entry.path, rest) if rest else _files_at(entry, (real,))
+            yield from (
+                _glob(entry.path, rest, stores) if rest else _files_at(entry, stores, (real,))
+            )
 
 
-def _remote_glob(base: str, globs: list[str], listings: Listings) -> Iterator[File]:
+def _remote_glob(base: str, globs: list[str], listings: Listings, stores: bool) -> Iterator[File]:
+    if stores and globs == ["**"]:
+        globs = ["*"]  # the same files, by way of the folders
     hidden = any(glob[:1] in "._" for glob in globs)
     for name, info in _remote_matches(base, globs):
         if hidden or not _ignored(name):
             if info["type"] == "directory":
-                yield from _below_url(f"{base}/{name}", listings)
+                yield from _below_url(f"{base}/{name}", listings, stores)
             else:
                 yield File.from_info(f"{base}/{name}", info)
 
@@ -162,6 +187,11 @@ def _remote_files(folder: str) -> dict[str, dict[str, Any]]:
         )
 
 
+def _remote_top(folder: str) -> dict[str, dict[str, Any]]:
+    with explained(folder, "list"):
+        return remote.retried(folder, remote.list_folder)
+
+
 def _is_folder(path: str) -> bool:
     if not is_url(path):
         return is_folder(path)
@@ -191,21 +221,36 @@ def _entries(folder: str, hidden: bool = False) -> list[os.DirEntry[str]]:
         return [entry for entry in entries if hidden or not _ignored(entry.name)]
 
 
-def _files_at(entry: os.DirEntry[str], parents: tuple[str, ...]) -> Iterator[File]:
+def _files_at(entry: os.DirEntry[str], stores: bool, parents: tuple[str, ...]) -> Iterator[File]:
     no_data = entry.name.endswith(NOT_DATA)
     found = status(entry.path, skip_closed=no_data)
     if found and stat.S_ISDIR(found.st_mode):
-        yield from _below(entry.path, parents)
+        yield from _below(entry.path, stores, parents)
     # Opening a pipe would wait for ever. A broken link may have been data.
     elif stat.S_ISREG(found.st_mode) if found else not no_data:
         yield _link_target(entry.path)
 
 
-def _below_url(folder: str, listings: Listings) -> Iterator[File]:
+def _below_url(folder: str, listings: Listings, stores: bool) -> Iterator[File]:
     """Yield a URL's files at any depth, but for those of datasets that were built there."""
-    infos = _remote_files(folder).items()
-    listed = {name: File.from_info(Folder(folder).path(name), info) for name, info in infos}
-    listings[folder] = listed.keys()
+    infos = None
+    if stores:
+        # A listing to any depth would go through all chunks, so the top is looked at first.
+        top = {} if ending_of(folder) == STORE_ENDING else _remote_top(folder)
+        if (not top or top.keys() & MARKERS) and (store := store_in(folder)):
+            yield store
+            return
+        folders = [name for name, info in top.items() if info["type"] == "directory"]
+        if not folders or any(ending_of(name) == STORE_ENDING for name in folders):
+            infos = {name: info for name, info in top.items() if info["type"] != "directory"}
+            for name in itertools.filterfalse(_ignored, folders):
+                yield from _below_url(f"{folder}/{name}", listings, stores)
+    infos = _remote_files(folder) if infos is None else infos
+    listed = {name: File.from_info(Folder(folder).path(name), info) for name, info in infos.items()}
+    if stores:
+        listed = dict(with_stores(folder, listed))
+    else:
+        listings[folder] = listed.keys()
     files = {name: file for name, file in listed.items() if not _ignored(name)}
     built = tuple(name[: -len(MANIFEST)] for name in files if name.endswith(f"/{MANIFEST}"))
     for name, file in files.items():
@@ -213,12 +258,14 @@ def _below_url(folder: str, listings: Listings) -> Iterator[File]:
             yield file
 
 
-def _below(folder: str, parents: tuple[str, ...] = ()) -> Iterator[File]:
+def _below(folder: str, stores: bool, parents: tuple[str, ...] = ()) -> Iterator[File]:
     """Yield a folder's files at any depth, but for those of datasets that were built there."""
-    if (real := real_path(folder)) not in parents:
+    if stores and (store := store_in(folder)):
+        yield store
+    elif (real := real_path(folder)) not in parents:
         entries = _entries(folder)
         names = {entry.name for entry in entries}
         if parents and MANIFEST in names and any(name.endswith(_OUTPUT) for name in names):
             return  # a dataset that was built from these files
         for entry in entries:
-            yield from _files_at(entry, (*parents, real))
+            yield from _files_at(entry, stores, (*parents, real))

@@ -57,6 +57,11 @@ class File:
         version = version.timestamp() if isinstance(version, datetime) else version
         return cls(path, int(info.get("size") or 0), str(version))
 
+    @property
+    def witness(self) -> File | None:
+        """The one file to look at for whether this is still so. A store has many."""
+        return self
+
     def __str__(self) -> str:
         return redact(self.path)
 

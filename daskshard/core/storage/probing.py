@@ -80,6 +80,12 @@ def files_on_disk(
     return _files_among(_entries(folder, skip_closed=False), skip_closed, without)
 
 
+def subfolders_on_disk(folder: str) -> list[str]:
+    """Return the names of a folder's folders, and of its links to folders."""
+    entries = _entries(folder, skip_closed=False)
+    return [entry.name for entry, is_one in entries if is_one or is_folder(entry.path)]
+
+
 def _entries(folder: str, *, skip_closed: bool) -> list[tuple[os.DirEntry[str], bool]]:
     """Return a folder's entries, each with whether it is a folder itself."""
     refusals = (PermissionError,) if skip_closed else ()

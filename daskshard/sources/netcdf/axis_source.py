@@ -95,7 +95,7 @@ class AxisSource(FileSource):
             with unless_bad():
                 header = self._sampled(input.files[0], input, meanings=False)
                 asked = (n for name in self.wanted(input) or () for n in header.named(name))
-                variables.add(header.data or frozenset(asked) - header.types.keys())
+                variables.add(header.data or frozenset(asked).difference(header.types))
                 continue
             if self.fields:  # the bad file may hold one that the others would be blamed for
                 return True

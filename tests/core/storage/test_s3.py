@@ -22,6 +22,8 @@ from daskshard.core.storage import remote
 from daskshard.core.storage.failures import StoreFailure
 from daskshard.core.storage.files import Folder
 from daskshard.errors import MissingFileError
+from tests.sources.support import rows_of, surveyed
+from tests.sources.zarr import support as zarr_stores
 from tests.support import environment, invoke_cli, run_cli
 
 pytestmark = pytest.mark.slow
@@ -298,3 +300,22 @@ def assert_same_on_both_sides_of_a_fork(loader, expected):
     assert child.exitcode == 0
     with ThreadPoolExecutor(2) as pool:
         assert all(pool.map(same, range(len(rows))))
+
+
+@pytest.mark.parametrize("format", zarr_stores.FORMATS)
+def test_zarr_stores_are_read_from_a_bucket_and_a_new_chunk_is_noticed(
+    s3, bucket, tmp_path, format
+):
+    for name, start in (("a.zarr", 0), ("b.zarr", 6)):
+        zarr_stores.save(zarr_stores.series(start), tmp_path / name, format)
+    for file in filter(os.path.isfile, tmp_path.rglob("*")):
+        s3.pipe_file(f"{bucket}/runs/{file.relative_to(tmp_path)}", file.read_bytes())
+    source = recipes.auto(f"{bucket}/runs").source
+    assert (rows_of(source)["v"] == zarr_stores.series(0, 12).v.values).all()
+    before = source.locate()[0]
+    first, second, third = zarr_stores.chunk_files(tmp_path / "b.zarr/v")
+    s3.pipe_file(f"{bucket}/runs/{first.relative_to(tmp_path)}", second.read_bytes())
+    assert [a == b for a, b in zip(before, source.locate()[0], strict=True)] == [True, False]
+    s3.rm_file(f"{bucket}/runs/{third.relative_to(tmp_path)}")
+    assert "b.zarr: 'v' lacks 1 of its 3 chunks" in surveyed(source).warnings[0]
+    assert np.isnan(rows_of(source)["v"][-2:]).all()
