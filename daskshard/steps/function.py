@@ -7,7 +7,8 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY
 from functools import cached_property
-from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeAlias
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, TypeAlias
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import pydantic
@@ -30,7 +31,7 @@ from daskshard.steps.base import Earlier, Step, no_way_back
 from daskshard.steps.changes import Changed
 
 if TYPE_CHECKING:
-    from daskshard.core.user_code.finding import Trial, UserCode
+    from daskshard.core.user_code.finding import Resolved, UserCode
 
     _Reference: TypeAlias = str | Callable[..., Any]
 else:
@@ -48,6 +49,18 @@ def _beside_job_file(folder: str | None, info: pydantic.ValidationInfo) -> str |
 
 class _Raised(DaskshardError):
     """The function itself raised an exception."""
+
+
+class _Trial(NamedTuple):
+    """The fields that a function gave for made-up rows, and those that it only handed on."""
+
+    fields: Schema
+    handed_on: dict[str, str]
+
+
+# For each version of a step's function, by the schema that it was tried on.
+_TRIALS: WeakKeyDictionary[Resolved, dict[tuple[tuple[str, Field], ...], _Trial]]
+_TRIALS = WeakKeyDictionary()
 
 
 @declaration
@@ -97,7 +110,7 @@ class Function(Step):
             from daskshard.core.user_code.finding import UserCode
 
             # The option stays JSON data, so only the code object holds the callable.
-            code = UserCode.of_callable(self.function)
+            code = UserCode.of_callable(self.function, role="step")
             object.__setattr__(self, "function", code.name)
             object.__setattr__(self, "_code", code)
         elif not re.fullmatch(r"\w[^:/\\]*:[^:]+", self.function):
@@ -117,7 +130,7 @@ class Function(Step):
     def _code(self) -> UserCode:
         from daskshard.core.user_code.finding import UserCode
 
-        return UserCode.of_name(str(self.function), self.folder)
+        return UserCode.of_name(str(self.function), self.folder, role="step")
 
     @property
     def digest(self) -> str:
@@ -210,15 +223,13 @@ class Function(Step):
             return {name: _parse_type(text) for name, text in self.makes.items()}
         return self._tried(schema).fields
 
-    def _tried(self, schema: Schema) -> Trial:
+    def _tried(self, schema: Schema) -> _Trial:
         """Return what the function does to rows of a schema. It is tried once for each."""
-        from daskshard.core.user_code.finding import Trial
-
-        trials, key = self._code.resolved.trials, tuple(schema.items())
+        trials, key = _TRIALS.setdefault(self._code.resolved, {}), tuple(schema.items())
         if key not in trials:
             with np.errstate(all="ignore"):
                 columns, handed_on = self._trial(schema)
-            trials[key] = Trial(schema_of(columns), handed_on)
+            trials[key] = _Trial(schema_of(columns), handed_on)
         return trials[key]
 
     def _trial(self, schema: Schema) -> tuple[Batch, dict[str, str]]:

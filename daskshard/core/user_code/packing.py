@@ -88,7 +88,7 @@ def _modules_in(*folders: str | None) -> dict[str, ModuleType]:
     }
 
 
-def pack(function: Callable[..., Any], name: str, folder: str | None = None) -> Packed:
+def pack(function: Callable[..., Any], name: str, role: str, folder: str | None = None) -> Packed:
     """Pickle by value the function, and what it uses from modules beside its own or in `folder`."""
     home = name_of(function).partition(":")[0]
     with _REGISTRY_LOCK:
@@ -101,7 +101,7 @@ def pack(function: Callable[..., Any], name: str, folder: str | None = None) -> 
             return Packed(cloudpickle.dumps(function), _digest(function, home, {*own, "__main__"}))
         except Exception as error:
             raise DaskshardError(
-                f"The step {name} can't be sent to workers: {describe(error)}. "
+                f"The {role} {name} can't be sent to workers: {describe(error)}. "
                 "Open files and make locks or connections inside the function."
             ) from None
         finally:
