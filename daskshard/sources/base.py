@@ -72,7 +72,7 @@ class Input(ABC):
         Whether each of its files may go to another split, so that no row or piece may run on from
         one into the next.
     conversions, valid_ranges
-        From the survey, for whoever calls `read_rows`: what brings each field to the meaning that all
+        From the survey, for `read_piece`: what brings each field to the meaning that all
         inputs share, and the meaning of each field whose values outside a range are counted.
     """
 

@@ -39,7 +39,7 @@ class Table:
         return row_count(self.batch)
 
     def in_schema(self, schema: Schema) -> Batch:
-        """Return some fields as `Source.read_rows` gives them, where `schema` also holds other rows."""
+        """Return some fields as `Source.read_rows` does, in a schema that fits other rows too."""
         return {
             name: _in_field(name, self.batch[name], self.schema[name], field)
             for name, field in schema.items()

@@ -9,12 +9,12 @@ from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
-from pyarrow import types
 
-from daskshard.core.meaning.meaning import UNKNOWN, Axis, Meaning, Meanings, Numbering
+from daskshard.core.meaning.meaning import UNKNOWN, Meaning, Meanings, Numbering
 from daskshard.core.schema import TEXT, Schema
 from daskshard.core.wording import listing
-from daskshard.sources.arrow.extensions import parsed, storage_type, unit_of
+from daskshard.sources.arrow.extensions import parsed
+from daskshard.sources.arrow.meanings import meanings_within
 from daskshard.sources.conventions.attributes import unit_in
 from daskshard.sources.parquet.file import ParquetFile
 
@@ -82,31 +82,10 @@ def _declared(file: ParquetFile, columns: Sequence[str], metadata: dict[bytes, b
     for column in map(file.arrow_field, columns):
         type = column.type
         if units or column.metadata or type.num_fields or isinstance(type, pa.BaseExtensionType):
-            found.update(_meanings(column.name, column, Meaning(units.get(column.name))))
+            found.update(meanings_within(column.name, column, Meaning(units.get(column.name))))
     for name, classes in _classes(metadata):
         found[name] = replace(found.get(name, UNKNOWN), classes=classes)
     return found
-
-
-def _meanings(name: str, field: Any, outer: Meaning) -> Iterator[tuple[str, Meaning]]:
-    """Yield each member's meaning. What a list or a struct says holds for all within it."""
-    meaning = Meaning(unit_of(field) or outer.unit, axes=_axes(field.type) or outer.axes)
-    type = storage_type(field.type)
-    if types.is_struct(type):
-        for member in type:
-            yield from _meanings(f"{name}.{member.name}", member, meaning)
-    elif hasattr(type, "value_field"):
-        yield from _meanings(name, type.value_field, meaning)
-    else:
-        yield name, meaning
-
-
-def _axes(type: Any) -> tuple[Axis, ...]:
-    """Return a tensor's named axes as it is read. The type lists them as they are stored."""
-    if not isinstance(type, pa.FixedShapeTensorType) or not type.dim_names or not all(type.shape):
-        return ()
-    order = type.permutation or range(len(type.shape))
-    return tuple(Axis(type.dim_names[axis] or None, type.shape[axis]) for axis in order)
 
 
 def _classes(metadata: dict[bytes, bytes]) -> Iterator[tuple[str, Numbering]]:
