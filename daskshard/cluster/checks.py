@@ -44,7 +44,7 @@ def check_workers(connection: Connection, inputs: Sequence[File], work: Folder) 
     for worker, theirs in _ask_workers(connection, fingerprint).items():
         _require_same_code(f"The worker {worker}", theirs)
 
-    sample = [*inputs[:: math.ceil(len(inputs) / _SAMPLE)], inputs[-1]]
+    sample = [*inputs[:: math.ceil(len(inputs) / _SAMPLE) or 1], *inputs[-1:]]
     probe = f"probe-{secrets.token_hex(8)}{TEMPORARY_ENDING}"
     work.write(probe, [], sync=False)
     answers = _ask_workers(connection, _look_in_thread, sample, work, probe)

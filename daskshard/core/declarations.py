@@ -54,6 +54,8 @@ def _as_several(value: object) -> object:
 
 def _as_paths(value: object) -> object:
     paths = _as_several(value)
+    if hasattr(paths, "columns"):  # it would give their names
+        raise ValueError("expected paths, not a dataframe. Give that to sources.Data.")
     if isinstance(paths, Mapping) or not isinstance(paths, Iterable):
         raise ValueError(f"expected a path or a list of them, not {shown(value)}.")
     return paths
@@ -146,7 +148,12 @@ def declaration(cls: type[T]) -> type[T]:
 
 def _validated(cls: Any, arguments: dict[str, Any]) -> Any:
     """Return an instance from pydantic, which runs `__post_init__` but never `__init__`."""
-    arguments = without_numpy(arguments, getattr(cls, "_takes_dates", False))
+    opaque = {field.name for field in dataclasses.fields(cls) if field.metadata.get("opaque")}
+    dates_as_text = getattr(cls, "_takes_dates", False)
+    arguments = {
+        name: value if name in opaque else without_numpy(value, dates_as_text)
+        for name, value in arguments.items()
+    }
     try:
         instance = checker(cls).validate_python(arguments)
     except pydantic.ValidationError as error:
@@ -185,12 +192,16 @@ def _same(one: Any, other: Any) -> bool:
 
 
 def as_data(value: Any) -> Any:
-    """Return a declaration as JSON data. Defaults are left out, so new options change nothing."""
+    """Return a declaration as JSON data. Defaults are left out, so new options change nothing.
+
+    An ``opaque`` option holds a user's object as it is, and is given as its text.
+    """
     if dataclasses.is_dataclass(value):
         data = {"type": getattr(value, "type")} if hasattr(value, "type") else {}  # noqa: B009
         for field in dataclasses.fields(value):
             if not _same(item := getattr(value, field.name), default_of(field)):
-                data[field.metadata.get("alias", field.name)] = as_data(item)
+                name = field.metadata.get("alias", field.name)
+                data[name] = str(item) if field.metadata.get("opaque") else as_data(item)
         return data
     if isinstance(value, dict):
         return {key: as_data(item) for key, item in value.items()}

@@ -188,8 +188,8 @@ def _widen_dtype(one: Field, other: Field) -> str | None:
     return None if kinds <= set("iu") and wide.kind == "f" else wide.name
 
 
-def unify(schemas: Iterable[tuple[str, Schema]]) -> Schema:
-    """Return the one schema that holds those of several files, each given with its file's name."""
+def unify(schemas: Iterable[tuple[str, Schema]], parts: str = "files") -> Schema:
+    """Return the one schema that holds those of several `parts`, each given with its name."""
     (first_file, first), *others = schemas
     unified = dict(first)
     decided_by = dict.fromkeys(first, first_file)
@@ -201,7 +201,7 @@ def unify(schemas: Iterable[tuple[str, Schema]]) -> Schema:
             has, lacks = (file, first_file) if name in schema else (first_file, file)
             raise DaskshardError(
                 f"{lacks} has no field {name!r}, but {has} has. "
-                "Name the fields that all files share, or leave one of the files out.",
+                f"Name the fields that all {parts} share, or leave one of the {parts} out.",
                 file=lacks,
             )
         for name, field in schema.items():
@@ -210,7 +210,7 @@ def unify(schemas: Iterable[tuple[str, Schema]]) -> Schema:
             if wide is None:
                 raise DaskshardError(
                     f"Field {name!r} is {known} in {decided_by[name]}, but {field} in {file}, "
-                    "and no type holds both. Leave out the field, or one of the files.",
+                    f"and no type holds both. Leave out the field, or one of the {parts}.",
                     file=file,
                 )
             if wide is not known and _without_masks(wide) != _without_masks(known):

@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 
 from daskshard.core.statistics.profile import Distribution
 
-STAGES = ("survey", "split", "summarize", "regroup", "plan", "write", "commit")
-RARE_STAGES = ("split", "regroup")  # which are shown only in the builds that have them
+STAGES = ("compute", "survey", "split", "summarize", "regroup", "plan", "write", "commit")
+RARE_STAGES = ("compute", "split", "regroup")  # shown only in the builds that have them
 
 
 @dataclass
@@ -51,9 +51,10 @@ class Progress:
         self._lock = threading.Lock()
 
     def start_over(self) -> None:
-        """Forget all stages, which are to run again."""
+        """Forget the stages from the survey on, which are to run again."""
         with self._lock:
-            self.stages, self.dropped = {}, {}
+            self.stages = {name: one for name, one in self.stages.items() if name == "compute"}
+            self.dropped = {}
 
     def begin(self, name: str, total: int = 1, unit: str = "", resumed: int = 0) -> None:
         """Start a stage, which ends the one before."""

@@ -10,22 +10,17 @@ from dataclasses import dataclass, field
 from daskshard.cluster.connection import Cluster
 from daskshard.cluster.existing import ActiveClient
 from daskshard.cluster.local.cluster import Local
-from daskshard.cluster.session import session
 from daskshard.core.calls import WrongCall, checked_function, require_path, shown
 from daskshard.core.storage.drivers import require_output
 from daskshard.core.storage.files import Folder
-from daskshard.core.storage.names import BUILD
 from daskshard.core.storage.urls import PathLike, absolute
 from daskshard.core.wording import listing, one_line, printable, size_text
 from daskshard.display.captions import effective_sizes
-from daskshard.display.terminal import show_progress
-from daskshard.engine.output.origin import origin_of
-from daskshard.engine.output.workspace import Workspace, current_dataset, refuse_holding_input
+from daskshard.engine.attempt import Attempt
 from daskshard.errors import UsageError, warn
 from daskshard.format.manifest import Manifest
 from daskshard.job.job import OPTIONS_OF_A_JOB, Job, require_job
 from daskshard.planning.skipping import error_lines
-from daskshard.sources.base import Input
 
 
 @dataclass(frozen=True)
@@ -150,21 +145,8 @@ def build(
     cluster = cluster or ActiveClient.find() or Local(workers)
     folder = Folder(absolute(output))
     require_output(folder.url, own_workers=isinstance(cluster, Local))
-    inputs, warnings = job.source.locate()
-    for warning in warnings:
-        warn(warning)
-    origin = origin_of(job, inputs)
-    refuse_holding_input(folder, origin)
-
-    # Without unfinished work there is no need to write, so a read-only folder can be up to date.
-    manifest = None if (folder / BUILD).files() else current_dataset(folder, origin, overwrite)
-    up_to_date = manifest is not None
-    if manifest is None:
-        with Workspace.open(folder, origin, overwrite) as workspace:
-            up_to_date = workspace.finished is not None
-            manifest = workspace.finished or _run(
-                job, inputs, warnings, workspace, cluster, quiet, performance_report
-            )
+    report = None if performance_report is None else os.fspath(performance_report)
+    manifest, up_to_date = Attempt(folder, overwrite, cluster, quiet, report).run(job)
     if manifest.taken_for_masks and (job.filters or job.steps):
         warn(
             f"{manifest.written_by} built {folder}, and took {listing(manifest.taken_for_masks)} "
@@ -188,28 +170,6 @@ def _check_arguments(job: object, output: object, workers: object, cluster: obje
             f"build: cluster: expected one of daskshard.cluster, such as Local(4), not "
             f"{shown(cluster)}. An active Dask client is used without it."
         )
-
-
-def _run(
-    job: Job,
-    inputs: list[Input],
-    warnings: list[str],
-    workspace: Workspace,
-    cluster: Cluster,
-    quiet: bool,
-    performance_report: PathLike | None,
-) -> Manifest:
-    """Start or join the cluster, and run the stages on it."""
-    files = [file for input in inputs for file in input.files]
-    report = None if performance_report is None else os.fspath(performance_report)
-    with (
-        show_progress(quiet) as progress,
-        session(cluster, progress, files, workspace.checkpoints.folder, report) as connection,
-    ):
-        # Only now, since it imports Dask: a dataset that is up to date needs none.
-        from daskshard.engine.stages import run_stages
-
-        return run_stages(job, inputs, warnings, workspace, connection, progress)
 
 
 def _result(folder: Folder, manifest: Manifest, seconds: float, up_to_date: bool) -> BuildResult:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import Any, Literal
 
 from daskshard.core.storage.files import File
 from daskshard.errors import UsageError
@@ -28,6 +28,7 @@ from daskshard.sources import (
     Zarr,
 )
 from daskshard.sources.bad_files import unless_bad
+from daskshard.sources.data.source import Data, is_data
 from daskshard.sources.files import find_kind
 from daskshard.sources.hdf5.groups import row_groups
 from daskshard.sources.hdf5.opening import open_hdf5
@@ -36,7 +37,7 @@ from daskshard.steps import Standardize
 
 @with_common_options
 def auto(
-    paths: Paths,
+    paths: Paths | Any,
     *,
     fields: Sequence[str] | None = None,
     dimension: str | None = None,
@@ -60,11 +61,12 @@ def auto(
     Parameters
     ----------
     paths
-        Files, folders, globs or fsspec URLs.
+        Files, folders, globs or fsspec URLs. In Python also a dataframe, an xarray Dataset or a
+        dict of arrays.
     fields
         The columns, datasets or variables to take; by default, all.
     dimension
-        A NetCDF or Zarr input's row axis; by default time, or else the first axis.
+        The row axis of NetCDF, Zarr or xarray; by default time, or else the first axis.
     tree
         A ROOT input's TTree or RNTuple, where it has several.
     decode
@@ -108,6 +110,10 @@ def _source(
     decode: bool,
 ) -> AnySource:
     """Return the source that suits the input's kind of file."""
+    if is_data(paths):
+        if tree is not None or decode:
+            raise UsageError(f"`{'decode' if decode else 'tree'}` is for files. Leave it out.")
+        return Data(paths, fields, dimension=dimension)
     checked = Parquet(paths, fields)  # any source of files checks these alike
     kind, file = find_kind(checked.paths)
     source = FILE_SOURCES[kind]

@@ -36,7 +36,7 @@ from daskshard.format import descriptions
 from daskshard.format.manifest import Manifest, Origin
 
 _STATE, _COMMIT = "state.json", "commit.json"
-_WORK = r"work-[0-9a-f]{12}"
+_WORK, _COPY = r"work-[0-9a-f]{12}", r"data-[0-9a-f]{12}"
 _OURS = re.compile(rf"{_WORK}/|{_STATE}|{_COMMIT}")  # other programs have a .build too
 
 
@@ -79,6 +79,43 @@ def current_dataset(folder: Folder, origin: Origin, overwrite: bool) -> Manifest
     )
 
 
+@contextlib.contextmanager
+def holding(folder: Folder) -> Iterator[Lease]:
+    """Keep other builds out of an output folder for the block, and leave nothing empty behind."""
+    existed = not folder.local or is_folder(folder.url)
+    try:
+        with Lease(folder / BUILD / "leases", folder).held() as lease:
+            _remove_folders(folder / BUILD, _COPY)  # of a build that was killed
+            yield lease
+    finally:
+        (folder / BUILD).remove_if_empty()
+        if not existed:
+            folder.remove_if_empty()
+
+
+@contextlib.contextmanager
+def room_for_a_copy(folder: Folder) -> Iterator[Folder]:
+    """Yield a place for a user's computed data in a folder that is held.
+
+    No later attempt can use it: only computing the data again shows that it is unchanged.
+    """
+    copy = folder / BUILD / f"data-{secrets.token_hex(6)}"
+    try:
+        copy.create()
+        yield copy
+    finally:
+        with contextlib.suppress(DaskshardError):  # the next build removes it
+            copy.remove_all()
+
+
+def _remove_folders(hidden: Folder, pattern: str) -> None:
+    with explained(hidden.url, "list"):
+        names = os.listdir(hidden.url) if hidden.local else hidden.files()
+    for name in {name.split("/")[0] for name in names}:
+        if re.fullmatch(pattern, name):
+            (hidden / name).remove_all()
+
+
 class Workspace:
     """An output folder that this build holds. `finished` is its dataset, if that is up to date."""
 
@@ -90,23 +127,18 @@ class Workspace:
 
     @classmethod
     @contextlib.contextmanager
-    def open(cls, folder: Folder, origin: Origin, overwrite: bool) -> Iterator[Workspace]:
-        """Hold the folder for the block. After a failure, keep whatever a next attempt can use."""
-        existed = not folder.local or is_folder(folder.url)
+    def open(
+        cls, folder: Folder, origin: Origin, overwrite: bool, lease: Lease
+    ) -> Iterator[Workspace]:
+        """Work in a folder that is held. After a failure, keep whatever a next attempt can use."""
+        workspace = cls(folder, origin, lease)
+        workspace._take_up(overwrite)
         try:
-            with Lease(folder / BUILD / "leases", folder).held() as lease:
-                workspace = cls(folder, origin, lease)
-                workspace._take_up(overwrite)
-                try:
-                    yield workspace
-                except BaseException:
-                    with contextlib.suppress(DaskshardError):
-                        workspace._leave_unfinished()
-                    raise
-        finally:
-            (folder / BUILD).remove_if_empty()
-            if not existed:
-                folder.remove_if_empty()
+            yield workspace
+        except BaseException:
+            with contextlib.suppress(DaskshardError):
+                workspace._leave_unfinished()
+            raise
 
     @property
     def checkpoints(self) -> Checkpoints:
@@ -286,11 +318,7 @@ class Workspace:
             for name in filter(is_inside, sorted(set(claimed).difference(self._owned()))):
                 self.folder.remove(name)
         # A task that outlived its build may have kept that build's folder from going.
-        with explained(self._hidden.url, "list"):
-            names = os.listdir(self._hidden.url) if self.folder.local else self._hidden.files()
-        for work in {name.split("/")[0] for name in names}:
-            if re.fullmatch(_WORK, work):
-                (self._hidden / work).remove_all()
+        _remove_folders(self._hidden, _WORK)
         self._remove_temporaries()
         self._hidden.remove(_STATE)
         self._hidden.remove(_COMMIT)

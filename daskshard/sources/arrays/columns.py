@@ -124,7 +124,8 @@ def _members(data: Any) -> _Members | None:
     if isinstance(data, Mapping):
         return _Members([(key, key) for key in data], data)
     if names := getattr(getattr(data, "dtype", None), "names", None):
-        return _Members.listed([(name, _Member(data, name)) for name in names])
+        is_dask = hasattr(data, "dask")  # whose members must stay Dask's
+        return _Members.listed([(n, data[n] if is_dask else _Member(data, n)) for n in names])
     if hasattr(data, "__arrow_c_stream__") and hasattr(data, "columns"):  # Arrow's, or Polars'
         table = pa.table(data)
         return _Members.listed(list(zip(table.column_names, table.columns, strict=True)))

@@ -1,0 +1,102 @@
+"""One attempt at a dataset: find it up to date, or hold its folder and run the stages."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from daskshard.cluster.connection import Cluster, Connection
+from daskshard.cluster.session import session
+from daskshard.core.storage.files import File, Folder
+from daskshard.core.storage.names import BUILD
+from daskshard.display.progress import Progress
+from daskshard.display.terminal import show_progress
+from daskshard.engine.output.origin import origin_of
+from daskshard.engine.output.workspace import (
+    Workspace,
+    current_dataset,
+    holding,
+    refuse_holding_input,
+    room_for_a_copy,
+)
+from daskshard.errors import warn
+from daskshard.format.manifest import Manifest
+from daskshard.job.job import Job
+from daskshard.sources import Data
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """Where and how to build. The attributes are arguments of `build`."""
+
+    folder: Folder
+    overwrite: bool
+    cluster: Cluster
+    quiet: bool
+    performance_report: str | None
+
+    def run(self, job: Job) -> tuple[Manifest, bool]:
+        """Return the job's dataset, and whether that was there already."""
+        if isinstance(job.source, Data):
+            return self._from_data(job, job.source)
+        return self._from_files(job)
+
+    def _from_files(self, job: Job) -> tuple[Manifest, bool]:
+        folder, overwrite = self.folder, self.overwrite
+        inputs, warnings = job.source.locate()
+        for warning in warnings:
+            warn(warning)
+        origin = origin_of(job, inputs)
+        refuse_holding_input(folder, origin)
+        # Without unfinished work nothing is written, so a read-only folder can be up to date.
+        if not (folder / BUILD).files() and (found := current_dataset(folder, origin, overwrite)):
+            return found, True
+        files = [file for input in inputs for file in input.files]
+        with holding(folder) as lease, Workspace.open(folder, origin, overwrite, lease) as work:
+            if work.finished:
+                return work.finished, True
+            with self._connected(files, work.checkpoints.folder) as (connection, progress):
+                # Only now, since it imports Dask: a dataset that is up to date needs none.
+                from daskshard.engine.stages import run_stages
+
+                return run_stages(job, inputs, warnings, work, connection, progress), False
+
+    def _from_data(self, job: Job, source: Data) -> tuple[Manifest, bool]:
+        """Compute the data first: nothing but its values can tell whether it has changed."""
+        folder, overwrite = self.folder, self.overwrite
+        self._refuse_other_dataset(job)
+        with (
+            holding(folder) as lease,
+            room_for_a_copy(folder) as copy,
+            self._connected([], copy) as (connection, progress),
+        ):
+            from daskshard.engine.compute import compute_data
+            from daskshard.engine.stages import run_stages
+
+            source = compute_data(source, job.piece_bytes, copy, connection, progress)
+            job, inputs = replace(job, source=source), source.locate()[0]
+            with Workspace.open(folder, origin_of(job, inputs), overwrite, lease) as work:
+                if work.finished:
+                    return work.finished, True
+                return run_stages(job, inputs, [], work, connection, progress), False
+
+    def _refuse_other_dataset(self, job: Job) -> None:
+        """Raise before any data is computed, if the folder is in the way whatever its values."""
+        folder, origin = self.folder, origin_of(job, [])
+        refuse_holding_input(folder, origin)
+        if not (self.overwrite or (folder / BUILD).files()):
+            if manifest := Manifest.find(folder):
+                origin = replace(origin, inputs=manifest.origin.inputs)
+            current_dataset(folder, origin, overwrite=False)
+
+    @contextlib.contextmanager
+    def _connected(
+        self, files: Sequence[File], work: Folder
+    ) -> Iterator[tuple[Connection, Progress]]:
+        """Start or join the cluster, whose workers must see the files and the folder."""
+        with (
+            show_progress(self.quiet) as progress,
+            session(self.cluster, progress, files, work, self.performance_report) as connection,
+        ):
+            yield connection, progress

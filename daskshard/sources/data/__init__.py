@@ -1,0 +1,1 @@
+"""A user's own dataframe, Dataset or arrays, which a build computes once and then reads."""
