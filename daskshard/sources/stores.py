@@ -17,7 +17,11 @@ STORE_KIND = Kind("Zarr", (STORE_ENDING,))
 def store_in(folder: str) -> Store | None:
     """Return the store that a folder is. The ending is enough, so that a broken one is reported."""
     folder = folder.rstrip("/") or folder  # as a link on a web page ends
-    return Store.at(folder) or (Store(folder, 0, "") if ending_of(folder) == STORE_ENDING else None)
+    if ending_of(folder) == STORE_ENDING:
+        return Store.at(folder) or Store(folder, 0, "")
+    with tolerating(DaskshardError):  # listing the folder then says what is wrong
+        return Store.at(folder)
+    return None
 
 
 def store_on_the_web(url: str) -> Store | None:

@@ -97,10 +97,10 @@ def read_block(array: Any, key: tuple[slice, ...]) -> Array:
     return np.asarray(array[key])
 
 
-def chunk_key(array: Any, place: tuple[int, ...]) -> str:
+def chunk_key(array: Any, metadata: dict[str, Any], place: tuple[int, ...]) -> str:
     """Return the name of the file that holds the chunk, or the shard, at a place in the grid."""
-    if _is_old():
-        separator = array._dimension_separator or "."
+    if metadata["zarr_format"] == 2:
+        separator = metadata.get("dimension_separator") or "."
         return str(separator.join(map(str, place or (0,))))
     return str(array.metadata.encode_chunk_key(place))
 

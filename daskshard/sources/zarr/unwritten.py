@@ -33,7 +33,7 @@ def count_unwritten(
     listed = folder.files() if can_be_listed(folder.url) and not shards else None
 
     def written(place: tuple[int, ...]) -> int:
-        key = chunk_key(array, place)
+        key = chunk_key(array, metadata, place)
         if not shards:
             return int(folder.find(key) is not None)
         counts = _grid(shards, array.chunks)
@@ -44,7 +44,7 @@ def count_unwritten(
 
     places = itertools.product(*map(range, _grid(array.shape, shards or array.chunks)))
     if listed is not None:
-        return sum(chunk_key(array, place) not in listed for place in places), total
+        return sum(chunk_key(array, metadata, place) not in listed for place in places), total
     return total - sum(sum(map_requests(folder, written, some)) for some in _runs(places)), total
 
 

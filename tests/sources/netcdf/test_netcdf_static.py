@@ -38,8 +38,8 @@ def test_each_step_repeats_its_own_files_values(tmp_path, window, piece_bytes):
     "options",
     [
         {"fields": ["v", "orog", "x"]},
-        {"fields": ["time", "orog", "x"]},
-        {"fields": ["time", "orog", "x"], "dimension": "time"},
+        {"fields": ["time", "orog", "y", "x"]},
+        {"fields": ["time", "orog", "y", "x"], "dimension": "time"},
         {"fields": ["orog", "v", "x"], "window": 2},
         {"variables": {"orog": "a.nc:orog", "v": "v*.nc:v", "x": "v*.nc:x"}},
     ],
