@@ -191,10 +191,11 @@ def header_of(
     data = [variable for variable in readable if variable.path not in auxiliary]
     times = axes.time_axes(arrays, known)
     axis = axes.row_axis(dimension, [v for v in data if v.shape] or readable, times)
-    if wanted and axis not in times and any(axis not in v.dimensions for v in readable):
-        # Time may be asked for as a coordinate alone, beside data that each step is to repeat.
-        of_all = axes.row_axis(dimension, readable, times)
-        axis = of_all if of_all in times else axis
+    if wanted and axis not in times:
+        # Time may be named as a coordinate alone, beside data that each step is to repeat.
+        others = [v for v in readable if v.name in wanted and axis not in v.dimensions]
+        theirs = axes.row_axis(dimension, others, times)
+        axis = theirs if theirs in times else axis
     with_rows = [variable for variable in readable if axis in variable.dimensions]
     if axis is None or not with_rows:
         return Header(file, known)

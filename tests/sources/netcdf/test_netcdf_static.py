@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import xarray as xr
 
 from daskshard import DaskshardError
 from daskshard.sources import NetCDF
@@ -61,6 +62,14 @@ def test_time_alone_gives_the_rows_of_a_static_variable(tmp_path):
     path = write(tmp_path / "a.nc", {"time": ("time", [0, 1, 2], HOURS), "orog": ("y x", HEIGHTS)})
     same(rows(NetCDF(path, ["time", "orog"]))["orog"], [HEIGHTS] * 3)
     same(rows(NetCDF(path, ["orog"]))["orog"], HEIGHTS)
+
+
+def test_a_group_that_is_named_repeats_none_of_its_variables(tmp_path):
+    dataset = xr.Dataset({"orog": (("y", "x"), HEIGHTS)}, {"time": ("time", [0, 1, 2], HOURS)})
+    dataset.to_netcdf(tmp_path / "a.nc", group="land")
+    found = rows(NetCDF(tmp_path / "a.nc", ["land"]))
+    assert found.keys() == {"land/orog"}
+    same(found["land/orog"], HEIGHTS)
 
 
 def test_a_static_variable_must_be_clear_and_fit_the_grid(tmp_path):

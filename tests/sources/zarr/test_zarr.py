@@ -33,7 +33,9 @@ from tests.sources.zarr.support import (
 )
 from tests.support import shard_bytes
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*(Consolidated metadata|V3 specification|dtype=object)")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:.*(Consolidated metadata|V3 specification|dtype=object)"
+)
 formats = pytest.mark.parametrize("format", FORMATS)
 
 
