@@ -124,8 +124,8 @@ def _source(
             raise UsageError(f"`decode` is for HDF5, and {file} is {kind}. Leave it out.")
         if source is ROOT:
             return ROOT(paths, fields, tree=tree)
-        if source is Custom:
-            return Custom(paths, read="numpy:load", fields=fields)
+        if issubclass(source, Custom):
+            return Custom(paths, "numpy", fields)
         return source(paths, fields)
     if groups := row_groups(_readable(file, paths), checked.fields or ()):
         return HDF5Groups(paths, fields, groups=groups, decode=decode)

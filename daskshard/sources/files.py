@@ -103,6 +103,7 @@ def _sample_kinds(paths: Sequence[str]) -> dict[Kind, File]:
     A file that isn't what its ending says counts only if no next one is, since it may be a stray.
     """
     samples: dict[str, tuple[Kind, File]] = {}  # by ending
+    spare: dict[Kind, File] = {}  # kinds that count only if there is no other
     endings = set()
     opened = Counter[str]()
     for path in without_markers(paths):
@@ -113,22 +114,25 @@ def _sample_kinds(paths: Sequence[str]) -> dict[Kind, File]:
         candidates.sort(key=lambda c: (kind_by_ending(c.relative) is None, natural_key(c.relative)))
         for file, _ in candidates:
             ending, by_ending = _ending(file.path), kind_by_ending(file.path)
-            if samples and ending in endings:
+            if (samples and ending in endings) or by_ending in spare:
                 continue
             if not named and (file.path.lower().endswith(NOT_DATA) or _set_aside(file.path, path)):
                 continue
             kind = _kind_of(file, if_bad=samples[ending][0] if ending in samples else by_ending)
+            if kind and kind.last_resort:
+                spare.setdefault(kind, file)
+                continue
             if kind and (kind == by_ending or ending not in samples):
                 samples[ending] = kind, file
             opened[ending] += 1
             if by_ending in (None, kind) or opened[ending] == _MOST_MISNAMED:
                 endings.add(ending)
-        if not samples:
+        if not (samples or spare):
             _refuse(path, candidates, KINDS, None)
     firsts: dict[Kind, File] = {}
     for kind, file in samples.values():
         firsts.setdefault(kind, file)
-    return firsts
+    return firsts or spare
 
 
 def _kind_of(file: File, if_bad: Kind | None) -> Kind | None:

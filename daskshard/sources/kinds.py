@@ -14,17 +14,14 @@ from daskshard.core.storage.failures import explained
 from daskshard.core.storage.files import File, open_file
 from daskshard.core.storage.urls import redact
 from daskshard.errors import DaskshardError
+from daskshard.sources.other_formats import binary_format, is_text, text_format
 
 _LFS = b"version https://git-lfs"
 _HEAD_BYTES = 4096
 _LEAST_BYTES = 8  # no data file is shorter
-_TEXT_ENDINGS = (".csv", ".tsv", ".txt")
+_MOST_POINTER_BYTES = 1024
 _OTHERS = {
-    b"\x0e\x03\x13\x01": "an HDF4 file. Convert it with `h4toh5`",
-    b"\xcd\xf3\x00\x01": "a NASA CDF file, which isn't NetCDF. Convert it with `cdf_to_netcdf`",
-    b"GRIB": "a GRIB file. Convert it with `grib_to_netcdf`",
     b"MATLAB 7.3": "cut short. Copy it again",
-    b"MATLAB": "a MATLAB file older than v7.3. Save it again with -v7.3",
     b"\x1f\x8b": "a gzip archive. Unpack it first",
     b"PK\x03\x04": "a zip archive. Unpack it first",
     b"PARE": "an encrypted parquet file. Save it again without encryption",
@@ -44,12 +41,15 @@ class Kind:
     probe
         For a format that has no fixed start: tells the kind of an open file, or None. It is asked
         only about files that start like no kind.
+    last_resort
+        Whether its files often lie beside other data, and so count only where there is none.
     """
 
     name: str
     endings: tuple[str, ...]
     starts: tuple[bytes, ...] = ()
     probe: Callable[[File, BinaryIO], Kind | None] | None = None
+    last_resort: bool = False
 
     def __str__(self) -> str:
         return self.name
@@ -80,10 +80,7 @@ def kind_by_content(file: File) -> Kind | None:
     """Return the file's kind, or None if it is no data file. A Git LFS pointer is an error."""
     with explained(file.path, "read"), open_file(file.path) as stream:
         head = stream.read(_HEAD_BYTES)
-        if head.startswith(_LFS):
-            raise DaskshardError(
-                f"{file} is a Git LFS pointer, not the data. Run `git lfs pull`.", file=file
-            )
+        _refuse_pointer(file, head)
         for kind in KINDS:
             if head.startswith(kind.starts):
                 return kind
@@ -91,6 +88,20 @@ def kind_by_content(file: File) -> Kind | None:
             if kind.probe and (found := kind.probe(file, stream)):
                 return found
     return None
+
+
+def refuse_pointer(file: File, path: str) -> None:
+    """Raise if a file, at a local `path`, is a Git LFS pointer, which may pass for a table."""
+    if file.size < _MOST_POINTER_BYTES:
+        with explained(path, "read"), open(path, "rb") as stream:
+            _refuse_pointer(file, stream.read(len(_LFS)))
+
+
+def _refuse_pointer(file: File, head: bytes) -> None:
+    if head.startswith(_LFS):
+        raise DaskshardError(
+            f"{file} is a Git LFS pointer, not the data. Run `git lfs pull`.", file=file
+        )
 
 
 def require_kind(file: File, kinds: Sequence[Kind]) -> None:
@@ -103,7 +114,7 @@ def require_kind(file: File, kinds: Sequence[Kind]) -> None:
             f"{file} is {kind}, and {kinds[0]} was expected. Choose another recipe or source.",
             file=file,
         )
-    raise DaskshardError(f"{file} is {_what_else(file, either(kinds))}.", file=file)
+    raise DaskshardError(f"{file} is {_what_else(file, either(kinds))}", file=file)
 
 
 def _what_else(file: File, expected: str) -> str:
@@ -111,16 +122,20 @@ def _what_else(file: File, expected: str) -> str:
     with explained(file.path, "read"), open_file(file.path) as stream:
         head = stream.read(_HEAD_BYTES)
     if len(head) < _LEAST_BYTES:
-        return f"{'cut short' if head else 'empty'}, where {expected} was expected. Copy it again"
+        return f"{'cut short' if head else 'empty'}, where {expected} was expected. Copy it again."
     if head.lstrip().lower().startswith((b"<!doctype html", b"<html")):
-        return f"a web page, not {expected}. Download it again, and check that no login is needed"
+        return f"a web page, not {expected}. Download it again, and check that no login is needed."
+    if found := binary_format(head):
+        return str(found)
     for start, what in _OTHERS.items():
         if head.startswith(start):
-            return what
-    like_a_table = b"\0" not in head and any(separator in head for separator in b",;\t\n")
-    if like_a_table or ending_of(file.path) in _TEXT_ENDINGS:
+            return f"{what}."
+    if is_text(head, ending_of(file.path)):
+        if not kind_by_ending(file.path):
+            return str(text_format(head))
         return (
             f"text, such as CSV, not {expected}. "
-            "Convert a table with pandas.read_csv(FILE).to_parquet(NEW_FILE)"
+            "Convert a table with pandas.read_csv(FILE).to_parquet(NEW_FILE)."
         )
-    return f"not {expected}. Check that it is the file that you meant"
+    other = "" if kind_by_ending(file.path) else " For any other format, see sources.Custom."
+    return f"not {expected}. Check that it is the file that you meant.{other}"

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import dataclasses
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import KW_ONLY
 from functools import cached_property
-from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -24,8 +24,9 @@ from daskshard.core.batch import (
     values_of,
     with_zeros,
 )
-from daskshard.core.declarations import Location, declaration, tag
+from daskshard.core.declarations import declaration, tag
 from daskshard.core.schema import DTYPES, TEXT, Field, Schema, empty_batch, field_of, schema_of
+from daskshard.core.user_code.options import ModuleFolder, Reference, check_function_name
 from daskshard.errors import DaskshardError, UsageError, warn
 from daskshard.steps.base import Earlier, Step, no_way_back
 from daskshard.steps.changes import Changed
@@ -33,18 +34,8 @@ from daskshard.steps.changes import Changed
 if TYPE_CHECKING:
     from daskshard.core.user_code.finding import Resolved, UserCode
 
-    _Reference: TypeAlias = str | Callable[..., Any]
-else:
-    _Reference = Annotated[
-        str, pydantic.WrapValidator(lambda value, check: value if callable(value) else check(value))
-    ]
-
 _TRIAL_ROWS, _TRIAL_LENGTH = 3, 64
 _TYPE = re.compile(r"\s*(\w+)\s*(?:\(\s*((?:ragged|\d+)(?:\s*,\s*\d+)*)\s*,?\s*\))?\s*")
-
-
-def _beside_job_file(folder: str | None, info: pydantic.ValidationInfo) -> str | None:
-    return folder or (info.context or {}).get("folder") or None
 
 
 class _Raised(DaskshardError):
@@ -91,15 +82,11 @@ class Function(Step):
     {'a': array([2, 3]), 'square': array([4, 9])}
     """
 
-    function: _Reference
+    function: Reference
     _: KW_ONLY
     options: dict[str, pydantic.JsonValue] = dataclasses.field(default_factory=dict)
     makes: dict[str, str] = dataclasses.field(default_factory=dict)
-    folder: Annotated[
-        Location | None,
-        pydantic.AfterValidator(_beside_job_file),
-        pydantic.Field(validate_default=True),
-    ] = None
+    folder: ModuleFolder = None
     type: Literal["function"] = tag("function")
     incidental_options = ("folder",)
     runs_user_code = True
@@ -113,8 +100,8 @@ class Function(Step):
             code = UserCode.of_callable(self.function, role="step")
             object.__setattr__(self, "function", code.name)
             object.__setattr__(self, "_code", code)
-        elif not re.fullmatch(r"\w[^:/\\]*:[^:]+", self.function):
-            raise UsageError(f"Name a function as module:function, unlike {self.function!r}.")
+        else:
+            check_function_name(self.function)
         for text in self.makes.values():
             _parse_type(text)
 

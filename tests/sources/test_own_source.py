@@ -85,40 +85,35 @@ def test_its_errors_name_the_input_and_its_changes_are_noticed():
 
 
 @declaration
-class Npy(FileSource):
-    """A whole source: each .npy file is one field, `x`, with the rows first."""
+class Counts(FileSource):
+    """A whole source: after its first bytes, each file holds the int32 values of one field, `x`."""
 
-    type: Literal["npy"] = tag("npy")
-    kind = kinds.Kind("NumPy", (".npy",), starts=(b"\x93NUMPY",))
+    type: Literal["counts"] = tag("counts")
+    kind = kinds.Kind("counts", (".counts",), starts=(b"COUNTS01",))
 
     def describe(self, input, piece_bytes, exact):
         kinds.require_kind(input.files[0], [self.kind])
         if unknown := set(self.wanted(input) or ()) - {"x"}:
             raise DaskshardError(f"{input} has no field {min(unknown)!r}. Ask for x.", file=input)
-        values = self._load(input)
-        field = Field(values.dtype.name, values.shape[1:])
-        cuts = fill(len(values), max(1, piece_bytes // field.item_bytes))
-        pieces = [Piece(input, start, stop, values[start:stop].nbytes) for start, stop in cuts]
-        return Description({"x": field}, pieces)
+        cuts = fill((input.files[0].size - 8) // 4, max(1, piece_bytes // 4))
+        pieces = [Piece(input, start, stop, 4 * (stop - start)) for start, stop in cuts]
+        return Description({"x": Field("int32")}, pieces)
 
     def read_rows(self, piece, schema):
-        return {"x": self._load(piece.input)[piece.start : piece.stop]}
-
-    def _load(self, input):
-        path = input.files[0].path
+        path = piece.input.files[0].path
         with explained(path, "read"), open_file(path) as stream:  # on a disk or at a URL
-            return np.load(stream)
+            stream.seek(8 + 4 * piece.start)
+            return {"x": np.frombuffer(stream.read(4 * piece.rows), "<i4")}
 
 
 def test_a_format_is_found_by_the_kind_that_its_source_declares(tmp_path, monkeypatch):
     monkeypatch.setattr(kinds, "KINDS", list(kinds.KINDS))
-    kinds.register_kinds([Npy.kind])
-    np.save(tmp_path / "a.npy", [1, 2])
-    np.save(tmp_path / "b.npy", [3])
-    unnamed = (tmp_path / "b.npy").rename(tmp_path / "b")
-    assert find_kind([str(tmp_path)])[0] == "NumPy"
-    assert as_lists(rows_of(Npy(tmp_path), piece_bytes=8)) == {"x": [1, 2, 3]}
+    kinds.register_kinds([Counts.kind])
+    for name, values in {"a.counts": [1, 2], "b": [3]}.items():
+        (tmp_path / name).write_bytes(b"COUNTS01" + np.array(values, "<i4").tobytes())
+    assert find_kind([str(tmp_path)])[0] == "counts"
+    assert as_lists(rows_of(Counts(tmp_path), piece_bytes=4)) == {"x": [1, 2, 3]}
     with pytest.raises(DaskshardError, match="has no field 'y'"):
-        surveyed(Npy(tmp_path, ["y"]))
-    with pytest.raises(DaskshardError, match="is NumPy, and parquet was expected"):
-        surveyed(Parquet(unnamed))
+        surveyed(Counts(tmp_path, ["y"]))
+    with pytest.raises(DaskshardError, match="is counts, and parquet was expected"):
+        surveyed(Parquet(tmp_path / "b"))

@@ -36,7 +36,7 @@ def _read_field(
     found: dict[str, Member | Array] = {}
     missing: dict[str, Array] = {}
     for row, group in groups.items():
-        with reading(f"{row}/{name}"):
+        with reading(f"{row}/{name}".lstrip("/")):
             member = open_for_field(group, name)
             if member is None and name not in defaults:
                 raise lacking(row, group, name)
@@ -55,7 +55,7 @@ def _read_field(
         place = column[where]
         if item.shape != place.shape:
             raise DaskshardError(f"{name!r} of {row!r} has the shape {item.shape}, unlike {field}.")
-        with reading(f"{row}/{name}"):
+        with reading(f"{row}/{name}".lstrip("/")):
             if isinstance(item, np.ndarray):
                 place[...] = item
             elif place.size:

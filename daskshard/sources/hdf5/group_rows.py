@@ -48,6 +48,8 @@ def find_rows(root: Any, groups: str) -> tuple[Any, list[str], list[str]]:
 
     The rows are the groups that fit the glob or, if there are none, the datasets.
     """
+    if groups == "/":
+        return root, ["/"], []
     above, glob = posixpath.split(groups)
     parent = group_at(root, above)
     present, names, datasets = names_in(parent), [], []
@@ -183,7 +185,7 @@ class RowHeaders:
         found = {n: own for n, own in fields.items() if n == name or n.startswith(f"{name}.")}
         if member and found:
             if member.dataset is not None:
-                self._caveats.check(member.name, member.dataset, f"{row}/")
+                self._caveats.check(member.name, member.dataset, f"{row}/".lstrip("/"))
             for own_name, stored in found.items():
                 if isinstance(stored, Unreadable):
                     self._leave_out(row, own_name, stored)

@@ -43,7 +43,8 @@ class HDF5Groups(FileSource):
         As for every source.
     groups
         A glob for the groups' names, after the path of the group that holds them, if any. If only
-        datasets fit it, each of those is a row, with its values in the field ``data``.
+        datasets fit it, each of those is a row, with its values in the field ``data``. With
+        ``/``, each file is a row.
     defaults
         What stands for a dataset or an attribute that a group lacks: a number, a text, or ``[]``
         for a row of length 0, which makes the field ragged. Any other that is lacking is an error.

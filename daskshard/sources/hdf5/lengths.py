@@ -1,4 +1,4 @@
-"""The error for an HDF5 file whose datasets differ in length, with the choices that it leaves."""
+"""The error for a file whose arrays differ in length, with the choices that it leaves."""
 
 from __future__ import annotations
 
@@ -39,10 +39,12 @@ class Choice(NamedTuple):
 class UnequalLengths(DaskshardError):
     """A file's datasets make no rows together. `choices` has the sets that do, longest first."""
 
-    def __init__(self, choices: Sequence[Choice], file: object, advice: str = "") -> None:
-        self.choices, self.advice = tuple(choices), advice
+    def __init__(
+        self, choices: Sequence[Choice], file: object, advice: str = "", members: str = "datasets"
+    ) -> None:
+        self.choices, self.advice, self.members = tuple(choices), advice, members
         self.shown = self.choices[:_MOST_SHOWN]
-        self.heading = f"{file}: its datasets differ in length. Choose those that belong together:"
+        self.heading = f"{file}: its {members} differ in length. Choose those that belong together:"
         others = len(self.choices) - len(self.shown)
         self.footer = f"and {others:,} shorter ones." if others else None
         lines = [self.heading]
@@ -54,4 +56,4 @@ class UnequalLengths(DaskshardError):
         super().__init__("\n".join(lines), file=file)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.choices, self.file, self.advice)
+        return type(self), (self.choices, self.file, self.advice, self.members)
