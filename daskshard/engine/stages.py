@@ -57,6 +57,7 @@ def _run_once(
     """Run the stages. One that meets bad files finishes its other work, and raises `BadFiles`."""
     # 1. Survey: headers give the schema and the pieces, and so each row's split and the route.
     plan = survey(job, inputs, known, connection, progress)
+    workspace.require_content(job.source.surveyed_content(plan.survey.pieces))
     with _forgetting_damaged_rows(workspace):  # a split by value needs a look at some fields too
         plan = take_census(plan, workspace.checkpoints, connection, progress)
     check_sizes(plan, workspace)

@@ -33,7 +33,7 @@ def survey(
     inputs = with_file_splits(job.split, inputs)
     found = survey_inputs(job.source, inputs, job.piece_bytes, exact=True, map=on_workers)
     plan = plan_build(job, found)
-    check_pieces(found, connection.memory_limit())
+    check_pieces(found, connection.memory_limit(), job.source.smaller_pieces)
     return plan
 
 

@@ -74,12 +74,11 @@ def _step_bytes(plan: BuildPlan, numbers: range) -> float:
     return most
 
 
-def check_pieces(survey: Survey, limit: int | None) -> None:
+def check_pieces(survey: Survey, limit: int | None, advice: str) -> None:
     """Refuse a piece that a worker with `limit` bytes certainly can't read."""
     piece = max(survey.pieces, key=lambda piece: piece.nbytes)
     if limit and 2 * piece.nbytes > limit:
         raise DaskshardError(
             f"{piece.input}: {piece.rows:,} rows that must be read together need "
-            f"{size_text(2 * piece.nbytes)}, and a worker has {size_text(limit)}. Give workers "
-            "more memory, lower the job's piece_bytes, or save smaller row groups or chunks."
+            f"{size_text(2 * piece.nbytes)}, and a worker has {size_text(limit)}. {advice}"
         )

@@ -9,7 +9,7 @@ import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 
@@ -209,6 +209,11 @@ class Description:
 class Source(ABC):
     """Where rows come from. A source must have the first three methods; the rest are optional."""
 
+    smaller_pieces: ClassVar[str] = (  # what to do about a piece that no worker holds
+        "Give workers more memory, lower the job's piece_bytes, or save smaller row groups or "
+        "chunks."
+    )
+
     @abstractmethod
     def locate(self) -> tuple[list[Input], list[str]]:
         """Return the inputs in order, and warnings about any passed over. Runs on the client."""
@@ -269,6 +274,10 @@ class Source(ABC):
     def expected(self) -> dict[str, str]:
         """Return entries that some input should hold, each with a warning for if none does."""
         return {}
+
+    def surveyed_content(self, pieces: Sequence[Piece]) -> list[str]:
+        """Return digests of the rows, where the inputs' versions don't vouch for them."""
+        return []
 
     def dependencies(self) -> dict[str, str]:
         """Return a digest of each file besides the inputs that decides the rows."""

@@ -51,7 +51,7 @@ RIGHT = {
     "key": "id",
     "dtype": "int8",
     "statistic": "mean",
-    "function": "module:function",
+    **dict.fromkeys(("function", "read"), "module:function"),
     "match": "(x)",
     "kind": "slurm",
 }

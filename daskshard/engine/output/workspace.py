@@ -160,6 +160,13 @@ class Workspace:
         if skipped != self.skipped:
             self._start_over(skipped)
 
+    def require_content(self, digests: list[str]) -> None:
+        """Go on only from work on the same rows. A user's reader may give others in each run."""
+        if digests:
+            if self.checkpoints.load_keys("content") not in ([], digests):
+                self._start_over(self.skipped)
+            self.checkpoints.save_keys("content", digests)
+
     def _checkpoints_in(self, work: str) -> Checkpoints:
         folder = self._hidden / work
         return Checkpoints(folder, self.folder if self._state["direct"] else folder / "shards")

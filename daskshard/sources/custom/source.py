@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import copy
+import hashlib
 import secrets
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
 from typing import ClassVar, Literal
@@ -98,6 +100,9 @@ class Custom(FileSource, _FirstOptions):
 
     def dependencies(self) -> dict[str, str]:
         return self._reader.digests()
+
+    def surveyed_content(self, pieces: Sequence[Piece]) -> list[str]:
+        return [hashlib.sha256(piece.detail[1]).hexdigest() for piece in pieces if piece.detail]
 
     def for_tasks(self) -> Source:
         self.dependencies()  # finds the function, so that no file is blamed if it isn't there

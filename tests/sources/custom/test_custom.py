@@ -197,7 +197,7 @@ def test_a_loaded_file_is_read_twice_however_small_pieces_are(tmp_path, build):
 def test_a_loaded_file_that_no_worker_holds_is_refused(tmp_path):
     survey = surveyed(Custom(tables(tmp_path, 1, 1000), pd.read_csv), 64)
     with pytest.raises(DaskshardError, match=r"part_0\.csv: 1,000 rows that must be read together"):
-        check_pieces(survey, 10_000)
+        check_pieces(survey, 10_000, Custom.smaller_pieces)
 
 
 def test_a_file_at_a_url_is_downloaded_once_for_all_its_pieces(tmp_path, monkeypatch):
@@ -279,6 +279,23 @@ def test_a_build_goes_on_from_the_files_that_it_has_read(tmp_path, build):
     # The survey reads each file again, and the first pass only the one that it lacks.
     assert sorted(log.read_text().split()) == [f"part_{n}.csv" for n in (0, 1, 2, 2)]
     assert shard_bytes(tmp_path / "out") == shard_bytes(build(job))
+
+
+def test_a_build_never_goes_on_from_rows_that_the_reader_no_longer_gives(tmp_path, build):
+    log, shift, folder = tmp_path / "log", tmp_path / "shift", tables(tmp_path / "in")
+
+    def read(path):
+        again = "t_2" in path and log.read_text().split().count("part_2.csv") > 1
+        if again and shift.read_text() == "0":
+            raise ValueError("not now")
+        return pd.read_csv(path)[["n"]] + int(shift.read_text())
+
+    job = Job(Custom(folder, logged(log, read)), shuffle=True)
+    shift.write_text("0")
+    with pytest.raises(DaskshardError, match="not now"):
+        build(job, tmp_path / "out")
+    shift.write_text("100")
+    assert sorted(column(build(job, tmp_path / "out"), "n")) == list(range(100, 130))
 
 
 def test_bad_files_are_skipped_and_whole_files_are_split(tmp_path, build):

@@ -264,4 +264,4 @@ def test_a_record_of_2_gib_and_a_piece_that_cant_fit_are_refused_at_once(save):
         daskshard.plan(Job(source, batches=Batches(300_000)))
     survey = survey_inputs(source, source.locate()[0], 10**9, exact=False)
     with pytest.raises(DaskshardError, match=r"need 4\.8 GB, and a worker has 2\.0 GB"):
-        check_pieces(survey, 2 * 10**9)
+        check_pieces(survey, 2 * 10**9, Parquet.smaller_pieces)
