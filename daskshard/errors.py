@@ -23,6 +23,10 @@ class MissingFileError(DaskshardError):
     """A file doesn't exist, on a disk or at a URL. Any other failure to read it is not this."""
 
 
+class MissingPackage(DaskshardError, ImportError):
+    """An optional package isn't installed. That is no file's fault."""
+
+
 class DaskshardWarning(UserWarning):
     """Something that a user should know, though the work goes on."""
 
@@ -39,4 +43,5 @@ def naming(file: object) -> Iterator[None]:
     except DaskshardError as error:
         if error.file is not None:
             raise
-        raise DaskshardError(f"{file}: {error}", file=file) from error
+        kind = MissingPackage if isinstance(error, MissingPackage) else DaskshardError
+        raise kind(f"{file}: {error}", file=file) from error

@@ -5,11 +5,7 @@ from __future__ import annotations
 import importlib
 from typing import Any
 
-from daskshard.errors import DaskshardError
-
-
-class MissingPackage(DaskshardError, ImportError):
-    """An optional package isn't installed. That is no file's fault."""
+from daskshard.errors import MissingPackage
 
 
 def require(package: str, needed_by: str, extra: str | None = None) -> Any:

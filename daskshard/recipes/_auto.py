@@ -124,7 +124,7 @@ def _source(
     if source is Zarr:
         return Zarr(paths, fields, dimension=dimension)
     if dimension is not None:
-        raise UsageError(f"`dimension` is for NetCDF, and {file} is {kind}. Leave it out.")
+        raise UsageError(f"`dimension` is for NetCDF and Zarr, and {file} is {kind}. Leave it out.")
     if source is not HDF5:
         if decode:
             raise UsageError(f"`decode` is for HDF5, and {file} is {kind}. Leave it out.")

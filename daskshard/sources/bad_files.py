@@ -5,10 +5,9 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterator, Sequence
 
-from daskshard.core.optional import MissingPackage
 from daskshard.core.schema import TypeConflict
 from daskshard.core.storage.failures import is_storage_failure
-from daskshard.errors import DaskshardError, UsageError, naming
+from daskshard.errors import DaskshardError, MissingPackage, UsageError, naming
 from daskshard.sources.base import ChangedInput, Input
 
 

@@ -77,15 +77,20 @@ class FileSource(Source):
     kind: ClassVar[Kind]
 
     def locate(self) -> tuple[list[Input], list[str]]:
-        listings: Listings = {}
-        found, skipped = find_files(self.paths, self.kind, self.pattern, self.order, listings)
-        found, superseded = self._current(found, listings)
+        found, skipped = self._find()
         kept, untagged = fields_from_paths(found, self.path_fields, self.fields)
         inputs: list[Input] = [
             FileInput((file,), constants=own.values, null_constants=own.nulls)
             for file, own in kept.items()
         ]
-        return inputs, skipped + superseded + untagged
+        return inputs, skipped + untagged
+
+    def _find(self) -> tuple[list[Found], list[str]]:
+        """Return the data files in order, and warnings about the others."""
+        listings: Listings = {}
+        found, skipped = find_files(self.paths, self.kind, self.pattern, self.order, listings)
+        found, superseded = self._current(found, listings)
+        return found, skipped + superseded
 
     def without(self, inputs: Sequence[Input], bad: Collection[str]) -> list[Input]:
         good = super().without(inputs, bad)

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import posixpath
 import re
 from collections import Counter
-from collections.abc import Sequence
-from typing import NoReturn
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, NoReturn
 
 from daskshard.core.storage.files import File
 from daskshard.core.storage.probing import real_path
@@ -30,6 +31,7 @@ from daskshard.sources.walking import (
     NOT_DATA,
     Found,
     Listings,
+    Sought,
     expand,
     matches_pattern,
     without_markers,
@@ -43,12 +45,26 @@ def natural_key(text: str) -> list[tuple[str, int, str]]:
     return [(word, int(digits or -1), digits) for word, digits in re.findall(r"(\D*)(\d*)", text)]
 
 
-def find_files(
-    paths: Sequence[str], kind: Kind, pattern: str | None, order: str, listings: Listings
-) -> tuple[list[Found], list[str]]:
-    """Return the files of one kind in order, and warnings about the others.
+class Sorted(NamedTuple):
+    """A path's files: the data, the others that deserve a word, and those with a leading _."""
 
-    Folders that are listed at a URL are added to `listings`.
+    data: list[Found]
+    skipped: list[File]
+    hidden: list[File]
+
+
+def gather(
+    paths: Sequence[str],
+    order: str,
+    listings: Listings,
+    sought: Sought,
+    sort_out: Callable[[str, list[Found]], Sorted],
+    skipped_as: str,
+) -> tuple[list[Found], list[str]]:
+    """Return the data files in order, and warnings about the others.
+
+    `sort_out` tells them apart in a folder or a glob, and raises if none is data. Folders that are
+    listed at a URL are added to `listings`.
     """
     found: dict[str, Found] = {}
     skipped: list[File] = []
@@ -56,34 +72,52 @@ def find_files(
     twice: list[File] = []
     root = posixpath.dirname(os.path.commonprefix([*map(redact, paths)]))  # noqa: RUF071
     for path in without_markers(paths):
-        candidates, named = expand(
-            path, root if len(paths) > 1 else None, listings, kind == STORE_KIND
-        )
-        candidates.sort(key=lambda c: natural_key(c.relative) if order == "natural" else c.relative)
-        count_before = len(found) + len(twice)
-        for candidate in candidates:
-            file = candidate.file
-            if not named and not matches_pattern(file.path, path, pattern):
-                if ending_of(file.path) in kind.endings:
-                    skipped.append(file)
-            elif not named and _set_aside(file.path, pattern or path):
-                hidden.append(file)
-            elif not named and not _is_data(file, kind):
-                skipped.append(file)
-            elif (real := file.path if is_url(path) else real_path(file.path)) in found:
-                twice.append(file)
-            else:
-                found[real] = candidate
-        if len(found) + len(twice) == count_before:
-            _refuse(path, candidates, [kind], pattern)
-    wanted = f"{kind} named {pattern}" if pattern else kind.name
+        seen, named = expand(path, root if len(paths) > 1 else None, listings, sought)
+        seen.sort(key=lambda one: natural_key(one.relative) if order == "natural" else one.relative)
+        own = Sorted(seen, [], []) if named else sort_out(path, seen)
+        skipped += own.skipped
+        hidden += own.hidden
+        for one in own.data:
+            real = one.file.path if is_url(path) else real_path(one.file.path)
+            if found.setdefault(real, one) is not one:
+                twice.append(one.file)
+    taken = {one.file for one in found.values()}  # one path may name what another passes over
     passed_over = {
-        f"Skipped files that aren't {wanted}": skipped,
-        "Skipped files whose names start with _, which are read only if you name them": hidden,
+        f"Skipped files that {skipped_as}": [file for file in skipped if file not in taken],
+        "Skipped files whose names start with _, which are read only if you name them": [
+            file for file in hidden if file not in taken
+        ],
         "Files that were named or linked twice are read once": twice,
     }
     warnings = [f"{why}: {listing(files, 4)}." for why, files in passed_over.items() if files]
     return list(found.values()), warnings
+
+
+def find_files(
+    paths: Sequence[str], kind: Kind, pattern: str | None, order: str, listings: Listings
+) -> tuple[list[Found], list[str]]:
+    """Return the files of one kind in order, and warnings about the others."""
+    sought = Sought.STORES if kind == STORE_KIND else Sought.KINDS
+    wanted = f"{kind} named {pattern}" if pattern else kind.name
+    sort_out = functools.partial(_of_kind, kind, pattern)
+    return gather(paths, order, listings, sought, sort_out, f"aren't {wanted}")
+
+
+def _of_kind(kind: Kind, pattern: str | None, path: str, seen: list[Found]) -> Sorted:
+    found = Sorted([], [], [])
+    for one in seen:
+        if not matches_pattern(one.file.path, path, pattern):
+            if ending_of(one.file.path) in kind.endings:
+                found.skipped.append(one.file)
+        elif set_aside(one.file.path, pattern or path):
+            found.hidden.append(one.file)
+        elif _is_data(one.file, kind):
+            found.data.append(one)
+        else:
+            found.skipped.append(one.file)
+    if not found.data:
+        _refuse(path, seen, [kind], pattern)
+    return found
 
 
 def find_kind(paths: Sequence[str]) -> tuple[str, File]:
@@ -115,7 +149,7 @@ def _sample_kinds(paths: Sequence[str]) -> dict[Kind, File]:
         # Sources look at each file later, so a long list of like files needn't be checked here.
         if kind_by_ending(path) and _ending(path) in endings:
             continue
-        candidates, named = expand(path, None, {}, stores=True)
+        candidates, named = expand(path, None, {}, Sought.STORES)
         if not candidates:  # a glob may seek files within a store
             candidates, named = expand(path, None, {})
         candidates.sort(key=lambda c: (kind_by_ending(c.relative) is None, natural_key(c.relative)))
@@ -126,7 +160,7 @@ def _sample_kinds(paths: Sequence[str]) -> dict[Kind, File]:
             ending, by_ending = _ending(file.path), kind_by_ending(file.path)
             if (samples and ending in endings) or by_ending in spare:
                 continue
-            if not named and (file.path.lower().endswith(NOT_DATA) or _set_aside(file.path, path)):
+            if not named and (file.path.lower().endswith(NOT_DATA) or set_aside(file.path, path)):
                 continue
             kind = _kind_of(file, if_bad=samples[ending][0] if ending in samples else by_ending)
             if kind and kind.last_resort:
@@ -162,7 +196,7 @@ def _ending(path: str) -> str:
     return re.sub(r"\d{2,}", "", ending_of(path))
 
 
-def _set_aside(file: str, asked: str) -> bool:
+def set_aside(file: str, asked: str) -> bool:
     """Tell whether a leading _ that wasn't asked for hides a file, as from Spark and Arrow."""
     return posixpath.basename(file)[0] == "_" and not posixpath.basename(asked).startswith("_")
 

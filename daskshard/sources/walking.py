@@ -1,10 +1,8 @@
-"""The files that one path, folder or glob gives, on a disk or at a URL.
-
-With `stores`, a folder that is a Zarr store counts as one file, and isn't walked.
-"""
+"""The files that one path, folder or glob gives, on a disk or at a URL."""
 
 from __future__ import annotations
 
+import enum
 import fnmatch
 import functools
 import itertools
@@ -33,6 +31,14 @@ _MARKER = re.compile(
     r"_SUCCESS|_(common_)?metadata|_(started|committed)_\d+|_delta_log|_change_data|\._.*|.*\.crc"
 )
 _MAGIC = re.compile(r"[*?[]")
+
+
+class Sought(enum.Enum):
+    """What a walk looks for."""
+
+    KINDS = enum.auto()  # files of the kinds that sources know
+    STORES = enum.auto()  # those too, but a Zarr store counts as one file, and isn't walked
+    ANYTHING = enum.auto()  # files of any ending
 
 
 class Found(NamedTuple):
@@ -68,7 +74,7 @@ def _fits(parts: list[str], globs: list[str]) -> bool:
 
 
 def expand(
-    path: str, root: str | None, listings: Listings, stores: bool = False
+    path: str, root: str | None, listings: Listings, sought: Sought = Sought.KINDS
 ) -> tuple[list[Found], bool]:
     """Return a path's files, and whether it names just one.
 
@@ -79,19 +85,19 @@ def expand(
         base, named = path, False
         if _is_folder(path):
             files = list(
-                _below_url(path, listings, stores) if is_url(path) else _below(path, stores)
+                _below_url(path, listings, sought) if is_url(path) else _below(path, sought)
             )
             if files and files[0].path == path:  # it is a store
                 base, named = posixpath.dirname(redact(path)), True
-        elif file := _named_file(path, stores):
+        elif file := _named_file(path, sought):
             files, base, named = [file], posixpath.dirname(redact(path)), True
         elif magic := _MAGIC.search(path.partition("?")[0] if path.startswith("http") else path):
             base = _literal_folder(path, magic.start())
             globs = path[len(base) :].strip("/").split("/")
             if is_url(base):
-                files = list(dict.fromkeys(_remote_glob(base, globs, listings, stores)))
+                files = list(dict.fromkeys(_remote_glob(base, globs, listings, sought)))
             else:
-                files = list(dict.fromkeys(_glob(base, globs, stores)))
+                files = list(dict.fromkeys(_glob(base, globs, sought)))
         else:
             return [], False
     base = redact(base)
@@ -100,9 +106,14 @@ def expand(
     return [Found(file, str(file)[len(base) :].lstrip("/")) for file in files], named
 
 
-def _named_file(path: str, stores: bool) -> File | None:
+def _named_file(path: str, sought: Sought) -> File | None:
     on_the_web = is_url(path) and path.startswith("http")
-    if stores and on_the_web and "*" not in path and (store := store_on_the_web(path)):
+    if (
+        sought is Sought.STORES
+        and on_the_web
+        and "*" not in path
+        and (store := store_on_the_web(path))
+    ):
         return store
     return _link_target(path) if not is_url(path) and is_link(path) else File.find(path)
 
@@ -116,35 +127,35 @@ def _literal_folder(path: str, first_magic: int) -> str:
 
 
 def _glob(
-    folder: str, globs: list[str], stores: bool, parents: tuple[str, ...] = ()
+    folder: str, globs: list[str], sought: Sought, parents: tuple[str, ...] = ()
 ) -> Iterator[File]:
     """Yield a glob's files. Unlike Python's, this reports unreadable folders and ends loops."""
     glob, *rest = globs
     if not is_folder(folder) or (real := real_path(folder)) in parents:
         return
     if glob == "**":
-        if stores and parents and store_in(folder):
+        if sought is Sought.STORES and parents and store_in(folder):
             return
-        yield from _glob(folder, rest or ["*"], stores)
+        yield from _glob(folder, rest or ["*"], sought)
         if rest:
-            for entry in _entries(folder):
-                yield from _glob(entry.path, globs, stores, (*parents, real))
+            for entry in _entries(folder, sought):
+                yield from _glob(entry.path, globs, sought, (*parents, real))
         return
-    for entry in _entries(folder, hidden=glob[0] in "._"):
+    for entry in _entries(folder, sought, hidden=glob[0] in "._"):
         if entry.name == glob or fnmatch.fnmatchcase(entry.name, glob):
             yield from (
-                _glob(entry.path, rest, stores) if rest else _files_at(entry, stores, (real,))
+                _glob(entry.path, rest, sought) if rest else _files_at(entry, sought, (real,))
             )
 
 
-def _remote_glob(base: str, globs: list[str], listings: Listings, stores: bool) -> Iterator[File]:
-    if stores and globs == ["**"]:
+def _remote_glob(base: str, globs: list[str], listings: Listings, sought: Sought) -> Iterator[File]:
+    if sought is Sought.STORES and globs == ["**"]:
         globs = ["*"]  # the same files, by way of the folders
     hidden = any(glob[:1] in "._" for glob in globs)
     for name, info in _remote_matches(base, globs):
-        if hidden or not _ignored(name):
+        if hidden or not _ignored(name, sought is Sought.ANYTHING and info["type"] != "directory"):
             if info["type"] == "directory":
-                yield from _below_url(f"{base}/{name}", listings, stores)
+                yield from _below_url(f"{base}/{name}", listings, sought)
             else:
                 yield File.from_info(f"{base}/{name}", info)
 
@@ -198,14 +209,18 @@ def _is_folder(path: str) -> bool:
     return not path.startswith("http") and remote.is_folder(path)
 
 
-def _ignored(relative: str) -> bool:
-    """Tell whether a path leads to a marker, a checksum or anything hidden."""
+def _ignored(relative: str, may_be_data: bool = False) -> bool:
+    """Tell whether a path leads to a marker, a checksum or anything hidden.
+
+    A leading _ doesn't hide a file that has a kind's ending, or that `may_be_data` anyway.
+    """
+    parts = relative.split("/")
     return any(
         part.startswith(".")
         or part == "lost+found"
         or _MARKER.fullmatch(part)
-        or (part.startswith("_") and "=" not in part and not kind_by_ending(part))
-        for part in relative.split("/")
+        or (part.startswith("_") and "=" not in part and not (is_data or kind_by_ending(part)))
+        for part, is_data in zip(parts, [False] * (len(parts) - 1) + [may_be_data], strict=True)
     )
 
 
@@ -216,25 +231,30 @@ def _link_target(path: str) -> File:
     return file
 
 
-def _entries(folder: str, hidden: bool = False) -> list[os.DirEntry[str]]:
+def _entries(folder: str, sought: Sought, hidden: bool = False) -> list[os.DirEntry[str]]:
+    any_ending = sought is Sought.ANYTHING
     with explained(folder, "list"), os.scandir(folder) as entries:
-        return [entry for entry in entries if hidden or not _ignored(entry.name)]
+        return [
+            entry
+            for entry in entries
+            if hidden or not _ignored(entry.name, any_ending and not entry.is_dir())
+        ]
 
 
-def _files_at(entry: os.DirEntry[str], stores: bool, parents: tuple[str, ...]) -> Iterator[File]:
-    no_data = entry.name.endswith(NOT_DATA)
+def _files_at(entry: os.DirEntry[str], sought: Sought, parents: tuple[str, ...]) -> Iterator[File]:
+    no_data = sought is not Sought.ANYTHING and entry.name.endswith(NOT_DATA)
     found = status(entry.path, skip_closed=no_data)
     if found and stat.S_ISDIR(found.st_mode):
-        yield from _below(entry.path, stores, parents)
+        yield from _below(entry.path, sought, parents)
     # Opening a pipe would wait for ever. A broken link may have been data.
     elif stat.S_ISREG(found.st_mode) if found else not no_data:
         yield _link_target(entry.path)
 
 
-def _below_url(folder: str, listings: Listings, stores: bool) -> Iterator[File]:
+def _below_url(folder: str, listings: Listings, sought: Sought) -> Iterator[File]:
     """Yield a URL's files at any depth, but for those of datasets that were built there."""
     infos = None
-    if stores:
+    if sought is Sought.STORES:
         # A listing to any depth would go through all chunks, so the top is looked at first.
         top = {} if ending_of(folder) == STORE_ENDING else _remote_top(folder)
         if (not top or top.keys() & MARKERS) and (store := store_in(folder)):
@@ -244,28 +264,29 @@ def _below_url(folder: str, listings: Listings, stores: bool) -> Iterator[File]:
         if not folders or any(ending_of(name) == STORE_ENDING for name in folders):
             infos = {name: info for name, info in top.items() if info["type"] != "directory"}
             for name in itertools.filterfalse(_ignored, folders):
-                yield from _below_url(f"{folder}/{name}", listings, stores)
+                yield from _below_url(f"{folder}/{name}", listings, sought)
     infos = _remote_files(folder) if infos is None else infos
     listed = {name: File.from_info(Folder(folder).path(name), info) for name, info in infos.items()}
-    if stores:
+    if sought is Sought.STORES:
         listed = dict(with_stores(folder, listed))
     else:
         listings[folder] = listed.keys()
-    files = {name: file for name, file in listed.items() if not _ignored(name)}
+    any_ending = sought is Sought.ANYTHING
+    files = {name: file for name, file in listed.items() if not _ignored(name, any_ending)}
     built = tuple(name[: -len(MANIFEST)] for name in files if name.endswith(f"/{MANIFEST}"))
     for name, file in files.items():
         if not (name.startswith(built) and name.endswith(NOT_DATA)):
             yield file
 
 
-def _below(folder: str, stores: bool, parents: tuple[str, ...] = ()) -> Iterator[File]:
+def _below(folder: str, sought: Sought, parents: tuple[str, ...] = ()) -> Iterator[File]:
     """Yield a folder's files at any depth, but for those of datasets that were built there."""
-    if stores and (store := store_in(folder)):
+    if sought is Sought.STORES and (store := store_in(folder)):
         yield store
     elif (real := real_path(folder)) not in parents:
-        entries = _entries(folder)
+        entries = _entries(folder, sought)
         names = {entry.name for entry in entries}
         if parents and MANIFEST in names and any(name.endswith(_OUTPUT) for name in names):
             return  # a dataset that was built from these files
         for entry in entries:
-            yield from _files_at(entry, stores, (*parents, real))
+            yield from _files_at(entry, sought, (*parents, real))

@@ -39,7 +39,7 @@ def test_numbered_groups_are_rows_unless_a_field_names_one(tmp_path):
 
 
 def test_a_dimension_is_for_netcdf(tmp_path):
-    with pytest.raises(UsageError, match=r"for NetCDF, and .*a\.h5 is HDF5"):
+    with pytest.raises(UsageError, match=r"for NetCDF and Zarr, and .*a\.h5 is HDF5"):
         recipes.auto(arrays(tmp_path / "a.h5"), dimension="time")
 
 

@@ -9,8 +9,7 @@ import types
 from collections.abc import Iterator
 from typing import Any
 
-from daskshard.core.optional import MissingPackage
-from daskshard.errors import warn
+from daskshard.errors import MissingPackage, warn
 from daskshard.loading.adapters import keras_callers, sharding
 from daskshard.loading.adapters.base import BatchSource, Selection
 from daskshard.loading.adapters.epochs import Epochs, Position

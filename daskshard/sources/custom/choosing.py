@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 import fnmatch
+import functools
 import posixpath
 import re
 from collections import Counter
 from collections.abc import Sequence
 
 from daskshard.core.storage.files import File
-from daskshard.core.storage.probing import real_path
-from daskshard.core.storage.urls import is_url, redact
+from daskshard.core.storage.urls import redact
 from daskshard.core.wording import listing
 from daskshard.errors import DaskshardError
-from daskshard.sources.files import natural_key
+from daskshard.sources.files import Sorted, gather, set_aside
 from daskshard.sources.kinds import ending_of
-from daskshard.sources.walking import Found, expand, matches_pattern, without_markers
+from daskshard.sources.walking import Found, Sought, matches_pattern
 
 _ABOUT_DATA = re.compile(
     r"(readme|licen[cs]e|copying|citation|changelog|(md5|sha\d+)sums)([._-].*)?"
@@ -28,55 +28,22 @@ def choose_files(
     paths: Sequence[str], pattern: str | None, order: str
 ) -> tuple[list[Found], list[str]]:
     """Return the files in order, and warnings that name all others."""
-    found: dict[str, Found] = {}
-    skipped: list[File] = []
-    hidden: list[File] = []
-    twice: list[File] = []
-    root = posixpath.dirname(posixpath.commonprefix([*map(redact, paths)]))
-    for path in without_markers(paths):
-        seen, named = expand(path, root if len(paths) > 1 else None, {})
-        seen.sort(key=lambda one: natural_key(one.relative) if order == "natural" else one.relative)
-        chosen = seen
-        if not named:
-            underscored = _underscored(path)
-            hidden += underscored
-            chosen = _data_among(
-                [one for one in seen if one.file not in underscored], path, pattern
-            )
-            taken = {*underscored, *(one.file for one in chosen)}
-            skipped += [one.file for one in seen if one.file not in taken]
-        if not chosen:
-            raise _nothing_at(path, [*(one.file for one in seen), *hidden], pattern)
-        for one in chosen:
-            real = one.file.path if is_url(path) else real_path(one.file.path)
-            if found.setdefault(real, one) is not one:
-                twice.append(one.file)
-    passed_over = {
-        f"Skipped files that aren't named {pattern}"
+    skipped_as = (
+        f"aren't named {pattern}"
         if pattern
-        else "Skipped files that seem to be no data; `pattern` or a glob would choose": skipped,
-        "Skipped files whose names start with _, which are read only if you name them": hidden,
-        "Files that were named or linked twice are read once": twice,
-    }
-    taken = {one.file for one in found.values()}
-    for files in (skipped, hidden):  # another of the paths may have named them
-        files[:] = [file for file in dict.fromkeys(files) if file not in taken]
-    warnings = [f"{why}: {listing(files, 4)}." for why, files in passed_over.items() if files]
-    return list(found.values()), warnings
+        else "seem to be no data; `pattern` or a glob would choose"
+    )
+    sort_out = functools.partial(_sort_out, pattern)
+    return gather(paths, order, {}, Sought.ANYTHING, sort_out, skipped_as)
 
 
-def _underscored(path: str) -> dict[File, None]:
-    """Return the files with a leading _, as cameras write them, which `expand` passes over."""
-    folder, glob = posixpath.split(path)
-    if path.startswith("http") or glob.startswith("_"):
-        return {}
-    found = expand(f"{path}/**/_*", None, {})[0]
-    if "*" in glob or "?" in glob:
-        beside = expand(f"{folder}/_*", None, {})[0]
-        found += [one for one in beside if fnmatch.fnmatchcase(_name(one.file), glob)]
-    names = {*without_markers(["", *(one.file.path for one in found)])}
-    files = (one.file for one in found if one.file.path in names and _name(one.file)[0] == "_")
-    return dict.fromkeys(sorted(files, key=str))
+def _sort_out(pattern: str | None, path: str, seen: list[Found]) -> Sorted:
+    hidden = {one.file: None for one in seen if set_aside(one.file.path, pattern or path)}
+    data = _data_among([one for one in seen if one.file not in hidden], path, pattern)
+    if not data:
+        raise _nothing_at(path, [one.file for one in seen], pattern)
+    sorted_out = {*hidden, *(one.file for one in data)}
+    return Sorted(data, [one.file for one in seen if one.file not in sorted_out], list(hidden))
 
 
 def _name(file: File) -> str:

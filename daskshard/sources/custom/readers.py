@@ -8,9 +8,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
-from daskshard.core.optional import MissingPackage
 from daskshard.core.storage.files import File
-from daskshard.errors import DaskshardError, UsageError
+from daskshard.errors import DaskshardError, MissingPackage, UsageError
 from daskshard.sources.custom.copies import local_path
 from daskshard.sources.kinds import refuse_pointer
 

@@ -18,9 +18,9 @@ from daskshard.sources.base import Description, Input, Piece, Source
 from daskshard.sources.custom.choosing import choose_files
 from daskshard.sources.custom.numpy_files import NUMPY_KIND, NumPyReader
 from daskshard.sources.custom.readers import SMALLER_PIECES, Reader, UsersReader
-from daskshard.sources.file_source import FileInput, FileSource
+from daskshard.sources.file_source import FileSource
 from daskshard.sources.kinds import Kind
-from daskshard.sources.path_fields import fields_from_paths
+from daskshard.sources.walking import Found
 
 NUMPY = "numpy"  # job files hold it for good. Without a colon, it is no function's name
 
@@ -86,17 +86,11 @@ class Custom(FileSource, _FirstOptions):
 
         return UsersReader(UserCode.of_name(str(self.read), self.folder, role="reader"))
 
-    def locate(self) -> tuple[list[Input], list[str]]:
+    def _find(self) -> tuple[list[Found], list[str]]:
         if self.read == NUMPY:
-            return super().locate()
+            return super()._find()
         self._reader.refresh()  # each build or dry run starts here
-        found, skipped = choose_files(self.paths, self.pattern, self.order)
-        kept, untagged = fields_from_paths(found, self.path_fields, self.fields)
-        inputs: list[Input] = [
-            FileInput((file,), constants=own.values, null_constants=own.nulls)
-            for file, own in kept.items()
-        ]
-        return inputs, skipped + untagged
+        return choose_files(self.paths, self.pattern, self.order)
 
     def dependencies(self) -> dict[str, str]:
         return self._reader.digests()

@@ -13,10 +13,10 @@ from typing import Any
 import numpy as np
 
 from daskshard.core.batch import Array
-from daskshard.core.optional import MissingPackage, require
+from daskshard.core.optional import require
 from daskshard.core.storage.files import Folder
 from daskshard.core.storage.stores import MARKERS
-from daskshard.errors import MissingFileError
+from daskshard.errors import MissingFileError, MissingPackage
 from daskshard.sources.zarr.contents import Node, map_requests
 
 _BLOSC_SIZE = slice(12, 16)  # in a chunk's header

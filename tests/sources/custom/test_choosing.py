@@ -75,3 +75,10 @@ def test_a_folder_without_data_says_what_it_holds(chosen):
         chosen("")
     with pytest.raises(DaskshardError, match=r"No data files found at .*, only README\.md"):
         chosen("README.md")
+
+
+def test_a_broken_link_is_an_error_whatever_its_ending(tmp_path):
+    (tmp_path / "a.png").write_text("")
+    (tmp_path / "b.png").symlink_to(tmp_path / "not fetched")
+    with pytest.raises(DaskshardError, match=r"b\.png is a broken link"):
+        Custom(tmp_path, "reader:read").locate()

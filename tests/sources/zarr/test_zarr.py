@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 import daskshard
 from daskshard import DaskshardError
-from daskshard.core.optional import MissingPackage
+from daskshard.errors import MissingPackage
 from daskshard.sources import NetCDF, Zarr
 from daskshard.sources.bad_files import BadFiles
 from daskshard.sources.reading import read_piece
