@@ -44,7 +44,7 @@ def check_workers(connection: Connection, inputs: Sequence[File], work: Folder) 
     for worker, theirs in _ask_workers(connection, fingerprint).items():
         _require_same_code(f"The worker {worker}", theirs)
 
-    sample = [*inputs[:: math.ceil(len(inputs) / _SAMPLE)], inputs[-1]]
+    sample = [*inputs[:: math.ceil(len(inputs) / _SAMPLE) or 1], *inputs[-1:]]
     probe = f"probe-{secrets.token_hex(8)}{TEMPORARY_ENDING}"
     work.write(probe, [], sync=False)
     answers = _ask_workers(connection, _look_in_thread, sample, work, probe)
@@ -94,7 +94,7 @@ async def _look_in_thread(files: Sequence[File], work: Folder, probe: str) -> st
 def _difference(files: Sequence[File], work: Folder, probe: str) -> str | None:
     """Return what this worker doesn't see as the client does, or None. It also tries a write."""
     for file in files:
-        if (found := File.find(file.path)) != file:
+        if file.witness and (found := File.find(file.witness.path)) != file.witness:
             return f"sees another state of the input {file}" if found else f"doesn't see {file}"
     if work.find(probe) is None:
         return f"doesn't see the output's folder {work}"

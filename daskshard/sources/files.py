@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import posixpath
 import re
 from collections import Counter
-from collections.abc import Sequence
-from typing import NoReturn
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, NoReturn
 
 from daskshard.core.storage.files import File
 from daskshard.core.storage.probing import real_path
+from daskshard.core.storage.stores import STORE_ENDING, Store
 from daskshard.core.storage.urls import is_url, redact
 from daskshard.core.wording import listing
 from daskshard.errors import DaskshardError
@@ -24,10 +26,12 @@ from daskshard.sources.kinds import (
     kind_by_ending,
     require_kind,
 )
+from daskshard.sources.stores import STORE_KIND
 from daskshard.sources.walking import (
     NOT_DATA,
     Found,
     Listings,
+    Sought,
     expand,
     matches_pattern,
     without_markers,
@@ -41,12 +45,26 @@ def natural_key(text: str) -> list[tuple[str, int, str]]:
     return [(word, int(digits or -1), digits) for word, digits in re.findall(r"(\D*)(\d*)", text)]
 
 
-def find_files(
-    paths: Sequence[str], kind: Kind, pattern: str | None, order: str, listings: Listings
-) -> tuple[list[Found], list[str]]:
-    """Return the files of one kind in order, and warnings about the others.
+class Sorted(NamedTuple):
+    """A path's files: the data, the others that deserve a word, and those with a leading _."""
 
-    Folders that are listed at a URL are added to `listings`.
+    data: list[Found]
+    skipped: list[File]
+    hidden: list[File]
+
+
+def gather(
+    paths: Sequence[str],
+    order: str,
+    listings: Listings,
+    sought: Sought,
+    sort_out: Callable[[str, list[Found]], Sorted],
+    skipped_as: str,
+) -> tuple[list[Found], list[str]]:
+    """Return the data files in order, and warnings about the others.
+
+    `sort_out` tells them apart in a folder or a glob, and raises if none is data. Folders that are
+    listed at a URL are added to `listings`.
     """
     found: dict[str, Found] = {}
     skipped: list[File] = []
@@ -54,32 +72,52 @@ def find_files(
     twice: list[File] = []
     root = posixpath.dirname(os.path.commonprefix([*map(redact, paths)]))  # noqa: RUF071
     for path in without_markers(paths):
-        candidates, named = expand(path, root if len(paths) > 1 else None, listings)
-        candidates.sort(key=lambda c: natural_key(c.relative) if order == "natural" else c.relative)
-        count_before = len(found) + len(twice)
-        for candidate in candidates:
-            file = candidate.file
-            if not named and not matches_pattern(file.path, path, pattern):
-                if ending_of(file.path) in kind.endings:
-                    skipped.append(file)
-            elif not named and _set_aside(file.path, pattern or path):
-                hidden.append(file)
-            elif not named and not _is_data(file, kind):
-                skipped.append(file)
-            elif (real := file.path if is_url(path) else real_path(file.path)) in found:
-                twice.append(file)
-            else:
-                found[real] = candidate
-        if len(found) + len(twice) == count_before:
-            _refuse(path, candidates, [kind], pattern)
-    wanted = f"{kind} named {pattern}" if pattern else kind.name
+        seen, named = expand(path, root if len(paths) > 1 else None, listings, sought)
+        seen.sort(key=lambda one: natural_key(one.relative) if order == "natural" else one.relative)
+        own = Sorted(seen, [], []) if named else sort_out(path, seen)
+        skipped += own.skipped
+        hidden += own.hidden
+        for one in own.data:
+            real = one.file.path if is_url(path) else real_path(one.file.path)
+            if found.setdefault(real, one) is not one:
+                twice.append(one.file)
+    taken = {one.file for one in found.values()}  # one path may name what another passes over
     passed_over = {
-        f"Skipped files that aren't {wanted}": skipped,
-        "Skipped files whose names start with _, which are read only if you name them": hidden,
+        f"Skipped files that {skipped_as}": [file for file in skipped if file not in taken],
+        "Skipped files whose names start with _, which are read only if you name them": [
+            file for file in hidden if file not in taken
+        ],
         "Files that were named or linked twice are read once": twice,
     }
     warnings = [f"{why}: {listing(files, 4)}." for why, files in passed_over.items() if files]
     return list(found.values()), warnings
+
+
+def find_files(
+    paths: Sequence[str], kind: Kind, pattern: str | None, order: str, listings: Listings
+) -> tuple[list[Found], list[str]]:
+    """Return the files of one kind in order, and warnings about the others."""
+    sought = Sought.STORES if kind == STORE_KIND else Sought.KINDS
+    wanted = f"{kind} named {pattern}" if pattern else kind.name
+    sort_out = functools.partial(_of_kind, kind, pattern)
+    return gather(paths, order, listings, sought, sort_out, f"aren't {wanted}")
+
+
+def _of_kind(kind: Kind, pattern: str | None, path: str, seen: list[Found]) -> Sorted:
+    found = Sorted([], [], [])
+    for one in seen:
+        if not matches_pattern(one.file.path, path, pattern):
+            if ending_of(one.file.path) in kind.endings:
+                found.skipped.append(one.file)
+        elif set_aside(one.file.path, pattern or path):
+            found.hidden.append(one.file)
+        elif _is_data(one.file, kind):
+            found.data.append(one)
+        else:
+            found.skipped.append(one.file)
+    if not found.data:
+        _refuse(path, seen, [kind], pattern)
+    return found
 
 
 def find_kind(paths: Sequence[str]) -> tuple[str, File]:
@@ -101,34 +139,47 @@ def _sample_kinds(paths: Sequence[str]) -> dict[Kind, File]:
     """Return a file of each kind at some paths. Mostly, one file is opened for each ending.
 
     A file that isn't what its ending says counts only if no next one is, since it may be a stray.
+    A store counts only if it is named, or nothing beside it is data.
     """
     samples: dict[str, tuple[Kind, File]] = {}  # by ending
+    spare: dict[Kind, File] = {}  # kinds that count only if there is no other
     endings = set()
     opened = Counter[str]()
     for path in without_markers(paths):
         # Sources look at each file later, so a long list of like files needn't be checked here.
         if kind_by_ending(path) and _ending(path) in endings:
             continue
-        candidates, named = expand(path, None, {})
+        candidates, named = expand(path, None, {}, Sought.STORES)
+        if not candidates:  # a glob may seek files within a store
+            candidates, named = expand(path, None, {})
         candidates.sort(key=lambda c: (kind_by_ending(c.relative) is None, natural_key(c.relative)))
+        stores = [file for file, _ in candidates if isinstance(file, Store)]
         for file, _ in candidates:
-            ending, by_ending = _ending(file.path), kind_by_ending(file.path)
-            if samples and ending in endings:
+            if isinstance(file, Store):
                 continue
-            if not named and (file.path.lower().endswith(NOT_DATA) or _set_aside(file.path, path)):
+            ending, by_ending = _ending(file.path), kind_by_ending(file.path)
+            if (samples and ending in endings) or by_ending in spare:
+                continue
+            if not named and (file.path.lower().endswith(NOT_DATA) or set_aside(file.path, path)):
                 continue
             kind = _kind_of(file, if_bad=samples[ending][0] if ending in samples else by_ending)
+            if kind and kind.last_resort:
+                spare.setdefault(kind, file)
+                continue
             if kind and (kind == by_ending or ending not in samples):
                 samples[ending] = kind, file
             opened[ending] += 1
             if by_ending in (None, kind) or opened[ending] == _MOST_MISNAMED:
                 endings.add(ending)
-        if not samples:
+        if stores and (named or not samples):
+            samples.setdefault(STORE_ENDING, (STORE_KIND, stores[0]))
+            endings.add(STORE_ENDING)
+        if not (samples or spare):
             _refuse(path, candidates, KINDS, None)
     firsts: dict[Kind, File] = {}
     for kind, file in samples.values():
         firsts.setdefault(kind, file)
-    return firsts
+    return firsts or spare
 
 
 def _kind_of(file: File, if_bad: Kind | None) -> Kind | None:
@@ -145,14 +196,14 @@ def _ending(path: str) -> str:
     return re.sub(r"\d{2,}", "", ending_of(path))
 
 
-def _set_aside(file: str, asked: str) -> bool:
+def set_aside(file: str, asked: str) -> bool:
     """Tell whether a leading _ that wasn't asked for hides a file, as from Spark and Arrow."""
     return posixpath.basename(file)[0] == "_" and not posixpath.basename(asked).startswith("_")
 
 
 def _is_data(file: File, kind: Kind) -> bool:
     # The right ending is enough, so that a broken file is reported and not skipped.
-    if ending_of(file.path) in kind.endings:
+    if isinstance(file, Store) or ending_of(file.path) in kind.endings:
         return True
     return not file.path.lower().endswith(NOT_DATA) and kind_by_content(file) == kind
 
@@ -162,8 +213,14 @@ def _refuse(path: str, seen: list[Found], kinds: Sequence[Kind], pattern: str | 
     where = redact(path)
     if not seen:
         raise DaskshardError(f"No files found at {where}. Check the path.", file=where)
+    if STORE_KIND not in kinds and ending_of(path) == STORE_ENDING and Store.at(path):
+        raise DaskshardError(
+            f"{where} is {STORE_KIND}, and {kinds[0]} was expected. "
+            "Choose another recipe or source.",
+            file=where,
+        )
     advice = "Check the path."
-    if pattern is None:
+    if pattern is None and not any(isinstance(c.file, Store) for c in seen):
         try:
             require_kind(max((c.file for c in seen), key=lambda file: file.size), kinds)
         except DaskshardError as error:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import enum
 import fnmatch
 import functools
+import itertools
 import os
 import posixpath
 import re
@@ -16,9 +18,11 @@ from daskshard.core.storage.failures import explained
 from daskshard.core.storage.files import File, Folder
 from daskshard.core.storage.names import MANIFEST
 from daskshard.core.storage.probing import is_folder, is_link, real_path, status
+from daskshard.core.storage.stores import MARKERS, STORE_ENDING
 from daskshard.core.storage.urls import is_url, redact
 from daskshard.errors import DaskshardError
-from daskshard.sources.kinds import kind_by_ending
+from daskshard.sources.kinds import ending_of, kind_by_ending
+from daskshard.sources.stores import store_in, store_on_the_web, with_stores
 
 _OUTPUT = (".tfrecord", ".tfrecords", ".tfindex", ".tfgroups", ".tfcolumns")
 # Files with these endings are plainly no input, so they aren't opened to find out.
@@ -27,6 +31,14 @@ _MARKER = re.compile(
     r"_SUCCESS|_(common_)?metadata|_(started|committed)_\d+|_delta_log|_change_data|\._.*|.*\.crc"
 )
 _MAGIC = re.compile(r"[*?[]")
+
+
+class Sought(enum.Enum):
+    """What a walk looks for."""
+
+    KINDS = enum.auto()  # files of the kinds that sources know
+    STORES = enum.auto()  # those too, but a Zarr store counts as one file, and isn't walked
+    ANYTHING = enum.auto()  # files of any ending
 
 
 class Found(NamedTuple):
@@ -61,7 +73,9 @@ def _fits(parts: list[str], globs: list[str]) -> bool:
     return fnmatch.fnmatchcase(parts[0], globs[0]) and _fits(parts[1:], globs[1:])
 
 
-def expand(path: str, root: str | None, listings: Listings) -> tuple[list[Found], bool]:
+def expand(
+    path: str, root: str | None, listings: Listings, sought: Sought = Sought.KINDS
+) -> tuple[list[Found], bool]:
     """Return a path's files, and whether it names just one.
 
     A name that exists is never a glob. Files are relative to `root`, if they lie below it.
@@ -70,14 +84,20 @@ def expand(path: str, root: str | None, listings: Listings) -> tuple[list[Found]
     with explained(path, "read"):
         base, named = path, False
         if _is_folder(path):
-            files = list(_below_url(path, listings) if is_url(path) else _below(path))
-        elif file := _named_file(path):
+            files = list(
+                _below_url(path, listings, sought) if is_url(path) else _below(path, sought)
+            )
+            if files and files[0].path == path:  # it is a store
+                base, named = posixpath.dirname(redact(path)), True
+        elif file := _named_file(path, sought):
             files, base, named = [file], posixpath.dirname(redact(path)), True
         elif magic := _MAGIC.search(path.partition("?")[0] if path.startswith("http") else path):
             base = _literal_folder(path, magic.start())
             globs = path[len(base) :].strip("/").split("/")
-            matches = _remote_glob(base, globs, listings) if is_url(base) else _glob(base, globs)
-            files = list(dict.fromkeys(matches))
+            if is_url(base):
+                files = list(dict.fromkeys(_remote_glob(base, globs, listings, sought)))
+            else:
+                files = list(dict.fromkeys(_glob(base, globs, sought)))
         else:
             return [], False
     base = redact(base)
@@ -86,7 +106,15 @@ def expand(path: str, root: str | None, listings: Listings) -> tuple[list[Found]
     return [Found(file, str(file)[len(base) :].lstrip("/")) for file in files], named
 
 
-def _named_file(path: str) -> File | None:
+def _named_file(path: str, sought: Sought) -> File | None:
+    on_the_web = is_url(path) and path.startswith("http")
+    if (
+        sought is Sought.STORES
+        and on_the_web
+        and "*" not in path
+        and (store := store_on_the_web(path))
+    ):
+        return store
     return _link_target(path) if not is_url(path) and is_link(path) else File.find(path)
 
 
@@ -98,28 +126,36 @@ def _literal_folder(path: str, first_magic: int) -> str:
     return base
 
 
-def _glob(folder: str, globs: list[str], parents: tuple[str, ...] = ()) -> Iterator[File]:
+def _glob(
+    folder: str, globs: list[str], sought: Sought, parents: tuple[str, ...] = ()
+) -> Iterator[File]:
     """Yield a glob's files. Unlike Python's, this reports unreadable folders and ends loops."""
     glob, *rest = globs
     if not is_folder(folder) or (real := real_path(folder)) in parents:
         return
     if glob == "**":
-        yield from _glob(folder, rest or ["*"])
+        if sought is Sought.STORES and parents and store_in(folder):
+            return
+        yield from _glob(folder, rest or ["*"], sought)
         if rest:
-            for entry in _entries(folder):
-                yield from _glob(entry.path, globs, (*parents, real))
+            for entry in _entries(folder, sought):
+                yield from _glob(entry.path, globs, sought, (*parents, real))
         return
-    for entry in _entries(folder, hidden=glob[0] in "._"):
+    for entry in _entries(folder, sought, hidden=glob[0] in "._"):
         if entry.name == glob or fnmatch.fnmatchcase(entry.name, glob):
-            yield from _glob(entry.path, rest) if rest else _files_at(entry, (real,))
+            yield from (
+                _glob(entry.path, rest, sought) if rest else _files_at(entry, sought, (real,))
+            )
 
 
-def _remote_glob(base: str, globs: list[str], listings: Listings) -> Iterator[File]:
+def _remote_glob(base: str, globs: list[str], listings: Listings, sought: Sought) -> Iterator[File]:
+    if sought is Sought.STORES and globs == ["**"]:
+        globs = ["*"]  # the same files, by way of the folders
     hidden = any(glob[:1] in "._" for glob in globs)
     for name, info in _remote_matches(base, globs):
-        if hidden or not _ignored(name):
+        if hidden or not _ignored(name, sought is Sought.ANYTHING and info["type"] != "directory"):
             if info["type"] == "directory":
-                yield from _below_url(f"{base}/{name}", listings)
+                yield from _below_url(f"{base}/{name}", listings, sought)
             else:
                 yield File.from_info(f"{base}/{name}", info)
 
@@ -162,20 +198,29 @@ def _remote_files(folder: str) -> dict[str, dict[str, Any]]:
         )
 
 
+def _remote_top(folder: str) -> dict[str, dict[str, Any]]:
+    with explained(folder, "list"):
+        return remote.retried(folder, remote.list_folder)
+
+
 def _is_folder(path: str) -> bool:
     if not is_url(path):
         return is_folder(path)
     return not path.startswith("http") and remote.is_folder(path)
 
 
-def _ignored(relative: str) -> bool:
-    """Tell whether a path leads to a marker, a checksum or anything hidden."""
+def _ignored(relative: str, may_be_data: bool = False) -> bool:
+    """Tell whether a path leads to a marker, a checksum or anything hidden.
+
+    A leading _ doesn't hide a file that has a kind's ending, or that `may_be_data` anyway.
+    """
+    parts = relative.split("/")
     return any(
         part.startswith(".")
         or part == "lost+found"
         or _MARKER.fullmatch(part)
-        or (part.startswith("_") and "=" not in part and not kind_by_ending(part))
-        for part in relative.split("/")
+        or (part.startswith("_") and "=" not in part and not (is_data or kind_by_ending(part)))
+        for part, is_data in zip(parts, [False] * (len(parts) - 1) + [may_be_data], strict=True)
     )
 
 
@@ -186,39 +231,62 @@ def _link_target(path: str) -> File:
     return file
 
 
-def _entries(folder: str, hidden: bool = False) -> list[os.DirEntry[str]]:
+def _entries(folder: str, sought: Sought, hidden: bool = False) -> list[os.DirEntry[str]]:
+    any_ending = sought is Sought.ANYTHING
     with explained(folder, "list"), os.scandir(folder) as entries:
-        return [entry for entry in entries if hidden or not _ignored(entry.name)]
+        return [
+            entry
+            for entry in entries
+            if hidden or not _ignored(entry.name, any_ending and not entry.is_dir())
+        ]
 
 
-def _files_at(entry: os.DirEntry[str], parents: tuple[str, ...]) -> Iterator[File]:
-    no_data = entry.name.endswith(NOT_DATA)
+def _files_at(entry: os.DirEntry[str], sought: Sought, parents: tuple[str, ...]) -> Iterator[File]:
+    no_data = sought is not Sought.ANYTHING and entry.name.endswith(NOT_DATA)
     found = status(entry.path, skip_closed=no_data)
     if found and stat.S_ISDIR(found.st_mode):
-        yield from _below(entry.path, parents)
+        yield from _below(entry.path, sought, parents)
     # Opening a pipe would wait for ever. A broken link may have been data.
     elif stat.S_ISREG(found.st_mode) if found else not no_data:
         yield _link_target(entry.path)
 
 
-def _below_url(folder: str, listings: Listings) -> Iterator[File]:
+def _below_url(folder: str, listings: Listings, sought: Sought) -> Iterator[File]:
     """Yield a URL's files at any depth, but for those of datasets that were built there."""
-    infos = _remote_files(folder).items()
-    listed = {name: File.from_info(Folder(folder).path(name), info) for name, info in infos}
-    listings[folder] = listed.keys()
-    files = {name: file for name, file in listed.items() if not _ignored(name)}
+    infos = None
+    if sought is Sought.STORES:
+        # A listing to any depth would go through all chunks, so the top is looked at first.
+        top = {} if ending_of(folder) == STORE_ENDING else _remote_top(folder)
+        if (not top or top.keys() & MARKERS) and (store := store_in(folder)):
+            yield store
+            return
+        folders = [name for name, info in top.items() if info["type"] == "directory"]
+        if not folders or any(ending_of(name) == STORE_ENDING for name in folders):
+            infos = {name: info for name, info in top.items() if info["type"] != "directory"}
+            for name in itertools.filterfalse(_ignored, folders):
+                yield from _below_url(f"{folder}/{name}", listings, sought)
+    infos = _remote_files(folder) if infos is None else infos
+    listed = {name: File.from_info(Folder(folder).path(name), info) for name, info in infos.items()}
+    if sought is Sought.STORES:
+        listed = dict(with_stores(folder, listed))
+    else:
+        listings[folder] = listed.keys()
+    any_ending = sought is Sought.ANYTHING
+    files = {name: file for name, file in listed.items() if not _ignored(name, any_ending)}
     built = tuple(name[: -len(MANIFEST)] for name in files if name.endswith(f"/{MANIFEST}"))
     for name, file in files.items():
         if not (name.startswith(built) and name.endswith(NOT_DATA)):
             yield file
 
 
-def _below(folder: str, parents: tuple[str, ...] = ()) -> Iterator[File]:
+def _below(folder: str, sought: Sought, parents: tuple[str, ...] = ()) -> Iterator[File]:
     """Yield a folder's files at any depth, but for those of datasets that were built there."""
-    if (real := real_path(folder)) not in parents:
-        entries = _entries(folder)
+    if sought is Sought.STORES and (store := store_in(folder)):
+        yield store
+    elif (real := real_path(folder)) not in parents:
+        entries = _entries(folder, sought)
         names = {entry.name for entry in entries}
         if parents and MANIFEST in names and any(name.endswith(_OUTPUT) for name in names):
             return  # a dataset that was built from these files
         for entry in entries:
-            yield from _files_at(entry, (*parents, real))
+            yield from _files_at(entry, sought, (*parents, real))

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import dataclasses
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import KW_ONLY
 from functools import cached_property
-from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import pydantic
@@ -23,31 +24,34 @@ from daskshard.core.batch import (
     values_of,
     with_zeros,
 )
-from daskshard.core.declarations import Location, declaration, tag
+from daskshard.core.declarations import declaration, tag
 from daskshard.core.schema import DTYPES, TEXT, Field, Schema, empty_batch, field_of, schema_of
+from daskshard.core.user_code.options import ModuleFolder, Reference, check_function_name
 from daskshard.errors import DaskshardError, UsageError, warn
 from daskshard.steps.base import Earlier, Step, no_way_back
 from daskshard.steps.changes import Changed
 
 if TYPE_CHECKING:
-    from daskshard.core.user_code.finding import Trial, UserCode
-
-    _Reference: TypeAlias = str | Callable[..., Any]
-else:
-    _Reference = Annotated[
-        str, pydantic.WrapValidator(lambda value, check: value if callable(value) else check(value))
-    ]
+    from daskshard.core.user_code.finding import Resolved, UserCode
 
 _TRIAL_ROWS, _TRIAL_LENGTH = 3, 64
 _TYPE = re.compile(r"\s*(\w+)\s*(?:\(\s*((?:ragged|\d+)(?:\s*,\s*\d+)*)\s*,?\s*\))?\s*")
 
 
-def _beside_job_file(folder: str | None, info: pydantic.ValidationInfo) -> str | None:
-    return folder or (info.context or {}).get("folder") or None
-
-
 class _Raised(DaskshardError):
     """The function itself raised an exception."""
+
+
+class _Trial(NamedTuple):
+    """The fields that a function gave for made-up rows, and those that it only handed on."""
+
+    fields: Schema
+    handed_on: dict[str, str]
+
+
+# For each version of a step's function, by the schema that it was tried on.
+_TRIALS: WeakKeyDictionary[Resolved, dict[tuple[tuple[str, Field], ...], _Trial]]
+_TRIALS = WeakKeyDictionary()
 
 
 @declaration
@@ -78,15 +82,11 @@ class Function(Step):
     {'a': array([2, 3]), 'square': array([4, 9])}
     """
 
-    function: _Reference
+    function: Reference
     _: KW_ONLY
     options: dict[str, pydantic.JsonValue] = dataclasses.field(default_factory=dict)
     makes: dict[str, str] = dataclasses.field(default_factory=dict)
-    folder: Annotated[
-        Location | None,
-        pydantic.AfterValidator(_beside_job_file),
-        pydantic.Field(validate_default=True),
-    ] = None
+    folder: ModuleFolder = None
     type: Literal["function"] = tag("function")
     incidental_options = ("folder",)
     runs_user_code = True
@@ -97,11 +97,11 @@ class Function(Step):
             from daskshard.core.user_code.finding import UserCode
 
             # The option stays JSON data, so only the code object holds the callable.
-            code = UserCode.of_callable(self.function)
+            code = UserCode.of_callable(self.function, role="step")
             object.__setattr__(self, "function", code.name)
             object.__setattr__(self, "_code", code)
-        elif not re.fullmatch(r"\w[^:/\\]*:[^:]+", self.function):
-            raise UsageError(f"Name a function as module:function, unlike {self.function!r}.")
+        else:
+            check_function_name(self.function)
         for text in self.makes.values():
             _parse_type(text)
 
@@ -117,7 +117,7 @@ class Function(Step):
     def _code(self) -> UserCode:
         from daskshard.core.user_code.finding import UserCode
 
-        return UserCode.of_name(str(self.function), self.folder)
+        return UserCode.of_name(str(self.function), self.folder, role="step")
 
     @property
     def digest(self) -> str:
@@ -210,15 +210,13 @@ class Function(Step):
             return {name: _parse_type(text) for name, text in self.makes.items()}
         return self._tried(schema).fields
 
-    def _tried(self, schema: Schema) -> Trial:
+    def _tried(self, schema: Schema) -> _Trial:
         """Return what the function does to rows of a schema. It is tried once for each."""
-        from daskshard.core.user_code.finding import Trial
-
-        trials, key = self._code.resolved.trials, tuple(schema.items())
+        trials, key = _TRIALS.setdefault(self._code.resolved, {}), tuple(schema.items())
         if key not in trials:
             with np.errstate(all="ignore"):
                 columns, handed_on = self._trial(schema)
-            trials[key] = Trial(schema_of(columns), handed_on)
+            trials[key] = _Trial(schema_of(columns), handed_on)
         return trials[key]
 
     def _trial(self, schema: Schema) -> tuple[Batch, dict[str, str]]:
