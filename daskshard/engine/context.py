@@ -86,7 +86,7 @@ class TaskContext:
         batch = self.read_input(piece)
         places = self.chooser.selection.select(batch, np.ones(piece.rows, bool)).places
         kept = batch if len(places) == piece.rows else take(batch, places)
-        table = to_table(self.route.flagged(kept, places))
+        table = to_table(self.route.flagged(kept, piece, places))
         if table.num_rows != rows:
             raise ChangedInput(piece.input)
         return table

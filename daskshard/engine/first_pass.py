@@ -174,7 +174,7 @@ class _FirstPass:
             batch = take(batch, places)
         elif len(places) < task.piece.rows:
             batch = take(batch, places)
-        return SortedRows(batch, splits, task.start + places, keys)
+        return SortedRows(batch, splits, task.start + places, keys, task.piece, places)
 
     def _training(self, spans: list[slice]) -> slice | Array:
         """Return the sorted rows that statistics come from; as a slice, they need no copy."""

@@ -107,12 +107,16 @@ class Route(ABC):
         """The fields of the rows that `read` gives."""
         return {**self.schema, _BREAK: _FLAG} if self.flags_breaks else self.schema
 
-    def flagged(self, batch: Batch, numbers: Array, splits: Array | None = None) -> Batch:
-        """Return a piece's kept rows, which are sorted by split, with any flags of breaks."""
+    def flagged(
+        self, batch: Batch, piece: Piece, places: Array, splits: Array | None = None
+    ) -> Batch:
+        """Return the rows at some places of a piece, sorted by split, with any flags of breaks."""
         if not self.flags_breaks:
             return batch
-        flags = np.zeros(len(numbers), bool)
-        flags[1:] = np.diff(numbers) != 1
+        flags = np.zeros(len(places), bool)
+        flags[1:] = np.diff(places) != 1
+        if piece.input.left_out:
+            flags[1:] |= np.isin(piece.start + places[1:], piece.input.left_out)
         if splits is not None:
             flags[1:] &= splits[1:] == splits[:-1]
         return {**batch, _BREAK: flags}
@@ -155,6 +159,8 @@ class SortedRows(NamedTuple):
     splits: Array
     numbers: Array
     keys: Array
+    piece: Piece
+    places: Array  # in the piece
 
 
 class _FromInput(Route):
@@ -243,7 +249,8 @@ class Staged(Route):
         return super().complete(batch)
 
     def _staged_columns(self, rows: SortedRows) -> Batch:
-        columns = {**self.flagged(rows.batch, rows.numbers, rows.splits), _ROW_NUMBER: rows.numbers}
+        flagged = self.flagged(rows.batch, rows.piece, rows.places, rows.splits)
+        columns = {**flagged, _ROW_NUMBER: rows.numbers}
         return {name: columns[name] for name in self.block_schema}
 
 

@@ -5,7 +5,7 @@ This finds the breaks between pieces. Those within a piece travel with its rows:
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby, pairwise
 from typing import NamedTuple, TypeAlias
@@ -35,7 +35,8 @@ def row_order(job: Job, survey: Survey) -> RowOrder:
     split = job.split
     if split and len(split.fractions) > 1 and not (split.contiguous or split.by or split.by_file):
         return "drawn"
-    return "unknown" if survey.dropped else "input"
+    lacking = (one.pieces[0].input for one in survey.descriptions if one.dropped and one.pieces)
+    return "input" if all(input.left_out for input in lacking) else "unknown"
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,27 @@ def breaks_between(blocks: Sequence[Block], ends: Ends, job: Job, survey: Survey
                 new_series.append(row)
             elif block.number in other_files:
                 new_files.append(row)
+        left_out = sorted({*left_out, *_left_out_by_source(blocks, ends, survey)})
     return Breaks(*(np.array(rows, np.int64) for rows in (left_out, new_series, new_files)))
+
+
+def _left_out_by_source(blocks: Sequence[Block], ends: Ends, survey: Survey) -> Iterator[int]:
+    """Yield the rows of the output after rows that the source left out, as far as blocks show."""
+    numbers, start = set[int](), 0
+    for description in survey.descriptions:
+        if description.pieces:
+            numbers.update(start + row for row in description.pieces[0].input.left_out)
+            start += description.pieces[-1].stop
+        elif description.dropped:
+            numbers.add(start)
+    after, row, split = np.array(sorted(numbers), np.int64), 0, None
+    for block in blocks:
+        first, last = ends[block.split, block.number]
+        # Where a block lacks other rows too, its own flags tell all but its start.
+        stop = last + 1 if last + 1 - first == block.rows else first + 1
+        places = within(after, first, stop).tolist()
+        yield from (row + place for place in places if place or block.split == split)
+        row, split = row + block.rows, block.split
 
 
 class _Part(NamedTuple):

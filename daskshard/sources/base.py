@@ -71,6 +71,9 @@ class Input(ABC):
     files_apart
         Whether each of its files may go to another split, so that no row or piece may run on from
         one into the next.
+    left_out
+        In a piece's input: the rows just before which the source leaves rows out, in order. Its
+        number of rows stands for its end. Without it, `dropped` rows rule out windows at load.
     conversions, valid_ranges
         From the survey, for `read_piece`: what brings each field to the meaning that all
         inputs share, and the meaning of each field whose values outside a range are counted.
@@ -82,6 +85,7 @@ class Input(ABC):
     file_splits: dict[File, str] = dataclasses.field(default_factory=dict)
     other_split: str | None = None
     files_apart: bool = False
+    left_out: tuple[int, ...] = ()
     conversions: dict[str, tuple[Conversion, ...]] = dataclasses.field(default_factory=dict)
     valid_ranges: Meanings = dataclasses.field(default_factory=dict)
 

@@ -24,7 +24,7 @@ from daskshard.errors import DaskshardError
 from daskshard.sources.kinds import ending_of, kind_by_ending
 from daskshard.sources.stores import store_in, store_on_the_web, with_stores
 
-_OUTPUT = (".tfrecord", ".tfrecords", ".tfindex", ".tfgroups", ".tfcolumns")
+_OUTPUT = (".tfrecord", ".tfrecords", ".tfindex", ".tfgroups", ".tfcolumns", ".tfbreaks")
 # Files with these endings are plainly no input, so they aren't opened to find out.
 NOT_DATA = (*_OUTPUT, ".json", ".yaml", ".yml", ".md", ".py", ".ipynb", ".log", ".png", ".jpg")
 _MARKER = re.compile(

@@ -172,14 +172,31 @@ def test_scattered_rows_are_refused_and_cost_no_record(build, tmp_path, options,
         daskshard.load(out, "train", sampler=Windows(2))
 
 
-def test_no_window_crosses_a_row_that_the_source_leaves_out(build, tmp_path):
-    with h5py.File(tmp_path / "a.h5", "w") as file:
-        for row in range(6):
-            file[f"trial_{row}/row"] = row
-    (tmp_path / "skip.json").write_text('["trial_2"]')
-    out = build(Job(HDF5Groups(tmp_path / "a.h5", skip=tmp_path / "skip.json")))
-    with pytest.raises(UsageError, match=r"source left out.*with a filter"):
-        daskshard.load(out, sampler=Windows(2))
+@pytest.mark.parametrize("filters", [[], [Where("keep", above=0)]])
+@pytest.mark.parametrize("split", [None, Split(HALVES, contiguous=True)])
+def test_no_window_crosses_a_row_that_the_source_leaves_out(build, tmp_path, filters, split):
+    for part in range(2):
+        with h5py.File(tmp_path / f"{part}.h5", "w") as file:
+            for row in range(10 * part, 10 * part + 10):
+                file[f"trial_{row}/row"], file[f"trial_{row}/keep"] = row, int(row != 6)
+    (tmp_path / "skip.json").write_text(json.dumps([f"trial_{n}" for n in (0, 3, 9, 14, 15)]))
+    source = HDF5Groups(tmp_path / "*.h5", skip=tmp_path / "skip.json")
+    out = build(
+        Job(source, filters=filters, split=split, layout=Layout("rows", records_per_shard=4))
+    )
+    for name in manifest_of(out)["splits"]:
+        rows = [row for batch in daskshard.load(out, name) for row in batch["row"].tolist()]
+        expected = brute_force(rows, lambda a, b: b == a + 1 and b != 10, 2)
+        assert windows_of(daskshard.load(out, name, sampler=Windows(2))) == expected
+
+
+def test_nor_steps_that_fill_no_row(build, tmp_path):
+    days = pd.date_range("2003-01-01", periods=10)
+    for part in range(2):
+        write_steps(tmp_path / f"{part}.nc", days[5 * part :][:5])
+    out = build(Job(NetCDF(tmp_path, window=2), split=Split({"train": 1}, by_file=True)))
+    times = daskshard.load(out, sampler=Windows(2))[0]["time"].view("M8[us]")
+    assert np.array_equal(times.reshape(2, 4), days.to_numpy().reshape(2, 5)[:, :4])
 
 
 def write_steps(path, times, name="level", values=None, **coordinates):

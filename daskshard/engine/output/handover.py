@@ -10,9 +10,9 @@ from daskshard.core.storage.files import File, Folder, read_file
 from daskshard.core.storage.names import MANIFEST, is_inside
 from daskshard.core.wording import listing
 from daskshard.errors import DaskshardError
-from daskshard.format import columns, descriptions, groups
+from daskshard.format import breaks, columns, descriptions, groups
 from daskshard.format.consistency import check_splits
-from daskshard.format.layout import columns_name, groups_name
+from daskshard.format.layout import breaks_name, columns_name, groups_name
 from daskshard.format.manifest import SIZE_LIMIT, Manifest
 
 
@@ -162,6 +162,8 @@ def damaged_files(manifest: Manifest, files: dict[str, File]) -> list[str]:
             sizes[groups_name(shard.name)] = groups.file_bytes(manifest, shard)
         if shard.columns_crc32c is not None:
             sizes[columns_name(shard.name)] = columns.file_bytes(manifest, shard)
+        if shard.breaks_crc32c is not None:
+            sizes[breaks_name(shard.name)] = breaks.file_bytes(shard)
     return _not_whole(manifest.files(), sizes, files)
 
 

@@ -105,6 +105,9 @@ class HDF5Groups(FileSource):
         for name, field in schema.items():
             if self.defaults.get(name) == () and field.shape:
                 schema[name] = dataclasses.replace(field, shape=(None, *field.shape[1:]))
+        skipped = [place for place, name in enumerate(names) if keys.get(name) in skips]
+        left_out = sorted({place - earlier for earlier, place in enumerate(skipped)})
+        input = dataclasses.replace(input, left_out=tuple(left_out))
         return Description(
             schema,
             _pieces(input, kept, headers.sizes, piece_bytes),

@@ -90,13 +90,16 @@ def describe_series(
         row_memory, row_sizes = _sizes(flatten_schema(schema), series, rows)
     piece_rows = min(piece_bytes // (row_memory or 1), most_piece_rows(piece_bytes))
     edges = series[0].edges(max(1, piece_rows), width)
+    ends = np.cumsum([len(segment.steps) // width for segment in segments]).tolist()
+    left_out = tuple(end for end, one in zip(ends, segments, strict=True) if len(one.steps) % width)
     pieces: list[Piece] = []
     for segment in segments:
         for steps in _cut(segment.steps, edges, width):
             stretches = [_stretch(*pair, steps) for pair in zip(series, readings, strict=True)]
             files = dict.fromkeys(file for stretch in stretches for file, _, _ in stretch.parts)
             start, count = pieces[-1].stop if pieces else 0, len(steps) // width
-            own_input, detail = with_files(input, files), _Steps(steps, stretches)
+            own_input = replace(with_files(input, files), left_out=left_out)
+            detail = _Steps(steps, stretches)
             nbytes = count * row_memory
             pieces.append(Piece(own_input, start, start + count, nbytes, detail, segment.named_by))
 
