@@ -4,15 +4,19 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Sequence
+from typing import Any
 
 from daskshard import recipes
-from daskshard.core.wording import counted, listing, one_line, size_text
+from daskshard.core.wording import counted, listing, one_line, printable, size_text
 from daskshard.errors import DaskshardError, warn
 from daskshard.job.job import Job
 from daskshard.planning.survey import survey_inputs
 from daskshard.report.field_table import Inspection, field_lines, fields_data, indented
+from daskshard.sources import AnySource, Custom, Zarr
+from daskshard.sources.bad_files import is_the_files_fault
 from daskshard.sources.base import Description, Input
 from daskshard.sources.hdf5.lengths import UnequalLengths
+from daskshard.sources.root.trees import SeveralTrees
 
 _MOST_GROUPS = 12
 
@@ -20,17 +24,28 @@ _MOST_GROUPS = 12
 def inspect_inputs(paths: Sequence[str]) -> Inspection:
     """Describe the files together or, where they make no one dataset, each set that would."""
     try:
-        return _of_fields(paths, None)
-    except UnequalLengths as error:
+        return _with_options(paths)
+    except (UnequalLengths, SeveralTrees) as error:
+        return _of_choices(paths, error)
+
+
+def _of_choices(paths: Sequence[str], error: UnequalLengths | SeveralTrees) -> Inspection:
+    """Describe each choice that an error leaves, or say why it makes no dataset.
+
+    A choice is a named tuple of its `rows` and of the options of `recipes.auto` that make it.
+    """
+    parts = {}
+    for choice in error.shown:
+        options = {name: value for name, value in choice._asdict().items() if name != "rows"}
         try:
-            return _of_choices(paths, error)
-        except DaskshardError:
-            raise error from None
-
-
-def _of_choices(paths: Sequence[str], error: UnequalLengths) -> Inspection:
-    """Describe each set of a file's datasets that have one length."""
-    parts = {choice.option: _of_fields(paths, choice.fields) for choice in error.shown}
+            parts[choice.option] = _with_options(paths, **options)
+        except DaskshardError as failure:
+            if not is_the_files_fault(failure):
+                raise
+            text = str(failure) if choice.rows else "No rows."
+            parts[choice.option] = Inspection(printable(text), {"error": text})
+    if all("error" in part.data for part in parts.values()):
+        raise error
     blocks = [error.heading, *(f"{option}\n{part.text}" for option, part in parts.items())]
     if error.footer:
         blocks.append(error.footer)
@@ -38,9 +53,9 @@ def _of_choices(paths: Sequence[str], error: UnequalLengths) -> Inspection:
     return Inspection("\n\n".join(blocks), {"kind": "choices", "choices": choices})
 
 
-def _of_fields(paths: Sequence[str], fields: Sequence[str] | None) -> Inspection:
-    """Describe some fields of the files, or all."""
-    job = recipes.auto(paths, fields=fields)
+def _with_options(paths: Sequence[str], **options: Any) -> Inspection:
+    """Describe the files as `recipes.auto` takes them with these options."""
+    job = recipes.auto(paths, **options)
     inputs, warnings = job.source.locate()
     for warning in warnings:
         warn(warning)
@@ -72,7 +87,7 @@ def _of_files(job: Job, described: list[tuple[Input, Description]]) -> Inspectio
     files = dict.fromkeys(file for input in inputs for file in input.files)
     size = sum(file.size for file in files)
     title = (
-        f"{counted(len(files), f'{job.source.type} file')}, {size_text(size)}, "
+        f"{counted(len(files), _noun(job.source))}, {size_text(size)}, "
         f"{counted(survey.rows, 'row')}, {counted(len(survey.input_fields), 'field')}"
     )
     data = {
@@ -84,3 +99,9 @@ def _of_files(job: Job, described: list[tuple[Input, Description]]) -> Inspectio
     }
     lines = field_lines(survey.input_fields, meanings=survey.meanings)
     return Inspection(indented(title, lines), data)
+
+
+def _noun(source: AnySource) -> str:
+    """Return what one of a source's files is called."""
+    name = source.kind.name if isinstance(source, Custom) else source.type
+    return f"{name} {'store' if isinstance(source, Zarr) else 'file'}"
