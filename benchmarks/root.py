@@ -52,13 +52,13 @@ def compare(kind, options):
         inputs.kept(options.data / f"root-{kind}-{count}", events, kind, count)
         for count in (rows, rows // SMALLER, TINY_ROWS)
     )
-    out = options.data / "root-out"
+    out, batches = options.data / "root-out", ("--batch-size", options.batch_size)
     reading = (sys.executable, "-m", "benchmarks.root", "--only-read")
     contenders = {
         "uproot": lambda: run(*reading, large),
-        "start-up": lambda: build(tiny, out),
-        "build": lambda: build(large, out),
-        f"build of 1/{SMALLER}": lambda: build(small, out),
+        "start-up": lambda: build(tiny, out, *batches),
+        "build": lambda: build(large, out, *batches),
+        f"build of 1/{SMALLER}": lambda: build(small, out, *batches),
     }
     runs = {name: [] for name in contenders}
     for _ in range(options.runs):
@@ -88,6 +88,7 @@ def main():
     parser.add_argument("--data", type=Path, default=DATA)
     parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--size", type=float, default=1, help="GB of values in the large file")
+    parser.add_argument("--batch-size", type=int, default=256)
     parser.add_argument("--only-read", type=Path, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.only_read:

@@ -5,59 +5,20 @@ from __future__ import annotations
 import contextlib
 import os
 import threading
-from collections.abc import Iterable, Iterator
-from typing import BinaryIO
+from collections.abc import Iterator
 
 from daskshard.core.optional import require
 from daskshard.core.storage.failures import explained, is_storage_failure
 from daskshard.core.storage.files import File, open_file
 from daskshard.errors import DaskshardError
 from daskshard.sources.kinds import Kind, require_kind
+from daskshard.sources.root.stream import Stream
 from daskshard.sources.root.trees import Trees
 
 ROOT_KIND = Kind("ROOT", (".root",), starts=(b"root\0",))
 
 _HEADER_BYTES = 100  # with the file's UUID and length
-_SMALL_BASKET = 2**20
 _MOST_CAUSE = 120  # characters of uproot's error
-
-
-class Stream:
-    """What uproot reads from. It is backed by an open file only within `open_root`."""
-
-    def __init__(self) -> None:
-        self._file: BinaryIO | None = None
-        self._fetched: dict[tuple[int, int], bytes] = {}
-        self._place = 0
-
-    def __repr__(self) -> str:  # uproot's errors quote it, so it has no URL
-        return "the file"
-
-    @contextlib.contextmanager
-    def backed_by(self, file: BinaryIO) -> Iterator[None]:
-        self._file = file
-        try:
-            yield
-        finally:
-            self._file, self._fetched = None, {}
-
-    def seek(self, place: int) -> None:
-        self._place = int(place)
-
-    def read(self, size: int) -> bytes:
-        assert self._file is not None
-        start, self._place = self._place, self._place + int(size)
-        if (fetched := self._fetched.pop((start, self._place), None)) is not None:
-            return fetched
-        self._file.seek(start)
-        return self._file.read(self._place - start)
-
-    def fetch(self, ranges: Iterable[tuple[int, int]]) -> None:
-        """Read small baskets in the file's order, which takes a server few requests."""
-        for start, stop in sorted(set(ranges)):
-            if stop - start <= _SMALL_BASKET:
-                self.seek(start)
-                self._fetched[start, stop] = self.read(stop - start)
 
 
 class _Last(threading.local):
@@ -101,7 +62,7 @@ def _trees(file: File, stream: Stream, size: int) -> Trees:
     )
     if not root or size < root.fEND:
         raise DaskshardError(f"{file} is cut short. Copy or write it again.", file=file)
-    return Trees(file, root.root_directory)
+    return Trees(file, root.root_directory, stream)
 
 
 @contextlib.contextmanager

@@ -15,6 +15,7 @@ from daskshard.core.schema import TEXT, Field
 from daskshard.sources.root.leaves import Leaf, leaves_of
 from daskshard.sources.root.names import Names
 from daskshard.sources.root.pieces import Baskets
+from daskshard.sources.root.stream import Stream, verified
 
 
 class RNTuple:
@@ -24,7 +25,17 @@ class RNTuple:
     of an unknown type, and hold the whole clusters of all at once.
     """
 
-    def __init__(self, ntuple: Any) -> None:
+    def __init__(self, ntuple: Any, stream: Stream) -> None:
+        for group in ntuple.footer.cluster_group_records:
+            link = group.page_list_link
+            verified(bytes(ntuple.read_locator(link.locator, link.env_uncomp_size)[0].raw_data))
+        stream.checksummed.update(
+            (page.locator.offset, page.locator.num_bytes)
+            for cluster in ntuple.page_link_list
+            for column in cluster
+            for page in column.pages
+            if page.has_checksum
+        )
         self._ntuple = ntuple
         self.rows = int(ntuple.num_entries)
         self.is_empty = not self.rows
@@ -32,7 +43,7 @@ class RNTuple:
 
     @cached_property
     def names(self) -> Names:
-        paths = defaultdict(list)
+        paths: dict[int, list[str]] = defaultdict(list)
         for field in self._ntuple.all_fields:
             top = field
             while not top.top_level:

@@ -11,6 +11,7 @@ from daskshard.core.storage.files import File
 from daskshard.core.wording import one_line, suggestion
 from daskshard.errors import DaskshardError
 from daskshard.sources.root.names import no_such_branch
+from daskshard.sources.root.stream import Stream
 
 if TYPE_CHECKING:
     from daskshard.sources.root.rntuple import RNTuple
@@ -66,8 +67,8 @@ def _keys_below(directory: Any, above: str = "") -> Iterator[tuple[str, Any]]:
 class Trees:
     """A file's trees by their paths, each in its highest cycle, and parsed when first needed."""
 
-    def __init__(self, file: File, directory: Any) -> None:
-        self._file, self._directory = file, directory
+    def __init__(self, file: File, directory: Any, stream: Stream) -> None:
+        self._file, self._directory, self._stream = file, directory, stream
         self._parsed: dict[str, Tree] = {}
 
     @cached_property
@@ -80,7 +81,8 @@ class Trees:
 
         if path not in self._parsed:
             key = self._keys[path]
-            self._parsed[path] = (RNTuple if key.fClassName == _RNTUPLE else TTree)(key.get())
+            tree, is_rntuple = key.get(), key.fClassName == _RNTUPLE
+            self._parsed[path] = RNTuple(tree, self._stream) if is_rntuple else TTree(tree)
         return self._parsed[path]
 
     def choose(self, asked: str | None, wanted: Sequence[str] | None) -> str:

@@ -1,12 +1,14 @@
 """ROOT files of simulated entries, which uproot writes."""
 
 from itertools import pairwise
+from pathlib import Path
 
 import awkward as ak
 import pytest
 import uproot
 
 KINDS = pytest.mark.parametrize("kind", ["TTree", "RNTuple"])
+TYPES = Path(__file__).parent / "written_by_root" / "types.root"
 
 
 def add_tree(file, name, columns, kind="TTree", cuts=()):

@@ -13,12 +13,11 @@ import uproot
 
 import daskshard
 from daskshard import DaskshardError, Job
-from daskshard.core.optional import MissingPackage
 from daskshard.core.storage import remote
 from daskshard.sources import ROOT
 from daskshard.sources.bad_files import BadFiles
-from daskshard.sources.root.opening import Stream
-from tests.sources.root.support import KINDS, write, write_trees
+from daskshard.sources.root.stream import Stream
+from tests.sources.root.support import KINDS, TYPES, write, write_trees
 from tests.sources.support import as_lists, rows_of, surveyed
 from tests.support import invoke_cli, manifest_of, run_cli, shard_bytes
 
@@ -66,6 +65,24 @@ def test_damaged_values_make_a_bad_file(tmp_path, kind):
         rows_of(ROOT(path))
 
 
+@pytest.mark.parametrize("part", ["page", "list of pages"])
+def test_a_flipped_bit_that_only_a_checksum_shows_makes_a_bad_file(tmp_path, part):
+    if part == "page":
+        with uproot.open(good := TYPES) as file:
+            place = file["ntuple"].page_link_list[0][0].pages[0].locator.offset
+    else:
+        with uproot.open(
+            good := write_trees(tmp_path / "good", {"ntuple": events(9)}, "RNTuple")
+        ) as file:
+            link = file["ntuple"].footer.cluster_group_records[0].page_list_link
+            place = link.locator.offset + 44  # the cluster's number of entries
+    content = bytearray(good.read_bytes())
+    content[place] ^= 1
+    (path := tmp_path / "a.root").write_bytes(content)
+    with pytest.raises(BadFiles, match="a checksum doesn't match"):
+        rows_of(ROOT(path, tree="ntuple"))
+
+
 def test_a_damaged_header_makes_a_bad_file(tmp_path):
     with uproot.open(path := write(tmp_path / "a.root", events(10), "RNTuple")) as file:
         start = file["Events"].member("fSeekHeader")
@@ -96,8 +113,9 @@ def test_a_failing_disk_makes_no_bad_file(tmp_path, monkeypatch, kind, good_read
 def test_without_uproot_the_error_has_the_command(tmp_path, monkeypatch):
     path = write(tmp_path / "a.root", events(1))
     monkeypatch.setitem(sys.modules, "uproot", None)
-    with pytest.raises(MissingPackage, match=r"pip install 'daskshard\[root\]'"):
+    with pytest.raises(DaskshardError, match=r"pip install 'daskshard\[root\]'") as raised:
         surveyed(ROOT(path))
+    assert not isinstance(raised.value, BadFiles)
 
 
 def test_no_file_stays_open(tmp_path):

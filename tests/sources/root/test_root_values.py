@@ -1,7 +1,5 @@
 """A ROOT source gives the values that uproot reads, however its rows are cut."""
 
-from pathlib import Path
-
 import awkward as ak
 import numpy as np
 import pytest
@@ -12,12 +10,11 @@ from hypothesis import strategies as st
 from daskshard import DaskshardError
 from daskshard.sources import ROOT, PathField
 from daskshard.sources.reading import read_piece
-from tests.sources.root.support import KINDS, write
+from tests.sources.root.support import KINDS, TYPES, write
 from tests.sources.support import as_lists, rows_of, surveyed
 
 DTYPES = ["bool", "float32", "float64"] + [f"{u}int{n}" for u in ("", "u") for n in (8, 16, 32, 64)]
-TYPES = Path(__file__).parent / "written_by_root" / "types.root"
-ROWS = range(20)  # of that file
+ROWS = range(20)  # of the trees in TYPES
 
 
 def numbers(rng, dtype, *shape):
