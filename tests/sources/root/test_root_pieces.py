@@ -13,8 +13,8 @@ from daskshard.core.schema import Field
 from daskshard.sources import ROOT
 from daskshard.sources.base import most_piece_rows
 from daskshard.sources.reading import read_piece
-from daskshard.sources.root.stream import Stream
 from daskshard.sources.root.pieces import Baskets, Sizes
+from daskshard.sources.root.stream import Stream
 from tests.sources.root.support import KINDS, write
 from tests.sources.support import rows_of, surveyed
 
