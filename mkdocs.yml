@@ -22,9 +22,14 @@ nav:
       - inputs/parquet.md
       - inputs/hdf5.md
       - inputs/netcdf.md
+      - inputs/zarr.md
+      - inputs/root.md
+      - inputs/data.md
+      - inputs/custom.md
       - inputs/meanings.md
   - Using a dataset:
       - loading.md
+      - windows.md
       - training.md
       - report.md
   - Running builds:

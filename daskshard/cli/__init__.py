@@ -64,7 +64,7 @@ def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, prog_name="daskshard")
 def cli() -> None:
-    """Turn parquet, HDF5 and NetCDF data into training-ready TFRecord batches, on Dask.
+    """Turn scientific data into training-ready TFRecord batches, on Dask.
 
     \b
     Example:

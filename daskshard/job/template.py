@@ -39,6 +39,9 @@ _EXAMPLES: dict[str, dict[str, Any]] = {
         "partner": ["images", "labels"],
     },
     "NetCDF": {"dimension": "time", "window": 8, "variables": {"NAME": "FILE:VARIABLE"}},
+    "Zarr": {"dimension": "time"},
+    "ROOT": {"tree": "Events"},
+    "Data": {"dimension": "time"},
     "HDF5Groups": {"skip": "skip.json"},
     "Split": {
         "fractions": {"train": 0.8, "val": 0.2},

@@ -159,5 +159,6 @@ def _go_on(parts: list[_Part]) -> list[bool]:
     inner, between = evened(lengths / np.maximum(rows - 1, 1), unit), evened(between, unit)
     usual = usual_step(inner[rows > 1] if (rows > 1).any() else between, rounding)
     steady = (rows == 1) | are_usual(inner, usual, rounding)
+    steady &= [span.rises for span in spans]
     goes_on = (usual > 0) & are_usual(between, usual, rounding) & steady[:-1] & steady[1:]
     return list(goes_on)

@@ -49,9 +49,12 @@ RIGHT = {
     **dict.fromkeys(("fields", "columns"), ("x",)),
     "source": SOURCE,
     "key": "id",
+    "start": 0,
+    "stop": 1,
+    "size": 1,
     "dtype": "int8",
     "statistic": "mean",
-    **dict.fromkeys(("function", "read"), "module:function"),
+    **dict.fromkeys(("function", "read", "data"), "module:function"),
     "match": "(x)",
     "kind": "slurm",
 }

@@ -225,6 +225,13 @@ def test_files_are_one_series_where_their_times_go_on(tmp_path, names, frequency
     assert seams(NetCDF(tmp_path)) == ([], [3 * steps])
 
 
+def test_files_whose_own_times_fall_are_no_series(tmp_path):
+    days = pd.date_range("2020", periods=6)
+    write_steps(tmp_path / "a.nc", days[:3][::-1])
+    write_steps(tmp_path / "b.nc", days[3:][::-1])
+    assert seams(NetCDF(tmp_path)) == ([], [3])
+
+
 def test_so_are_snapshots_whose_lead_times_differ(tmp_path):
     for day in (1, 2, 3, 5):
         coordinates = {"time": np.datetime64(f"2003-01-0{day}", "ns"), "forecast_period": 24 * day}

@@ -28,6 +28,8 @@ class Span:
         Files of one track should hold each time once. None for tables, whose rows may share times.
     place
         Its coordinates by name, which may tell it from another site's or member's file.
+    rises
+        Whether its rows are known to be in the order of their times.
     """
 
     file: str
@@ -39,6 +41,7 @@ class Span:
     rounding: float = 0.0
     track: Hashable | None = None
     place: frozenset[tuple[str, Hashable]] = frozenset()
+    rises: bool = False
 
     @classmethod
     def of(
@@ -62,7 +65,8 @@ class Span:
             tick = int(np.ones((), np.int64).view(unit).astype(NANOSECONDS).view(np.int64))
             first, last, step, rounding = first * tick, last * tick, step * tick, rounding * tick
             unit = NANOSECONDS
-        return cls(str(file), field, first, last, unit, step, rounding, track)
+        rises = track is not None and bool((times[1:] > times[:-1]).all())
+        return cls(str(file), field, first, last, unit, step, rounding, track, rises=rises)
 
     def meets(self, later: Span) -> bool:
         """Tell whether a span that starts no earlier may have a time of this one."""

@@ -32,8 +32,8 @@ from daskshard.sources.arrays.columns import Columns, overlap
 from daskshard.sources.arrays.table import Table
 from daskshard.sources.arrow.flat import flat_columns
 from daskshard.sources.arrow.meanings import meanings_within
+from daskshard.sources.arrow.scan import Scan
 from daskshard.sources.convert import NOT_A_TIME, filler_of, mask_of, text_as_bytes, with_mask
-from daskshard.sources.parquet.scan import Scan
 
 _TIME_UNITS = ("s", "ms", "us", "ns")
 

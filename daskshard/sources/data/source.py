@@ -132,6 +132,7 @@ class Data(Source):
 
     Examples
     --------
+    >>> import numpy as np
     >>> source = Data({"image": np.zeros((100, 8, 8), "uint8"), "label": np.arange(100) % 10})
     >>> daskshard.plan(daskshard.Job(source)).fields
     {'image': 'uint8 (8, 8)', 'label': 'int64'}

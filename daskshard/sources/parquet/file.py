@@ -22,11 +22,11 @@ from daskshard.core.storage.files import File, open_file
 from daskshard.errors import DaskshardError
 from daskshard.sources.arrow import decimals
 from daskshard.sources.arrow.flat import flat_columns, may_hold_nat, scalar_field
+from daskshard.sources.arrow.scan import Scan
 from daskshard.sources.convert import NOT_A_TIME
 from daskshard.sources.kinds import Kind, require_kind
 from daskshard.sources.parquet import texts
 from daskshard.sources.parquet.reader import open_reader
-from daskshard.sources.parquet.scan import Scan
 from daskshard.sources.parquet.sparse_pages import decoder as pages
 
 PARQUET = Kind("parquet", (".parquet", ".pq", ".parq", ".pqt"), starts=(b"PAR1",))

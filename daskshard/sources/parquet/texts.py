@@ -6,25 +6,11 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
+
+from daskshard.sources.arrow.scan import total_length
 
 _SAMPLED_GROUPS = 4
 _SAMPLE_ROWS, _SAMPLE_BYTES = 2**20, 2**22  # of one row group, at most
-
-
-def total_length(texts: Any) -> int:
-    """Return the bytes in an Arrow array of texts, without decoding any dictionary."""
-    if pa.types.is_dictionary(texts.type):
-        lengths = _lengths(texts.dictionary).take(texts.indices)
-    else:
-        lengths = _lengths(texts)
-    return int(pc.sum(lengths).as_py() or 0)
-
-
-def _lengths(texts: Any) -> Any:
-    is_view = pa.types.is_string_view(texts.type) or pa.types.is_binary_view(texts.type)
-    return pc.binary_length(texts.cast(pa.large_binary()) if is_view else texts)
 
 
 def footer_guess(chunks: Sequence[Any]) -> int:

@@ -1,18 +1,19 @@
-"""What the values of some columns show, where a footer doesn't settle their fields or sizes."""
+"""What the values of some columns show, where their types don't settle fields or sizes."""
 
 from __future__ import annotations
 
 import dataclasses
 from collections import Counter
 from dataclasses import dataclass, replace
+from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from daskshard.core.schema import TEXT, Field, widen
 from daskshard.sources.arrow import decimals
 from daskshard.sources.arrow.flat import FlatColumn
 from daskshard.sources.base import Extent
-from daskshard.sources.parquet.texts import total_length
 
 
 @dataclass
@@ -92,3 +93,17 @@ class Scan:
             for name, digits in self.digits.items()
             if digits.rounded and digits.dtype == "float64"
         ]
+
+
+def total_length(texts: Any) -> int:
+    """Return the bytes in an Arrow array of texts, without decoding any dictionary."""
+    if pa.types.is_dictionary(texts.type):
+        lengths = _lengths(texts.dictionary).take(texts.indices)
+    else:
+        lengths = _lengths(texts)
+    return int(pc.sum(lengths).as_py() or 0)
+
+
+def _lengths(texts: Any) -> Any:
+    is_view = pa.types.is_string_view(texts.type) or pa.types.is_binary_view(texts.type)
+    return pc.binary_length(texts.cast(pa.large_binary()) if is_view else texts)
