@@ -8,6 +8,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Iterator
 from itertools import chain, pairwise
+from typing import TypeAlias
 
 import numpy as np
 
@@ -18,12 +19,10 @@ from daskshard.core.batch import (
     Ragged,
     Sparse,
     offsets_of,
-    row_count,
-    take,
     values_of,
 )
 from daskshard.core.cuts import Cuts
-from daskshard.core.schema import field_of
+from daskshard.core.schema import TEXT, field_of
 from daskshard.core.storage.remote import Buffer
 from daskshard.core.wording import size_text
 from daskshard.errors import DaskshardError
@@ -50,27 +49,9 @@ class BatchCodec:
 
     def encode(self, batch: Batch, records: Cuts) -> Iterator[EncodedFrames]:
         """Yield the frames of these records, one at a time."""
+        writers = [_TensorWriter(feature, feature.column(batch)) for feature in self._features]
         for start, stop in records:
-            yield self._encode_record(take(batch, slice(start, stop)))
-
-    def _encode_record(self, batch: Batch) -> EncodedFrames:
-        parts: list[Iterable[Buffer]] = []
-        total = 0
-        for feature in self._features:
-            head, size, content = _serialize(feature.column(batch))
-            head = nested(example.feature_path(feature.name, feature.encoding), head, size)
-            parts += [[head], content]
-            total += len(head) + size
-        start = nested(example.FEATURES_PATH, b"", total)
-        length = len(start) + total
-        if length > RECORD_LIMIT:
-            rows = row_count(batch)
-            fitting_rows = rows * RECORD_LIMIT // (total + FRAME_BYTES)
-            raise DaskshardError(
-                f"A batch of {rows:,} rows takes {size_text(total)}, and a record must stay under "
-                f"2 GiB. Choose a batch size of at most {fitting_rows:,}."
-            )
-        return EncodedFrames(frames.framed(length, chain([start], *parts)), [length + FRAME_BYTES])
+            yield _record([writer.feature(start, stop) for writer in writers], stop - start)
 
     def check(self, stored: Array, offsets: Array, records: Cuts, allocate: Allocate) -> None:
         """Raise `BadRecord` unless sound records of these rows lie between `offsets`."""
@@ -99,24 +80,78 @@ class BatchCodec:
         return columns
 
 
-def _serialize(column: Column) -> tuple[bytes, int, Iterable[Buffer]]:
-    """Return a serialized tensor's first bytes, then the size and the chunks of the rest."""
-    if isinstance(column, Ragged):
-        column = column.values
-    field, values = field_of(column), values_of(column)
-    shape = example.dimensions((len(column), *field.item_shape))
-    head = nested(example.shape_path(field.dtype), shape)
-    if values.dtype == object:
-        texts = b"".join(delimited(example.TENSOR_STRINGS, text) for text in values.flat)
-        return head, len(texts), [texts]
-    size = len(column) * field.item_bytes
-    if not size:
-        return head, 0, []
-    head += delimited(example.TENSOR_CONTENT, b"", size)
-    if isinstance(column, Sparse):
-        return head, size, _with_zeros(column)
-    content = np.ascontiguousarray(values).reshape(-1).view(np.uint8).data
-    return head, size, (content[at : at + _CHUNK_BYTES] for at in range(0, size, _CHUNK_BYTES))
+_Encoded: TypeAlias = "tuple[bytes, int, Iterable[Buffer]]"
+"""A feature's first bytes, then the size and the chunks of the rest."""
+
+
+def _record(features: list[_Encoded], rows: int) -> EncodedFrames:
+    parts: list[Iterable[Buffer]] = []
+    total = 0
+    for head, size, content in features:
+        parts += [(head,), content]
+        total += len(head) + size
+    start = nested(example.FEATURES_PATH, b"", total)
+    length = len(start) + total
+    if length > RECORD_LIMIT:
+        fitting_rows = rows * RECORD_LIMIT // (total + FRAME_BYTES)
+        raise DaskshardError(
+            f"A batch of {rows:,} rows takes {size_text(total)}, and a record must stay under "
+            f"2 GiB. Choose a batch size of at most {fitting_rows:,}."
+        )
+    chunks: Iterable[Buffer] = chain([start], *parts)
+    if length <= _CHUNK_BYTES:  # one copy costs less than checksums and a write for each part
+        chunks = [b"".join(chunks)]
+    return EncodedFrames(frames.framed(length, chunks), [length + FRAME_BYTES])
+
+
+class _TensorWriter:
+    """Encodes ranges of a column's rows as one feature. What they share is worked out once."""
+
+    def __init__(self, feature: Feature, column: Column) -> None:
+        self._offsets = column.offsets if isinstance(column, Ragged) else None
+        self._items = column.values if isinstance(column, Ragged) else column
+        field = field_of(self._items)
+        self._is_text, self._item_bytes = field.dtype == TEXT, field.item_bytes
+        self._feature_path = example.feature_path(feature.name, feature.encoding)
+        self._shape_path = example.shape_path(field.dtype)
+        self._item_dimensions = example.dimensions(field.item_shape)
+        self._heads: dict[int, bytes] = {}  # by the number of items
+        self._content = None
+        if isinstance(self._items, np.ndarray) and self._items.flags.c_contiguous:
+            self._content = None if self._is_text else _bytes_of(self._items)
+
+    def feature(self, start: int, stop: int) -> _Encoded:
+        if self._offsets is not None:
+            start, stop = self._offsets.item(start), self._offsets.item(stop)
+        count = stop - start
+        if self._is_text:
+            values = values_of(self._items)[start:stop]
+            texts = b"".join(delimited(example.TENSOR_STRINGS, text) for text in values.flat)
+            return self._head(count, b"", len(texts)), len(texts), [texts]
+        size = count * self._item_bytes
+        if (head := self._heads.get(count)) is None:
+            before = delimited(example.TENSOR_CONTENT, b"", size) if size else b""
+            head = self._heads[count] = self._head(count, before, size)
+        return head, size, self._chunks(start, stop) if size else ()
+
+    def _head(self, count: int, before_values: bytes, size: int) -> bytes:
+        shape = nested(self._shape_path, example.dimensions((count,)) + self._item_dimensions)
+        return nested(self._feature_path, shape + before_values, size)
+
+    def _chunks(self, start: int, stop: int) -> Iterable[Buffer]:
+        if self._content is not None:
+            content = self._content[start * self._item_bytes : stop * self._item_bytes]
+        elif isinstance(self._items, Sparse):
+            return _with_zeros(self._items[start:stop])
+        else:
+            content = _bytes_of(values_of(self._items)[start:stop])
+        if len(content) <= _CHUNK_BYTES:
+            return (content,)
+        return (content[at : at + _CHUNK_BYTES] for at in range(0, len(content), _CHUNK_BYTES))
+
+
+def _bytes_of(values: Array) -> memoryview:
+    return np.ascontiguousarray(values).reshape(-1).view(np.uint8).data
 
 
 def _with_zeros(column: Sparse) -> Iterator[Buffer]:
