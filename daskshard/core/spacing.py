@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from daskshard.core.batch import Array
-from daskshard.core.units import calendar_of, counts_dates
+from daskshard.core.units import calendar_of, counts_dates, time_dtype
 
 _MONTH_DAYS = 365.2425 / 12
 _MONTH_SLACK = 2.5  # days, by which any number of whole months differs from as many mean ones
@@ -14,10 +14,14 @@ _MOST_SLACK = 0.25  # of a step, so that a missing one shows however coarse the 
 
 
 def evened(steps: Array, unit: str | None) -> Array:
-    """Return steps as floats. Between dates, all of one number of months become equal."""
+    """Return steps as floats. Between dates, all of one number of days or months become equal."""
     steps = steps.astype(np.float64, copy=False)
-    day = _day(unit)
-    if day is None or np.abs(steps).max(initial=0) < (_MONTH_DAYS - _MONTH_SLACK) * day:
+    day, longest = _day(unit), np.abs(steps).max(initial=0)
+    if day is None or longest < day * 23 / 24:
+        return steps
+    days = np.rint(steps / day) * day
+    steps = np.where((days != 0) & (np.abs(steps - days) * 24 == day), days, steps)  # summer time
+    if longest < (_MONTH_DAYS - _MONTH_SLACK) * day:
         return steps
     whole = np.rint(steps / (_MONTH_DAYS * day)) * (_MONTH_DAYS * day)
     return np.where((whole != 0) & (np.abs(steps - whole) <= _MONTH_SLACK * day), whole, steps)
@@ -39,6 +43,13 @@ def usual_step(steps: Array, rounding: float | None) -> float:
 def are_usual(steps: Array, usual: float, rounding: float | None) -> Array:
     """Tell for each step whether it is the usual one, but for `rounding`."""
     return np.asarray(np.abs(steps - usual) <= _slack(np.array(usual), rounding))
+
+
+def rounding_of(unit: str | None) -> float | None:
+    """Return how far integers of a unit may be off: times by a stamp to the millisecond."""
+    if (day := _day(unit)) is not None:
+        return day / 86_400e3 / 2
+    return None if time_dtype(unit) is None else 0.0
 
 
 def _slack(steps: Array, rounding: float | None) -> Array:

@@ -44,6 +44,7 @@ class Attempt:
 
     def _from_files(self, job: Job) -> tuple[Manifest, bool]:
         folder, overwrite = self.folder, self.overwrite
+        job.source.refresh()
         inputs, warnings = job.source.locate()
         for warning in warnings:
             warn(warning)

@@ -112,7 +112,7 @@ class _Counting:
             try:
                 return to_table(self.context.read_fields(task.piece, self.context.chooser.inputs))
             except BadFiles as bad:
-                found = _Census(bad={task.number: bad.with_traceback(None)})
+                found = _Census(bad={task.number: bad.as_result()})
         self.context.report("split", task.number, task.piece.rows)
         return Finished(found)
 

@@ -80,6 +80,7 @@ class TaskContext:
             return read_piece(self.source, piece, schema)
         except BadFiles as bad:
             get_worker().log_event(f"{self.attempt}-bad", str(bad))
+            bad.__cause__ = bad.__context__ = None  # a reader's own error may have no pickle
             raise
 
     def read_kept(self, piece: Piece, rows: int) -> Table:

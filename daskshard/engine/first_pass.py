@@ -106,7 +106,7 @@ class _FirstPass:
             try:
                 return to_table(self.context.read_input(task.piece))
             except BadFiles as bad:
-                found = PassSummary({}, {}, bad={task.number: bad.with_traceback(None)})
+                found = PassSummary({}, {}, bad={task.number: bad.as_result()})
         self._report(task, found)
         return Finished(found)
 

@@ -97,7 +97,7 @@ def _check(piece: Piece, context: TaskContext) -> BadFiles | None:
     try:
         read_piece(context.source, piece, context.schema)
     except BadFiles as bad:
-        return bad.with_traceback(None)
+        return bad.as_result()
     return None
 
 

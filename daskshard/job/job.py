@@ -38,7 +38,8 @@ _WAYS = ("fractions", "contiguous", "within", "rows", "files", *_WAYS_BY_VALUE)
 _ADVICE = {
     option: {"advice": text}
     for option, text in {
-        "source": "Name the files in one of daskshard.sources, as in sources.Parquet(path).",
+        "source": "Name the files in one of daskshard.sources, as in sources.Parquet(path), or "
+        "give rows as sources.Data(rows).",
         "derive": 'Use daskshard.steps, as in derive=[steps.Compute("r", "hypot(x, y)")].',
         "filters": 'Use daskshard.filters, as in filters=[filters.Where("x", above=0)].',
         "steps": "Use daskshard.steps; your own function goes in as steps=[steps.Function(f)].",

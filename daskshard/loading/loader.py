@@ -20,13 +20,15 @@ from daskshard.core.schema import Field
 from daskshard.core.storage.urls import PathLike
 from daskshard.core.wording import counted, printable
 from daskshard.errors import UsageError, warn
+from daskshard.loading import restoring
 from daskshard.loading.adapters.base import Selection
 from daskshard.loading.dataset import Dataset, open_dataset
 from daskshard.loading.orders import TRANSFORMS, Order, Request, generator
 from daskshard.loading.prefetch import Arrays, Prefetcher
 from daskshard.loading.reading import Reader
+from daskshard.loading.runs import GapWatch
 from daskshard.loading.windows import WindowOrder
-from daskshard.samplers import Sampler, Weighted, choose_order
+from daskshard.samplers import Sampler, Weighted, Windows, choose_order
 from daskshard.transforms._base import Known
 from daskshard.transforms._calls import BatchFunction, calls_of
 from daskshard.transforms._numbers import whole_number
@@ -171,6 +173,8 @@ class Loader:
         self._request, self._order, self._sampler = request, order, sampler
         self.rows, self._items = _contents(order, dataset.splits[split].rows)
         self._window = (order.length,) if isinstance(order, WindowOrder) else ()
+        unguided = isinstance(sampler, Windows) and sampler.along is None
+        self._gaps = GapWatch(dataset.format.fields) if unguided else None
         self.batch_size = request.batch_size
         self.fields: dict[str, Field] = {}
         lengths = {}
@@ -232,6 +236,8 @@ class Loader:
         index, epoch = self._checked_index(index), whole_number("epoch", epoch, 0)
         seed, rank = self._request.seed, self._request.rank
         batch = self._in_this_process().reader.read(self._order.rows(index, epoch))
+        if self._gaps:
+            self._gaps.look_at(batch)
         for position, transform in enumerate(self._transforms):
             batch = transform(batch, generator(seed, TRANSFORMS, epoch, index, rank, position))
         return batch
@@ -250,13 +256,16 @@ class Loader:
         if hasattr(values, "detach"):  # PyTorch's, which may track gradients or be on a GPU
             values = values.detach().cpu()
         steps = steps_from_data(self._dataset.steps, str(self._dataset.description.file))
-        written = self._dataset.format.fields.get(name)
-        restore = functools.partial(Pipeline(steps=steps).restore, self._dataset.input_fields, name)
-        if self._window and written and np.ndim(values) == len(written.shape) + 2:
-            windows, length, *shape = np.shape(values)
-            rows = restore(np.asarray(values).reshape(windows * length, *shape), written)
-            return rows.reshape(windows, length, *rows.shape[1:])
-        return restore(values, written)
+        cropped_axes, name = self._known.cropped.get(name, 0), self._known.origins.get(name, name)
+        written, values = self._dataset.format.fields.get(name), np.asarray(values)
+        restore = functools.partial(
+            Pipeline(steps=steps).restore, self._dataset.input_fields, name, written=written
+        )
+        if written and restoring.is_patch(values, written, cropped_axes):
+            return restoring.in_patches(restore, values, name, written)
+        if written and self._window and values.ndim == len(written.shape) + 2:
+            return restoring.in_windows(restore, values)
+        return restore(values)
 
     @checked_function()
     def to_keras(self, x: Any = None, y: Any = None, weight: Any = None) -> Any:

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
 from daskshard.core.batch import Array, offsets_of
-from daskshard.core.spacing import are_usual, evened, usual_step
-from daskshard.core.units import calendar_of, time_dtype
+from daskshard.core.schema import Schema
+from daskshard.core.spacing import are_usual, evened, rounding_of, usual_step
+from daskshard.core.units import calendar_of, counts_dates
 from daskshard.core.wording import suggestion
-from daskshard.errors import UsageError
+from daskshard.errors import UsageError, warn
 from daskshard.format.breaks import read_breaks
 from daskshard.format.columns import is_one_number
 from daskshard.format.manifest import Manifest
@@ -32,10 +34,14 @@ _NOT_RECORDED = (
 
 @dataclass(frozen=True)
 class Runs:
-    """Where each run starts and the last one ends, and how many breaks each cause made."""
+    """Where each run starts and the last one ends, and how many breaks each cause made.
+
+    `doubtful` counts the breaks between files that may be one series after all.
+    """
 
     edges: Array
     causes: dict[str, int]
+    doubtful: int
 
 
 def find_runs(dataset: Dataset, split: str, along: str | None) -> Runs:
@@ -48,13 +54,14 @@ def find_runs(dataset: Dataset, split: str, along: str | None) -> Runs:
         changes = offsets_of(lengths)[1:-1][values[1:] != values[:-1]]
         breaks[f"another group of {dataset.group_by!r}"] = changes
     new_files = _in_joined(dataset, "new_files")
+    known, doubtful = np.concatenate(list(breaks.values())), 0
     if along is None:
         breaks["another file (`along` can show that it goes on)"] = new_files
+        doubtful = len(np.setdiff1d(new_files, known))
     else:
-        known = np.concatenate(list(breaks.values()))
         breaks[f"a gap in {along!r}"] = _gaps(dataset, split, along, known)
     edges = np.unique(np.concatenate([[0, dataset.splits[split].rows], *breaks.values()]))
-    return Runs(edges, {cause: len(rows) for cause, rows in breaks.items() if len(rows)})
+    return Runs(edges, {cause: len(rows) for cause, rows in breaks.items() if len(rows)}, doubtful)
 
 
 def _require_order(dataset: Dataset) -> None:
@@ -124,7 +131,7 @@ def _gaps(dataset: Dataset, split: str, name: str, known: Array) -> Array:
         rounding = float(np.spacing(np.abs(values).max()))
         steps = np.diff(values.astype(np.float64, copy=False))
     else:
-        rounding = 0.0 if time_dtype(field.unit) is not None or calendar_of(field.unit) else None
+        rounding = rounding_of(field.unit)
         steps = evened(np.diff(values.astype(np.int64, copy=False)), field.unit)
     unbroken = np.ones(len(steps), bool)
     unbroken[known - 1] = False
@@ -138,3 +145,30 @@ def _gaps(dataset: Dataset, split: str, name: str, known: Array) -> Array:
             )
         goes_on &= are_usual(steps, usual, rounding)
     return np.flatnonzero(unbroken & ~goes_on) + 1
+
+
+class GapWatch:
+    """Warns once if windows without `along` cross a gap in dates, as far as batches show it."""
+
+    def __init__(self, fields: Schema) -> None:
+        self._units = {
+            name: field.unit
+            for name, field in fields.items()
+            if not field.shape and (counts_dates(field.unit) or calendar_of(field.unit))
+        }
+
+    def look_at(self, windows: Mapping[str, Array]) -> None:
+        for name, unit in self._units.items():
+            steps = np.diff(windows[name]).reshape(-1)
+            if not steps.size or not 0 < steps.min() < steps.max():
+                continue  # even, or no series
+            steps = evened(steps, unit)
+            usual = are_usual(
+                steps, float(np.sort(steps)[(len(steps) - 1) // 2]), rounding_of(unit)
+            )
+            if 0.5 <= usual.mean() < 1:
+                self._units = {}
+                warn(
+                    f"Some windows cross a gap in {name!r}. To end them there, give along={name!r}."
+                )
+                return

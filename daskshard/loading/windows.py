@@ -39,6 +39,12 @@ class WindowOrder:
         reach, sizes = (length - 1) * step + 1, np.diff(runs.edges)
         _check_runs(f"split {split} of {dataset.folder}", sizes, reach, runs.causes)
         long = sizes >= reach
+        if runs.doubtful and reach > 1 and long.all():  # or else that warning has told of them
+            warn(
+                f"No window runs on into the next file, at {counted(runs.doubtful, 'place')} in "
+                f"split {split} of {dataset.folder}. If the files are one series, name its time or "
+                "counter as `along`. If they aren't, a field from their paths says so."
+            )
         self.length, self._stride, self._step = length, stride, step
         self._first_rows = runs.edges[:-1][long]
         self._first_windows = offsets_of((sizes[long] - reach) // stride + 1)
@@ -76,9 +82,10 @@ def _check_runs(where: str, sizes: Array, reach: int, causes: dict[str, int]) ->
     """Raise if no run has the rows that a window reaches over, and warn if some haven't."""
     breaks = "; ".join(f"{count:,} at {cause}" for cause, count in causes.items())
     if (longest := int(sizes.max())) < reach:
+        fix = "Choose a shorter window, or sort the input by series and then by time."
         raise UsageError(
             f"A window reaches over {reach:,} rows, but the longest unbroken run in {where} has "
-            f"{longest:,}.{f' Breaks: {breaks}.' if breaks else ''} Choose a shorter window."
+            f"{longest:,}.{f' Breaks: {breaks}.' if breaks else ''} {fix}"
         )
     if (short := sizes[sizes < reach]).size:
         warn(

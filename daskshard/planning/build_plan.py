@@ -36,6 +36,7 @@ from daskshard.planning.value_splits.deciding import Outcome, decide_alone
 from daskshard.planning.value_splits.rule import Rule, common_folder, whole_files
 from daskshard.steps import Rename, Vocabulary, Weight
 from daskshard.steps.chain import fields_after, meanings_after
+from daskshard.steps.columns import NoSuchField
 from daskshard.steps.pipeline import Pipeline, RowFilter
 
 _SLIGHT_GROWTH = 1.25
@@ -187,12 +188,12 @@ def plan_build(job: Job, survey: Survey) -> BuildPlan:
     other = None if job.statistics_from is None else OtherDataset.of(job)
     if other:
         survey = in_their_terms(job, other, survey)
-    with _naming_the_input(survey):
+    with _naming_the_input(job, survey):
         pipeline = Pipeline(steps=steps_of(job), derived=len(job.derive))
         pipeline = pipeline.for_fields(survey.input_fields, survey.meanings)
     if other:
         survey, pipeline = adopt(job, other, survey, pipeline)
-    with _naming_the_input(survey):
+    with _naming_the_input(job, survey):
         filters, rule, warnings = _conditions(job, survey, pipeline)
         pipeline = replace(pipeline, filters=filters)
         format = _record_format(job, pipeline.written_fields(survey.input_fields))
@@ -212,13 +213,13 @@ def plan_build(job: Job, survey: Survey) -> BuildPlan:
     chooser = Chooser.of(pipeline, survey.schema, rule)
     plan = BuildPlan(job, survey, chooser, assignment, route, format, fitted_under)
     if rule and not (rule.reads or filters):  # whole files, whose rows the headers have counted
-        with _naming_the_input(survey):
+        with _naming_the_input(job, survey):
             return plan.decided(decide_alone(rule, whole_files(rule, survey)))
     return plan
 
 
 @contextlib.contextmanager
-def _naming_the_input(survey: Survey) -> Iterator[None]:
+def _naming_the_input(job: Job, survey: Survey) -> Iterator[None]:
     try:
         yield
     except UsageError:
@@ -226,7 +227,11 @@ def _naming_the_input(survey: Survey) -> Iterator[None]:
     except DaskshardError as error:
         if error.file is not None:
             raise
-        raise DaskshardError(f"{survey.inputs[0]}: {error}", file=survey.inputs[0]) from error
+        hint = ""
+        if isinstance(error, NoSuchField) and job.source.fields:
+            hint = " If the input has it, add it to the source's `fields`."
+        first = survey.inputs[0]
+        raise DaskshardError(f"{first}: {error}{hint}", file=first) from error
 
 
 def _conditions(
@@ -258,7 +263,8 @@ def _record_format(job: Job, written: Schema) -> RecordFormat:
             raise DaskshardError(f"No field {name!r} is written. {suggestion(name, written)}")
     if group_by and (written[group_by].shape or written[group_by].numpy_dtype.kind not in "iu"):
         raise UsageError(
-            f"`group_by` needs one integer a row; {group_by!r} is {written[group_by]}."
+            f"`group_by` needs one integer a row; {group_by!r} is {written[group_by]}. "
+            "A Vocabulary step numbers labels."
         )
     fields = {name: replace(field, sparse=False) for name, field in written.items()}
     format = RecordFormat(

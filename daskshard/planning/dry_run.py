@@ -96,6 +96,7 @@ def plan(job: Job) -> Plan:
     {'train': 2}
     """
     require_job("plan", job)
+    job.source.refresh()
     inputs, warnings = job.source.locate()
     describe = functools.partial(
         survey_inputs, job.source, piece_bytes=job.piece_bytes, exact=False

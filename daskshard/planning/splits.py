@@ -109,7 +109,10 @@ def _drawn(split: Split, survey: Survey, seed: int) -> Assignment:
             labels[index] = number = names.index(owner)
             counts[number] += piece.rows
         elif split.within and split.within not in piece.input.constants:
-            raise UsageError(f"Split `within` needs a field from the paths, not {split.within!r}.")
+            raise UsageError(
+                f"Split `within` needs a field from the paths, not {split.within!r}. For a stored "
+                "field, see `stratify`, or `where` on a time."
+            )
         elif split.fractions:
             pools[piece.input.constants[split.within] if split.within else None].append(index)
     for pool, indexes in enumerate(pools.values()):

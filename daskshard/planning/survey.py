@@ -117,7 +117,7 @@ def _describe(source: Source, piece_bytes: int, exact: bool, input: Input) -> De
         with blaming_input(input):
             return source.describe(input, piece_bytes, exact)
     except BadFiles as bad:
-        return bad.with_traceback(None)
+        return bad.as_result()
 
 
 def _input_fields(filled: list[tuple[Input, Description]]) -> Schema:

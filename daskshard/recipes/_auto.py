@@ -114,6 +114,10 @@ def _source(
         if tree is not None or decode:
             raise UsageError(f"`{'decode' if decode else 'tree'}` is for files. Leave it out.")
         return Data(paths, fields, dimension=dimension)
+    if isinstance(paths, (list, tuple)) and any(map(is_data, paths[:1])):
+        raise UsageError(
+            'auto: expected paths, or rows by name, as in {"x": X, "y": y} or in a dataframe.'
+        )
     checked = Parquet(paths, fields)  # any source of files checks these alike
     kind, file = find_kind(checked.paths)
     source = FILE_SOURCES[kind]

@@ -24,6 +24,10 @@ class BadFiles(DaskshardError):
         errors = {location: text for one in found[::-1] for location, text in one.errors.items()}
         return cls(errors, found[0].file)
 
+    def as_result(self) -> BadFiles:
+        """Return it without its causes, which may have no pickle, for a task to give back."""
+        return BadFiles(self.errors, self.file)
+
     def __str__(self) -> str:
         return "\n".join(self.errors.values())
 

@@ -237,6 +237,9 @@ class Source(ABC):
         sparse, and adds the masks that only other inputs need.
         """
 
+    def refresh(self) -> None:  # noqa: B027
+        """Take up any edits of a user's code. A build or a dry run starts with this."""
+
     @property
     def location(self) -> str:
         """Where the rows come from, for messages about rows of no one input."""

@@ -179,7 +179,7 @@ def _sample_kinds(paths: Sequence[str]) -> dict[Kind, File]:
     firsts: dict[Kind, File] = {}
     for kind, file in samples.values():
         firsts.setdefault(kind, file)
-    return firsts or spare
+    return firsts or next({kind: spare[kind]} for kind in KINDS if kind in spare)
 
 
 def _kind_of(file: File, if_bad: Kind | None) -> Kind | None:
@@ -212,7 +212,9 @@ def _refuse(path: str, seen: list[Found], kinds: Sequence[Kind], pattern: str | 
     """Raise an error that says what a path holds in the place of data files."""
     where = redact(path)
     if not seen:
-        raise DaskshardError(f"No files found at {where}. Check the path.", file=where)
+        tree = re.search(r"\.root:(.+)", where)  # as uproot spells it
+        fix = f"Name the tree apart, as in --tree {tree[1]}." if tree else "Check the path."
+        raise DaskshardError(f"No files found at {where}. {fix}", file=where)
     if STORE_KIND not in kinds and ending_of(path) == STORE_ENDING and Store.at(path):
         raise DaskshardError(
             f"{where} is {STORE_KIND}, and {kinds[0]} was expected. "

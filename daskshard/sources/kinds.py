@@ -130,6 +130,8 @@ def _what_else(file: File, expected: str) -> str:
     for start, what in _OTHERS.items():
         if head.startswith(start):
             return f"{what}."
+    if ending_of(file.path) in (".yaml", ".yml"):
+        return "a job file, or other YAML. `daskshard build FILE --dry-run` shows what a job reads."
     if is_text(head, ending_of(file.path)):
         if not kind_by_ending(file.path):
             return str(text_format(head))

@@ -28,7 +28,8 @@ class Format:
                 f"{self.name}. {start} it with a function, in reader.py:",
                 *(f"  {line}" for line in self.code),
                 'In Python: daskshard.Job(daskshard.sources.Custom(PATHS, "reader:read"))',
-                'In a job file: source: {type: custom, paths: PATHS, read: "reader:read"}',
+                "In job.yaml, for `daskshard build job.yaml -o OUT`: "
+                'source: {type: custom, paths: PATHS, read: "reader:read"}',
             ]
         )
 
@@ -46,6 +47,13 @@ _JSON_LINES = Format(
     "import pandas",
     ("return pandas.read_json(path, lines=True, dtype=False, precise_float=True)",),
 )
+_JSON = Format(
+    "text, such as JSON",
+    "import json, pandas",
+    ('with open(path, "rb") as file:', "    return pandas.DataFrame(json.load(file))"),
+)
+_SEPARATORS = {",": '","', "\t": r'"\t"', ";": '";"'}  # as code spells them
+_NUMBERS = re.compile(rb"[-+.,;\s\d]*(?:(?:(?<=[\d.])[eE]|nan|NaN)[-+.,;\s\d]*)*")
 _BY_START = {
     rb"SIMPLE  =": Format(
         "a FITS file",
@@ -118,8 +126,18 @@ def text_format(head: bytes) -> Format:
     """Return the likeliest way to read a text that starts so."""
     if head.lstrip().startswith(b"{"):
         return _JSON_LINES
-    separator = max(",\t;", key=lambda one: head.partition(b"\n")[0].count(one.encode()))
-    option = {",": "", "\t": r'sep="\t", ', ";": 'sep=";", '}[separator]
+    if head.lstrip().startswith(b"["):
+        return _JSON
+    first = next((line for line in head.splitlines() if line.strip()[:1] not in b"#"), b"")
+    separator = max(_SEPARATORS, key=lambda one: first.count(one.encode()))
+    has_separator, name = separator.encode() in first, "text, such as CSV"
+    if first and _NUMBERS.fullmatch(first):  # no header, which pandas would take a row for
+        option = f", delimiter={_SEPARATORS[separator]}" if has_separator else ""
+        return Format(name, "import numpy", (f"return numpy.loadtxt(path, ndmin=2{option})",))
+    if not has_separator and len(first.split()) > 1:
+        line = "return numpy.genfromtxt(path, names=True, dtype=None, encoding=None, ndmin=1)"
+        return Format(name, "import numpy", (line,))
+    options = "" if separator == "," else f"sep={_SEPARATORS[separator]}, "
     # The default engine of pandas 2 gets the last digit of some floats wrong.
-    line = f'return pandas.read_csv(path, {option}engine="pyarrow")'
-    return Format("text, such as CSV", "import pandas", (line,))
+    options += 'comment="#"' if head.startswith(b"#") else 'engine="pyarrow"'
+    return Format(name, "import pandas", (f"return pandas.read_csv(path, {options})",))

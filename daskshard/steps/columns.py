@@ -13,10 +13,14 @@ from daskshard.core.wording import suggestion
 from daskshard.errors import DaskshardError, UsageError
 
 
+class NoSuchField(DaskshardError):
+    """A step, a filter or a split names a field that the rows lack."""
+
+
 def column_named(batch: Batch, name: str) -> Column:
     """Return a column, or raise an error that suggests another name."""
     if name not in batch:
-        raise DaskshardError(f"There is no field {name!r}. {_hint(name, flatten_batch(batch))}")
+        raise NoSuchField(f"There is no field {name!r}. {_hint(name, flatten_batch(batch))}")
     return batch[name]
 
 

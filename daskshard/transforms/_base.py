@@ -41,6 +41,10 @@ class Known:
         The ragged axes that come without lengths.
     windows
         Whether axis 1 runs along windows.
+    origins
+        For each new field that is a part of a stored one, the name of that.
+    cropped
+        How many of a field's last axes are cut at random places.
     """
 
     lengths: dict[str, str]
@@ -49,6 +53,8 @@ class Known:
     varying: frozenset[tuple[str, int]]
     unmeasured: frozenset[tuple[str, int]]
     windows: bool
+    origins: dict[str, str] = dataclasses.field(default_factory=dict)
+    cropped: dict[str, int] = dataclasses.field(default_factory=dict)
 
     @classmethod
     def of(cls, fields: Mapping[str, Field], lengths: dict[str, str], *, windows: bool) -> Known:

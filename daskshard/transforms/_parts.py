@@ -124,6 +124,8 @@ class Slice(_Cutting):
             | {new: known.ranks[old] for old, new in names.items() if old in known.ranks},
             varying=moved(known.varying),
             unmeasured=moved(known.unmeasured),
+            origins=known.origins | {target: known.origins.get(self.field, self.field)},
+            cropped=known.cropped | {target: known.cropped.get(self.field, 0)},
         )
 
     def __call__(self, batch: Mapping[str, Array], rng: Generator | None = None) -> Arrays:
@@ -142,7 +144,14 @@ class Slice(_Cutting):
             parts[name] = self._of_all_rows(values) if values.ndim > 1 else values.copy()
             if padded:
                 parts[padded[0]] = self._of_all_rows(padded[1])
-        return {**batch, **{self._renamed(name): part for name, part in parts.items()}}
+        replaced = self._companions(batch, self.into) if self.into and self.into in batch else ()
+        kept = {name: values for name, values in batch.items() if name not in replaced}
+        return kept | {self._renamed(name): part for name, part in parts.items()}
+
+    def _companions(self, batch: Mapping[str, Array], name: str) -> set[str | None]:
+        """Return the names of a field's masks, and of its and their lengths."""
+        masks = self._masks(batch, name)
+        return {*masks, *(self._lengths_name(batch, own) for own in (name, *masks))}
 
     def _of_all_rows(self, values: Array) -> Array:
         steps = values.shape[1]
@@ -215,7 +224,8 @@ class RandomCrop(_Cutting):
             for name, axis in known.varying
             if name in cut and axis >= known.ranks.get(name, np.inf) - len(self._sizes)
         }
-        return replace(known, varying=known.varying - fixed)
+        cropped = {name: max(len(self._sizes), known.cropped.get(name, 0)) for name in self.fields}
+        return replace(known, varying=known.varying - fixed, cropped=known.cropped | cropped)
 
     def __call__(self, batch: Mapping[str, Array], rng: Generator | None = None) -> Arrays:
         sizes = self._sizes

@@ -324,3 +324,30 @@ def test_breaks_beyond_the_rows_are_damage(tmp_path):
 
     with pytest.raises(daskshard.DaskshardError, match="breaks of split 'train' don't add up"):
         daskshard.load(rewrite(write_series(tmp_path, numbered(8)), change))
+
+
+@pytest.mark.parametrize(
+    "times",
+    [
+        pd.date_range("2020", periods=400, tz="Europe/Berlin", unit="us").asi8,
+        np.arange(400) * 1000 // 256 * 1000,
+    ],
+    ids=["summer time", "256 Hz stamped to the millisecond"],
+)
+def test_an_even_series_has_no_gaps_but_its_own(tmp_path, times):
+    assert runs_along(tmp_path, np.delete(times, 200), "datetime64[us]") == [200]
+
+
+def test_without_along_a_gap_that_is_crossed_gets_one_warning(tmp_path):
+    columns = {"time": np.array([1, 2, 3, 8, 9, 10]), "born": np.array([5, 1, 9, 9, 2, 7])}
+    fields = {name: {"unit": "datetime64[D]"} for name in columns}
+    loader = daskshard.load(write_series(tmp_path, columns, fields=fields), sampler=Windows(3))
+    with pytest.warns(DaskshardWarning, match="cross a gap in 'time'") as warned:
+        assert [len(loader.batch(0, epoch)["time"]) for epoch in range(2)] == [4, 4]
+    assert len(warned) == 1
+
+
+def test_files_that_only_along_could_join_get_a_warning(tmp_path):
+    folder = write_series(tmp_path, {"row": np.arange(10)}, breaks={"new_files": [5]})
+    with pytest.warns(DaskshardWarning, match="No window runs on into the next file, at 1 place"):
+        assert daskshard.load(folder, sampler=Windows(3)).rows == 6

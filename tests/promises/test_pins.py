@@ -47,6 +47,16 @@ LOADS = {
         ["val", "train"],
         {"sampler": samplers.Weighted("weight"), "batch_size": 50},
     ),
+    "windows_of_a_rank": (
+        "read_twice",
+        "train",
+        {"sampler": samplers.Windows(3, 2), "shuffle": True, "rank": 1, "world_size": 2},
+    ),
+    "pixels_cropped": (
+        "smartpixels",
+        "train",
+        {"transforms": [transforms.RandomCrop("X", (5, 1))]},
+    ),
     "pixels_quantized": (
         "smartpixels",
         "train",

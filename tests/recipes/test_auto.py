@@ -2,6 +2,7 @@
 
 import h5py
 import numpy as np
+import pandas as pd
 import pytest
 
 import daskshard
@@ -50,3 +51,11 @@ def test_only_the_named_fields_are_standardized(tmp_path, build):
     batch = daskshard.load(build(recipes.auto(tmp_path, standardize=["x"])))[0]
     np.testing.assert_allclose(batch["x"], (x - x.mean()) / x.std(), rtol=1e-6)
     np.testing.assert_array_equal(batch["y"], x, strict=True)
+
+
+def test_a_root_file_beside_other_data_is_passed_over(tmp_path):
+    (tmp_path / "a.root").write_bytes(b"root\0" + bytes(200))
+    np.save(tmp_path / "rows.npy", [1])
+    assert recipes.auto(tmp_path).source.type == "root"
+    pd.DataFrame({"a": [1]}).to_parquet(tmp_path / "a.parquet")
+    assert recipes.auto(tmp_path).source.type == "parquet"

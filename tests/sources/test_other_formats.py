@@ -1,5 +1,6 @@
 """The error for a format that no source knows shows lines that read it."""
 
+import json
 import textwrap
 
 import numpy as np
@@ -15,6 +16,7 @@ from tests.sources.support import as_lists, rows_of
 
 FRAME = pd.DataFrame({"v": [0.1 + 0.2, 2.5], "word": ["a", "b"]})
 TABLE = {"v": [0.1 + 0.2, 2.5], "word": [b"a", b"b"]}
+ROWS, NUMBERED = [[0.1 + 0.2, 2], [3, 4]], {"x": [[0.1 + 0.2, 2], [3, 4]]}
 JSON_LINES = '{"v": 0.30000000000000004, "code": "007"}\n{"v": 2.5, "code": "12"}\n'
 
 
@@ -36,6 +38,10 @@ def code_in(lines):
         ("a.csv", lambda path: FRAME.to_csv(path, index=False), TABLE),
         ("a.tsv", lambda path: FRAME.to_csv(path, index=False, sep="\t"), TABLE),
         ("a.txt", lambda path: FRAME.to_csv(path, index=False, sep=";"), TABLE),
+        ("a.txt", lambda path: np.savetxt(path, ROWS, header="x y"), NUMBERED),
+        ("a.csv", lambda path: np.savetxt(path, ROWS, delimiter=","), NUMBERED),
+        ("a.txt", lambda path: FRAME.to_csv(path, index=False, sep=" "), TABLE),
+        ("a.json", lambda path: path.write_text(json.dumps(FRAME.to_dict("records"))), TABLE),
         ("a.feather", FRAME.to_feather, TABLE),
         (
             "a.jsonl",
@@ -91,3 +97,8 @@ def test_other_formats_are_told_by_their_start(tmp_path, start, name, library):
     assert f"is {name}" in lines[0]
     assert library in lines[1]
     compile(code_in(lines), "reader.py", "exec")
+
+
+def test_a_job_file_is_not_taken_for_a_table(tmp_path):
+    (tmp_path / "job.yaml").write_text("source: {type: parquet, paths: a}\n")
+    assert "is a job file" in advice(tmp_path / "job.yaml")[0]

@@ -161,3 +161,8 @@ def test_pytorch_gets_windows(folder):
     loader = load(folder, Slice("map", 2, 3, into="y"), Slice("map", 0, 2), length=3)
     ((x, y),) = loader.to_torch("map", "y")
     assert (x.shape, y.shape) == ((6, 2, 5, 6), (6, 1, 5, 6))
+
+
+def test_a_slice_into_another_field_takes_none_of_its_masks():
+    batch = {"a": np.ones((1, 3)), "n": np.ones((1, 3)), "n_missing": np.ones((1, 3), bool)}
+    assert set(Slice("a", 0, 1, into="n")(batch)) == {"a", "n"}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import functools
 import os
 import shutil
 from collections.abc import Callable, Iterable
@@ -121,12 +122,13 @@ class Folder:
         """Return a file's present state, or None if there is no such file."""
         return File.find(self.path(name))
 
-    def files(self) -> dict[str, File]:
+    def files(self, *, follow_links: bool = False) -> dict[str, File]:
         """Return every file below the folder, by its relative path. A failed listing raises."""
         if self.local:
-            return self._by_name(files_on_disk(self.url))
+            return self._by_name(files_on_disk(self.url, follow_links=follow_links))
         with explained(self.url, "list"):
-            infos = remote.retried(self.url, remote.list_below)
+            listing = functools.partial(remote.list_below, follow_links=follow_links)
+            infos = remote.retried(self.url, listing)
             return {name: File.from_info(self.path(name), info) for name, info in infos.items()}
 
     def output_files(self) -> dict[str, File]:

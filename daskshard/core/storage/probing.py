@@ -71,13 +71,14 @@ def real_path(path: str) -> str:
 
 
 def files_on_disk(
-    folder: str, *, skip_closed: bool = False, without: str = ""
+    folder: str, *, skip_closed: bool = False, without: str = "", follow_links: bool = False
 ) -> Iterator[tuple[str, os.stat_result]]:
-    """Yield each file below a folder with its status. Links to folders aren't followed.
+    """Yield each file below a folder with its status. Links to folders need `follow_links`.
 
     `skip_closed` leaves out what lies in it and is closed to us, and `without` one of its entries.
     """
-    return _files_among(_entries(folder, skip_closed=False), skip_closed, without)
+    links = () if follow_links else None
+    return _files_among(_entries(folder, skip_closed=False), skip_closed, links, without)
 
 
 def subfolders_on_disk(folder: str) -> list[str]:
@@ -100,14 +101,23 @@ def _entries(folder: str, *, skip_closed: bool) -> list[tuple[os.DirEntry[str], 
 
 
 def _files_among(
-    entries: list[tuple[os.DirEntry[str], bool]], skip_closed: bool, without: str = ""
+    entries: list[tuple[os.DirEntry[str], bool]],
+    skip_closed: bool,
+    links: tuple[str, ...] | None,
+    without: str = "",
 ) -> Iterator[tuple[str, os.stat_result]]:
+    """`links` has the targets of the links that led here, or is None if none is to be followed."""
     for entry, has_entries in entries:
         if entry.name == without:
             continue
         if has_entries:
-            yield from _files_among(_entries(entry.path, skip_closed=skip_closed), skip_closed)
+            yield from _files_among(
+                _entries(entry.path, skip_closed=skip_closed), skip_closed, links
+            )
             continue
         found = status(entry.path, skip_closed=skip_closed)
         if found and not stat.S_ISDIR(found.st_mode):
             yield entry.path, found
+        elif found and links is not None and (target := real_path(entry.path)) not in links:
+            below = _entries(entry.path, skip_closed=skip_closed)
+            yield from _files_among(below, skip_closed, (*links, target))

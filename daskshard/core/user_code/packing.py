@@ -40,7 +40,7 @@ def _unwrapped(function: Any) -> Any:
     return _unwrapped(function.func) if isinstance(function, functools.partial) else function
 
 
-def describe(error: BaseException) -> str:
+def describe(error: BaseException, most: int = 300) -> str:
     """Describe an exception in one line, with the innermost place in the user's own files."""
     frames = traceback.extract_tb(error.__traceback__)
     own = [f for f in frames if not (_installed(f.filename) or f.filename.startswith("<frozen"))]
@@ -48,7 +48,7 @@ def describe(error: BaseException) -> str:
     if own:
         file = os.path.basename(own[-1].filename)  # code that was sent by value may have none
         place = f" ({file if file.endswith('.py') else own[-1].name}, line {own[-1].lineno})"
-    return f"{type(error).__name__}: {' '.join(str(error).split()):.300}{place}"
+    return f"{type(error).__name__}: {' '.join(str(error).split()):.{most}}{place}"
 
 
 @functools.cache

@@ -3,46 +3,90 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+import sys
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from daskshard.core.batch import Array
 from daskshard.core.wording import counted, listing, suggestion
 from daskshard.errors import DaskshardError
 from daskshard.sources.base import TEXT_OVERHEAD
 
-_SOLE_FIELD = "x"
+SOLE_FIELD = "x"
 _SAMPLED_ROWS = 256
 
 
 @dataclass(frozen=True)
 class Columns:
-    """Arrays, series or lists of one length, by name. `warnings` follow the input's name."""
+    """Arrays, series or lists of one length, by name.
+
+    Attributes
+    ----------
+    warnings
+        Sentences to follow the input's name.
+    dataset
+        The xarray Dataset that they are of, if any, and its row axis. It gives their values.
+    """
 
     arrays: dict[str, Any]
     rows: int
     warnings: tuple[str, ...] = ()
+    dataset: tuple[Any, str] | None = None
 
     @classmethod
     def of(cls, data: Any, fields: Sequence[str] | None = None) -> Columns:
         """Take the columns that hold `fields`, or all. Other lengths or names are an error."""
+        if is_xarray(data):
+            from daskshard.sources.netcdf.xarray import narrowed
+
+            dataset, axis = narrowed(data, fields, None)
+            along = {name: one for name, one in dataset.variables.items() if axis in one.dims}
+            arrays = {name: one.transpose(axis, ...) for name, one in along.items()}
+            return cls(arrays, dataset.sizes[axis], dataset=(dataset, axis))
+        if isinstance(data, pd.Series):
+            data = data.to_frame(SOLE_FIELD if data.name is None else data.name)
         arrays = named_arrays(data, fields)
         warnings = tuple(_index_warnings(data)) if fields is None else ()
-        return cls(arrays, common_length(arrays), warnings)
+        rows = common_length(arrays)
+        _require_one_index(arrays)
+        return cls(arrays, rows, warnings)
 
     def between(self, start: int, stop: int) -> Columns:
         """Return some rows. What is lazy is read now."""
         arrays = {name: rows_between(one, start, stop) for name, one in self.arrays.items()}
-        return replace(self, arrays=arrays, rows=len(range(self.rows)[start:stop]))
+        part = replace(self, arrays=arrays, rows=len(range(self.rows)[start:stop]))
+        if self.dataset is None:
+            return part
+        dataset, axis = self.dataset
+        return replace(part, dataset=(dataset.isel({axis: slice(start, stop)}), axis))
 
     @property
     def row_bytes(self) -> int:
         """About the memory that a row takes, from types and a sample."""
         return sum(map(guessed_row_bytes, self.arrays.values()))
+
+
+def is_xarray(data: Any) -> bool:
+    """Tell a Dataset or a DataArray, without importing xarray."""
+    xarray = sys.modules.get("xarray")
+    return xarray is not None and isinstance(data, (xarray.Dataset, xarray.DataArray))
+
+
+def loaded(array: Any) -> Array:
+    """Return an array's values. Dask's are computed right here: a task can't wait for others."""
+    if getattr(array, "chunks", None) is not None and hasattr(array, "compute"):
+        array = array.compute(scheduler="synchronous")
+    return np.asanyarray(array)
+
+
+def no_such_field(field: str, known: Collection[str]) -> DaskshardError:
+    return DaskshardError(f"There is no field {field!r}. {suggestion(field, known)}")
 
 
 def rows_between(array: Any, start: int, stop: int) -> Any:
@@ -53,13 +97,11 @@ def named_arrays(data: Any, fields: Sequence[str] | None) -> dict[str, Any]:
     """Return the arrays that hold `fields`, or all. Members of a struct are told apart later."""
     members = _members(data)
     if members is None:
-        if not getattr(data, "shape", ()):
+        if not (getattr(data, "shape", ()) or _is_awkward(data)):
             raise DaskshardError(
                 f"Expected a dataframe or a dict of arrays with the rows first, not {_kind(data)}."
             )
-        name = data.name if isinstance(data, pd.Series) else None
-        members = _members({_SOLE_FIELD if name is None else name: data})
-    assert members is not None
+        members = _Members.listed([(SOLE_FIELD, data)])
     found: dict[str, Any] = {}
     seen: list[str] = []
     for name, array in _leaves("", members, fields, seen):
@@ -67,7 +109,7 @@ def named_arrays(data: Any, fields: Sequence[str] | None) -> dict[str, Any]:
             raise DaskshardError(f"Two columns are named {name!r}. Rename one.")
     for field in fields or ():
         if not any(overlap(field, name) for name in found):
-            raise DaskshardError(f"There is no field {field!r}. {suggestion(field, seen)}")
+            raise no_such_field(field, seen)
     if not found:
         raise DaskshardError("There are no columns. Give at least one.")
     return found
@@ -87,7 +129,7 @@ def _leaves(
         if fields is None or any(overlap(field, name) for field in fields):
             array = members.holder[place]  # only now: an archive unpacks what it is asked for
             if (inner := _members(array)) is None:
-                yield name, array
+                yield name, _from_awkward(array) if _is_awkward(array) else array
             else:
                 yield from _leaves(f"{name}.", inner, fields, seen)
 
@@ -116,11 +158,13 @@ def _members(data: Any) -> _Members | None:
     if isinstance(data, pd.DataFrame):
         # A named index is a field, as in parquet, unless a column stands for it.
         index = [
-            (name, data.index.get_level_values(level).to_series())
+            (name, pd.Series(data.index.get_level_values(level).array, data.index))
             for level, name in enumerate(data.index.names)
             if name is not None and name not in data.columns
         ]
         return _Members.listed([*data.items(), *index])
+    if _is_awkward(data):
+        return _Members([(key, key) for key in data.fields], data) if data.fields else None
     if isinstance(data, Mapping):
         return _Members([(key, key) for key in data], data)
     if names := getattr(getattr(data, "dtype", None), "names", None):
@@ -130,6 +174,14 @@ def _members(data: Any) -> _Members | None:
         table = pa.table(data)
         return _Members.listed(list(zip(table.column_names, table.columns, strict=True)))
     return None
+
+
+def _is_awkward(data: Any) -> bool:
+    return "awkward" in sys.modules and isinstance(data, sys.modules["awkward"].Array)
+
+
+def _from_awkward(array: Any) -> Any:
+    return sys.modules["awkward"].to_arrow(array, extensionarray=False)
 
 
 @dataclass(frozen=True)
@@ -159,6 +211,17 @@ def _index_warnings(data: Any) -> Iterator[str]:
                     "the index has no name, so it is no field. To keep it, name it, as with "
                     'rename_axis("time").'
                 )
+
+
+def _require_one_index(arrays: Mapping[str, Any]) -> None:
+    """Refuse series that pandas would pair by their labels otherwise than by their places."""
+    indexes = [(name, one.index) for name, one in arrays.items() if isinstance(one, pd.Series)]
+    for (name, index), (other, theirs) in pairwise(indexes):
+        if not index.equals(theirs):
+            raise DaskshardError(
+                f"{name!r} and {other!r} have different indexes, so their rows may not belong "
+                "together. Join them in one dataframe, or give each as .to_numpy()."
+            )
 
 
 def common_length(arrays: Mapping[str, Any]) -> int:

@@ -5,7 +5,7 @@ NumPy's arrays are taken as they are. All else goes through Arrow, as a parquet 
 
 from __future__ import annotations
 
-import datetime
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -19,16 +19,19 @@ from daskshard.core.batch import (
     Column,
     Masked,
     Ragged,
+    null_items_of,
     null_rows_of,
     offsets_of,
+    unmasked,
     values_of,
     with_masks,
 )
 from daskshard.core.meaning.meaning import UNKNOWN, Meaning
 from daskshard.core.schema import DTYPES, Field, cast_exactly, conform, field_of, widen
-from daskshard.core.wording import listing, one_line, suggestion
+from daskshard.core.wording import listing
 from daskshard.errors import DaskshardError
-from daskshard.sources.arrays.columns import Columns, overlap
+from daskshard.sources.arrays.columns import Columns, loaded, no_such_field
+from daskshard.sources.arrays.objects import Unfit, as_array, is_missing, sorts_of
 from daskshard.sources.arrays.table import Table
 from daskshard.sources.arrow.flat import flat_columns
 from daskshard.sources.arrow.meanings import meanings_within
@@ -50,12 +53,16 @@ class _Converted(NamedTuple):
 
 def table_of(columns: Columns, fields: Sequence[str] | None = None) -> Table:
     """Return all rows of `fields`, or else of all that the columns make."""
+    if columns.dataset is not None:
+        from daskshard.sources.netcdf.xarray import dataset_table
+
+        dataset, axis = columns.dataset
+        return dataset_table(dataset.compute(scheduler="synchronous"), fields, axis)
     found: dict[str, _Converted] = {}
     for name, array in columns.arrays.items():
-        if fields is None or any(overlap(field, name) for field in fields):
-            for one in _convert(name, array, columns.rows):
-                if found.setdefault(one.name, one) is not one:
-                    raise DaskshardError(f"Two columns are named {one.name!r}. Rename one.")
+        for one in _convert(name, array, columns.rows):
+            if found.setdefault(one.name, one) is not one:
+                raise DaskshardError(f"Two columns are named {one.name!r}. Rename one.")
     batch, schema = {}, {}
     for name in _chosen(list(found), fields):
         _, column, field, _, _ = found[name]
@@ -83,7 +90,7 @@ def _chosen(names: list[str], fields: Sequence[str] | None) -> list[str]:
     for field in fields:
         own = [field] if field in known else [n for n in names if n.startswith(f"{field}.")]
         if not own:
-            raise DaskshardError(f"There is no field {field!r}. {suggestion(field, names)}")
+            raise no_such_field(field, names)
         chosen += own
     return list(dict.fromkeys(chosen))
 
@@ -91,25 +98,43 @@ def _chosen(names: list[str], fields: Sequence[str] | None) -> list[str]:
 def _convert(name: str, array: Any, rows: int) -> Iterator[_Converted]:
     if isinstance(array, (pa.Array, pa.ChunkedArray)):
         yield from _from_arrow(name, array)
+    elif hasattr(array, "toarray"):
+        yield _Converted(name, "a sparse matrix (toarray() gives its values)")
     elif isinstance(array, (list, tuple, range)):
         yield from _from_objects(name, array)
     elif not isinstance(array, (pd.Series, pd.Index, pd.api.extensions.ExtensionArray)):
-        yield from _from_numpy(name, np.asanyarray(array[0:rows]))
+        yield from _from_numpy(name, loaded(array[0:rows]))
     elif isinstance(array.dtype, (np.dtype, pd.SparseDtype)):
-        # In a dataframe, lists that all have one length are a dense field, as in parquet.
-        yield from map(_dense_if_even, _from_numpy(name, np.asarray(array)))
+        yield from _from_series(name, np.asarray(array))
     else:
-        yield from _through_arrow(name, array)
+        yield from _from_arrow(name, pa.array(array))
+
+
+def _from_series(name: str, values: Array) -> Iterator[_Converted]:
+    for one in _from_numpy(name, values):
+        if values.dtype == np.float64 and len(values) and _are_all_nan(values):
+            # So pandas gives a column without values, whatever its type is in other files.
+            column = with_mask(values, np.ones(len(values), bool))
+            yield one._replace(column=column, field=replace(field_of(column), all_null=True))
+        else:
+            yield _dense_if_even(one)  # as in parquet
+
+
+def _are_all_nan(values: Array) -> bool:
+    return bool(np.isnan(values[0]) and np.isnan(values).all())
 
 
 def _dense_if_even(one: _Converted) -> _Converted:
-    rows = one.column
-    if not (one.field and isinstance(rows, Ragged) and len(rows.values)):
+    """Make a dense field of a ragged one whose rows all have one length."""
+    if not (one.field and isinstance(rows := unmasked(one.column), Ragged) and len(rows.values)):
         return one
     if (rows.lengths != rows.lengths[0]).any():
         return one
-    dense = rows.values.reshape(len(rows), -1, *rows.values.shape[1:])
-    return one._replace(column=dense, field=replace(one.field, shape=dense.shape[1:]))
+    shape = (len(rows), -1, *rows.values.shape[1:])
+    column: Column = rows.values.reshape(shape)
+    if (missing := null_items_of(one.column)) is not None:
+        column = with_mask(values_of(column), values_of(missing).reshape(shape))
+    return one._replace(column=column, field=replace(one.field, shape=values_of(column).shape[1:]))
 
 
 def _from_numpy(name: str, array: Array) -> Iterator[_Converted]:
@@ -163,43 +188,36 @@ def _reshaped(one: _Converted, shape: tuple[int, ...]) -> _Converted:
 
 
 def _from_objects(name: str, objects: Any) -> Iterator[_Converted]:
-    kinds = set(map(type, objects))
-    if any(issubclass(kind, np.ndarray) for kind in kinds):
+    """Convert Python's objects. Arrow alone would cut or retype some of a mixture in silence."""
+    sorts = sorts_of(objects)
+    if "array" in sorts:
         yield from _from_rows(name, objects)
-    elif any(issubclass(kind, (complex, np.complexfloating)) for kind in kinds):
-        values = np.array(list(objects))
-        mixed = values.dtype.kind != "c"
-        yield from [_mixture(name, objects)] if mixed else _from_numpy(name, values)
-    elif any(issubclass(kind, datetime.datetime) for kind in kinds):
-        yield from _from_times(name, objects)
-    elif pd.Timedelta in kinds and any(getattr(one, "nanoseconds", 0) > 0 for one in objects):
-        yield from _through_arrow(name, objects, pa.duration("ns"))  # Arrow would choose "us"
-    elif kinds & {set, frozenset}:
-        yield _Converted(name, "sets, whose values have no order")
+    elif sorts == {"list"}:
+        yield from _from_lists(name, objects)
+    elif sorts == {"dict"}:
+        rows: list[Any] = [{} if is_missing(row) else row for row in objects]
+        for key in dict.fromkeys(itertools.chain.from_iterable(rows)):
+            yield from _from_objects(f"{name}.{key}", [row.get(key) for row in rows])
     else:
-        yield from _through_arrow(name, objects)
+        try:
+            array = as_array(objects, sorts)
+        except Unfit as unfit:
+            yield _Converted(name, str(unfit))
+        else:
+            yield from (_from_numpy if isinstance(array, np.ndarray) else _from_arrow)(name, array)
 
 
-def _from_times(name: str, objects: Any) -> Iterator[_Converted]:
-    """Arrow alone would cut nanoseconds, cut times among dates, and take local times for UTC."""
-    times = [one for one in objects if not _is_missing(one)]
-    zoned = {getattr(one, "tzinfo", None) is not None for one in times}
-    if not all(isinstance(one, datetime.datetime) for one in times):
-        yield _mixture(name, objects)
-    elif len(zoned) > 1:
-        yield _Converted(name, "times with and without a zone")
-    else:
-        unit = "ns" if any(getattr(one, "nanosecond", 0) for one in times) else "us"
-        yield from _through_arrow(name, objects, pa.timestamp(unit, "UTC" if any(zoned) else None))
-
-
-def _is_missing(value: Any) -> bool:
-    return pd.isna(value) is True
+def _from_lists(name: str, objects: Any) -> Iterator[_Converted]:
+    absent = np.fromiter(map(is_missing, objects), bool, len(objects))
+    rows: list[Any] = [() if none else row for row, none in zip(objects, absent, strict=True)]
+    offsets = offsets_of(list(map(len, rows)))
+    for items in _from_objects(name, list(itertools.chain.from_iterable(rows))):
+        yield _dense_if_even(_in_rows(_dense_if_even(items), offsets, absent))
 
 
 def _from_rows(name: str, objects: Any) -> Iterator[_Converted]:
     """Make a ragged field of an array for each row."""
-    absent = np.fromiter(map(_is_missing, objects), bool, len(objects))
+    absent = np.fromiter(map(is_missing, objects), bool, len(objects))
     rows = [np.asanyarray(row) for row, none in zip(objects, absent, strict=True) if not none]
     if not any(row.ndim for row in rows):  # single values, each as an array without axes
         values = [row[()] if isinstance(row, np.ndarray) else row for row in objects]
@@ -249,23 +267,6 @@ def _in_rows(items: _Converted, offsets: Array, absent: Array) -> _Converted:
     all_null = items.field.all_null or not len(values)
     field = replace(field_of(column), unit=items.field.unit, all_null=all_null)
     return items._replace(column=column, field=field)
-
-
-def _through_arrow(name: str, values: Any, type: Any = None) -> Iterator[_Converted]:
-    try:
-        array = pa.array(values, type, from_pandas=True)
-    except (pa.ArrowException, OverflowError, TypeError, ValueError) as error:
-        if isinstance(error, MemoryError):
-            raise
-        yield _mixture(name, values, error)
-    else:
-        yield from _from_arrow(name, array)
-
-
-def _mixture(name: str, objects: Any, error: Exception | None = None) -> _Converted:
-    kinds = sorted({type(one).__name__ for one in objects if not _is_missing(one)})
-    cause = f" ({one_line(str(error)):.120})" if error and len(kinds) == 1 else ""
-    return _Converted(name, f"objects of the type {listing(kinds, 4)}{cause}")
 
 
 def _from_arrow(name: str, array: Any) -> Iterator[_Converted]:

@@ -11,7 +11,7 @@ import pandas as pd
 import pyarrow as pa
 
 from daskshard.core.batch import Array
-from daskshard.sources.arrays.columns import Columns, guessed_row_bytes
+from daskshard.sources.arrays.columns import Columns, guessed_row_bytes, loaded
 from daskshard.sources.base import most_piece_rows
 
 _LOADED = (list, tuple, range, pd.Series, pd.Index, pd.api.extensions.ExtensionArray, pa.Array)
@@ -28,9 +28,9 @@ def piece_rows(data: Any, columns: Columns, piece_bytes: int) -> int:
     lazy = {name: array for name, array in columns.arrays.items() if _is_lazy(array)}
     if not lazy:
         return columns.rows
-    loaded = sum(guessed_row_bytes(one) for name, one in columns.arrays.items() if name not in lazy)
-    row_bytes = max(1, loaded + sum(map(_lazy_row_bytes, lazy.values())))
-    size = max(piece_bytes, loaded * columns.rows, _loaded_bytes(data))
+    eager = sum(guessed_row_bytes(one) for name, one in columns.arrays.items() if name not in lazy)
+    row_bytes = max(1, eager + sum(map(_lazy_row_bytes, lazy.values())))
+    size = max(piece_bytes, eager * columns.rows, _loaded_bytes(data))
     rows = max(1, min(size // row_bytes, most_piece_rows(size)))
     chunk = max(map(_chunk_rows, lazy.values()))
     if chunk <= rows:
@@ -46,7 +46,7 @@ def _is_lazy(array: Any) -> bool:
     if is_column or hasattr(array, "__dlpack__") or isinstance(array, _LOADED):
         return False
     # Of any other library's array: two looks at a row that is in memory show the same memory.
-    one, other = np.asarray(array[0:1]), np.asarray(array[0:1])
+    one, other = loaded(array[0:1]), loaded(array[0:1])
     return _map_of(one) is not None or not np.may_share_memory(one, other)
 
 

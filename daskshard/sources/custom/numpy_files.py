@@ -15,7 +15,7 @@ from numpy.lib import format as npy
 
 from daskshard.core.batch import Array
 from daskshard.core.storage.files import File
-from daskshard.core.wording import listing, one_line, suggestion
+from daskshard.core.wording import listing, one_line
 from daskshard.errors import DaskshardError
 from daskshard.sources.custom.readers import Given, Reader
 from daskshard.sources.hdf5.lengths import Choice, UnequalLengths
@@ -124,11 +124,11 @@ def _members(
 
 def _names_of(fields: Sequence[str] | None, names: list[str]) -> list[str]:
     """Return the members that hold some fields. `table.a` may be a part of `table`."""
-    from daskshard.sources.arrays.columns import overlap
+    from daskshard.sources.arrays.columns import no_such_field, overlap
 
     for field in fields or ():
         if not any(overlap(field, name) for name in names):
-            raise DaskshardError(f"There is no field {field!r}. {suggestion(field, names)}")
+            raise no_such_field(field, names)
     return [name for name in names if not fields or any(overlap(one, name) for one in fields)]
 
 

@@ -24,7 +24,7 @@ from daskshard.core.cuts import fill
 from daskshard.core.schema import Schema, widen
 from daskshard.core.storage.files import File
 from daskshard.errors import DaskshardError, UsageError
-from daskshard.sources.arrays.columns import Columns
+from daskshard.sources.arrays.columns import Columns, is_xarray
 from daskshard.sources.arrays.conversion import table_of
 from daskshard.sources.arrays.table import Table
 from daskshard.sources.base import TEXT_OVERHEAD, Description, Input, Piece
@@ -64,10 +64,10 @@ def describe(
     return replace(found, row_sizes=[] if fixed else sizes.runs(), file_warnings=list(notes))
 
 
-def read_rows(reader: Reader, piece: Piece, schema: Schema) -> Batch:
+def read_rows(reader: Reader, piece: Piece, wanted: Sequence[str] | None, schema: Schema) -> Batch:
     """Return some fields of a piece, which are what the survey saw."""
     file, (rows, digests) = piece.input.files[0], piece.detail or (None, None)
-    table = _table(reader, file, list(schema), rows, piece.start, piece.stop)
+    table = _table(reader, file, wanted, rows, piece.start, piece.stop, list(schema))
     if digests is not None:
         known = dict.fromkeys(_DIGEST.iter_unpack(digests))
         for (name, field), digest in zip(table.schema.items(), _digests(table), strict=True):
@@ -85,10 +85,16 @@ def _table(
     rows: int | None,
     start: int,
     stop: int,
+    needed: Sequence[str] | None = None,
 ) -> Table:
-    """Call the reader again for some rows. It gave `rows` before, if that is known."""
+    """Call the reader again for some rows, of at least the `needed` among its `fields`.
+
+    It gave `rows` before, if that is known.
+    """
     with reader.reading(file) as path:
-        data = reader.read(file, path, fields, check=False).data
+        data = reader.read(file, path, needed or fields, check=False).data
+        if not is_xarray(data):  # whose row axis depends on the fields
+            fields = needed or fields
         try:
             columns = Columns.of(data, fields or None)
         except DaskshardError as error:

@@ -92,7 +92,10 @@ class UsersReader(Reader):
         return self._code.name
 
     def read(self, file: File, path: str, fields: Sequence[str] | None, check: bool) -> Given:
-        return Given(self._code.resolved.function(path))
+        data = self._code.resolved.function(path)
+        if hasattr(data, "npartitions") and hasattr(data, "index"):  # Dask's, with no row numbers
+            data = data.compute(scheduler="synchronous")
+        return Given(data)
 
     def failure(self, file: File, error: BaseException) -> str:
         from daskshard.core.user_code.packing import describe

@@ -89,8 +89,10 @@ class Custom(FileSource, _FirstOptions):
     def _find(self) -> tuple[list[Found], list[str]]:
         if self.read == NUMPY:
             return super()._find()
-        self._reader.refresh()  # each build or dry run starts here
         return choose_files(self.paths, self.pattern, self.order)
+
+    def refresh(self) -> None:
+        self._reader.refresh()
 
     def dependencies(self) -> dict[str, str]:
         return self._reader.digests()
@@ -112,4 +114,4 @@ class Custom(FileSource, _FirstOptions):
     def read_rows(self, piece: Piece, schema: Schema) -> Batch:
         from daskshard.sources.custom.pieces import read_rows
 
-        return read_rows(self._reader, piece, schema)
+        return read_rows(self._reader, piece, self.wanted(piece.input), schema)

@@ -8,6 +8,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import math
+import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -22,17 +23,19 @@ from daskshard.sources.arrays.columns import (
     Columns,
     common_length,
     guessed_row_bytes,
+    is_xarray,
     named_arrays,
     overlap,
     rows_between,
 )
 from daskshard.sources.arrays.conversion import table_of
 from daskshard.sources.arrays.table import Table
+from daskshard.sources.data import NAME
 from daskshard.sources.netcdf.xarray import dataset_table, narrowed
 
 Result = TypeVar("Result")
 
-NAME = "the data"
+_PRINTED_OBJECT = re.compile(r"\[.*\]|b'.*'|True|False", re.DOTALL)
 _PARTITION_BYTES = 32 * 2**20  # not the job's `piece_bytes`, on which shards must not depend
 
 
@@ -78,7 +81,8 @@ def computing(but: tuple[type[Exception], ...] = ()) -> Iterator[None]:
         from daskshard.core.user_code.packing import describe
 
         raise DaskshardError(
-            f"Computing {NAME} failed with {describe(error)}. Correct what makes it."
+            # Dask's own errors give their fix last.
+            f"Computing {NAME} failed with {describe(error, most=1000)}. Correct what makes it."
         ) from error
 
 
@@ -93,25 +97,22 @@ def _apply(
 
 def partitions_of(data: Any, fields: Sequence[str] | None, dimension: str | None) -> Partitions:
     """Cut a dataframe, an xarray Dataset, or arrays. None of their values is computed."""
-    if _is_xarray(data, "DataArray"):
-        data = data.to_dataset(name="x" if data.name is None else data.name)
-    if dimension is not None and not _is_xarray(data, "Dataset"):
+    if dimension is not None and not is_xarray(data):
         raise UsageError("`dimension` is for an xarray Dataset. Leave it out.")
     with naming(NAME):
-        if _is_xarray(data, "Dataset"):
+        if is_xarray(data):
             return _of_dataset(data, fields, dimension)
+        if _is_dask(data) and hasattr(type(data), "key"):  # a delayed value
+            return Partitions([data], functools.partial(_table, fields), True)
         if _is_dask(data) and hasattr(data, "index"):
             return _of_dask_frame(data, fields)
-        arrays = named_arrays(data, fields)
-        if any(map(_is_dask, arrays.values())):
-            return _of_dask_arrays(arrays, fields)
+        if not isinstance(data, (pd.DataFrame, pd.Series)):
+            arrays = named_arrays(data, fields)
+            if any(map(_is_dask, arrays.values())):
+                return _of_dask_arrays(arrays, fields)
         columns = Columns.of(data, fields)
         parts = _ranges(columns.rows, columns.row_bytes)
         return Partitions(parts, lambda rows: table_of(columns.between(*rows), fields), False)
-
-
-def _is_xarray(data: Any, kind: str) -> bool:
-    return "xarray" in sys.modules and isinstance(data, getattr(sys.modules["xarray"], kind))
 
 
 def _is_dask(data: Any) -> bool:
@@ -145,10 +146,11 @@ def _frame_table(fields: Sequence[str] | None, frame: Any) -> Table:
         if isinstance(series.dtype, pd.StringDtype)
     }
     warnings = (
-        f"{name!r} holds text that looks like lists or bytes. Dask makes text of all objects, "
-        'unless you make the dataframe under dask.config.set({"dataframe.convert-string": False}).'
+        f"{name!r} holds text that looks like lists, bytes or booleans. Dask makes text of all "
+        "objects, unless you make the dataframe under "
+        'dask.config.set({"dataframe.convert-string": False}).'
         for name, first in firsts.items()
-        if first and first[0].startswith(("[", "b'")) and first[0].endswith(("]", "'"))
+        if first and _PRINTED_OBJECT.fullmatch(first[0])
     )
     return replace(table, warnings=(*table.warnings, *warnings))
 
@@ -156,9 +158,7 @@ def _frame_table(fields: Sequence[str] | None, frame: Any) -> Table:
 def _of_dask_arrays(arrays: dict[str, Any], fields: Sequence[str] | None) -> Partitions:
     import dask
 
-    arrays = {
-        name: one.data if _is_xarray(one, "DataArray") else one for name, one in arrays.items()
-    }
+    arrays = {name: one.data if is_xarray(one) else one for name, one in arrays.items()}
     if any(_is_dask(one) and not _has_known_rows(one) for one in arrays.values()):
         blocks = {name: _own_blocks(name, one) for name, one in arrays.items()}
         if len(set(map(len, blocks.values()))) > 1:

@@ -18,17 +18,18 @@ from daskshard.core.schema import Schema, unify
 from daskshard.core.storage.files import Folder
 from daskshard.errors import DaskshardError
 from daskshard.sources.base import Description, Input, Piece, Source
+from daskshard.sources.data import NAME
 
 if TYPE_CHECKING:
     from daskshard.sources.data.copying import Computed
     from daskshard.sources.data.partitions import Partitions
 
-_NAME, _LOCATION = "the data", "python://data"
+_LOCATION = "python://data"
 
 
 def is_data(value: Any) -> bool:
     """Tell rows from paths, which may come in an array or a series of text too."""
-    if isinstance(value, Mapping) or hasattr(value, "columns") or hasattr(value, "dask"):
+    if isinstance(value, Mapping) or any(hasattr(value, n) for n in ("columns", "dask", "layout")):
         return True
     return getattr(getattr(value, "dtype", None), "kind", "O") not in "OSUT"
 
@@ -102,7 +103,7 @@ class _Rows(Input):
     computed: Sequence[Computed] = dataclasses.field(default=(), repr=False, compare=False)
 
     def __str__(self) -> str:
-        return _NAME
+        return NAME
 
     def versions(self) -> list[tuple[str, int, str]]:
         return [(_LOCATION, self.size, self.version)] if self.version else []
@@ -198,7 +199,7 @@ class Data(Source):
 
     @property
     def location(self) -> str:
-        return _NAME
+        return NAME
 
     def for_tasks(self) -> Source:
         return dataclasses.replace(self, data={}) if self.data.rows else self

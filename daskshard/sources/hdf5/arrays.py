@@ -25,7 +25,13 @@ from daskshard.sources.hdf5.meanings import Annotations
 from daskshard.sources.hdf5.members import open_member, walk
 from daskshard.sources.hdf5.opening import reading
 from daskshard.sources.hdf5.pandas import frame_fields, is_frame
-from daskshard.sources.hdf5.values import Candidate, StoredField, Unreadable, dataset_fields
+from daskshard.sources.hdf5.values import (
+    NO_ROWS,
+    Candidate,
+    StoredField,
+    Unreadable,
+    dataset_fields,
+)
 from daskshard.sources.hdf5.wholes import is_internal, is_whole
 
 
@@ -181,6 +187,8 @@ def _choose(tables: dict[Table, Any], wanted: Sequence[str] | None) -> ChosenFie
             f"nothing in it can be a field: {listing(left_out, 2)}. Check the file."
         )
     warnings = [f"left out {listing(left_out)}."] if left_out else []
+    if wanted is None and any(candidate is NO_ROWS for candidate in candidates.values()):
+        warnings[0] += ' If each file is one row, read them as HDF5Groups(groups="/").'
     items = {table_of[name]: tables[table_of[name]] for name in fields}
     return ChosenFields(fields, table_of, items, warnings)
 

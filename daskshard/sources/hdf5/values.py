@@ -36,7 +36,11 @@ class Unreadable:
     fatal: bool = False
 
 
-NO_ROWS = Unreadable("is a single value or empty, with no rows")
+NO_ROWS = Unreadable(
+    "is a single value or empty, with no rows",
+    'Leave it out of the fields. If each file is one row, read them as HDF5Groups(groups="/"), or '
+    "{type: hdf5_groups, groups: /} in a job file.",
+)
 
 
 @dataclass(frozen=True)

@@ -37,6 +37,8 @@ class Header:
         Those of them that are no coordinates.
     grid
         The variables that only say where values are, which nobody misses among the fields.
+    other_rows
+        The axes besides the row axis that seem to run along rows too, as a second time does.
     key
         The variable that says where each step is.
     snapshot_time
@@ -58,6 +60,7 @@ class Header:
     types: dict[str, Field] = dataclasses.field(default_factory=dict)
     data: frozenset[str] = frozenset()
     grid: frozenset[str] = frozenset()
+    other_rows: frozenset[str] = frozenset()
     key: str | None = None
     snapshot_time: str | None = None
     file_warnings: tuple[str, ...] = ()
@@ -73,7 +76,11 @@ class Header:
     def repeatable(self, name: str, axis: str | None) -> list[str]:
         """Return the variables that a name stands for, if each row along `axis` can repeat them."""
         variables = [self.known[own] for own in self.named(name)]
-        return [variable.name for variable in variables if _is_repeatable(variable, axis)]
+        return [
+            variable.name
+            for variable in variables
+            if _is_repeatable(variable, axis) and self.other_rows.isdisjoint(variable.dimensions)
+        ]
 
     def warnings(self) -> list[str]:
         """Return warnings about the variables that give no field."""
@@ -197,8 +204,14 @@ def header_of(
         theirs = axes.row_axis(dimension, others, times)
         axis = theirs if theirs in times else axis
     with_rows = [variable for variable in readable if axis in variable.dimensions]
+    lengths = {a: n for v in known.values() for a, n in zip(v.dimensions, v.shape, strict=True)}
+    other_rows = frozenset(own for own in times if lengths[own] > 1)
     if axis is None or not with_rows:
-        return Header(file, known)
+        return Header(file, known, other_rows=other_rows)
+    if whole and lengths[axis] > 1:  # as labels on an axis of their own are
+        shared = {a for v in known.values() if axis in v.dimensions for a in v.dimensions}
+        firsts = {own for v in known.values() for own in v.dimensions[:1]}
+        other_rows |= {own for own in firsts - shared if lengths[own] == lengths[axis]}
 
     for variable in with_rows:
         require_clear_origin(variable)
@@ -214,6 +227,7 @@ def header_of(
         types={name: own.field for name, own in types.items()},
         data=frozenset(v.name for v in data if axis in v.dimensions),
         grid=frozenset(auxiliary | axes.grid_names(arrays)),
+        other_rows=other_rows,
         key=times.get(axis) or axes.own_coordinate(axis, known),
         snapshot_time=axes.snapshot_time(arrays, known, auxiliary) if cuts_images else None,
         file_warnings=tuple(own.warning for own in types.values() if own.warning),

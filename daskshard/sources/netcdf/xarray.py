@@ -19,6 +19,7 @@ from daskshard.sources.netcdf.meanings import Describer
 from daskshard.sources.netcdf.pieces import with_shape
 from daskshard.sources.netcdf.series import no_variable, require_rows
 from daskshard.sources.netcdf.stored import StoredArrays
+from daskshard.sources.netcdf.values import DEFAULT_FILLS
 from daskshard.sources.netcdf.xarray_variables import coordinate_links, dataset_arrays
 
 _DATASET = File("the Dataset", 0, "")  # its name in messages
@@ -28,6 +29,7 @@ _WARNINGS, _LINKS = "daskshard_warnings", "daskshard_links"
 
 def narrowed(dataset: Any, fields: Sequence[str] | None, dimension: str | None) -> tuple[Any, str]:
     """Return the dataset with just what the fields need, and its row axis. Nothing is computed."""
+    dataset = _with_names(dataset)
     links = coordinate_links(dataset)
     arrays = dataset_arrays(dataset, links, loaded=False)
     header = header_of(_DATASET, arrays, dimension, fields, exact=False)
@@ -47,6 +49,15 @@ def narrowed(dataset: Any, fields: Sequence[str] | None, dimension: str | None) 
     warnings = () if fields else tuple(map(_as_clause, header.warnings()))
     kept.attrs = {_WARNINGS: warnings, _LINKS: links}
     return kept, axis
+
+
+def _with_names(data: Any) -> Any:
+    """Return a Dataset, or a DataArray as one, in which every name is text."""
+    if not hasattr(data, "data_vars"):
+        free = next(name for name in ("x", "values") if name not in {*data.dims, *data.coords})
+        data = data.to_dataset(name=free if data.name is None else data.name)
+    others = {name: str(name) for name in (*data.variables, *data.dims) if type(name) is not str}
+    return data.rename(others) if others else data
 
 
 def dataset_table(dataset: Any, fields: Sequence[str] | None, dimension: str) -> Table:
@@ -77,6 +88,13 @@ def dataset_table(dataset: Any, fields: Sequence[str] | None, dimension: str) ->
 
     # Only its values tell that a variable of objects has no type.
     untyped = [] if fields else replace(header, grid=frozenset(arrays)).warnings()
+    untyped += [
+        f"{name!r} holds {DEFAULT_FILLS['float64']:.3g}, which NetCDF stores where nothing was "
+        "written. It stays a number: mask it with `where`, or read the file with sources.NetCDF."
+        for name, column in batch.items()
+        if schema[name].dtype in ("float32", "float64")
+        and (values_of(column) == DEFAULT_FILLS["float64"]).any()
+    ]
     warnings = (*dataset.attrs.get(_WARNINGS, ()), *map(_as_clause, untyped))
     return Table(batch, schema, header.meanings, tuple(dict.fromkeys(warnings)))
 

@@ -31,7 +31,7 @@ def dataset_arrays(dataset: Any, links: dict[str, list[str]], loaded: bool) -> S
         attributes = {key: variable.encoding[key] for key in _LINKS if key in variable.encoding}
         attributes |= _with_decoded_range(variable) | {"coordinates": " ".join(links.get(name, ()))}
         if loaded or name in dataset.xindexes:
-            values, dtype, coding = _stored(np.asarray(variable.values), variable.encoding)
+            values, dtype, coding = _stored(_values(variable), variable.encoding)
         else:
             values, dtype, coding = np.empty(0), _likely_type(variable), {}
         arrays[name] = StoredArray(
@@ -80,8 +80,20 @@ def _with_decoded_range(variable: Any) -> dict[str, Any]:
     return others | {key: end for key, end in named if end is not None}
 
 
+def _values(variable: Any) -> Array:
+    """Return a variable's values. Dates with a time zone are given in UTC, as from parquet."""
+    if getattr(variable.dtype, "tz", None) is None:
+        return np.asarray(variable.values)
+    import pandas as pd
+
+    dates = pd.to_datetime(np.ravel(variable.values), utc=True).tz_localize(None)
+    return dates.to_numpy().reshape(variable.shape)
+
+
 def _likely_type(variable: Any) -> np.dtype[Any]:
     """Return a type that stands in for that of values which aren't to be read yet."""
+    if getattr(variable.dtype, "tz", None) is not None:
+        return np.dtype("datetime64[us]")
     if isinstance(variable.dtype, np.dtype) and variable.dtype.kind not in "OT":
         return variable.dtype
     return np.dtype("datetime64[us]") if is_time(variable.encoding) else ANY_TEXT

@@ -15,7 +15,7 @@ from daskshard.sources.kinds import Kind, require_kind
 from daskshard.sources.root.stream import Stream
 from daskshard.sources.root.trees import Trees
 
-ROOT_KIND = Kind("ROOT", (".root",), starts=(b"root\0",))
+ROOT_KIND = Kind("ROOT", (".root",), starts=(b"root\0",), last_resort=True)
 
 _HEADER_BYTES = 100  # with the file's UUID and length
 _MOST_CAUSE = 120  # characters of uproot's error

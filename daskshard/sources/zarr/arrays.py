@@ -141,6 +141,18 @@ class _Array:
                 f"{self.name!r} has no dimension names, so it is read as it is stored, without its "
                 f"{listing(unapplied)}. To have it decoded, name its dimensions."
             )
+        is_named = self.node.dimension_names is not None
+        is_numbers = self.array.dtype.kind in "iuf"
+        if (
+            is_named
+            and is_numbers
+            and self.node.metadata["zarr_format"] == 2
+            and self.array.fill_value == 0
+        ):
+            found.append(
+                f"{self.name!r} has the fill_value 0, zarr's default, so each 0 is read as "
+                "missing, as in xarray. If 0 is a value, write the array with fill_value=None."
+            )
         with self._decoding():
             folder = self.store.folder / self.node.path
             absent, total = count_unwritten(folder, self.array, self.node.metadata, exact)

@@ -177,7 +177,7 @@ def _state(store: Store, array: Node) -> tuple[int, str]:
         name = "zarr.json" if format_of(store) == 3 else ".zarray"
         files = {name: file} if (file := folder.find(name)) else {}
     elif _may_be_read(array, store.fields):
-        files = folder.files()
+        files = folder.files(follow_links=True)
     digest = hashlib.sha256(json.dumps([array.path, array.metadata], sort_keys=True).encode())
     for name, file in sorted(files.items()):
         digest.update(repr((name, file.size, file.version)).encode())

@@ -30,7 +30,7 @@ def count_unwritten(
     total, shards = math.prod(grid), getattr(array, "shards", None)
     if not exact and (shards or not can_be_listed(folder.url)):
         return 0, total
-    listed = folder.files() if can_be_listed(folder.url) and not shards else None
+    listed = folder.files(follow_links=True) if can_be_listed(folder.url) and not shards else None
 
     def written(place: tuple[int, ...]) -> int:
         key = chunk_key(array, metadata, place)

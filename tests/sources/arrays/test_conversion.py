@@ -3,10 +3,12 @@
 import datetime
 import decimal
 
+import awkward as ak
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
+import scipy.sparse
 
 from daskshard import DaskshardError
 from daskshard.core.batch import Ragged, with_zeros
@@ -39,6 +41,14 @@ def listed(batch):
         (np.asfortranarray([[1, 2], [3, 4]]), "int64 (2)", [[1, 2], [3, 4]], {}),
         (range(2), "int64", [0, 1], {}),
         ([1, 2.5], "float64", [1, 2.5], {}),
+        ([np.float16(0.5), 1], "float64", [0.5, 1], {}),
+        ([[np.float16(1.5), 0]], "float64 (2)", [[1.5, 0]], {}),
+        ([[pd.Timestamp(5)]], "int64 (1) in datetime64[ns]", [[5]], {}),
+        ([[1, None], [2, 3]], "int64 (2)", [[1, 0], [2, 3]], {"v_item_missing": [[0, 1], [0, 0]]}),
+        ([[[1, 2]], []], "int64 (ragged, 2)", [[[1, 2]], []], {}),
+        (["a", np.nan], "bytes", [b"a", b""], {"v_missing": [False, True]}),
+        (list(A([3], "M8[D]")), "int64 in datetime64[D]", [3], {}),
+        (ak.Array([[1], []]), "int64 (ragged)", [[1], []], {}),
         ([1j, 2], "complex128", [1j, 2], {}),
         (["é", None], "bytes", ["é".encode(), b""], {"v_missing": [False, True]}),
         (A([["a", "bc"]]), "bytes (2)", [[b"a", b"bc"]], {}),
@@ -84,11 +94,15 @@ def test_values_keep_their_type(values, type, rows, masks):
         ([A([1], "u8"), A([-1])], "arrays of int64, uint64"),
         ([A([1]), A(["a"])], "arrays of <U1, int64"),
         ([np.ones((1, 2)), np.ones((1, 3))], "arrays that differ in more than their first axis"),
-        ([[[1], [2, 3]]], "maps, or lists within lists"),
+        ([[[1], [2, 3]]], "lists within lists of unequal length"),
         ([datetime.date(2020, 1, 1), datetime.datetime(2020, 1, 1, 3)], "objects of the type date"),
         ([pd.Timestamp(0), pd.Timestamp(0, tz="CET")], "times with and without a zone"),
         (A([1], "m8[M]"), r"values of the type timedelta64\[M\]"),
-        ([{1, 2}], "sets"),
+        ([{1, 2}], "objects of the type set"),
+        ([[datetime.date(2020, 1, 1), 5]], "objects of the type date, int"),
+        ([datetime.timedelta(1), 5], "objects of the type int, timedelta"),
+        ([1.5, True], "objects of the type bool, float"),
+        (scipy.sparse.csr_array(np.eye(2)), r"a sparse matrix \(toarray"),
         ([object()], "objects of the type object"),
         (pd.Series(pd.cut([1, 2], 2)), "categories of pandas.interval"),
     ],
@@ -114,6 +128,7 @@ def test_members_are_named_by_their_path_and_chosen_by_it():
 def test_a_named_index_is_a_field_and_unnamed_dates_get_a_warning():
     frame = pd.DataFrame({"a": [1]}, pd.to_datetime(["2020-01-01"]))
     assert list(converted(frame.rename_axis("time")).schema) == ["a", "time"]
+    assert list(converted(frame.rename_axis("time")["a"]).schema) == ["a", "time"]
     assert "the index has no name" in converted(frame).warnings[0]
     assert not converted(frame.reset_index(drop=True)).warnings
 
@@ -128,6 +143,7 @@ def test_a_named_index_is_a_field_and_unnamed_dates_get_a_warning():
         ({"a": [1]}, ["a.b"], "no field 'a.b'"),
         ({1: [1], "1": [2]}, None, "Two columns are named '1'"),
         (pd.DataFrame([[1, 2]], columns=["a", "a"]), None, "Two columns are named 'a'"),
+        ({"a": pd.Series([1, 2]), "b": pd.Series([2, 1], [1, 0])}, None, "different indexes"),
         ({}, None, "no columns"),
         (None, None, "Expected a dataframe or a dict of arrays .* not None"),
     ],
@@ -145,6 +161,9 @@ def test_what_makes_no_rows_is_refused(data, fields, message):
         ([None], A([[1, 2]]), {"v": [[0, 0], [1, 2]], "v_missing": [True, False]}),
         ([A([])], [A([[1, 2]], "i1")], {"v": [[], [[1, 2]]]}),
         ([[None]], [["a", "b"]], {"v": [[b""], [b"a", b"b"]], "v_item_missing": [[1], [0, 0]]}),
+        ([1, np.nan], [2], {"v": [1, np.nan, 2]}),
+        (pd.Series([np.nan]), ["a"], {"v": [b"", b"a"], "v_missing": [True, False]}),
+        (pd.Series([np.nan]), pd.Series([np.nan]), {"v": [np.nan, np.nan]}),
         ([1, None], [0.5], {"v": [1, np.nan, 0.5]}),
         (np.ma.array([[1, 2]], mask=[[0, 1]]), [[0.5, 1]], {"v": [[1, np.nan], [0.5, 1]]}),
         (A([1], "M8[s]"), A([1], "M8[ms]"), {"v": [1000, 1]}),

@@ -123,3 +123,18 @@ def test_a_git_lfs_pointer_is_no_table(tmp_path):
     (tmp_path / "a.csv").write_text("version https://git-lfs.github.com/spec/v1\noid sha256:0\n")
     with pytest.raises(BadFiles, match="Git LFS pointer"):
         surveyed(Custom(tmp_path, pd.read_csv))
+
+
+@pytest.mark.parametrize("good_calls", [0, 1])
+def test_an_error_that_has_no_pickle_is_a_short_error_too(build, file, good_calls):
+    def read(path):
+        import threading
+
+        with open(f"{path}.calls", "a") as calls:
+            if calls.tell() >= good_calls:
+                raise ValueError("broken", threading.Lock())
+            calls.write(".")
+        return {"a": [1]}
+
+    with pytest.raises(DaskshardError, match=r"a\.dat: the reader .* failed with ValueError"):
+        build(Job(Custom(file, read)))

@@ -310,3 +310,27 @@ def test_rows_and_paths_are_not_taken_for_each_other(tmp_path):
     with pytest.raises(UsageError, match="expected a dataframe"):
         Data(path)
     assert Data(frame) == Data(frame) != Data(frame.copy())
+
+
+def test_a_data_array_needs_no_name_and_its_dates_may_have_a_zone(build):
+    dataset = simulated_climate()
+    assert list(daskshard.plan(Job(Data(dataset["t"] + dataset["height"], ["values"]))).fields)
+    days = pd.date_range("1970-01-01 01:00", periods=2, tz="CET", name="time")
+    batch = loaded(build(Job(Data(pd.DataFrame({0: [1, 2]}, days).to_xarray(), ["time", "0"]))))
+    assert (batch["time"].tolist(), batch["0"].tolist()) == ([0, 86_400 * 10**6], [1, 2])
+
+
+def test_netcdfs_default_fill_in_a_dataset_gets_a_warning(build):
+    dataset = xr.Dataset({"t": ("time", np.float32([1, 9.969209968386869e36]))})
+    with pytest.warns(DaskshardWarning, match="'t' holds 9.97e\\+36, which NetCDF stores"):
+        build(Job(Data(dataset)))
+
+
+def test_a_delayed_dataframe_is_one_partition(build):
+    assert loaded(build(Job(Data(dask.delayed(pd.DataFrame)({"a": [3]})))))["a"].tolist() == [3]
+
+
+def test_a_field_that_is_needed_and_not_read_gets_the_fix():
+    job = Job(Data({"a": [1], "b": [2]}, ["a"]), filters=[Where("b", above=0)])
+    with pytest.raises(DaskshardError, match=r"no field 'b'.* add it to the source's `fields`"):
+        daskshard.plan(job)

@@ -80,3 +80,13 @@ def test_a_static_variable_must_be_clear_and_fit_the_grid(tmp_path):
     orography(tmp_path / "b.nc")
     with pytest.raises(DaskshardError, match=r"several files have it: .*a\.nc.*b\.nc"):
         rows(NetCDF(tmp_path, ["v", "orog"]))
+
+
+@pytest.mark.parametrize(("axis", "length"), [("time1", 4), ("obs", 3)])
+def test_a_variable_with_rows_of_its_own_is_never_repeated(tmp_path, axis, length):
+    variables = {"time": ("time", np.arange(3.0), HOURS), "v": ("time x", np.ones((3, 2)))}
+    variables["other"] = (axis, np.ones(length))
+    if axis == "time1":
+        variables[axis] = (axis, np.arange(4.0), HOURS)
+    with pytest.raises(DaskshardError, match=rf"'other' has the dimensions \({axis}\), and so no"):
+        rows(NetCDF(write(tmp_path / "a.nc", variables), ["v", "other"]))

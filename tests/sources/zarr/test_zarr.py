@@ -23,10 +23,10 @@ from daskshard.sources.zarr import arrays, library
 from tests.sources.netcdf.support import rows, same, survey, warnings_of
 from tests.sources.zarr.support import (
     FORMATS,
-    IS_OLD,
     chunk_files,
     group,
     needs_format_3,
+    needs_zarr_2,
     plain,
     save,
     series,
@@ -239,7 +239,7 @@ def test_an_array_with_an_unknown_codec_holds_up_only_itself(tmp_path):
         rows(Zarr(path))
 
 
-@pytest.mark.skipif(not IS_OLD, reason="zarr 3 has no such arrays")
+@needs_zarr_2  # zarr 3 has no such arrays
 def test_rows_of_any_length_are_ragged_and_pickles_are_left_out(tmp_path):
     path, values = group(tmp_path / "a.zarr"), np.array([np.arange(2), np.arange(3)], object)
     plain(path / "hits", values, object_codec=numcodecs.VLenArray("i8"))
@@ -262,3 +262,20 @@ def test_a_missing_or_old_zarr_is_no_fault_of_the_store(tmp_path, monkeypatch):
     with pytest.raises(DaskshardError, match=r"pip install 'daskshard\[zarr\]'") as caught:
         rows(Zarr(tmp_path / "a.zarr"))
     assert not isinstance(caught.value, BadFiles)
+
+
+def test_a_fill_value_of_zero_that_hides_zeros_gets_a_warning(tmp_path):
+    dataset = xr.Dataset({"label": ("time", [0, 1])})
+    save(dataset, tmp_path / "a.zarr", 2, encoding={"label": {"_FillValue": 0}})
+    assert "'label' has the fill_value 0" in warnings_of(Zarr(tmp_path / "a.zarr"))
+
+
+@needs_format_3
+def test_chunks_behind_a_link_are_counted_and_watched(tmp_path):
+    plain(store := tmp_path / "a.zarr", np.arange(1, 5), chunks=(2,))
+    (store / "c").rename(tmp_path / "elsewhere")
+    (store / "c").symlink_to(tmp_path / "elsewhere")
+    assert not warnings_of(Zarr(store))
+    before = Zarr(store).locate()[0][0].versions()
+    zarr.open_array(store, mode="r+")[0] = 77
+    assert Zarr(store).locate()[0][0].versions() != before

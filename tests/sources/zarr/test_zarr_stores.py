@@ -81,7 +81,7 @@ def test_a_store_beside_other_data_leaves_that_its_kind(tmp_path):
 
 def test_the_commands_know_a_store(tmp_path):
     store = save(series(), tmp_path / "a.zarr")
-    assert "1 zarr file" in invoke_cli("inspect", store).output
+    assert "1 zarr store" in invoke_cli("inspect", store).output
     assert "type: zarr" in invoke_cli("init", store).output
     assert "6 rows" in invoke_cli("build", store, "-o", tmp_path / "out", "--dry-run").output
 
