@@ -10,7 +10,7 @@ import functools
 import secrets
 from collections import UserList
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import repeat
 from typing import Any
 
@@ -40,10 +40,11 @@ class Finished:
 
 @dataclass(frozen=True)
 class BatchFrame:
-    """A Dask dataframe whose partitions are batches of `schema`."""
+    """A Dask dataframe whose partitions are batches of `schema`, which tasks of a `name` read."""
 
     frame: Any
     schema: Schema
+    name: str
 
     @classmethod
     def read(
@@ -69,7 +70,7 @@ class BatchFrame:
                 label=name,
                 enforce_metadata=False,
             )
-        return cls(frame, schema)
+        return cls(frame, schema, name)
 
     def reduction(self, summarize: Callable[[Any, Batch], Any] | None) -> Results:
         """Merge the results of `summarize(task, batch)` in a tree.
@@ -93,7 +94,7 @@ class BatchFrame:
         """Cut the rows anew, at these first rows. The last entry is the number of rows."""
         # No row has that last number, so it does no harm that Dask's last division is closed.
         with dask.config.set(GRAPH_OPTIONS):
-            return BatchFrame(self.frame.repartition(divisions=starts), self.schema)
+            return replace(self, frame=self.frame.repartition(divisions=starts))
 
     def map_partitions(
         self, function: Callable[[int, Batch], Any], *, name: str, only: list[int]
@@ -112,14 +113,19 @@ class BatchFrame:
                 transform_divisions=False,
                 token=name,
             )
-            return Results(results.partitions[only] if len(only) < results.npartitions else results)
+            chosen = results.partitions[only] if len(only) < results.npartitions else results
+        return Results(chosen, functools.partial(_in_reading_order, self.name))
 
 
 @dataclass(frozen=True)
 class Results:
-    """The results of tasks that haven't run yet, one in each partition."""
+    """The results of tasks that haven't run yet, one in each partition.
+
+    `priority` gives that of a task by its key, where Dask's own order won't do.
+    """
 
     frame: Any
+    priority: Callable[[Any], int] | None = None
 
     @staticmethod
     def reduction(summarize: Callable[[Any], Any], tasks: Sequence[Any], *, name: str) -> Results:
@@ -134,7 +140,8 @@ class Results:
 
         An error of a kind in `despite` stands for its result, and the other tasks go on.
         """
-        with dask.config.set(GRAPH_OPTIONS):
+        annotations = {"priority": self.priority} if self.priority else {}
+        with dask.config.set(GRAPH_OPTIONS), dask.annotate(**annotations):
             # The very expressions that Dask sends are held here until the end. A scheduler in this
             # process looks them up in a weak table, and fails if one is freed at that moment.
             optimized = self.frame.optimize()
@@ -177,6 +184,15 @@ class _Tasks(UserList[Any]):
 
     def __dask_tokenize__(self) -> str:
         return self.token
+
+
+def _in_reading_order(name: str, key: Any) -> int:
+    """Have partitions read in turn, and all that follows from one come first.
+
+    Dask would start on shards all over the input, each of which leaves the rest of a piece in
+    memory until its neighbour's turn. Memory would then grow with the input.
+    """
+    return -1 - key[1] if isinstance(key, tuple) and key[0].startswith(name) else 0
 
 
 def to_frame(table: Any, start: int = 0) -> pd.DataFrame:
