@@ -46,7 +46,7 @@ def main():
     parser.add_argument("--data", type=Path, default=DATA)
     parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--size", type=int, default=1000, help="MB of maps; the table has 1/16")
-    parser.add_argument("--lengths", type=int, nargs="+", default=[3, 12])
+    parser.add_argument("--lengths", type=int, nargs="+", default=[2, 3, 12])
     options = parser.parse_args()
     for kind, layout, shuffle in itertools.product(KINDS, LAYOUTS, (False, True)):
         both = options.data / f"windows-{kind}-{options.size}"
