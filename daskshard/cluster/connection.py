@@ -108,14 +108,18 @@ class Connection:
             self.client.map(task, items, [shared] * len(items), key=keys), (), label
         )
 
-    def results(self, frame: Any, despite: Tolerated = ()) -> Iterator[tuple[int, Any]]:
+    def results(
+        self, frame: Any, despite: Tolerated = (), priority: Callable[[Any], int] | None = None
+    ) -> Iterator[tuple[int, Any]]:
         """Yield the number and content of each partition of a dataframe, as they finish.
 
-        An error of a kind in `despite` stands for its partition, and the others go on.
+        An error of a kind in `despite` stands for its partition, and the others go on. `priority`
+        gives that of a task by its key.
         """
         from distributed import futures_of
 
-        futures = futures_of(self.client.persist(frame))
+        # Not `dask.annotate`, under which a dataframe warns.
+        futures = futures_of(self.client.persist(frame, priority=priority or 0))
         # A partition's key is its frame's name and its number.
         return self._finished(sorted(futures, key=lambda future: future.key[1]), despite)
 

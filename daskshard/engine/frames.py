@@ -140,12 +140,11 @@ class Results:
 
         An error of a kind in `despite` stands for its result, and the other tasks go on.
         """
-        annotations = {"priority": self.priority} if self.priority else {}
-        with dask.config.set(GRAPH_OPTIONS), dask.annotate(**annotations):
+        with dask.config.set(GRAPH_OPTIONS):
             # The very expressions that Dask sends are held here until the end. A scheduler in this
             # process looks them up in a weak table, and fails if one is freed at that moment.
             optimized = self.frame.optimize()
-            partitions = connection.results(optimized, despite)
+            partitions = connection.results(optimized, despite, self.priority)
         for place, found in partitions:
             yield place, found if isinstance(found, despite) else found["result"].iloc[0].value
 

@@ -6,7 +6,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from daskshard.cluster.connection import Connection
 from daskshard.core.batch import Masked, Ragged, Sparse, offsets_of, take, with_values, with_zeros
 from daskshard.core.missing import flatten_batch
 from daskshard.core.schema import DTYPES, schema_of
@@ -64,21 +63,3 @@ def test_damaged_staged_rows_are_never_read(tmp_path):
         (tmp_path / "0").write_bytes(damaged)
         with pytest.raises(DamagedStaging):
             unstage(folder, ["0"], 2, schema_of(batch))
-
-
-def test_pieces_are_read_in_turn_so_that_none_waits_in_memory(client, tmp_path):
-    def read(number):
-        with open(log, "a") as file:
-            file.write(f"{number}\n")
-        return to_table({"x": np.arange(75)})
-
-    log, count, schema = tmp_path / "log", 164, schema_of({"x": np.arange(1)})
-    starts = list(range(0, 75 * count + 1, 75))
-    frame = frames.BatchFrame.read(read, range(count), schema, name="read-rows", starts=starts)
-    shards = frame.repartition(np.linspace(0, starts[-1], 62).astype(int).tolist())
-    written = shards.map_partitions(lambda start, _: start, name="write", only=list(range(61)))
-    assert len(list(written.as_finished(Connection(client)))) == 61
-    order = list(map(int, log.read_text().split()))
-    assert sorted(order) == list(range(count))
-    # By Dask's own order, these are the pieces of shards all over the input.
-    assert max(order[:40]) < 80

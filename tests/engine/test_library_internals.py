@@ -94,3 +94,21 @@ def test_sent_expressions_are_held_to_the_end(route, build, client, tmp_path, mo
     build(job, tmp_path / "out")
     assert sent
     assert not freed
+
+
+def test_a_priority_may_be_a_function_so_that_pieces_are_read_in_turn(client, tmp_path):
+    def read(number):
+        with open(log, "a") as file:
+            file.write(f"{number}\n")
+        return to_table({"x": np.arange(75)})
+
+    log, count, schema = tmp_path / "log", 164, {"x": Field("int64")}
+    starts = list(range(0, 75 * count + 1, 75))
+    frame = BatchFrame.read(read, range(count), schema, name="read-rows", starts=starts)
+    shards = frame.repartition(np.linspace(0, starts[-1], 62).astype(int).tolist())
+    written = shards.map_partitions(lambda start, _: start, name="write", only=list(range(61)))
+    assert len(list(written.as_finished(Connection(client)))) == 61
+    order = list(map(int, log.read_text().split()))
+    assert sorted(order) == list(range(count))
+    # By Dask's own order, these are the pieces of shards all over the input.
+    assert max(order[:40]) < 80
