@@ -30,10 +30,13 @@ from daskshard.format.manifest import FIRST_VERSION, Manifest, Shard, StoredSpli
 from daskshard.format.meanings import meanings_as_data
 from daskshard.format.shard import TAIL_BYTES
 from daskshard.planning.build_plan import BuildPlan
+from daskshard.planning.drift import warn_of_drift
+from daskshard.planning.other_dataset import OtherDataset
 from daskshard.planning.series import row_order, within
 from daskshard.planning.shards import PlannedSplit
 from daskshard.sources.base import ChangedInput
 from daskshard.steps.channels import channel_names
+from daskshard.steps.footprints import recorded
 
 
 def check_sizes(plan: BuildPlan, workspace: Workspace) -> None:
@@ -75,6 +78,7 @@ def commit(
         raise ChangedInput(f"The input ({found[0]})")
     extra_files = _extra_files(plan, summary, splits)
     changed = functools.reduce(merge, (shard.changed for shard in shards), summary.changed)
+    footprints, changed = recorded(summary.fitting.pipeline, plan.survey.input_fields, changed, {})
     invalid = warn_of_invalid(plan.survey, workspace.checkpoints)
     for warning in invalid:
         warn(warning)
@@ -87,14 +91,19 @@ def commit(
         ),
         splits=_stored_splits(plan, summary, splits, shards),
         dropped=summary.dropped,
+        footprints=footprints,
         cut_flow=cut_flow(plan, summary.dropped),
         changed={cause: count for cause, count in sorted(changed.items()) if count},
         warnings=(*warnings, *plan.survey.warnings, *summary.warnings, *invalid),
         other_files=(*extra_files, *(breaks_name(shard.name) for shard in with_file)),
     )
     _check_accounts(manifest)
+    told = len(manifest.warnings)
+    if plan.job.statistics_from is not None and (model := OtherDataset.of(plan.job)).manifest:
+        drifted = warn_of_drift(model.manifest, model.where, manifest)
+        manifest = replace(manifest, warnings=(*manifest.warnings, *drifted))
     fitted = within_limit(manifest, workspace.folder)
-    for warning in fitted.warnings[len(manifest.warnings) :]:
+    for warning in fitted.warnings[told:]:
         warn(warning)
     workspace.commit(fitted, extra_files)
     progress.end()
@@ -137,7 +146,6 @@ def _draft(plan: BuildPlan, splits: dict[str, PlannedSplit], workspace: Workspac
         meanings=meanings_as_data(plan.survey.meanings),
         fitted_under=plan.fitted_under,
         skipped_files=workspace.skipped,
-        split_cuts=as_data(plan.chooser.decision) or {},
         side_fields=plan.side_fields,
         channels=channel_names(plan.pipeline.steps, plan.survey.input_fields),
         row_order=row_order(plan.job, plan.survey),

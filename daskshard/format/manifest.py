@@ -21,6 +21,7 @@ from daskshard.core.storage.files import Folder, read_file
 from daskshard.core.storage.names import MANIFEST, is_inside
 from daskshard.errors import DaskshardError
 from daskshard.format.layout import RecordFormat, breaks_name, columns_name, groups_name, index_name
+from daskshard.format.segments import Segment
 
 FIRST_VERSION = 1
 FORMAT_VERSION = 2  # the newest, which only a dataset that needs it is given
@@ -205,8 +206,6 @@ class Manifest:
         The bad files among the origin's inputs, each with its error. No count includes their rows.
     cut_flow
         The rows that are left after each cause of `dropped`, and each filter, in their order.
-    split_cuts
-        What a split by value decided. `planning/value_splits/rule.py` reads it.
     side_fields
         The fields of which a copy lies beside each shard, for samplers that draw by them.
     channels
@@ -215,6 +214,10 @@ class Manifest:
         ``input`` if each split has its rows in the input's order, and all breaks in that are
         recorded. Otherwise why not: they are ``shuffled``, or ``drawn`` into splits one by one, or
         the source left rows out in ``unknown`` places. None in release 0.1.0.
+    segments
+        What the build and each append added. Release 0.1.0 kept none: see `all_segments`.
+    footprints
+        What each of a user's own steps touched. `steps/footprints.py` reads it.
     """
 
     format_version: int
@@ -235,10 +238,18 @@ class Manifest:
     fitted_under: FittedUnder = dataclasses.field(default_factory=FittedUnder)
     skipped_files: dict[str, str] = dataclasses.field(default_factory=dict)
     cut_flow: dict[str, int] = dataclasses.field(default_factory=dict)
-    split_cuts: dict[str, Any] = dataclasses.field(default_factory=dict)
     side_fields: tuple[str, ...] = ()
     channels: dict[str, tuple[str, ...]] = dataclasses.field(default_factory=dict)
     row_order: RowOrder | None = None
+    segments: tuple[Segment, ...] = ()
+    footprints: dict[str, Any] = dataclasses.field(default_factory=dict)
+
+    @property
+    def all_segments(self) -> tuple[Segment, ...]:
+        """The segments. The first release's datasets are one, with at most so many `rows`."""
+        shards = {name: len(split.shards) for name, split in self.splits.items()}
+        inputs = tuple(range(len(self.origin.inputs)))
+        return self.segments or (Segment(inputs, 0, self.rows_read, shards),)
 
     @property
     def has_meanings(self) -> bool:

@@ -18,6 +18,7 @@ from daskshard.errors import UsageError
 from daskshard.filters import AnyFilter, Where
 from daskshard.sources import AnySource
 from daskshard.steps import AnyStep
+from daskshard.steps.fields import Name
 from daskshard.steps.fitting import unfitted
 
 TRAIN = "train"
@@ -262,6 +263,9 @@ class Job:
         About how much input one task holds in memory.
     skip_bad_files
         Go on without up to this many files that can't be read. The manifest names each.
+    row_id
+        The name of an int64 field to add, with each row's number in the input. Filters and steps
+        don't see it. `Loader.origin` turns it into the file and the row.
 
     Examples
     --------
@@ -290,6 +294,7 @@ class Job:
     statistics_from: Location | None = None
     piece_bytes: Count = 32 * 2**20
     skip_bad_files: Annotated[int, pydantic.Field(ge=0)] = 0
+    row_id: Name | None = None
 
     def __post_init__(self) -> None:
         if len(self.split_names) > 1 and "{split}" not in self.layout.names:

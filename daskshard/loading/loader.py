@@ -24,6 +24,7 @@ from daskshard.loading import restoring
 from daskshard.loading.adapters.base import Selection
 from daskshard.loading.dataset import Dataset, open_dataset
 from daskshard.loading.orders import TRANSFORMS, Order, Request, generator
+from daskshard.loading.origins import Origins
 from daskshard.loading.prefetch import Arrays, Prefetcher
 from daskshard.loading.reading import Reader
 from daskshard.loading.runs import GapWatch
@@ -189,6 +190,7 @@ class Loader:
         self._times_set = 0  # tells adapters of a `set_epoch`, even to the same number
         self._followers: list[weakref.ref[Any]] = []  # adapters that tell other processes
         self._local: _Local | None = None
+        self._origins: Origins | None = None
 
     @property
     def epoch(self) -> int:
@@ -245,8 +247,8 @@ class Loader:
     @checked_function()
     def restore(self, name: str, values: Any) -> Array:
         """Bring rows of a scaled field, or a model's predictions of it, back to physical units."""
-        from daskshard.steps import steps_from_data
         from daskshard.steps.pipeline import Pipeline
+        from daskshard.steps.stored import stored_steps
 
         if not isinstance(name, str):
             raise WrongCall(
@@ -255,7 +257,8 @@ class Loader:
             )
         if hasattr(values, "detach"):  # PyTorch's, which may track gradients or be on a GPU
             values = values.detach().cpu()
-        steps = steps_from_data(self._dataset.steps, str(self._dataset.description.file))
+        manifest, where = self._dataset.manifest, str(self._dataset.description.file)
+        steps = stored_steps(manifest.steps, manifest.footprints, where)
         cropped_axes, name = self._known.cropped.get(name, 0), self._known.origins.get(name, name)
         written, values = self._dataset.format.fields.get(name), np.asarray(values)
         restore = functools.partial(
@@ -266,6 +269,15 @@ class Loader:
         if written and self._window and values.ndim == len(written.shape) + 2:
             return restoring.in_windows(restore, values)
         return restore(values)
+
+    @checked_function()
+    def origin(self, ids: Any) -> Any:
+        """Return a pandas dataframe of the `file` and the `row` in it that each id stands for.
+
+        `ids` are values of the field that the job's `row_id` names. Rows count from 0.
+        """
+        self._origins = self._origins or Origins(self._dataset)
+        return self._origins.of(ids)
 
     @checked_function()
     def to_keras(self, x: Any = None, y: Any = None, weight: Any = None) -> Any:
