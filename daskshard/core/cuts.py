@@ -107,6 +107,19 @@ def best_batch_size(rows: int, target: int) -> tuple[int, int]:
     return int(best[np.abs(best - target).argmin()]), int(rests.min())
 
 
+def top_up(earlier: Sequence[int], rows: int, fractions: Sequence[float]) -> list[int]:
+    """Return shares of further `rows` that bring the `earlier` ones closest to the fractions."""
+    quotas = np.array(fractions) / sum(fractions) * (sum(earlier) + rows)
+    owed = quotas - np.array(earlier)
+    # Nothing can be taken back from a share that is ahead, so the others stay equally far behind.
+    ranked = np.sort(owed)[::-1]
+    behind = ((ranked.cumsum() - rows) / np.arange(1, len(owed) + 1)).max()
+    exact = np.maximum(owed - behind, 0)
+    shares = np.floor(exact).astype(np.int64)
+    shares[np.argsort(shares - exact, kind="stable")[: rows - shares.sum()]] += 1
+    return list(map(int, shares))
+
+
 def apportion(rows: int, fractions: Sequence[float]) -> list[int]:
     """Return whole shares of `rows`, by largest remainder; a tie goes to the later share."""
     exact = [Fraction(fraction).limit_denominator(10**12) for fraction in fractions]

@@ -12,7 +12,6 @@ from daskshard.core.storage.files import File, Folder
 from daskshard.core.storage.names import BUILD
 from daskshard.display.progress import Progress
 from daskshard.display.terminal import show_progress
-from daskshard.engine.output.origin import origin_of
 from daskshard.engine.output.workspace import (
     Workspace,
     current_dataset,
@@ -23,6 +22,7 @@ from daskshard.engine.output.workspace import (
 from daskshard.errors import warn
 from daskshard.format.manifest import Manifest
 from daskshard.job.job import Job
+from daskshard.planning.origin import origin_of
 from daskshard.sources import Data
 
 

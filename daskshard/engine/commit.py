@@ -18,7 +18,6 @@ from daskshard.display.progress import Progress
 from daskshard.engine.cut_flow import cut_flow, listed_classes
 from daskshard.engine.manifest_room import require_room, require_room_for_others, within_limit
 from daskshard.engine.output.checkpoints import FinishedShard
-from daskshard.engine.output.origin import changes, origin_of
 from daskshard.engine.output.workspace import Workspace
 from daskshard.engine.summarize import RowSummary
 from daskshard.engine.valid_ranges import warn_of_invalid
@@ -28,12 +27,16 @@ from daskshard.format.frames import FRAME_BYTES
 from daskshard.format.layout import breaks_name, groups_name
 from daskshard.format.manifest import FIRST_VERSION, Manifest, Shard, StoredSplit, version_for
 from daskshard.format.meanings import meanings_as_data
+from daskshard.format.segments import Segment
 from daskshard.format.shard import TAIL_BYTES
 from daskshard.planning.build_plan import BuildPlan
 from daskshard.planning.drift import warn_of_drift
+from daskshard.planning.origin import changes, origin_of
 from daskshard.planning.other_dataset import OtherDataset
 from daskshard.planning.series import row_order, within
 from daskshard.planning.shards import PlannedSplit
+from daskshard.planning.skipping import locations
+from daskshard.planning.stretches import with_stretches
 from daskshard.sources.base import ChangedInput
 from daskshard.steps.channels import channel_names
 from daskshard.steps.footprints import recorded
@@ -84,7 +87,7 @@ def commit(
         warn(warning)
     with_file = [one.shard for one in shards if one.shard.breaks_crc32c is not None]
     manifest = replace(
-        _with_fitted_steps(_draft(plan, {}, workspace), summary),
+        _with_fitted_steps(_draft(plan, splits, workspace), summary),
         format_version=max(
             [version_for(finished.shard for finished in shards)]
             + [step.format_version for step in plan.pipeline.steps]
@@ -149,7 +152,23 @@ def _draft(plan: BuildPlan, splits: dict[str, PlannedSplit], workspace: Workspac
         side_fields=plan.side_fields,
         channels=channel_names(plan.pipeline.steps, plan.survey.input_fields),
         row_order=row_order(plan.job, plan.survey),
+        segments=(_segment(plan, splits, workspace),),
     )
+
+
+def _segment(plan: BuildPlan, splits: dict[str, PlannedSplit], workspace: Workspace) -> Segment:
+    places = {name: number for number, name in enumerate(workspace.origin.inputs)}
+    names = workspace.input_names
+    numbers = {location: places[names[location]] for location in locations(plan.survey.inputs)}
+    segment = Segment(
+        inputs=tuple(numbers.values()),
+        first_row=plan.first_row,
+        rows=plan.survey.rows,
+        shards={name: len(split.shards) for name, split in splits.items()},
+        split_cuts=as_data(plan.chooser.decision) or {},
+        listed=plan.assignment.listed,
+    )
+    return with_stretches(segment, plan.job.source, plan.survey, numbers)
 
 
 def _with_fitted_steps(manifest: Manifest, summary: RowSummary) -> Manifest:

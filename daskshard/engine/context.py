@@ -83,12 +83,14 @@ class TaskContext:
             bad.__cause__ = bad.__context__ = None  # a reader's own error may have no pickle
             raise
 
-    def read_kept(self, piece: Piece, rows: int) -> Table:
+    def read_kept(self, block: Block) -> Table:
+        piece = block.piece
+        assert piece is not None
         batch = self.read_input(piece)
         places = self.chooser.selection.select(batch, np.ones(piece.rows, bool)).places
         kept = batch if len(places) == piece.rows else take(batch, places)
-        table = to_table(self.route.flagged(kept, piece, places))
-        if table.num_rows != rows:
+        table = to_table(self.route.for_writers(kept, piece, places, block.start + places))
+        if table.num_rows != block.rows:
             raise ChangedInput(piece.input)
         return table
 

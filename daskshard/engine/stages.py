@@ -10,7 +10,6 @@ from daskshard.display.progress import Progress
 from daskshard.engine.census import take_census
 from daskshard.engine.commit import check_sizes, claim_names, commit
 from daskshard.engine.context import TaskContext
-from daskshard.engine.output.origin import input_names
 from daskshard.engine.output.workspace import Workspace
 from daskshard.engine.reuse import keep_pieces, keep_shards
 from daskshard.engine.staging import DamagedStaging
@@ -19,6 +18,7 @@ from daskshard.engine.survey import Known, survey
 from daskshard.engine.write import write
 from daskshard.format.manifest import Manifest
 from daskshard.job.job import Job
+from daskshard.planning.origin import input_names
 from daskshard.planning.skipping import despite_bad_files
 from daskshard.sources.base import Input
 
@@ -32,7 +32,7 @@ def run_stages(
     progress: Progress,
 ) -> Manifest:
     """Build a job's dataset on a running cluster, going on from the workspace's checkpoints."""
-    names = input_names(inputs)
+    names = workspace.input_names = input_names(inputs)
     known: Known = {}
 
     def attempt(good: list[Input], bad: dict[str, str]) -> Manifest:

@@ -150,7 +150,7 @@ def _split_rows(
     counts = [0] * len(plan.job.split_names)
     for block in blocks:
         counts[block.split] += block.rows
-    if 0 in counts:
+    if 0 in counts and plan.base is None:
         causes = "; ".join(f"{cause}: {count:,}" for cause, count in dropped.items())
         fix = " ".join(doubts) or "Check the filters."
         raise DaskshardError(

@@ -124,6 +124,8 @@ def write_pass(
         group_by=plan.job.batches.group_by,
         side_fields=plan.side_fields,
         profiles_input=not summary.before,
+        row_id=plan.job.row_id,
+        first_row=plan.first_row,
     )
     blocks = plan.route.align(summary.blocks, starts, context.source, plan.survey)
     rows = context.read_blocks(blocks).repartition(starts.tolist())
@@ -135,6 +137,7 @@ class _ShardWriter:
     """Writes any shard of a build.
 
     `starts` has each one's first row, through all splits, and `breaks` those between blocks.
+    `first_row` is the id of the first input row.
     """
 
     context: TaskContext
@@ -149,6 +152,8 @@ class _ShardWriter:
     group_by: str | None
     side_fields: tuple[str, ...]
     profiles_input: bool
+    row_id: str | None
+    first_row: int
 
     def write(self, first_row: int, batch: Batch) -> FinishedShard:
         """Write the shard that starts at a row, unless a worker that was lost since has done so."""
@@ -161,11 +166,19 @@ class _ShardWriter:
         if finished is None:
             flags = self.context.route.break_flags(batch)
             flags[within(self.breaks, first_row, first_row + len(flags))] = True
-            finished = self._apply_and_write(number, self.context.route.complete(batch), flags)
+            rows = self.context.route.complete(batch)
+            finished = self._apply_and_write(number, rows, self._ids(batch), flags)
             checkpoints.save_shard(number, finished)
         return finished
 
-    def _apply_and_write(self, number: int, batch: Batch, breaks: Array) -> FinishedShard:
+    def _ids(self, batch: Batch) -> Batch:
+        if self.row_id is None:
+            return {}
+        return {self.row_id: self.first_row + self.context.route.row_numbers(batch)}
+
+    def _apply_and_write(
+        self, number: int, batch: Batch, ids: Batch, breaks: Array
+    ) -> FinishedShard:
         planned = self.shards[number]
         split_rows, before = self.split_rows[planned.split], {}
         if self.profiles_input and self.pipeline.steps:
@@ -176,10 +189,10 @@ class _ShardWriter:
             naming(f"{self.context.source.location}, in the rows for {planned.name}"),
         ):
             batch, changed = apply(batch)
-        batch = _as_written(flatten_batch(batch), self.format)
+        batch = _as_written(flatten_batch(batch) | ids, self.format)
         after = profile_fields(batch, split_rows, number)
         if self.profiles_input and not self.pipeline.steps:
-            before = after
+            before = {name: own for name, own in after.items() if name not in ids}
         return FinishedShard(self._write_files(planned, batch, breaks), changed, before, after)
 
     def _write_files(self, planned: PlannedShard, batch: Batch, breaks: Array) -> Shard:

@@ -56,6 +56,8 @@ class Segment:
         What a split by value decided for it. `planning/value_splits/rule.py` reads it.
     listed
         With lists of rows: a digest of what those say of its rows.
+    tables
+        By the number of each step that looks values up: its table's rows, and their digest.
     """
 
     inputs: tuple[int, ...]
@@ -67,6 +69,7 @@ class Segment:
     width: int = 1
     split_cuts: dict[str, Any] = dataclasses.field(default_factory=dict)
     listed: str | None = None
+    tables: dict[str, tuple[int, str]] = dataclasses.field(default_factory=dict)
 
     def number_of(self, input: int, row: int) -> int | None:
         """Return the number of the input row that a file's row is, or is a part of, if any."""
@@ -76,12 +79,17 @@ class Segment:
         return None
 
 
+def next_row(segments: Sequence[Segment]) -> int:
+    """Return the number of the first input row after some segments."""
+    return segments[-1].first_row + segments[-1].rows if segments else 0
+
+
 class Places:
     """Finds the file and the row in it that input rows come from."""
 
     def __init__(self, segments: Sequence[Segment]) -> None:
         self._width = segments[0].width
-        self.rows = segments[-1].first_row + segments[-1].rows
+        self.rows = next_row(segments)
         table = [
             (one.input, one.row, segment.first_row * self._width + one.start)
             for segment in segments

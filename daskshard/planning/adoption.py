@@ -29,6 +29,15 @@ from daskshard.steps.fitting import FittedStep, unfitted
 from daskshard.steps.matching import with_their_options
 from daskshard.steps.pipeline import Pipeline
 
+_FOR_STATISTICS = (
+    "Values stay as they are, so that dataset's statistics may not suit them. "
+    "Bring the input into line with it, or leave out `statistics_from`."
+)
+_FOR_SEGMENTS = (
+    "Values stay as they are, so new rows may not mean what old ones do. "
+    "If they don't, bring the new files into line, and build all anew with --overwrite."
+)
+
 
 def taken_data(job: Job) -> Any:
     """Return all that `statistics_from` takes from the other dataset, as JSON data."""
@@ -40,7 +49,20 @@ def taken_data(job: Job) -> Any:
 
 def in_their_terms(job: Job, other: OtherDataset, survey: Survey) -> Survey:
     """Return the survey with the other dataset's meanings and types."""
-    return _with_types(_with_meanings(job, survey, other), other.input_fields, other.where)
+    survey = _with_meanings(job, survey, other, _FOR_STATISTICS)
+    # A constant's nulls belong to whole inputs, such as folders, and may come and go with those.
+    stored = survey.schema.keys() - survey.inputs[0].null_constants.keys()
+    masks = {name: field for name, field in survey.input_fields.items() if field.mask_of in stored}
+    _refuse_new_masks(masks, other.input_fields, other.where)
+    advice = "Build both with the same options, or as splits of one job."
+    return _with_types(survey, other.input_fields, other.where, advice)
+
+
+def as_a_segment(job: Job, own: OtherDataset, survey: Survey) -> Survey:
+    """Return the survey with the meanings and types of the dataset that it is to be a part of."""
+    survey = _with_meanings(job, survey, own, _FOR_SEGMENTS)
+    advice = "Save the new files as the old ones were, or build all anew with --overwrite."
+    return _with_types(survey, own.input_fields, own.where, advice)
 
 
 def adopt(
@@ -84,10 +106,10 @@ def _meanings_to_hand_on(survey: Survey, other: OtherDataset) -> Meanings:
     return meanings
 
 
-def _with_meanings(job: Job, survey: Survey, other: OtherDataset) -> Survey:
+def _with_meanings(job: Job, survey: Survey, other: OtherDataset, advice: str) -> Survey:
     """Bring the input's fields to what they meant in another dataset, or warn where they can't."""
     unused = dropped_unread(steps_of(job)) - {where.field for where in conditions_of(job)}
-    findings, meanings = Findings(settled=True), dict(survey.meanings)
+    findings, meanings = Findings(advice), dict(survey.meanings)
     file = listing(survey.inputs, 1)
     conversions: Conversions = {}
     unchecked: dict[str, list[str]] = {}
@@ -196,12 +218,9 @@ def _with_their_options(
     return replace(pipeline, steps=tuple(steps)), warnings
 
 
-def _with_types(survey: Survey, theirs: Schema, where: str) -> Survey:
+def _with_types(survey: Survey, theirs: Schema, where: str, advice: str) -> Survey:
     """Read the input with another dataset's types, so that one model takes both."""
     fields = dict(survey.input_fields)
-    # A constant's nulls belong to whole inputs, such as folders, and may come and go with those.
-    stored = survey.schema.keys() - survey.inputs[0].null_constants.keys()
-    _refuse_new_masks({n: f for n, f in fields.items() if f.mask_of in stored}, theirs, where)
     filled = [description for description in survey.descriptions if description.pieces]
     for name, other in theirs.items():
         if name not in fields and other.mask_of not in fields:
@@ -213,7 +232,7 @@ def _with_types(survey: Survey, theirs: Schema, where: str) -> Survey:
         if wide is None or (wide.shape, wide.unit) != (other.shape, other.unit):
             raise DaskshardError(
                 f"{name!r} is {field} here, but {other} in {where}, whose fields this dataset "
-                "must match. Build both with the same options, or as splits of one job."
+                f"must match. {advice}"
             )
         fields[name] = replace(wide, mask_of=field.mask_of)
     in_their_order = {name: fields[name] for name in theirs if name in fields}

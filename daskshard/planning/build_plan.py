@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from daskshard.core.missing import fold_schema
-from daskshard.core.schema import Schema, empty_batch, row_width
+from daskshard.core.schema import Field, Schema, empty_batch, row_width
 from daskshard.core.statistics import SizeCounts
 from daskshard.core.wording import suggestion
 from daskshard.errors import DaskshardError, UsageError
@@ -18,8 +18,10 @@ from daskshard.format.columns import is_one_number
 from daskshard.format.descriptions import check_layout
 from daskshard.format.layout import RecordFormat
 from daskshard.format.manifest import FittedUnder
+from daskshard.format.segments import next_row
 from daskshard.job.job import Job, fitted_splits, steps_of
-from daskshard.planning.adoption import adopt, departures, in_their_terms
+from daskshard.planning.adoption import adopt, as_a_segment, departures, in_their_terms
+from daskshard.planning.base import Base
 from daskshard.planning.choosing import Chooser
 from daskshard.planning.conditions import for_fields, warn_of_lost_dates
 from daskshard.planning.other_dataset import OtherDataset
@@ -33,7 +35,7 @@ from daskshard.planning.splits import Assignment, assign_splits
 from daskshard.planning.survey import Survey
 from daskshard.planning.value_splits.classes import has_one_value
 from daskshard.planning.value_splits.deciding import Outcome, decide_alone
-from daskshard.planning.value_splits.rule import Rule, common_folder, whole_files
+from daskshard.planning.value_splits.rule import Rule, common_folder, decision_of, whole_files
 from daskshard.steps import Rename, Vocabulary, Weight
 from daskshard.steps.chain import fields_after, meanings_after
 from daskshard.steps.columns import NoSuchField
@@ -54,6 +56,8 @@ class BuildPlan:
         The split of each input row.
     fitted_under
         What the dataset hands on with the statistics that it takes.
+    base
+        The dataset that it appends to. All else is then about the new segment alone.
     """
 
     job: Job
@@ -63,10 +67,16 @@ class BuildPlan:
     route: Route
     format: RecordFormat
     fitted_under: FittedUnder
+    base: Base | None = None
 
     @property
     def pipeline(self) -> Pipeline:
         return self.chooser.selection.pipeline
+
+    @property
+    def first_row(self) -> int:
+        """The number that the survey's first row has in the dataset."""
+        return next_row(self.base.segments) if self.base else 0
 
     @property
     def awaits_census(self) -> bool:
@@ -81,7 +91,8 @@ class BuildPlan:
         if rule.split.by_file and not rule.reads:  # then its rows need not be looked at again
             splits = decision.splits_of(whole_files(rule, survey))
             assignment = Assignment(splits.tolist(), counts)
-        warnings = warnings + split_warnings(self.job, survey, self.pipeline, assignment)
+        if self.base is None:
+            warnings = warnings + split_warnings(self.job, survey, self.pipeline, assignment)
         survey = replace(survey, warnings=survey.warnings + warnings)
         return replace(
             self,
@@ -150,7 +161,7 @@ class BuildPlan:
 
     def row_sizes(self, split: int, rows: int) -> RowSizes:
         """Return the sizes of a split's `rows` rows, as far as headers tell them."""
-        if not self.rows_differ_in_size:
+        if not (rows and self.rows_differ_in_size):
             return RowSizes.uniform(rows, rows * row_width(self.format.fields))
         survey = self.survey
         in_input_order = self.assignment.keeps_inputs_whole(survey) and not self.job.shuffle
@@ -171,9 +182,10 @@ class BuildPlan:
         """Cut each split into batches and shards; without `sizes`, as if no row were filtered."""
         if sizes is None:
             sizes = [self.row_sizes(*counted) for counted in enumerate(self.assignment.counts)]
-        held = self._held_bytes()
+        held, first = self._held_bytes(), self.survey.inputs[0]
+        stored = self.base.manifest.splits if self.base else {}
         return {
-            name: plan_split(self.job, name, own, self.format, self.survey.inputs[0], held)
+            name: plan_split(self.job, name, own, self.format, first, held, stored.get(name))
             for name, own in zip(self.job.split_names, sizes, strict=True)
         }
 
@@ -183,20 +195,32 @@ class BuildPlan:
         return max(0, largest - self.rows_along[-1].nbytes)
 
 
-def plan_build(job: Job, survey: Survey) -> BuildPlan:
-    """Check a job against its inputs' fields, and decide the splits and the route of its rows."""
-    other = None if job.statistics_from is None else OtherDataset.of(job)
+def plan_build(job: Job, survey: Survey, base: Base | None = None) -> BuildPlan:
+    """Check a job against its inputs' fields, and decide the splits and the route of its rows.
+
+    With a `base`, the survey is of new files, whose rows are to be appended to that.
+    """
+    other = None if job.statistics_from is None or base else OtherDataset.of(job)
     if other:
         survey = in_their_terms(job, other, survey)
     with _naming_the_input(job, survey):
-        pipeline = Pipeline(steps=steps_of(job), derived=len(job.derive))
-        pipeline = pipeline.for_fields(survey.input_fields, survey.meanings)
+        if base:
+            survey, pipeline = _as_in_base(job, survey, base)
+        else:
+            pipeline = Pipeline(steps=steps_of(job), derived=len(job.derive))
+            pipeline = pipeline.for_fields(survey.input_fields, survey.meanings)
     if other:
         survey, pipeline = adopt(job, other, survey, pipeline)
     with _naming_the_input(job, survey):
-        filters, rule, warnings = _conditions(job, survey, pipeline)
+        filters, rule, warnings = conditions_for(job, survey, pipeline)
         pipeline = replace(pipeline, filters=filters)
         format = _record_format(job, pipeline.written_fields(survey.input_fields))
+    if base:
+        format = base.manifest.records
+    if base and rule:
+        earlier = decision_of(base.segments[-1], rule, base.where)
+        first_row = next_row(base.segments)
+        rule = replace(rule, folder=earlier.folder, first_row=first_row, earlier=earlier)
     pipeline, of_steps = pipeline.for_input(survey.input_fields)
     warnings += of_steps
     fitted_under = FittedUnder()
@@ -205,17 +229,28 @@ def plan_build(job: Job, survey: Survey) -> BuildPlan:
         warnings += departed
     warnings += rank_warnings(job, survey)
     check_layout(job)
-    assignment = assign_splits(job, survey)
+    assignment = assign_splits(job, survey, base.segments if base else ())
     if rule is None:  # or else once the splits' sizes are known
         warnings += split_warnings(job, survey, pipeline, assignment)
     survey = replace(survey, warnings=survey.warnings + warnings)
     route = choose_route(job, survey, pipeline, assignment)
     chooser = Chooser.of(pipeline, survey.schema, rule)
-    plan = BuildPlan(job, survey, chooser, assignment, route, format, fitted_under)
+    plan = BuildPlan(job, survey, chooser, assignment, route, format, fitted_under, base)
     if rule and not (rule.reads or filters):  # whole files, whose rows the headers have counted
         with _naming_the_input(job, survey):
             return plan.decided(decide_alone(rule, whole_files(rule, survey)))
     return plan
+
+
+def _as_in_base(job: Job, survey: Survey, base: Base) -> tuple[Survey, Pipeline]:
+    """Return the survey in a dataset's terms, and the pipeline with that dataset's values."""
+    survey = as_a_segment(job, base.as_other, survey)
+    base.require_inputs(survey.input_fields)
+    pipeline = Pipeline(steps=base.fitted(steps_of(job)), derived=len(job.derive))
+    steps = pipeline.for_fields(survey.input_fields, survey.meanings).steps
+    pipeline = replace(pipeline, steps=base.fitted(steps))
+    base.require_written(pipeline, survey.input_fields)
+    return survey, pipeline
 
 
 @contextlib.contextmanager
@@ -234,7 +269,7 @@ def _naming_the_input(job: Job, survey: Survey) -> Iterator[None]:
         raise DaskshardError(f"{first}: {error}{hint}", file=first) from error
 
 
-def _conditions(
+def conditions_for(
     job: Job, survey: Survey, pipeline: Pipeline
 ) -> tuple[tuple[RowFilter, ...], Rule | None, list[str]]:
     """Return the filters and any split by value for the fields that they see, and warnings."""
@@ -258,6 +293,13 @@ def _conditions(
 
 def _record_format(job: Job, written: Schema) -> RecordFormat:
     layout, group_by = job.layout, job.batches.group_by
+    if job.row_id in written:
+        raise UsageError(
+            f"`row_id` needs a name of its own, and {job.row_id!r} is a field already."
+        )
+    if job.row_id and job.row_id == group_by:
+        raise UsageError("`group_by` needs a field whose values rows share, unlike `row_id`.")
+    written = written | ({job.row_id: Field("int64")} if job.row_id else {})
     for name in (*layout.tensors, *layout.lengths, *filter(None, [group_by])):
         if name not in written:
             raise DaskshardError(f"No field {name!r} is written. {suggestion(name, written)}")

@@ -41,6 +41,7 @@ class Block(NamedTuple):
     number: int
     rows: int
     piece: Piece | None = None  # only where the rows come from the input again
+    start: int = 0  # and then the input number of the piece's first row
 
 
 def blocks_of_shards(blocks: Sequence[Block], starts: Array) -> list[list[tuple[int, Block]]]:
@@ -54,8 +55,8 @@ def blocks_of_shards(blocks: Sequence[Block], starts: Array) -> list[list[tuple[
 class Store(Protocol):
     """What the engine does for a route, on a worker."""
 
-    def read_kept(self, piece: Piece, rows: int) -> Table:
-        """Read a piece from the input, and return the `rows` rows that pass the filters."""
+    def read_kept(self, block: Block) -> Table:
+        """Read a block's piece from the input, and return the rows that pass the filters."""
 
     def stage(self, name: str, batch: Batch, sections: Array, count: int) -> None:
         """Save rows, which are sorted by their `sections`, as a file of `count` sections."""
@@ -84,12 +85,15 @@ class Route(ABC):
     flags_breaks
         Whether each row carries a flag to the writers, which says that rows of its piece are left
         out between it and the row before it in its block.
+    numbers_rows
+        Whether each row carries its number in the input to the writers.
     """
 
     schema: Schema
     steps_before: int = 0
     further_fits: int = 0
     flags_breaks: bool = False
+    numbers_rows: bool = False
 
     sentence: ClassVar[str]
     task_name: ClassVar[str] = "read-rows"
@@ -105,12 +109,17 @@ class Route(ABC):
     @property
     def block_schema(self) -> Schema:
         """The fields of the rows that `read` gives."""
-        return {**self.schema, _BREAK: _FLAG} if self.flags_breaks else self.schema
+        schema = {**self.schema, _BREAK: _FLAG} if self.flags_breaks else self.schema
+        return {**schema, _ROW_NUMBER: _INTEGER} if self.numbers_rows else schema
 
-    def flagged(
-        self, batch: Batch, piece: Piece, places: Array, splits: Array | None = None
+    def for_writers(
+        self, batch: Batch, piece: Piece, places: Array, numbers: Array, splits: Array | None = None
     ) -> Batch:
-        """Return the rows at some places of a piece, sorted by split, with any flags of breaks."""
+        """Return the rows at some places of a piece, sorted by split, in the `block_schema`."""
+        columns = {**self._flagged(batch, piece, places, splits), _ROW_NUMBER: numbers}
+        return {name: columns[name] for name in self.block_schema}
+
+    def _flagged(self, batch: Batch, piece: Piece, places: Array, splits: Array | None) -> Batch:
         if not self.flags_breaks:
             return batch
         flags = np.zeros(len(places), bool)
@@ -124,6 +133,10 @@ class Route(ABC):
     def break_flags(self, batch: Batch) -> Array:
         """Return a copy of the flags of rows that `read` gave."""
         return np.array(batch[_BREAK]) if self.flags_breaks else np.zeros(row_count(batch), bool)
+
+    def row_numbers(self, batch: Batch) -> Array:
+        """Return the input numbers of rows that `read` gave, if it `numbers_rows`."""
+        return np.asarray(batch[_ROW_NUMBER])
 
     def sort_keys(self, splits: Array, numbers: Array, all_rows: int) -> Array:
         """Return keys that order rows for the output: ``split * all_rows + place in it``."""
@@ -167,12 +180,14 @@ class _FromInput(Route):
     """A route that stages nothing: the second pass reads its rows from the input."""
 
     def blocks(self, counts: Counts, survey: Survey) -> list[Block]:
-        blocks = super().blocks(counts, survey)
-        return [block._replace(piece=survey.pieces[block.number]) for block in blocks]
+        starts = survey.starts.tolist()
+        return [
+            block._replace(piece=survey.pieces[block.number], start=starts[block.number])
+            for block in super().blocks(counts, survey)
+        ]
 
     def read(self, block: Block, store: Store) -> Table:
-        assert block.piece is not None
-        return store.read_kept(block.piece, block.rows)
+        return store.read_kept(block)
 
 
 class ReadTwice(_FromInput):
@@ -196,7 +211,11 @@ class ReadOnce(_FromInput):
             stop = start + sum(block.rows for block in own)
             inner = cuts[cuts.searchsorted(start, "right") : cuts.searchsorted(stop)] - start
             pieces = source.recut([survey.pieces[block.number] for block in own], inner.tolist())
-            aligned += [own[0]._replace(rows=piece.rows, piece=piece) for piece in pieces]
+            firsts = (own[0].start + offsets_of([piece.rows for piece in pieces])).tolist()
+            aligned += [
+                own[0]._replace(rows=piece.rows, piece=piece, start=first)
+                for piece, first in zip(pieces, firsts, strict=False)
+            ]
             start = stop
         return aligned
 
@@ -249,9 +268,7 @@ class Staged(Route):
         return super().complete(batch)
 
     def _staged_columns(self, rows: SortedRows) -> Batch:
-        flagged = self.flagged(rows.batch, rows.piece, rows.places, rows.splits)
-        columns = {**flagged, _ROW_NUMBER: rows.numbers}
-        return {name: columns[name] for name in self.block_schema}
+        return self.for_writers(rows.batch, rows.piece, rows.places, rows.numbers, rows.splits)
 
 
 @dataclass(frozen=True, kw_only=True)

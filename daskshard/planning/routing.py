@@ -30,18 +30,19 @@ def choose_route(job: Job, survey: Survey, pipeline: Pipeline, assignment: Assig
     )
     sparse = any(field.sparse for field in after_ready_steps.values())
     rows_keep_their_order = assignment.keeps_inputs_whole(survey) and not job.shuffle
-    further_fits = pipeline.further_fits(survey.schema)
+    options: dict[str, Any] = {
+        "further_fits": pipeline.further_fits(survey.schema),
+        "numbers_rows": job.row_id is not None,
+    }
     listed = any(isinstance(labels, np.ndarray) for labels in assignment.labels)
     picks_rows = bool(pipeline.filters) or assignment.by_value or listed
     flags_breaks = picks_rows and row_order(job, survey) == "input"
 
     if rows_keep_their_order and not steps_shrink_rows:
         if not (pipeline.filters or pipeline.unfitted_count):
-            return ReadOnce(schema=survey.schema)
+            return ReadOnce(schema=survey.schema, **options)
         if not sparse:
-            return ReadTwice(
-                schema=survey.schema, further_fits=further_fits, flags_breaks=flags_breaks
-            )
+            return ReadTwice(schema=survey.schema, flags_breaks=flags_breaks, **options)
 
     # Steps run in both passes on fields that stay in the input, and a user's own may be slow.
     wide = None
@@ -49,7 +50,7 @@ def choose_route(job: Job, survey: Survey, pipeline: Pipeline, assignment: Assig
         converted = {name for piece in survey.pieces for name in piece.input.conversions}
         as_stored = {name: f for name, f in survey.schema.items() if name not in converted}
         wide = job.source.row_reader(survey.descriptions, as_stored)
-    options: dict[str, Any] = {"splits": len(job.split_names), "further_fits": further_fits}
+    options["splits"] = len(job.split_names)
     if wide is None:
         staging_bytes = survey.nbytes
         options |= {"schema": after_ready_steps, "steps_before": ready}

@@ -110,7 +110,7 @@ class _Part(NamedTuple):
 
 def _parts(job: Job, survey: Survey) -> list[_Part]:
     # A source that makes rows of several steps has put each input's files in one line itself.
-    in_one_line = bool(getattr(job.source, "window", None))
+    in_one_line = bool(job.source.rows_joined)
     parts, number = [], 0
     for description in survey.descriptions:
         spans = {span.file: span for span in description.spans if span.track == "steps"}

@@ -14,6 +14,7 @@ from daskshard.core.wording import size_text
 from daskshard.errors import DaskshardError
 from daskshard.format.frames import FRAME_BYTES
 from daskshard.format.layout import RECORD_LIMIT, RecordFormat
+from daskshard.format.manifest import StoredSplit
 from daskshard.job.job import Job
 
 SHARD_BYTES = 64 * 10**6
@@ -55,15 +56,24 @@ def shard_starts(splits: dict[str, PlannedSplit]) -> Array:
 
 
 def plan_split(
-    job: Job, name: str, sizes: RowSizes, format: RecordFormat, input: object, held: float
+    job: Job,
+    name: str,
+    sizes: RowSizes,
+    format: RecordFormat,
+    input: object,
+    held: float,
+    stored: StoredSplit | None = None,
 ) -> PlannedSplit:
     """Return a split's batches and shards. An error about their size names `input`.
 
-    `held` is what a row takes in a writer's memory besides its values.
+    `held` is what a row takes in a writer's memory besides its values. In an append, the shards
+    follow those that are `stored`.
     """
     layout, rows, nbytes = job.layout, int(sizes.rows.sum()), int(sizes.nbytes.sum())
-    batch_size = job.batches.size
-    if job.batches.optimize:
+    batch_size, first = (stored.batch_size, len(stored.shards)) if stored else (job.batches.size, 0)
+    if not rows:
+        return PlannedSplit(batch_size, Cuts(()), (), 0)
+    if job.batches.optimize and not stored:
         batch_size = best_batch_size(rows, batch_size)[0]
     batches = fill(rows, batch_size, job.batches.tail_tol)
     records = batches if layout.records == "batches" else Cuts(((rows, 1),))
@@ -72,8 +82,8 @@ def plan_split(
     weights = sizes.nbytes + sizes.rows * _further_bytes(nbytes / rows, framing, held)
     parts = cut_shards(records, layout.records_per_shard, layout.even, sizes.rows, weights)
     shards = tuple(
-        PlannedShard(layout.name(name, index, len(parts)), name, part)
-        for index, part in enumerate(parts)
+        PlannedShard(layout.name(name, index, first + len(parts)), name, part)
+        for index, part in enumerate(parts, first)
     )
     return PlannedSplit(batch_size, batches, shards, nbytes)
 

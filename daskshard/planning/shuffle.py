@@ -42,7 +42,7 @@ class Shuffle:
     @classmethod
     def of(cls, seed: int, pieces: int, rows: int, split_rows: list[int], about: float) -> Shuffle:
         """Return a shuffle with `about` so many buckets, shared among the splits by their rows."""
-        buckets = tuple(min(count, int(about * count / rows) + 1) for count in split_rows)
+        buckets = tuple(min(count or 1, int(about * count / rows) + 1) for count in split_rows)
         fan_out = 1 if pieces * sum(buckets) <= MOST_READS else math.isqrt(sum(buckets))
         return cls(seed, rows, pieces, buckets, fan_out)
 

@@ -5,19 +5,21 @@ from __future__ import annotations
 import fnmatch
 import posixpath
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from daskshard.core.batch import Array
-from daskshard.core.cuts import apportion
+from daskshard.core.cuts import apportion, top_up
 from daskshard.core.permutation import permute
 from daskshard.core.storage.urls import redact
 from daskshard.core.wording import listing
 from daskshard.errors import DaskshardError, UsageError
+from daskshard.format.segments import Segment, next_row
 from daskshard.job.job import Job, Split
-from daskshard.planning.row_lists import read_row_lists
+from daskshard.planning.listed_splits import ANY_NUMBER, digest_of, listed_rows
 from daskshard.planning.survey import Survey
 from daskshard.sources.base import Input, Piece
 
@@ -51,12 +53,13 @@ def label_rows(labels: Labels, rows: int) -> Array:
 class Assignment:
     """Each piece's labels, and each split's rows before filters, or as a census found them.
 
-    With `by_value`, the labels only say which rows a rule is to place.
+    With `by_value`, the labels only say which rows a rule is to place. `listed` is a segment's.
     """
 
     labels: list[Labels]
     counts: list[int]
     by_value: bool = False
+    listed: str | None = None
 
     def keeps_inputs_whole(self, survey: Survey) -> bool:
         """Tell whether every input lies whole in one split, or is left out."""
@@ -66,8 +69,13 @@ class Assignment:
         return len(set(zip(inputs, self.labels, strict=True))) == len(set(inputs))
 
 
-def assign_splits(job: Job, survey: Survey) -> Assignment:
-    """Share the input rows among the job's splits, of which none may stay empty."""
+def assign_splits(
+    job: Job, survey: Survey, earlier: Sequence[Segment] = (), again: Segment | None = None
+) -> Assignment:
+    """Share the input rows among the job's splits, after those of any `earlier` segments.
+
+    Only the first segment must fill every split. `again` is the segment, if it is built already.
+    """
     if job.split is None:
         return Assignment([0] * len(survey.pieces), [survey.rows])
     if job.split.where or job.split.by_file or (job.split.by, job.split.stratify) != (None, None):
@@ -75,30 +83,34 @@ def assign_splits(job: Job, survey: Survey) -> Assignment:
         guessed = [max(count, 1) for count in apportion(survey.rows, shares)]
         return Assignment([0] * len(survey.pieces), guessed, by_value=True)
     if job.split.rows:
-        assignment = _listed(job.split, survey)
+        assignment = _listed(job.split, survey, earlier, again)
     else:
-        assignment = _drawn(job.split, survey, job.seed)
+        assignment = _drawn(job.split, survey, job.seed, next_row(earlier))
     for name, count in zip(job.split_names, assignment.counts, strict=True):
-        if not count:
+        if not (count or earlier):
             raise DaskshardError(_why_empty(job.split, name, survey))
     return replace(assignment, by_value=job.split.balance is not None)
 
 
-def _listed(split: Split, survey: Survey) -> Assignment:
+def _listed(
+    split: Split, survey: Survey, earlier: Sequence[Segment], again: Segment | None
+) -> Assignment:
     """Follow the splits' lists of row numbers."""
-    lists = read_row_lists(split.rows, survey.rows)
+    first = next_row(earlier)
+    built, limit = ([again], ANY_NUMBER) if again else (earlier, first + survey.rows)
+    lists = listed_rows(split.rows, first, survey.rows, built, limit)
     labels: list[Any] = [LEFT_OUT] * len(survey.pieces)
     for number, name in enumerate(split.names):
-        rows = np.sort(lists[name])
+        rows = lists[name]
         for index, own in enumerate(np.split(rows, rows.searchsorted(survey.starts[1:-1]))):
             if own.size:
                 if isinstance(labels[index], int):
                     labels[index] = np.full(survey.pieces[index].rows, LEFT_OUT, np.int8)
                 labels[index][own - survey.starts[index]] = number
-    return Assignment(labels, [len(lists[name]) for name in split.names])
+    return Assignment(labels, [len(lists[name]) for name in split.names], listed=digest_of(lists))
 
 
-def _drawn(split: Split, survey: Survey, seed: int) -> Assignment:
+def _drawn(split: Split, survey: Survey, seed: int, first_row: int) -> Assignment:
     """Give whole files to the splits that name them, and share the other rows by the fractions."""
     names = split.names
     labels: list[Labels] = [LEFT_OUT] * len(survey.pieces)
@@ -117,14 +129,18 @@ def _drawn(split: Split, survey: Survey, seed: int) -> Assignment:
             pools[piece.input.constants[split.within] if split.within else None].append(index)
     for pool, indexes in enumerate(pools.values()):
         rows = sum(survey.pieces[index].rows for index in indexes)
-        shares = apportion(rows, list(split.fractions.values()))
+        fractions = list(split.fractions.values())
+        shares = apportion(rows, fractions)
+        if first_row and not split.within:  # or small appends would all be rounded one way
+            shares = top_up(apportion(first_row, fractions), rows, fractions)
         if split.within:
             _give_each_one(shares, names.index("train") if "train" in split.fractions else 0)
         for number, share in enumerate(shares):
             counts[number] += share
         offset, ends = 0, tuple(np.cumsum(shares).tolist())
+        key = (seed, pool, first_row) if first_row else (seed, pool)
         for index in indexes:
-            labels[index] = Drawn(offset, ends, None if split.contiguous else (seed, pool))
+            labels[index] = Drawn(offset, ends, None if split.contiguous else key)
             offset += survey.pieces[index].rows
     return Assignment(labels, counts)
 

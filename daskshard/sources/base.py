@@ -72,7 +72,7 @@ class Input(ABC):
         Whether each of its files may go to another split, so that no row or piece may run on from
         one into the next.
     left_out
-        In a piece's input: the rows just before which the source leaves rows out, in order. Its
+        In a piece's input: for each row that the source leaves out, the next that it keeps. Its
         number of rows stands for its end. Without it, `dropped` rows rule out windows at load.
     conversions, valid_ranges
         From the survey, for `read_piece`: what brings each field to the meaning that all
@@ -210,6 +210,13 @@ class Description:
     extents: dict[str, Extent] = dataclasses.field(default_factory=dict)
 
 
+class FileRows(NamedTuple):
+    """Consecutive rows of the file at a location, as its users count them."""
+
+    location: str
+    rows: range
+
+
 class Source(ABC):
     """Where rows come from. A source must have the first three methods; the rest are optional."""
 
@@ -253,6 +260,25 @@ class Source(ABC):
         """Return the error for the row `offset` rows into a piece, with its place in the input."""
         place = f"{piece.input}, row {piece.start + offset}"
         return DaskshardError(f"{place}: {cause}", file=piece.input)
+
+    @property
+    def rows_joined(self) -> int | None:
+        """How many rows of its files make one of its own, if it joins them through the files."""
+        return None
+
+    def file_rows(self, piece: Piece) -> list[list[FileRows]]:
+        """Return where a piece's rows lie: a list for each file, or series, that gives fields."""
+        rows = range(piece.start, piece.stop)
+        return [[FileRows(location, rows)] for location, _, _ in piece.input.versions()]
+
+    def among(
+        self, inputs: Sequence[Input], wanted: Collection[str], rowless: Collection[str] = ()
+    ) -> list[Input]:
+        """Return the inputs that `locate` gave, for the files at the `wanted` locations alone.
+
+        The `rowless` files have no rows of their own, so their values may belong to every row.
+        """
+        return [one for one in inputs if any(part in wanted for part, _, _ in one.versions())]
 
     def without(self, inputs: Sequence[Input], bad: Collection[str]) -> list[Input]:
         """Return the inputs that `locate` gave, without the files at these locations."""

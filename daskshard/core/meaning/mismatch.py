@@ -98,12 +98,6 @@ NAMED_JOIN = Relation(same_field=False, same_grid=True)
 STATISTICS = Relation(settled=True)
 """A dataset, and the input of a job that takes its statistics."""
 
-_FOR_STATISTICS = (
-    "Values stay as they are, so that dataset's statistics may not suit them. "
-    "Bring the input into line with it, or leave out `statistics_from`."
-)
-
-
 _MOST_CLAUSES = 3
 
 
@@ -117,10 +111,13 @@ class _Finding:
 
 
 class Findings:
-    """Gathers mismatches into one warning for each kind and coordinate. A fatal one is raised."""
+    """Gathers mismatches into one warning for each kind and coordinate. A fatal one is raised.
 
-    def __init__(self, settled: bool = False) -> None:
-        self._settled = settled
+    Where the model is a finished dataset, `advice` says what to do about units and grids.
+    """
+
+    def __init__(self, advice: str | None = None) -> None:
+        self._advice = advice
         self._found: dict[tuple[Kind, str | None], _Finding] = {}
 
     def needs_words(self, name: str, mismatch: Mismatch) -> bool:
@@ -169,8 +166,8 @@ class Findings:
             sentences.append(
                 f"So it is with {counted(len(files), 'more file')}: {listing(files, 2)}."
             )
-        if self._settled and kind in (Kind.UNIT, Kind.GRID, Kind.POSITION):
-            return " ".join([*sentences, _FOR_STATISTICS])
+        if self._advice and kind in (Kind.UNIT, Kind.GRID, Kind.POSITION):
+            return " ".join([*sentences, self._advice])
         return " ".join([*sentences, kind.value.format(subject=coordinate)])
 
 

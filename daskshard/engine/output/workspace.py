@@ -30,10 +30,10 @@ from daskshard.core.wording import listing
 from daskshard.engine.output.checkpoints import Checkpoints
 from daskshard.engine.output.handover import Handover, LostFiles, damaged_files
 from daskshard.engine.output.lease import Lease
-from daskshard.engine.output.origin import changes, differs_only_in_inputs
 from daskshard.errors import DaskshardError, warn
 from daskshard.format import descriptions
 from daskshard.format.manifest import Manifest, Origin
+from daskshard.planning.origin import changes, differs_only_in_inputs
 
 _STATE, _COMMIT = "state.json", "commit.json"
 _WORK, _COPY = r"work-[0-9a-f]{12}", r"data-[0-9a-f]{12}"
@@ -124,6 +124,7 @@ class Workspace:
         self._hidden = folder / BUILD
         self._state: dict[str, Any] = self._read(_STATE) or {}
         self.finished: Manifest | None = None
+        self.input_names: dict[str, str] = {}
 
     @classmethod
     @contextlib.contextmanager

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from daskshard.core.batch import Array, offsets_of
+from daskshard.core.cuts import top_up
 from daskshard.planning.value_splits.search import Choice, Line, nearest
 
 _FEW_GROUPS = 20  # of a class, for each split. With more, rounding to a group hardly shows
@@ -59,6 +60,14 @@ class Dealer:
                 uneven.remove(number)
                 counts[number] += 1
                 owed[number] -= 1
+            choices.append(nearest(line, list(accumulate(counts))[:-1], self._shares))
+        return choices
+
+    def more_rows(self, lines: list[Line], earlier: Sequence[Sequence[int]]) -> list[Choice]:
+        """Cut lines of single rows, so that with each one's `earlier` rows the quotas hold."""
+        choices = []
+        for line, before in zip(lines, earlier, strict=True):
+            counts = top_up(before, line.total, self.fractions)
             choices.append(nearest(line, list(accumulate(counts))[:-1], self._shares))
         return choices
 

@@ -18,7 +18,7 @@ from daskshard.planning.route import tally
 from daskshard.planning.value_splits.classes import ClassCounts, Label
 from daskshard.planning.value_splits.dealing import Dealer, cut_to_smallest
 from daskshard.planning.value_splits.rule import Candidates, Decision, Lines, Rule
-from daskshard.planning.value_splits.search import Probe, Tally, find_cuts
+from daskshard.planning.value_splits.search import Choice, Found, Line, Probe, Tally, find_cuts
 
 MOST_CLASSES = 65_536
 MOST_STRATA = 2**18
@@ -33,7 +33,10 @@ Pass = Callable[[Callable[[Candidates], Tally]], Tally]
 
 @dataclass(frozen=True)
 class Counts(Summary):
-    """Some pieces' candidates: by split as far as that is known, and by each option's classes."""
+    """Some pieces' candidates: by split as far as that is known, and by each option's classes.
+
+    Where an append keeps the dataset's cuts, those tell the splits of the classes that they know.
+    """
 
     rows: dict[int, int] = field(default_factory=dict)
     classes: dict[str, ClassCounts] = field(default_factory=dict)
@@ -49,7 +52,15 @@ class Counts(Summary):
             anywhere = {own: 0 for own in candidates.classes.counts() if isinstance(own, int | str)}
             rows = anywhere | candidates.classes.counts(balanced)
             classes["balance"] = ClassCounts.of(rows, most)
-        return cls(tally(candidates.splits), classes)
+        if (kept := _kept_cuts(rule)) is None:
+            return cls(tally(candidates.splits), classes)
+        assert candidates.positions is not None
+        lines = kept.of_rows(candidates.strata, len(candidates.positions))
+        splits = kept.stretches(lines[lines >= 0], candidates.positions[lines >= 0])
+        counts = np.bincount(
+            splits, None if candidates.rows is None else candidates.rows[lines >= 0]
+        )
+        return cls(dict(enumerate(map(int, counts))), classes)
 
     def merge(self, other: Counts) -> Counts:
         return Counts(merge(self.rows, other.rows), merge(self.classes, other.classes))
@@ -72,18 +83,20 @@ def most_classes(rule: Rule) -> int:
 
 
 def decide(rule: Rule, counts: Counts, run: Pass) -> Outcome:
-    """Deal and balance the candidates. No split may stay empty."""
-    if not counts.rows:
+    """Deal and balance the candidates. No split of a dataset's first segment may stay empty."""
+    if not (counts.rows or rule.earlier):
         raise Unsplittable("No row is left to split. Check the filters and the split's conditions.")
     labels = {option: _labels(rule, option, own) for option, own in counts.classes.items()}
     rows = [counts.rows.get(number, 0) for number in range(len(rule.split.names))]
     outcome = Outcome(Decision(folder=rule.folder), rows, [])
     if rule.deals:
-        outcome = _deal(rule, outcome, labels.get("stratify", ()), run)
-    if 0 in outcome.rows:
+        deal = _deal if rule.earlier is None else _keep_cuts if rule.has_groups else _deal_more
+        outcome = deal(rule, outcome, labels.get("stratify", ()), run)
+    if 0 in outcome.rows and not rule.earlier:
         raise Unsplittable(_why_empty(rule, outcome))
     if "balance" in labels:
-        outcome = _balance(rule, outcome, labels["balance"], run)
+        earlier = next(iter(rule.earlier.balanced.values())).classes if rule.earlier else ()
+        outcome = _balance(rule, outcome, _followed_by(earlier, labels["balance"]), run)
     return outcome
 
 
@@ -105,17 +118,63 @@ def _labels(rule: Rule, option: str, counts: ClassCounts) -> tuple[Label, ...]:
 
 
 def _deal(rule: Rule, outcome: Outcome, labels: tuple[Label, ...], run: Pass) -> Outcome:
-    split, lines = rule.split, Lines((), labels)
-    dealer = Dealer(list(split.fractions.values()), _favoured(split))
-    found = find_cuts(
-        len(labels) or 1,
-        lambda probe: run(partial(_tally_dealt, lines, probe)),
-        dealer.groups if rule.has_groups else dealer.rows,
-    )
-    decision = replace(outcome.decision, dealt=replace(lines, cuts=tuple(map(tuple, found.cuts))))
+    dealer = _dealer(rule.split)
+    found = _find(labels, run, dealer.groups if rule.has_groups else dealer.rows)
+    lines = Lines(_frozen(found.cuts), labels, () if rule.has_groups else _frozen(found.rows))
     rows = np.sum(found.rows, axis=0).tolist()
     warnings = _warn_of_small_classes(rule, labels, found.rows) + _warn_of_shares(rule, rows)
-    return Outcome(decision, rows, warnings)
+    return Outcome(replace(outcome.decision, dealt=lines), rows, warnings)
+
+
+def _kept_cuts(rule: Rule) -> Lines | None:
+    """Return the cuts that an append must keep, since old groups may come again."""
+    return rule.earlier.dealt if rule.earlier and rule.has_groups else None
+
+
+def _keep_cuts(rule: Rule, outcome: Outcome, labels: tuple[Label, ...], run: Pass) -> Outcome:
+    """Deal just the groups of new classes. The outcome has counted the others' rows already."""
+    kept, rows, warnings = _kept_cuts(rule), outcome.rows, []
+    assert kept is not None
+    if new := _followed_by(kept.classes, labels)[len(kept.classes) :]:
+        found = _find(new, run, _dealer(rule.split).groups)
+        kept = Lines(kept.cuts + _frozen(found.cuts), kept.classes + new)
+        rows = np.sum([rows, *found.rows], axis=0).tolist()
+        warnings = _warn_of_small_classes(rule, new, found.rows)
+    return Outcome(replace(outcome.decision, dealt=kept), rows, warnings)
+
+
+def _deal_more(rule: Rule, outcome: Outcome, labels: tuple[Label, ...], run: Pass) -> Outcome:
+    """Deal a further segment's single rows, so that each class keeps to the fractions in all."""
+    earlier = rule.earlier.dealt if rule.earlier else None
+    assert earlier is not None
+    labels = _followed_by(earlier.classes, labels)
+    before = np.zeros((len(labels), len(outcome.rows)), np.int64)
+    before[: len(earlier.rows)] = earlier.rows
+    found = _find(labels, run, partial(_dealer(rule.split).more_rows, earlier=before.tolist()))
+    lines = Lines(_frozen(found.cuts), labels, _frozen((before + found.rows).tolist()))
+    return Outcome(replace(outcome.decision, dealt=lines), np.sum(found.rows, axis=0).tolist(), [])
+
+
+def _find(
+    labels: tuple[Label, ...], run: Pass, choose: Callable[[list[Line]], list[Choice]]
+) -> Found:
+    """Find the cuts on the lines of some classes. Rows of other classes don't count."""
+    lines = Lines((), labels)
+    return find_cuts(
+        len(labels) or 1, lambda probe: run(partial(_tally_dealt, lines, probe)), choose
+    )
+
+
+def _followed_by(earlier: tuple[Label, ...], labels: tuple[Label, ...]) -> tuple[Label, ...]:
+    return tuple(dict.fromkeys((*earlier, *labels)))
+
+
+def _frozen(lists: list[list[int]]) -> tuple[tuple[int, ...], ...]:
+    return tuple(map(tuple, lists))
+
+
+def _dealer(split: Split) -> Dealer:
+    return Dealer(list(split.fractions.values()), _favoured(split))
 
 
 def _favoured(split: Split) -> int | None:
@@ -142,7 +201,7 @@ def _balance(rule: Rule, outcome: Outcome, labels: tuple[Label, ...], run: Pass)
     balanced, rows, warnings = {}, list(outcome.rows), list(outcome.warnings)
     for place, number in enumerate(rule.fitted):
         own, name = slice(place * count, (place + 1) * count), rule.split.names[number]
-        balanced[name] = replace(lines, cuts=tuple(map(tuple, found.cuts[own])))
+        balanced[name] = replace(lines, cuts=_frozen(found.cuts[own]))
         rows[number] = sum(kept for kept, _ in found.rows[own])
         sizes = dict(zip(labels, map(sum, found.rows[own]), strict=True))
         warnings += _warn_of_balance(rule, name, sizes, rows[number])
@@ -226,8 +285,13 @@ def _warn_of_shares(rule: Rule, rows: list[int]) -> list[str]:
 
 def _warn_of_balance(rule: Rule, name: str, sizes: dict[Label, int], kept: int) -> list[str]:
     start, warnings = f"Split {name!r} is balanced by {rule.split.balance!r}", []
-    if absent := [f"{label!r:.40}" for label, size in sizes.items() if not size]:
-        warnings.append(f"{start}, but has no row of the class {listing(absent, 4)}.")
+    if kept and (absent := [f"{label!r:.40}" for label, size in sizes.items() if not size]):
+        lacks = "gets no new row" if rule.earlier else "has no row"
+        warnings.append(f"{start}, but {lacks} of the class {listing(absent, 4)}.")
+    if rule.earlier:
+        known = set(rule.earlier.balanced[name].classes)
+        if new := [f"{label!r:.40}" for label in sizes if label not in known]:
+            warnings.append(f"{start}, but its old rows lack the class {listing(new, 4)}.")
     if kept < _LITTLE_LEFT * sum(sizes.values()):
         smallest = min((label for label in sizes if sizes[label]), key=sizes.__getitem__)
         warnings.append(

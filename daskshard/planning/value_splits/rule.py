@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import posixpath
 from dataclasses import dataclass
@@ -9,13 +10,17 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+import pydantic
 
 from daskshard.core.batch import Array, Batch, values_of
+from daskshard.core.declarations import checker
 from daskshard.core.missing import complete_rows, expose_masks
 from daskshard.core.schema import Schema
 from daskshard.core.storage.urls import redact
 from daskshard.core.wording import suggestion
 from daskshard.errors import DaskshardError, UsageError
+from daskshard.format.damage import damaged
+from daskshard.format.segments import Segment
 from daskshard.job.job import Split
 from daskshard.planning.splits import naming_file
 from daskshard.planning.survey import Survey
@@ -51,10 +56,14 @@ class Candidates(NamedTuple):
 
 @dataclass(frozen=True)
 class Lines:
-    """The cuts of each class's line, as positions. Without `classes`, there is one line."""
+    """The cuts of each class's line, as positions. Without `classes`, there is one line.
+
+    Where single rows are dealt, `rows` has those of each stretch, through all segments so far.
+    """
 
     cuts: tuple[tuple[int, ...], ...]
     classes: tuple[Label, ...] = ()
+    rows: tuple[tuple[int, ...], ...] = ()
 
     @cached_property
     def _numbers(self) -> dict[Label, int]:
@@ -124,6 +133,8 @@ class Rule:
         The split's `where`, for the fields' types.
     folder
         The folder that holds all files, so that moving it changes no file's split.
+    first_row, earlier
+        In an append: the number of the segment's first row, and what was decided for the last.
     """
 
     split: Split
@@ -131,6 +142,8 @@ class Rule:
     fitted: tuple[int, ...]
     conditions: tuple[RowFilter, ...]
     folder: str | None
+    first_row: int = 0
+    earlier: Decision | None = None
 
     @staticmethod
     def is_needed(split: Split) -> bool:
@@ -175,7 +188,7 @@ class Rule:
 
     def candidates(self, fields: Batch, splits: Array, numbers: Array, piece: Piece) -> Candidates:
         """Read some rows of a piece, given their `splits` so far and their input `numbers`."""
-        found = Candidates(splits)
+        found, numbers = Candidates(splits), numbers + self.first_row
         if self.deals:
             found = found._replace(positions=self._positions(fields, numbers, piece))
         if self.split.stratify is not None:
@@ -235,6 +248,15 @@ class Rule:
                 "don't overlap, such as `below` for one and `at_least` for the other."
             )
         return np.asarray(passed.argmax(0), np.int8)
+
+
+def decision_of(segment: Segment, rule: Rule, where: str) -> Decision:
+    """Return what a split by value decided for a segment of the dataset at `where`."""
+    with contextlib.suppress(pydantic.ValidationError):
+        decision: Decision = checker(Decision).validate_python(segment.split_cuts)
+        if decision.dealt or not rule.deals:
+            return decision
+    raise damaged(where, "its manifest lacks the cuts of its split")
 
 
 def whole_files(rule: Rule, survey: Survey) -> Candidates:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import dataclasses
 import fnmatch
 import hashlib
@@ -18,7 +19,7 @@ from daskshard.core.storage.files import File, read_file
 from daskshard.core.storage.probing import tolerating
 from daskshard.core.storage.urls import redact
 from daskshard.errors import DaskshardError, UsageError
-from daskshard.sources.base import Description, Input, Piece
+from daskshard.sources.base import Description, FileRows, Input, Piece
 from daskshard.sources.file_source import FileSource
 from daskshard.sources.hdf5.opening import HDF5_KIND, open_hdf5
 from daskshard.sources.hdf5.skips import LIST_LIMIT, read_skips
@@ -106,7 +107,7 @@ class HDF5Groups(FileSource):
             if self.defaults.get(name) == () and field.shape:
                 schema[name] = dataclasses.replace(field, shape=(None, *field.shape[1:]))
         skipped = [place for place, name in enumerate(names) if keys.get(name) in skips]
-        left_out = sorted({place - earlier for earlier, place in enumerate(skipped)})
+        left_out = [place - earlier for earlier, place in enumerate(skipped)]
         input = dataclasses.replace(input, left_out=tuple(left_out))
         return Description(
             schema,
@@ -129,8 +130,17 @@ class HDF5Groups(FileSource):
             return read_groups(parent, piece.detail, schema, self._defaults(file), self.decode)
 
     def error_at(self, piece: Piece, offset: int, cause: str) -> DaskshardError:
-        place = f"{piece.input}, row {piece.start + offset} (group {piece.detail[offset]!r})"
+        row = _among_all(piece.input, piece.start + offset)
+        place = f"{piece.input}, row {row} (group {piece.detail[offset]!r})"
         return DaskshardError(f"{place}: {cause}", file=piece.input)
+
+    def file_rows(self, piece: Piece) -> list[list[FileRows]]:
+        inner = (row for row in piece.input.left_out if piece.start < row < piece.stop)
+        path, parts = piece.input.files[0].path, []
+        for start, stop in pairwise(sorted({piece.start, *inner, piece.stop})):
+            first = _among_all(piece.input, start)
+            parts.append(FileRows(path, range(first, first + stop - start)))
+        return [parts]
 
     def recut(self, pieces: Sequence[Piece], cuts: Sequence[int]) -> Sequence[Piece]:
         names = tuple(name for piece in pieces for name in piece.detail)
@@ -161,6 +171,11 @@ class HDF5Groups(FileSource):
     def _defaults(self, file: File) -> dict[str, Any]:
         applies = fnmatch.fnmatchcase(posixpath.basename(file.path), self.defaults_in)
         return self.defaults if applies else {}
+
+
+def _among_all(input: Input, row: int) -> int:
+    """Return the number that a row has among its file's groups, with the skipped ones."""
+    return row + bisect.bisect_right(input.left_out, row)
 
 
 def _pieces(input: Input, names: list[str], sizes: list[int], limit: int) -> list[Piece]:

@@ -22,11 +22,11 @@ from daskshard.core.storage.urls import redact
 from daskshard.core.wording import listing, suggestion
 from daskshard.errors import DaskshardError
 from daskshard.sources.bad_files import BadFiles, blaming, unless_bad
-from daskshard.sources.base import Description, Input, Piece
+from daskshard.sources.base import Description, FileRows, Input, Piece
 from daskshard.sources.file_source import FileInput, FileSource, with_files
 from daskshard.sources.netcdf.agreement import agree, for_survey
 from daskshard.sources.netcdf.header import Header, read_header
-from daskshard.sources.netcdf.pieces import describe_series, read_steps, steps_at
+from daskshard.sources.netcdf.pieces import describe_series, read_steps, steps_at, steps_in_files
 from daskshard.sources.netcdf.series import Series, find_series, in_time_order, joined, require_rows
 from daskshard.sources.netcdf.static import Repeater, is_static
 from daskshard.sources.netcdf.stored import Opener
@@ -76,6 +76,18 @@ class AxisSource(FileSource):
     def without(self, inputs: Sequence[Input], bad: Collection[str]) -> list[Input]:
         apart = [with_files(input, [file]) for input in inputs for file in input.files]
         return self._grouped(super().without(apart, bad))
+
+    def among(
+        self, inputs: Sequence[Input], wanted: Collection[str], rowless: Collection[str] = ()
+    ) -> list[Input]:
+        return self._grouped(
+            [
+                with_files(input, [file])
+                for input in super().among(inputs, wanted)
+                for file in input.files
+                if file.path in wanted or file.path in rowless
+            ]
+        )
 
     def _grouped(self, inputs: list[Input]) -> list[Input]:
         """Join the files that make rows together. Those that don't are surveyed side by side."""
@@ -208,6 +220,13 @@ class AxisSource(FileSource):
         return read_steps(
             self._layout.opener, piece, schema, self._layout.window, self._layout.coordinate
         )
+
+    @property
+    def rows_joined(self) -> int | None:
+        return self._layout.window
+
+    def file_rows(self, piece: Piece) -> list[list[FileRows]]:
+        return steps_in_files(piece)
 
     def error_at(self, piece: Piece, offset: int, cause: str) -> DaskshardError:
         steps = steps_at(piece, offset * (self._layout.window or 1))

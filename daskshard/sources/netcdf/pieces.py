@@ -18,7 +18,14 @@ from daskshard.core.storage.files import File
 from daskshard.core.wording import counted, listing
 from daskshard.errors import DaskshardError, naming
 from daskshard.sources.bad_files import blaming
-from daskshard.sources.base import TEXT_OVERHEAD, Description, Input, Piece, most_piece_rows
+from daskshard.sources.base import (
+    TEXT_OVERHEAD,
+    Description,
+    FileRows,
+    Input,
+    Piece,
+    most_piece_rows,
+)
 from daskshard.sources.convert import mask_of, nullable, with_mask
 from daskshard.sources.field_order import Entry, entries_of
 from daskshard.sources.file_source import with_files
@@ -226,6 +233,26 @@ def steps_at(piece: Piece, offset: int) -> list[tuple[File, int]]:
         steps = [(file, int(step)) for file, numbers, _ in stretch.parts for step in numbers]
         found.append(steps[offset if stretch.order is None else stretch.order[offset]])
     return found
+
+
+def steps_in_files(piece: Piece) -> list[list[FileRows]]:
+    """Return, for each series, where a piece's steps lie, in their order."""
+    return [_in_files(stretch) for stretch in piece.detail.stretches if not stretch.static]
+
+
+def _in_files(stretch: _Stretch) -> list[FileRows]:
+    paths = [file.path for file, _, _ in stretch.parts]
+    own = [steps for _, steps, _ in stretch.parts]
+    if stretch.order is None and all(isinstance(steps, range) for steps in own):
+        return [FileRows(path, range(s[0], s[-1] + 1)) for path, s in zip(paths, own, strict=True)]
+    files, steps = np.repeat(range(len(own)), list(map(len, own))), np.concatenate(own)
+    if stretch.order is not None:
+        files, steps = files[stretch.order], steps[stretch.order]
+    edges = np.flatnonzero((np.diff(files) != 0) | (np.diff(steps) != 1)) + 1
+    return [
+        FileRows(paths[files[start]], range(steps[start], steps[start] + stop - start))
+        for start, stop in pairwise([0, *edges.tolist(), len(steps)])
+    ]
 
 
 def _in_windows(steps: Column, rows: int, window: int) -> Column:

@@ -11,8 +11,8 @@ import pytest
 import daskshard
 from daskshard import DaskshardError, Job, Layout, Split, filters, sources, steps
 from daskshard.core.storage.files import File
-from daskshard.engine.output.origin import changes, origin_of
 from daskshard.format.manifest import Origin
+from daskshard.planning.origin import changes, origin_of
 from daskshard.sources.file_source import FileInput
 
 PAGE = "https://e.example/p"

@@ -45,10 +45,9 @@ def origin_of(job: Job, inputs: Sequence[Input]) -> Origin:
             (path, (size, version if is_url(path) or os.access(path, os.R_OK) else "closed"))
             for path, (size, version) in versions
         ]
-    named = zip(_names(versions), versions, strict=True)
     return Origin(
         _redacted(data),
-        {name: version for name, (_, version) in named},
+        _by_name(versions),
         dict(zip(_names(dependencies), (digest for _, digest in dependencies), strict=True)),
         hidden_options,
     )
@@ -58,6 +57,15 @@ def input_names(inputs: Sequence[Input]) -> dict[str, str]:
     """Return the name that each file has among an origin's inputs, by its location."""
     versions = _versions(inputs)
     return dict(zip((location for location, _ in versions), _names(versions), strict=True))
+
+
+def input_versions(inputs: Sequence[Input]) -> dict[str, tuple[int, str]]:
+    """Return each file's size and version, as an origin's inputs have them."""
+    return _by_name(_versions(inputs))
+
+
+def _by_name(versions: list[tuple[str, tuple[int, str]]]) -> dict[str, tuple[int, str]]:
+    return dict(zip(_names(versions), (version for _, version in versions), strict=True))
 
 
 def _versions(inputs: Sequence[Input]) -> list[tuple[str, tuple[int, str]]]:

@@ -1,0 +1,107 @@
+"""The dataset that an append adds a segment to, and what that segment must keep to."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from daskshard.core.schema import Schema
+from daskshard.core.wording import listing
+from daskshard.errors import DaskshardError
+from daskshard.format.manifest import FittedUnder, Manifest
+from daskshard.format.segments import Segment
+from daskshard.planning.origin import input_names
+from daskshard.planning.other_dataset import OtherDataset
+from daskshard.sources.base import Input, Source
+from daskshard.steps import Function, Lookup, steps_from_data
+from daskshard.steps.base import Step
+from daskshard.steps.pipeline import Pipeline
+
+# How the causes start under which the first release's sources left rows out, before any numbering
+_BY_SOURCES = ("listed to be skipped", "incomplete window")
+REBUILD = "Leave the new files out, or build all anew with --overwrite."
+
+
+@dataclass(frozen=True)
+class Base:
+    """A finished dataset. Its types, meanings and fitted values hold for every segment."""
+
+    manifest: Manifest
+    where: str
+
+    @cached_property
+    def segments(self) -> tuple[Segment, ...]:
+        """The manifest's, with the true number of rows also for the first release's."""
+        manifest = self.manifest
+        if manifest.segments:
+            return manifest.segments
+        (whole,) = manifest.all_segments
+        unnumbered = (n for cause, n in manifest.dropped.items() if cause.startswith(_BY_SOURCES))
+        return (replace(whole, rows=whole.rows - sum(unnumbered)),)
+
+    @cached_property
+    def as_other(self) -> OtherDataset:
+        """The dataset as a model for the input. Not any that it took statistics from itself."""
+        manifest = replace(self.manifest, fitted_under=FittedUnder())
+        steps = steps_from_data(manifest.steps, self.where)
+        return OtherDataset(self.where, steps, manifest.input_fields, manifest)
+
+    def files_of(self, segments: Sequence[Segment]) -> list[str]:
+        """Return the names that some segments' files have among the origin's inputs."""
+        names = list(self.manifest.origin.inputs)
+        return [names[number] for segment in segments for number in segment.inputs]
+
+    def inputs_among(
+        self, source: Source, inputs: Sequence[Input], wanted: set[str]
+    ) -> list[Input]:
+        """Return the inputs that are made of the `wanted` files, named as in an origin."""
+        known, names, rowless = list(self.manifest.origin.inputs), input_names(inputs), set[str]()
+        for segment in self.manifest.segments:
+            with_rows = {one.input for one in (*segment.stretches, *segment.beside)}
+            if segment.stretches:
+                rowless.update(known[number] for number in set(segment.inputs) - with_rows)
+        return source.among(
+            inputs,
+            {location for location, name in names.items() if name in wanted},
+            {location for location, name in names.items() if name in rowless},
+        )
+
+    def fitted(self, steps: Sequence[Step]) -> tuple[Step, ...]:
+        """Return the dataset's steps, but the job's own where those carry code or a table."""
+        pairs = zip(steps, self.as_other.steps, strict=True)
+        return tuple(
+            own if isinstance(own, (Function, Lookup)) else stored for own, stored in pairs
+        )
+
+    def require_inputs(self, fields: Schema) -> None:
+        """Refuse flat input fields that aren't the dataset's."""
+        theirs = self.manifest.input_fields
+        if lacking := [name for name in theirs if name not in fields]:
+            raise DaskshardError(
+                f"There is no {listing(map(repr, lacking), 4)}, which {self.where} was built from. "
+                f"Give the new files the fields of the old, or leave them out."
+            )
+        if further := [name for name in fields if name not in theirs and not fields[name].mask_of]:
+            raise DaskshardError(
+                f"There is a field {listing(map(repr, further), 4)}, which {self.where} lacks. "
+                "Save the new files without it, or build all anew with --overwrite, and name the "
+                "`fields` to read."
+            )
+
+    def require_written(self, pipeline: Pipeline, fields: Schema) -> None:
+        """Refuse flat input fields from which the steps make other records than the dataset's."""
+        ours, theirs = pipeline.written_fields(fields), self.manifest.records.fields
+        for name in {**theirs, **ours}:
+            own, other = ours.get(name), theirs.get(name)
+            if own and own.mask_of and not other:
+                raise DaskshardError(
+                    f"{own.mask_of!r} has missing values here, but the records of {self.where} "
+                    f"have no place to mark those. {REBUILD}"
+                )
+            if not (own and other and (own.dtype, own.shape) == (other.dtype, other.shape)):
+                raise DaskshardError(
+                    f"{name!r} would be written as {own or 'nothing'}, but is {other or 'absent'} "
+                    f"in {self.where}. Save the new files with the types of the old, or build all "
+                    "anew with --overwrite."
+                )
