@@ -12,17 +12,18 @@ from daskshard.core.storage.files import File, Folder
 from daskshard.core.storage.names import BUILD
 from daskshard.display.progress import Progress
 from daskshard.display.terminal import show_progress
+from daskshard.engine.output.goal import Goal
 from daskshard.engine.output.workspace import (
     Workspace,
-    current_dataset,
     holding,
     refuse_holding_input,
     room_for_a_copy,
 )
 from daskshard.errors import warn
-from daskshard.format.manifest import Manifest
+from daskshard.format.manifest import Manifest, Origin
 from daskshard.job.job import Job
-from daskshard.planning.origin import origin_of
+from daskshard.planning.appending import new_files
+from daskshard.planning.origin import input_names, origin_of
 from daskshard.sources import Data
 
 
@@ -32,40 +33,45 @@ class Attempt:
 
     folder: Folder
     overwrite: bool
+    append: bool
     cluster: Cluster
     quiet: bool
     performance_report: str | None
 
     def run(self, job: Job) -> tuple[Manifest, bool]:
-        """Return the job's dataset, and whether that was there already."""
+        """Return the job's dataset, and whether all of that was there already."""
         if isinstance(job.source, Data):
             return self._from_data(job, job.source)
         return self._from_files(job)
 
     def _from_files(self, job: Job) -> tuple[Manifest, bool]:
-        folder, overwrite = self.folder, self.overwrite
+        folder = self.folder
         job.source.refresh()
         inputs, warnings = job.source.locate()
         for warning in warnings:
             warn(warning)
-        origin = origin_of(job, inputs)
-        refuse_holding_input(folder, origin)
+        goal = self._goal(job, origin_of(job, inputs))
+        refuse_holding_input(folder, goal.origin)
         # Without unfinished work nothing is written, so a read-only folder can be up to date.
-        if not (folder / BUILD).files() and (found := current_dataset(folder, origin, overwrite)):
+        if not (folder / BUILD).files() and isinstance(found := goal.find(folder), Manifest):
             return found, True
-        files = [file for input in inputs for file in input.files]
-        with holding(folder) as lease, Workspace.open(folder, origin, overwrite, lease) as work:
+        with holding(folder) as lease, Workspace.open(folder, goal, lease) as work:
             if work.finished:
                 return work.finished, True
+            names = input_names(inputs)
+            if work.base:
+                new = set(new_files(work.base, goal.origin))
+                inputs = work.base.inputs_among(job.source, inputs, new)
+            files = [file for input in inputs for file in input.files]
             with self._connected(files, work.checkpoints.folder) as (connection, progress):
                 # Only now, since it imports Dask: a dataset that is up to date needs none.
                 from daskshard.engine.stages import run_stages
 
-                return run_stages(job, inputs, warnings, work, connection, progress), False
+                return run_stages(job, inputs, names, warnings, work, connection, progress), False
 
     def _from_data(self, job: Job, source: Data) -> tuple[Manifest, bool]:
         """Compute the data first: nothing but its values can tell whether it has changed."""
-        folder, overwrite = self.folder, self.overwrite
+        folder = self.folder
         self._refuse_other_dataset(job)
         with (
             holding(folder) as lease,
@@ -77,10 +83,11 @@ class Attempt:
 
             source = compute_data(source, job.piece_bytes, copy, connection, progress)
             job, inputs = replace(job, source=source), source.locate()[0]
-            with Workspace.open(folder, origin_of(job, inputs), overwrite, lease) as work:
+            with Workspace.open(folder, self._goal(job, origin_of(job, inputs)), lease) as work:
                 if work.finished:
                     return work.finished, True
-                return run_stages(job, inputs, [], work, connection, progress), False
+                names = input_names(inputs)
+                return run_stages(job, inputs, names, [], work, connection, progress), False
 
     def _refuse_other_dataset(self, job: Job) -> None:
         """Raise before any data is computed, if the folder is in the way whatever its values."""
@@ -89,7 +96,10 @@ class Attempt:
         if not (self.overwrite or (folder / BUILD).files()):
             if manifest := Manifest.find(folder):
                 origin = replace(origin, inputs=manifest.origin.inputs)
-            current_dataset(folder, origin, overwrite=False)
+            self._goal(job, origin).find(folder)
+
+    def _goal(self, job: Job, origin: Origin) -> Goal:
+        return Goal(job, origin, self.overwrite, self.append)
 
     @contextlib.contextmanager
     def _connected(

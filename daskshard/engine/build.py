@@ -14,7 +14,7 @@ from daskshard.core.calls import WrongCall, checked_function, require_path, show
 from daskshard.core.storage.drivers import require_output
 from daskshard.core.storage.files import Folder
 from daskshard.core.storage.urls import PathLike, absolute
-from daskshard.core.wording import listing, one_line, printable, size_text
+from daskshard.core.wording import counted, listing, one_line, printable, size_text
 from daskshard.display.captions import effective_sizes
 from daskshard.engine.attempt import Attempt
 from daskshard.errors import UsageError, warn
@@ -61,12 +61,15 @@ class BuildResult:
     cut_flow: dict[str, int] = field(default_factory=dict)
     classes: dict[str, dict[str, dict[str, int]]] = field(default_factory=dict)
     _weights: tuple[str, ...] = field(default=(), init=False, repr=False, compare=False)
+    _appended: str = field(default="", init=False, repr=False, compare=False)
 
     def __str__(self) -> str:
         written = f"{sum(self.rows.values()):,}"
         if len(self.rows) > 1:
             written += f" ({', '.join(f'{name} {rows:,}' for name, rows in self.rows.items())})"
         lines = [f"{self.path} is up to date." if self.up_to_date else f"Built {self.path}"]
+        if self._appended:
+            lines = [f"Appended {self._appended} to {self.path}, which now has"]
         if self.skipped_files:
             lines.append(f"  files skipped {len(self.skipped_files):,}")
             lines += [f"    {line}" for line in error_lines(self.skipped_files)]
@@ -109,6 +112,7 @@ def build(
     output: PathLike,
     *,
     overwrite: bool = False,
+    append: bool = False,
     quiet: bool = False,
     workers: int | None = None,
     cluster: Cluster | None = None,
@@ -126,6 +130,9 @@ def build(
         A folder or an fsspec URL.
     overwrite
         Replace the dataset that is there, once the new one is whole. No other file is touched.
+    append
+        Add the job's new files to the dataset that is there, which the same job built from the
+        others. Its shards, its rows' splits and its fitted values stay as they are.
     quiet
         Show warnings only.
     workers
@@ -142,11 +149,13 @@ def build(
     """
     started = time.perf_counter()
     _check_arguments(job, output, workers, cluster)
+    if overwrite and append:
+        raise UsageError("Give either `overwrite` or `append`.")
     cluster = cluster or ActiveClient.find() or Local(workers)
     folder = Folder(absolute(output))
     require_output(folder.url, own_workers=isinstance(cluster, Local))
     report = None if performance_report is None else os.fspath(performance_report)
-    manifest, up_to_date = Attempt(folder, overwrite, cluster, quiet, report).run(job)
+    manifest, up_to_date = Attempt(folder, overwrite, append, cluster, quiet, report).run(job)
     if manifest.taken_for_masks and (job.filters or job.steps):
         warn(
             f"{manifest.written_by} built {folder}, and took {listing(manifest.taken_for_masks)} "
@@ -194,4 +203,17 @@ def _result(folder: Folder, manifest: Manifest, seconds: float, up_to_date: bool
         classes=manifest.classes,
     )
     object.__setattr__(result, "_weights", tuple(effective_sizes(manifest.statistics)))
+    if len(manifest.segments) > 1 and not up_to_date:
+        object.__setattr__(result, "_appended", _last_segment(manifest))
     return result
+
+
+def _last_segment(manifest: Manifest) -> str:
+    """Say what the last append added."""
+    segment, rows = manifest.segments[-1], {}
+    for name, split in manifest.splits.items():
+        added = split.shards[len(split.shards) - segment.shards[name] :]
+        rows[name] = sum(shard.rows for shard in added)
+    each = f" ({', '.join(f'{name} {count:,}' for name, count in rows.items())})"
+    written = counted(sum(rows.values()), "row") + (each if len(rows) > 1 else "")
+    return f"{written} of {counted(len(segment.inputs), 'file')}"

@@ -88,9 +88,10 @@ def _decide(
         result: Tally = Results.reduction(each, runs, name="find-cuts").compute(connection)
         return result
 
-    mixed_groups.refuse(work.sections, plan, context, connection)
+    unchecked = mixed_groups.check(work.sections, plan, context, connection)
     try:
-        return decide(rule, found.counts, run)
+        outcome = decide(rule, found.counts, run)
+        return outcome._replace(warnings=outcome.warnings + unchecked)
     except Unsplittable as error:
         for warning in plan.survey.warnings + found.doubts.warnings():  # which may explain it
             warn(warning)

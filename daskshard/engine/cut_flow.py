@@ -15,11 +15,12 @@ from daskshard.steps.chain import fields_after, meanings_after
 _LONGEST_LABEL = 200
 
 
-def cut_flow(plan: BuildPlan, dropped: dict[str, int]) -> dict[str, int]:
+def cut_flow(plan: BuildPlan, dropped: dict[str, int], rows_read: int) -> dict[str, int]:
     """Return the rows left after each cut, by its cause. A filter that drops none is listed too."""
     filters = plan.chooser.selection.filters
-    flow, left = {}, plan.survey.rows_read
-    for cause in plan.causes:
+    flow, left, causes = {}, rows_read, plan.causes
+    # An earlier segment's source may have left rows out, where this one's hasn't.
+    for cause in [*(cause for cause in dropped if cause not in causes), *causes]:
         if cause in dropped or cause in filters:
             flow[cause] = left = left - dropped.get(cause, 0)
     return flow

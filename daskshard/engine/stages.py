@@ -8,8 +8,9 @@ from collections.abc import Iterator
 from daskshard.cluster.connection import Connection
 from daskshard.display.progress import Progress
 from daskshard.engine.census import take_census
-from daskshard.engine.commit import check_sizes, claim_names, commit
+from daskshard.engine.commit import commit
 from daskshard.engine.context import TaskContext
+from daskshard.engine.draft import Draft, check_sizes, claim_names
 from daskshard.engine.output.workspace import Workspace
 from daskshard.engine.reuse import keep_pieces, keep_shards
 from daskshard.engine.staging import DamagedStaging
@@ -18,7 +19,6 @@ from daskshard.engine.survey import Known, survey
 from daskshard.engine.write import write
 from daskshard.format.manifest import Manifest
 from daskshard.job.job import Job
-from daskshard.planning.origin import input_names
 from daskshard.planning.skipping import despite_bad_files
 from daskshard.sources.base import Input
 
@@ -26,19 +26,24 @@ from daskshard.sources.base import Input
 def run_stages(
     job: Job,
     inputs: list[Input],
+    names: dict[str, str],
     warnings: list[str],
     workspace: Workspace,
     connection: Connection,
     progress: Progress,
 ) -> Manifest:
-    """Build a job's dataset on a running cluster, going on from the workspace's checkpoints."""
-    names = workspace.input_names = input_names(inputs)
+    """Build a job's dataset on a running cluster, going on from the workspace's checkpoints.
+
+    In an append, the `inputs` are just the new ones. `names` are the `input_names` of all.
+    """
+    places = {name: number for number, name in enumerate(workspace.origin.inputs)}
+    numbers = {location: places[name] for location, name in names.items()}
     known: Known = {}
 
     def attempt(good: list[Input], bad: dict[str, str]) -> Manifest:
         workspace.skip({names[location]: error for location, error in bad.items()})
         progress.start_over()
-        return _run_once(job, good, known, warnings, workspace, connection, progress)
+        return _run_once(job, good, numbers, known, warnings, workspace, connection, progress)
 
     skipped = workspace.skipped
     found_before = {location: skipped[name] for location, name in names.items() if name in skipped}
@@ -48,6 +53,7 @@ def run_stages(
 def _run_once(
     job: Job,
     inputs: list[Input],
+    numbers: dict[str, int],
     known: Known,
     warnings: list[str],
     workspace: Workspace,
@@ -56,11 +62,12 @@ def _run_once(
 ) -> Manifest:
     """Run the stages. One that meets bad files finishes its other work, and raises `BadFiles`."""
     # 1. Survey: headers give the schema and the pieces, and so each row's split and the route.
-    plan = survey(job, inputs, known, connection, progress)
+    plan = survey(job, inputs, workspace.base, known, connection, progress)
     workspace.require_content(job.source.surveyed_content(plan.survey.pieces))
     with _forgetting_damaged_rows(workspace):  # a split by value needs a look at some fields too
         plan = take_census(plan, workspace.checkpoints, connection, progress)
-    check_sizes(plan, workspace)
+    draft = Draft(plan, workspace, numbers)
+    check_sizes(draft)
     piece_keys = keep_pieces(plan, workspace, progress)
     context = TaskContext.of(plan, workspace.checkpoints)
     with context.telling_of_bad_files(connection, progress), _forgetting_damaged_rows(workspace):
@@ -70,14 +77,14 @@ def _run_once(
         # 3. Plan the shards: the counts are cut into batches and shards, on the client.
         progress.begin("plan")
         splits = plan.shards(summary.sizes)
-        claim_names(plan, summary, splits, workspace)
+        claim_names(draft, summary, splits)
         keep_shards(plan, piece_keys, summary, splits, workspace)
 
         # 4. Write: `repartition` matches the shards, and `map_partitions` writes them.
         shards = write(plan, summary, splits, context, connection, progress)
 
     # 5. Commit: the manifest accounts for every row, and goes in last.
-    return commit(plan, summary, splits, shards, warnings, workspace, progress)
+    return commit(draft, summary, splits, shards, warnings, progress)
 
 
 @contextlib.contextmanager

@@ -11,6 +11,7 @@ from daskshard.cluster.connection import Connection
 from daskshard.core.wording import listing
 from daskshard.display.progress import Progress
 from daskshard.job.job import Job
+from daskshard.planning.base import Base
 from daskshard.planning.build_plan import BuildPlan, plan_build
 from daskshard.planning.memory import check_pieces
 from daskshard.planning.splits import with_file_splits
@@ -25,14 +26,19 @@ Known: TypeAlias = "dict[str, tuple[Input, Described]]"
 
 
 def survey(
-    job: Job, inputs: list[Input], known: Known, connection: Connection, progress: Progress
+    job: Job,
+    inputs: list[Input],
+    base: Base | None,
+    known: Known,
+    connection: Connection,
+    progress: Progress,
 ) -> BuildPlan:
     """Return the plan of a build. What headers show to be impossible is refused here."""
     progress.begin("survey", len(inputs), "files")
     on_workers = functools.partial(_describe_on_workers, known, connection, progress)
     inputs = with_file_splits(job.split, inputs)
     found = survey_inputs(job.source, inputs, job.piece_bytes, exact=True, map=on_workers)
-    plan = plan_build(job, found)
+    plan = plan_build(job, found, base)
     check_pieces(found, connection.memory_limit(), job.source.smaller_pieces)
     return plan
 

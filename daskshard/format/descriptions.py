@@ -15,7 +15,7 @@ from daskshard.core.schema import Schema
 from daskshard.core.storage.files import Folder
 from daskshard.core.storage.names import MANIFEST
 from daskshard.errors import DaskshardError
-from daskshard.format import generator
+from daskshard.format import generator, group_classes
 from daskshard.format.damage import damaged
 from daskshard.format.job_view import JobView, Tagged
 from daskshard.format.manifest import Manifest, StoredSplit
@@ -64,7 +64,9 @@ def extra_files(
 
 
 def check_extra_file(folder: Folder, name: str, splits: Iterable[StoredSplit]) -> None:
-    """Raise if this file of a dataset is a description, and doesn't list one split's shards."""
+    """Raise if one of a dataset's other files is damaged, or describes no split's shards."""
+    if group_classes.is_file_name(name):
+        group_classes.read_pairs(folder, name)
     parent, base = posixpath.split(name)
     if base != generator.METADATA:
         return

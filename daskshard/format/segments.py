@@ -34,6 +34,17 @@ class Stretch(NamedTuple):
     start: int
 
 
+class Period(NamedTuple):
+    """The times of a file whose series should hold each once. `series` is a digest of its place."""
+
+    input: int
+    series: str
+    first: int | float
+    last: int | float
+    step: int
+    rounding: float
+
+
 @dataclass(frozen=True)
 class Segment:
     """What one build or append added.
@@ -58,6 +69,8 @@ class Segment:
         With lists of rows: a digest of what those say of its rows.
     tables
         By the number of each step that looks values up: its table's rows, and their digest.
+    periods
+        The times that its files hold, so that an append can tell of files that repeat them.
     """
 
     inputs: tuple[int, ...]
@@ -70,6 +83,7 @@ class Segment:
     split_cuts: dict[str, Any] = dataclasses.field(default_factory=dict)
     listed: str | None = None
     tables: dict[str, tuple[int, str]] = dataclasses.field(default_factory=dict)
+    periods: tuple[Period, ...] = ()
 
     def number_of(self, input: int, row: int) -> int | None:
         """Return the number of the input row that a file's row is, or is a part of, if any."""

@@ -35,14 +35,16 @@ T = TypeVar("T")
 class DescriptionFile:
     """The file that describes a dataset. A build withdraws it before it moves any shard.
 
+    An append only replaces it, by one that lists the same shards and more.
+
     Attributes
     ----------
     is_manifest
         False for another program's description, which says little of how the rows were made.
     """
 
-    def __init__(self, file: File, content: bytes, *, is_manifest: bool) -> None:
-        self.file, self.is_manifest = file, is_manifest
+    def __init__(self, file: File, content: bytes, manifest: Manifest | None = None) -> None:
+        self.file, self.is_manifest, self._manifest = file, manifest is not None, manifest
         self._digest = hashlib.sha256(content).digest()
 
     def check(self) -> None:
@@ -50,12 +52,22 @@ class DescriptionFile:
         now = File.find(self.file.path)
         if now == self.file:
             return
-        if not now or hashlib.sha256(read_file(now.path, SIZE_LIMIT)).digest() != self._digest:
+        if not (now and self._still_holds(read_file(now.path, SIZE_LIMIT))):
             raise DaskshardError(
                 f"{self.file} has changed or gone since the dataset was opened: it is being "
                 "replaced or removed. Load it again once that has finished."
             )
         self.file = now
+
+    def _still_holds(self, content: bytes) -> bool:
+        if hashlib.sha256(content).digest() == self._digest:
+            return True
+        if (old := self._manifest) is None:
+            return False
+        with tolerating(DaskshardError):
+            new = Manifest.from_json(content, str(self.file))
+            return len(new.segments) > len(old.all_segments) and {*old.shards} <= {*new.shards}
+        return False
 
 
 @dataclass(frozen=True, eq=False)
@@ -202,7 +214,7 @@ def _from_manifest(folder: Folder, subfolder: str | None = None) -> Dataset | No
     if not splits:
         return None
     check_splits(manifest, splits, file)
-    description = DescriptionFile(file, content, is_manifest=True)
+    description = DescriptionFile(file, content, manifest)
     other_files = tuple(filter(wanted, manifest.other_files))
     return Dataset(folder, description, manifest, splits, other_files)
 
@@ -221,7 +233,7 @@ def _from_other_program(folder: Folder) -> Dataset | None:
     if (file := folder.find(descriptions.OTHER_DESCRIPTION)) is None:
         return None
     content = read_file(file.path, SIZE_LIMIT)
-    description = DescriptionFile(file, content, is_manifest=False)
+    description = DescriptionFile(file, content)
     try:
         manifest = descriptions.as_manifest(
             folder, content, functools.partial(each_request, folder)

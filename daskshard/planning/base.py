@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from daskshard.core.schema import Schema
+from daskshard.core.storage.files import Folder
 from daskshard.core.wording import listing
 from daskshard.errors import DaskshardError
 from daskshard.format.manifest import FittedUnder, Manifest
@@ -28,7 +29,11 @@ class Base:
     """A finished dataset. Its types, meanings and fitted values hold for every segment."""
 
     manifest: Manifest
-    where: str
+    folder: Folder
+
+    @property
+    def where(self) -> str:
+        return str(self.folder)
 
     @cached_property
     def segments(self) -> tuple[Segment, ...]:
@@ -43,7 +48,10 @@ class Base:
     @cached_property
     def as_other(self) -> OtherDataset:
         """The dataset as a model for the input. Not any that it took statistics from itself."""
-        manifest = replace(self.manifest, fitted_under=FittedUnder())
+        origin = self.manifest.origin
+        job = {option: own for option, own in origin.job.items() if option != "statistics_from"}
+        origin = replace(origin, job=job)
+        manifest = replace(self.manifest, origin=origin, fitted_under=FittedUnder())
         steps = steps_from_data(manifest.steps, self.where)
         return OtherDataset(self.where, steps, manifest.input_fields, manifest)
 

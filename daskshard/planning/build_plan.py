@@ -25,12 +25,13 @@ from daskshard.planning.base import Base
 from daskshard.planning.choosing import Chooser
 from daskshard.planning.conditions import for_fields, warn_of_lost_dates
 from daskshard.planning.other_dataset import OtherDataset
+from daskshard.planning.periods import warn_of_repeats
 from daskshard.planning.rank_warnings import rank_warnings
 from daskshard.planning.route import Route
 from daskshard.planning.routing import choose_route
 from daskshard.planning.row_sizes import TypicalRow, rows_along
 from daskshard.planning.shards import PlannedSplit, RowSizes, plan_split
-from daskshard.planning.split_warnings import split_warnings
+from daskshard.planning.split_warnings import append_warnings, split_warnings
 from daskshard.planning.splits import Assignment, assign_splits
 from daskshard.planning.survey import Survey
 from daskshard.planning.value_splits.classes import has_one_value
@@ -230,7 +231,9 @@ def plan_build(job: Job, survey: Survey, base: Base | None = None) -> BuildPlan:
     warnings += rank_warnings(job, survey)
     check_layout(job)
     assignment = assign_splits(job, survey, base.segments if base else ())
-    if rule is None:  # or else once the splits' sizes are known
+    if base:
+        warnings += append_warnings(job, base) + warn_of_repeats(job.source, survey, base)
+    elif rule is None:  # or else once the splits' sizes are known
         warnings += split_warnings(job, survey, pipeline, assignment)
     survey = replace(survey, warnings=survey.warnings + warnings)
     route = choose_route(job, survey, pipeline, assignment)

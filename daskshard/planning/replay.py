@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import NamedTuple
 
+from daskshard.core.storage.files import Folder
 from daskshard.core.wording import listing
 from daskshard.errors import DaskshardError
 from daskshard.format.manifest import Manifest
@@ -44,7 +45,7 @@ class Replay(NamedTuple):
 
 def replay(job: Job, manifest: Manifest, where: str, number: int) -> Replay:
     """Survey a segment's files here, or raise if they have changed. `job` is the `stored_job`."""
-    base = Base(manifest, where)
+    base = Base(manifest, Folder(where))
     segment, known = base.segments[number], manifest.origin.inputs
     located, _ = job.source.locate()
     names, versions, files = input_names(located), input_versions(located), base.files_of([segment])

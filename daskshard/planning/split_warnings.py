@@ -8,6 +8,7 @@ from collections import defaultdict
 from daskshard.core.meaning.span import Span
 from daskshard.core.units import value_text
 from daskshard.job.job import TRAIN, Job
+from daskshard.planning.base import Base
 from daskshard.planning.splits import Assignment, Drawn
 from daskshard.planning.survey import Survey
 from daskshard.planning.timelines import out_of_order
@@ -25,6 +26,23 @@ def split_warnings(
     warnings = _warn_of_fitted_split(job, assignment) if is_fitted else []
     if job.split and job.split.contiguous and len(job.split.fractions) > 1:
         warnings += _warn_of_file_order(survey, assignment, job.split.within)
+    return warnings
+
+
+def append_warnings(job: Job, base: Base) -> list[str]:
+    """Warn where a split can't mean for an appended dataset all that it means for one build."""
+    split, warnings = job.split, []
+    if split and split.contiguous and len(split.fractions) > 1 and not split.within:
+        warnings.append(
+            f"The new rows are cut into `contiguous` blocks by themselves, so those of "
+            f"{job.split_names[0]!r} come after old ones of {job.split_names[-1]!r}. To keep "
+            "splits apart in time, build with a split by `where`."
+        )
+    if split and split.rows and base.segments[-1].listed is None:
+        warnings.append(
+            f"{base.manifest.written_by} kept too little of the lists of {base.where} to tell "
+            "whether they still say the same of its old rows. Those stay where they are."
+        )
     return warnings
 
 

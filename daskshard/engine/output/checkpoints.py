@@ -15,7 +15,7 @@ from daskshard.format.manifest import Shard
 
 _ENDING = ".checkpoint"
 _STAGED, _SUMMARY, _SHARD, _INVALID = "staged/", "summary-", "shard-", "invalid-"
-_KEYS, _CENSUS, _DECISION = "keys-", "census/", "decision"
+_KEYS, _CENSUS, _DECISION, _GROUP_CLASSES = "keys-", "census/", "decision", "group-classes"
 _NUMPY_MODULES = {"numpy"} | {
     f"numpy.{core}.{module}" for core in ("core", "_core") for module in ("multiarray", "numeric")
 }
@@ -83,6 +83,13 @@ class Checkpoints:
 
     def load_decision(self) -> Any:
         return self._load(_DECISION)
+
+    def save_group_classes(self, content: bytes) -> None:
+        self._save(_GROUP_CLASSES, content)
+
+    def load_group_classes(self) -> bytes | None:
+        content: bytes | None = self._load(_GROUP_CLASSES)
+        return content
 
     def save_staged(self, name: str, summary: Any) -> None:
         """Record the summary of some rows, and that their staged file, if any, is whole."""

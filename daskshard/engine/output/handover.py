@@ -41,6 +41,9 @@ class Handover:
         The size and version of each old file that has a new one's name.
     digest
         That of the new manifest.
+    appends
+        Whether the old dataset stays, as a part of the new. `new` then lacks its shards, and `old`
+        has only what an earlier attempt left.
     """
 
     old: list[str]
@@ -48,19 +51,25 @@ class Handover:
     sizes: dict[str, int] = field(default_factory=dict)
     replaced: dict[str, tuple[int, str]] = field(default_factory=dict)
     digest: str = ""
+    appends: bool = False
 
     @classmethod
     def prepare(
-        cls, manifest: Manifest, other_files: dict[str, bytes], waiting: Folder, shards: Folder
+        cls,
+        manifest: Manifest,
+        other_files: dict[str, bytes],
+        waiting: Folder,
+        shards: Folder,
+        base: Manifest | None = None,
     ) -> Handover:
         """Write the descriptions to `waiting`, and prove that a reader would open the dataset."""
         described = {**other_files, MANIFEST: manifest.to_json().encode()}
         _write_descriptions(described, waiting)
-        sizes = _shard_sizes(manifest, shards)
+        sizes = _shard_sizes(_without_shards_of(base, manifest), shards)
         sizes |= {name: len(content) for name, content in described.items()}
         for parent in sorted({posixpath.dirname(name) for name in sizes}):
             (waiting / parent).sync()
-        return cls([], list(sizes), sizes, digest=_digest(described[MANIFEST]))
+        return cls([], list(sizes), sizes, digest=_digest(described[MANIFEST]), appends=bool(base))
 
     def replacing(self, old: list[str], files: dict[str, File]) -> Handover:
         """Return the handover from these old files, where the new ones will replace `files`."""
@@ -71,7 +80,8 @@ class Handover:
     def carry_out(self, waiting: Folder, folder: Folder) -> None:
         """Withdraw the old descriptions, move the new files in, and the new manifest last.
 
-        Raises `LostFiles`, before it withdraws anything, unless every new file is there.
+        Raises `LostFiles`, before it withdraws anything, unless every new file is there. An append
+        withdraws nothing, so a reader finds a whole dataset at every moment.
         """
         old, new = (list(filter(is_inside, side)) for side in (self.old, self.new))
         pending = waiting.files()
@@ -85,7 +95,7 @@ class Handover:
         self._require_sizes(new, (self._moved_into(folder) if moved else {}) | pending, waiting)
         stale = set(old).difference(new)
         for name in dict.fromkeys([*filter(descriptions.is_description, old), MANIFEST]):
-            if name not in moved:
+            if name not in moved and not self.appends:
                 folder.remove(name)
         folder.sync()
         for name in sorted(stale):
@@ -99,13 +109,29 @@ class Handover:
         for parent in parents:
             (folder / parent).sync()
         self._require_sizes(new[:-1], folder.output_files(), folder)
-        waiting.move(MANIFEST, folder)
-        if not self._has_manifest(folder):  # a store's copy may be cut
-            folder.remove(MANIFEST)
-            raise _lost([folder / MANIFEST])
+        if self.appends:
+            self._replace_manifest(waiting, folder)
+        else:
+            waiting.move(MANIFEST, folder)
+            if not self._has_manifest(folder):  # a store's copy may be cut
+                folder.remove(MANIFEST)
+                raise _lost([folder / MANIFEST])
         folder.sync()
         for parent in {posixpath.dirname(name) for name in stale}:
             (folder / parent).remove_if_empty()
+
+    def _replace_manifest(self, waiting: Folder, folder: Folder) -> None:
+        """Keep the new manifest until it has arrived: without the old, it can't be made again."""
+        if not self._has_manifest(waiting):
+            raise _lost([waiting / MANIFEST])
+        folder.write(MANIFEST, [waiting.read(MANIFEST)])
+        if not self._has_manifest(folder):
+            raise DaskshardError(
+                f"{folder / MANIFEST} didn't arrive whole. Run the same command again.",
+                file=folder / MANIFEST,
+            )
+        folder.sync()
+        waiting.remove(MANIFEST)
 
     def _moved_into(self, folder: Folder) -> dict[str, File]:
         """Return the folder's files but for old ones that a new one has yet to replace."""
@@ -141,6 +167,16 @@ def _check_readable(content: bytes, waiting: Folder) -> None:
         raise DaskshardError(
             f"Nothing was committed, since the new dataset wouldn't open. {error}", file=where
         ) from None
+
+
+def _without_shards_of(base: Manifest | None, manifest: Manifest) -> Manifest:
+    if base is None:
+        return manifest
+    splits = {
+        name: replace(split, shards=split.shards[len(base.splits[name].shards) :])
+        for name, split in manifest.splits.items()
+    }
+    return replace(manifest, splits=splits)
 
 
 def _shard_sizes(manifest: Manifest, folder: Folder) -> dict[str, int]:

@@ -14,7 +14,7 @@ import posixpath
 import re
 import secrets
 from collections.abc import Iterator
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import PurePosixPath
 from typing import Any
 
@@ -28,11 +28,13 @@ from daskshard.core.storage.urls import is_url
 from daskshard.core.version import __version__
 from daskshard.core.wording import listing
 from daskshard.engine.output.checkpoints import Checkpoints
-from daskshard.engine.output.handover import Handover, LostFiles, damaged_files
+from daskshard.engine.output.goal import Goal
+from daskshard.engine.output.handover import Handover, LostFiles
 from daskshard.engine.output.lease import Lease
 from daskshard.errors import DaskshardError, warn
 from daskshard.format import descriptions
 from daskshard.format.manifest import Manifest, Origin
+from daskshard.planning.base import Base
 from daskshard.planning.origin import changes, differs_only_in_inputs
 
 _STATE, _COMMIT = "state.json", "commit.json"
@@ -54,29 +56,6 @@ def refuse_holding_input(folder: Folder, origin: Origin) -> None:
 
 def _spellings(path: str) -> set[str]:
     return {path} if is_url(path) else {path, real_path(path)}
-
-
-def current_dataset(folder: Folder, origin: Origin, overwrite: bool) -> Manifest | None:
-    """Return the folder's dataset if it is up to date. Raise if another one is in the way."""
-    manifest = Manifest.find(folder, to_replace=overwrite)
-    if overwrite:
-        return None
-    if manifest is None:
-        if (writer := descriptions.other_writer(folder)) is None:
-            return None
-        problem = f"that {writer} wrote"
-    elif found := changes(manifest.origin, origin):
-        problem = f"from other inputs or options: {listing(found, 4)}"
-    elif len(manifest.skipped_files) > origin.job.get("skip_bad_files", 0):
-        problem = f"that leaves out the bad files {listing(manifest.skipped_files, 4)}"
-    elif damaged := damaged_files(manifest, folder.output_files()):
-        problem = f"with files missing or cut short: {listing(damaged, 4)}"
-    else:
-        return manifest
-    raise DaskshardError(
-        f"{folder} holds a dataset {problem}. "
-        "Replace it with --overwrite, or choose another folder."
-    )
 
 
 @contextlib.contextmanager
@@ -117,23 +96,24 @@ def _remove_folders(hidden: Folder, pattern: str) -> None:
 
 
 class Workspace:
-    """An output folder that this build holds. `finished` is its dataset, if that is up to date."""
+    """An output folder that this build holds.
+
+    Its dataset is `finished` if that is up to date, and the `base` if it is appended to.
+    """
 
     def __init__(self, folder: Folder, origin: Origin, lease: Lease) -> None:
         self.folder, self.origin, self._lease = folder, origin, lease
         self._hidden = folder / BUILD
         self._state: dict[str, Any] = self._read(_STATE) or {}
         self.finished: Manifest | None = None
-        self.input_names: dict[str, str] = {}
+        self.base: Base | None = None
 
     @classmethod
     @contextlib.contextmanager
-    def open(
-        cls, folder: Folder, origin: Origin, overwrite: bool, lease: Lease
-    ) -> Iterator[Workspace]:
+    def open(cls, folder: Folder, goal: Goal, lease: Lease) -> Iterator[Workspace]:
         """Work in a folder that is held. After a failure, keep whatever a next attempt can use."""
-        workspace = cls(folder, origin, lease)
-        workspace._take_up(overwrite)
+        workspace = cls(folder, goal.origin, lease)
+        workspace._take_up(goal)
         try:
             yield workspace
         except BaseException:
@@ -177,23 +157,32 @@ class Workspace:
             one.any_saved(worth_asking) for one in (self.checkpoints, *self.earlier_checkpoints)
         )
 
-    def _take_up(self, overwrite: bool) -> None:
+    def _take_up(self, goal: Goal) -> None:
         """Finish an earlier commit, then keep or drop earlier work."""
-        if self._finish_earlier_commit():
-            manifest = Manifest.find(self.folder, to_replace=overwrite)
+        if (finished := self._finish_earlier_commit()) and not finished.appends:
+            manifest = Manifest.find(self.folder, to_replace=goal.overwrite)
             if manifest and not changes(manifest.origin, self.origin):
-                overwrite = False  # that was this very build, and it has overwritten already
-        self.finished = current_dataset(self.folder, self.origin, overwrite)
-        if self.finished:
+                goal = replace(goal, overwrite=False)  # this very build has overwritten already
+        existing = goal.find(self.folder)
+        if isinstance(existing, Manifest):
+            self.finished = existing
             self._discard()
             return
-        if self._state:
+        self.base, overwrite = existing, goal.overwrite
+        segments = len(existing.segments) if existing else 0
+        replacing = self._state and "segments" not in self._state
+        if segments and replacing and self._any_saved(worth_asking=True):
+            raise DaskshardError(
+                f"{self.folder} holds an unfinished build that is to replace its dataset. Finish "
+                f"that with its own command, or remove {self._hidden} to give it up."
+            )
+        if self._state and self._state.get("segments", 0) == segments:
             old = self._state["origin"]
             inputs = {path: tuple(version) for path, version in old["inputs"].items()}
             old = Origin(**{**old, "inputs": inputs})
             found = changes(old, self.origin)
             same_job = not found or differs_only_in_inputs(old, self.origin)
-            if not same_job and not overwrite and self._any_saved(worth_asking=True):
+            if not (same_job or overwrite or segments) and self._any_saved(worth_asking=True):
                 raise DaskshardError(
                     f"{self.folder} holds an unfinished build from other inputs or options: "
                     f"{listing(found, 4)}. Start afresh with --overwrite."
@@ -211,6 +200,8 @@ class Workspace:
         # An object store has no cheap rename, so shards go to their place if it is free.
         direct = not self.folder.local and not self._owned()
         self._state = {"direct": direct, "claimed": [], "version": __version__}
+        if segments:
+            self._state["segments"] = segments  # those that the work follows
         self._start_over({})
 
     def _start_over(self, skipped: dict[str, str]) -> None:
@@ -227,7 +218,8 @@ class Workspace:
 
     def claim(self, names: list[str]) -> None:
         """Make room for the new dataset's files, unless that would replace someone else's."""
-        if len(set(names)) < len(names):
+        shards = [shard.name for shard in self.base.manifest.shards] if self.base else []
+        if len({*names, *shards}) < len(names) + len(shards):
             raise DaskshardError("Two shards would get one name. Change the layout's names.")
         others = self._others_beside(names, self._owned(), self.folder.output_files())
         parents = {posixpath.dirname(name) for name in names}
@@ -262,12 +254,13 @@ class Workspace:
     def commit(self, manifest: Manifest, other_files: dict[str, bytes]) -> None:
         """Put the new dataset in the place of the old one, once all its files are whole."""
         self._lease.check()
-        handover = Handover.prepare(manifest, other_files, self._waiting, self.checkpoints.shards)
+        base, shards = self.base.manifest if self.base else None, self.checkpoints.shards
+        handover = Handover.prepare(manifest, other_files, self._waiting, shards, base)
         owned, files = self._owned(), self.folder.output_files()
         self._others_beside(handover.new, owned, files)  # again: hours may have passed
         left_over = set(self._state["claimed"]).difference(handover.new, owned) & files.keys()
         replaced = {} if self._state["direct"] else files
-        handover = handover.replacing([*owned, *sorted(left_over)], replaced)
+        handover = handover.replacing([*([] if base else owned), *sorted(left_over)], replaced)
         self._lease.check()
         self._write(_COMMIT, asdict(handover))
         self._finish_commit(handover)
@@ -276,17 +269,18 @@ class Workspace:
     def _waiting(self) -> Folder:
         return self.checkpoints.folder / "shards"
 
-    def _finish_earlier_commit(self) -> bool:
-        """Tell whether a commit was cut short, and is finished now."""
-        if (handover := self._read(_COMMIT)) is None:
-            return False
+    def _finish_earlier_commit(self) -> Handover | None:
+        """Return the commit that was cut short and is finished now, if any."""
+        handover: Handover | None = self._read(_COMMIT)
+        if handover is None:
+            return None
         if not self._state:  # all was moved, and only the tidying was cut short
             self._discard()
-            return True
+            return handover
         with contextlib.suppress(LostFiles):  # this build makes them again
             self._finish_commit(handover)
-            return True
-        return False
+            return handover
+        return None
 
     def _finish_commit(self, handover: Handover) -> None:
         try:
@@ -300,7 +294,7 @@ class Workspace:
     def _give_up(self, handover: Handover) -> None:
         """Go back to unfinished work. Files that no description lists any more stay ours."""
         claimed = {*self._state["claimed"], *handover.old, *handover.new}
-        self._state["claimed"] = [] if self._owned() else sorted(claimed)
+        self._state["claimed"] = [] if self._owned() and not handover.appends else sorted(claimed)
         self._write(_STATE, self._state)
         self._hidden.remove(_COMMIT)
 

@@ -1,0 +1,126 @@
+"""Whether a job can be appended to a dataset: it is the same job, with unchanged old inputs."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from dataclasses import replace
+
+from daskshard.core.storage.files import read_file
+from daskshard.core.storage.urls import redact
+from daskshard.core.wording import listing
+from daskshard.errors import DaskshardError
+from daskshard.format.manifest import Origin
+from daskshard.job.job import Job, fitted_splits, steps_of
+from daskshard.planning.base import Base
+from daskshard.planning.origin import changes
+from daskshard.sources import Data
+from daskshard.steps import Lookup
+from daskshard.steps.sheets import SIZE_LIMIT, read_sheet
+
+_OR_REBUILD = "or build all anew with --overwrite"
+
+
+def new_files(base: Base, origin: Origin) -> list[str]:
+    """Return the inputs that no segment has. A bad file is tried again once anything is new."""
+    old, held = base.manifest.origin.inputs, set(base.files_of(base.segments))
+    new = [name for name in origin.inputs if name not in held]
+    return new if any(old.get(name) != origin.inputs[name] for name in new) else []
+
+
+def with_its_statistics(job: Job, base: Base, origin: Origin) -> Origin:
+    """Return the origin with `statistics_from` as it was: an append takes the dataset's values."""
+    name, old = redact(job.statistics_from or ""), base.manifest.origin.dependencies
+    kept = {name: old[name]} if name in old and name in origin.dependencies else {}
+    return replace(origin, dependencies=origin.dependencies | kept)
+
+
+def obstacle(job: Job, base: Base, origin: Origin) -> str | None:
+    """Return why the origin's new files can't be appended, with the way out, if they can't."""
+    old, held = base.manifest.origin, base.files_of(base.segments)
+    if isinstance(job.source, Data):
+        return f"only files can be told old from new. Save the rows as files, {_OR_REBUILD}"
+    if gone := [name for name in held if name not in origin.inputs]:
+        return (
+            f"its input {listing(gone, 3)} is no longer among the job's. Name the old files too, "
+            f"at the paths that they had, {_OR_REBUILD}"
+        )
+    if changed := [name for name in held if origin.inputs[name] != old.inputs[name]]:
+        return (
+            f"its input {listing(changed, 3)} has changed in size or time. Put that back as it "
+            f"was, {_OR_REBUILD}"
+        )
+    lists = list(map(redact, job.split.rows.values())) if job.split else []
+    growing = {*lists, *(redact(step.table) for step in _lookups(job).values())}
+    grown = {name: digest for name, digest in origin.dependencies.items() if name in growing}
+    old = replace(old, inputs=origin.inputs, dependencies=old.dependencies | grown)
+    if found := changes(old, with_its_statistics(job, base, origin)):
+        return (
+            f"it was built by another job: {listing(found, 4)}. Give the options that it was "
+            f"built with, {_OR_REBUILD}"
+        )
+    if lists and list(origin.inputs)[: len(held)] != held:
+        return (
+            f"the splits' lists number the rows of its old files first, but "
+            f"{new_files(base, origin)[0]} comes before some. List the new files last, "
+            f"{_OR_REBUILD}"
+        )
+    if base.manifest.taken_for_masks and (job.filters or job.steps):
+        masks = listing(base.manifest.taken_for_masks)
+        return f"{base.manifest.written_by} took {masks} for a null mask. Build it with --overwrite"
+    return _edited_table(job, base)
+
+
+def require_appendable(job: Job, base: Base, origin: Origin) -> None:
+    if cause := obstacle(job, base, origin):
+        raise DaskshardError(f"Nothing can be appended to {base.where}: {cause}.", file=base.where)
+
+
+def rebuild_hazard(job: Job, old: Origin, new: Origin) -> str:
+    """Return a sentence for a message, if building anew would draw the rows' splits anew."""
+    split = job.split
+    if not (split and len(split.fractions) > 1 and old.job.get("split")):
+        return ""
+    deciding = ["split", "seed"]
+    if split.by or split.by_file or split.stratify:
+        deciding += ["derive", "filters"]
+    same_job = all(old.job.get(option) == new.job.get(option) for option in deciding)
+    if same_job and list(old.inputs) == list(new.inputs):
+        return ""
+    training = job.split_names[fitted_splits(job)[0]]
+    return (
+        f"A rebuild splits all rows anew, which would move held-out rows into {training!r}, and "
+        "rows that a model was trained on out of it. "
+    )
+
+
+def table_digests(job: Job) -> dict[str, tuple[int, str]]:
+    """Return a segment's `tables`."""
+    tables = {number: _rows_of(step) for number, step in _lookups(job).items()}
+    return {number: (len(rows), _digest(rows)) for number, rows in tables.items()}
+
+
+def _edited_table(job: Job, base: Base) -> str | None:
+    """New files bring new keys, so a table may have gained rows at its end."""
+    for number, step in _lookups(job).items():
+        count, digest = base.segments[-1].tables.get(number, (0, ""))
+        if _digest(_rows_of(step)[:count]) != digest:
+            return (
+                f"the first {count:,} rows of {redact(step.table)} aren't those that it was built "
+                f"with. Only add rows, at the table's end, {_OR_REBUILD}"
+            )
+    return None
+
+
+def _lookups(job: Job) -> dict[str, Lookup]:
+    return {str(n): step for n, step in enumerate(steps_of(job)) if isinstance(step, Lookup)}
+
+
+def _rows_of(step: Lookup) -> list[tuple[str, ...]]:
+    names = (step.key, *step.fields)
+    sheet = read_sheet(read_file(step.table, SIZE_LIMIT), redact(step.table), names)
+    return list(zip(*(sheet.cells[name] for name in names), strict=True))
+
+
+def _digest(rows: list[tuple[str, ...]]) -> str:
+    return hashlib.sha256(json.dumps(rows).encode()).hexdigest()
