@@ -63,6 +63,11 @@ class Step(ABC):
         """The fields that it makes or changes. None stands for any."""
 
     @property
+    def stated_writes(self) -> tuple[str, ...] | None:
+        """What it `writes` by its options alone, which is all that a build knows beforehand."""
+        return self.writes
+
+    @property
     def rescales(self) -> bool:
         """Whether it takes values out of their units. `restore` passes over steps that don't."""
         return True

@@ -52,13 +52,13 @@ def fields_after(steps: Sequence[Step], fields: Schema) -> Schema:
 
 def _with_units(step: Step, before: Schema, after: Schema) -> Schema:
     """Carry units over a step, since arrays don't tell them."""
-    written = set(() if step.keeps_fields_apart else step.writes or ())
+    written = set(() if step.keeps_fields_apart else step.stated_writes or ())
     units = {
         name: before[name].unit
         for name in (after.keys() & before.keys()) - written
         if before[name].unit and before[name].dtype == after[name].dtype
         # A step that may write any field may give an enum's classes other numbers.
-        if not (step.writes is None and is_enum(before[name].unit))
+        if not (step.stated_writes is None and is_enum(before[name].unit))
     }
     if step.keeps_units:
         sources = (step.field,) if isinstance(step, FieldStep) else step.reads or ()
@@ -73,7 +73,7 @@ def meanings_after(steps: Sequence[Step], meanings: Meanings) -> Meanings:
     """Return the meanings that last through steps. Fields that are gone may be among them."""
     kept = dict(meanings)
     for step in steps:
-        if step.writes is None:
+        if step.writes is None or step.stated_writes is None:
             return {}
         if isinstance(step, FieldStep) and step.keeps_units and step.field in kept:
             own = kept[step.field]

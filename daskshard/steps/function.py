@@ -103,7 +103,7 @@ class Function(Step):
         else:
             check_function_name(self.function)
         for text in self.makes.values():
-            _parse_type(text)
+            parse_type(text)
 
     @property
     def reads(self) -> None:
@@ -111,6 +111,10 @@ class Function(Step):
 
     @property
     def writes(self) -> tuple[str, ...] | None:
+        return self.stated_writes
+
+    @property
+    def stated_writes(self) -> tuple[str, ...] | None:
         return tuple(self.makes) or None
 
     @cached_property
@@ -134,6 +138,13 @@ class Function(Step):
             return list(before)
         return list(self._types(schema_of(empty_batch(before))))
 
+    def rewrites(self, before: Schema) -> list[str]:
+        """Return the flat fields that it singles out to compute anew, whatever their values."""
+        handed_on = self.handed_on(empty_batch(before))
+        kept = {name for name, source in handed_on.items() if name == source}
+        # One that hands on no array may just have copied the batch.
+        return [name for name in before if name not in kept] if kept else []
+
     def invert(self, name: str, values: Array, earlier: Earlier) -> Array:
         if earlier.rescaled():
             raise no_way_back(name, f"{self.function} may have changed it after a scaling")
@@ -147,7 +158,7 @@ class Function(Step):
             untouched = batch.keys() - self.makes.keys()
             result = {name: column for name, column in result.items() if name not in untouched}
         self._check_types(schema_of(result), expected)
-        result = {name: _as_sparse_as(batch.get(name), result[name]) for name in expected}
+        result = {name: as_sparse_as(batch.get(name), result[name]) for name in expected}
         return {**batch, **result} if self.makes else result
 
     def _check_types(self, found: Schema, expected: Schema) -> None:
@@ -164,19 +175,28 @@ class Function(Step):
 
     def _call(self, batch: Batch) -> tuple[Batch, dict[str, str]]:
         """Run the function on copies of the columns. Return its columns, and those `handed_on`."""
+        arrays = {name: for_user(column) for name, column in batch.items()}
+        result = self._run(arrays)
+        sources = {id(array): name for name, array in arrays.items()}
+        handed_on = {n: sources[id(v)] for n, v in result.items() if id(v) in sources}
+        return self._columns(result, batch), handed_on
+
+    def _run(self, arrays: Mapping[str, Any]) -> Mapping[Any, Any]:
         from daskshard.core.user_code.packing import describe
 
-        code, rows = self._code.resolved, row_count(batch)
-        arrays = {name: _for_user(column) for name, column in batch.items()}
-        given = dict(arrays)  # the function may change its dict
+        code = self._code.resolved
         try:
-            result = code.function(arrays, **self.options)
+            result = code.function(dict(arrays), **self.options)  # it may change its dict
         except (Exception, SystemExit) as error:
             raise _Raised(f"The step {self.function} failed with {describe(error)}.") from None
         if not isinstance(result, Mapping) or not result:
             raise DaskshardError(
                 f"The step {self.function} gave {result!r:.40}. Return the batch, a dict of arrays."
             )
+        return result
+
+    def _columns(self, result: Mapping[Any, Any], batch: Batch) -> Batch:
+        rows = row_count(batch)
         columns = {name: self._column(name, value, batch) for name, value in result.items()}
         for name, column in columns.items():
             if len(column) != rows:
@@ -184,8 +204,7 @@ class Function(Step):
                     f"The step {self.function} gave {len(column):,} rows of {name!r} for {rows:,}. "
                     "A step must keep every row; use a filter to drop some."
                 )
-        sources = {id(array): name for name, array in given.items()}
-        return columns, {n: sources[id(v)] for n, v in result.items() if id(v) in sources}
+        return columns
 
     def _column(self, name: Any, value: Any, batch: Batch) -> Column:
         try:
@@ -207,7 +226,7 @@ class Function(Step):
     def _types(self, schema: Schema) -> Schema:
         """Return the fields that the function gives for rows of a schema."""
         if self.makes:
-            return {name: _parse_type(text) for name, text in self.makes.items()}
+            return {name: parse_type(text) for name, text in self.makes.items()}
         return self._tried(schema).fields
 
     def _tried(self, schema: Schema) -> _Trial:
@@ -233,7 +252,8 @@ class Function(Step):
                 ) from None
 
 
-def _parse_type(text: str) -> Field:
+def parse_type(text: str) -> Field:
+    """Return a type that is written as under `makes`."""
     match = _TYPE.fullmatch(text)
     if not match or match[1] not in DTYPES:
         raise UsageError(f"Write a type like int64, bytes or float32 (3, 4), unlike {text!r}.")
@@ -248,7 +268,7 @@ def _made_up(field: Field) -> Column:
     return Ragged(values, np.arange(_TRIAL_ROWS + 1) * length) if field.ragged else values
 
 
-def _for_user(column: Column) -> Array | list[Array]:
+def for_user(column: Column) -> Array | list[Array]:
     """Return a column as arrays that the function may change."""
     if isinstance(column, Ragged):
         return np.split(column.values.copy(), column.offsets[1:-1]) if len(column) else []
@@ -274,7 +294,7 @@ def _stored(value: Any) -> Array:
     return np.array(texts, object).reshape(values.shape)
 
 
-def _as_sparse_as(before: Column | None, column: Column) -> Column:
+def as_sparse_as(before: Column | None, column: Column) -> Column:
     """Make a column sparse again if it was so before, and has kept its shape."""
     if not (isinstance(before, Sparse) and isinstance(column, np.ndarray)):
         return column

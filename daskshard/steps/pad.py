@@ -5,8 +5,8 @@ from __future__ import annotations
 import contextlib
 import math
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import KW_ONLY
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import KW_ONLY, replace
 from typing import Annotated, Any, Literal
 
 import numpy as np
@@ -98,6 +98,20 @@ class Pad(Step):
     @property
     def writes(self) -> tuple[str, ...]:
         return self._padded if self.mask is None else (*self._padded, self.mask)
+
+    def narrowed(self, names: Collection[str], fields: Schema) -> Pad:
+        """Return a step that gives `names` alike from the flat `fields`, and pads few others."""
+        kept = [
+            n for n in self._padded if n in (*names, self.sort_by) or fields[n].mask_of in names
+        ]
+        kept = kept or list(self._padded[:1])
+        value = self.value
+        if isinstance(value, dict):
+            value = {name: own for name, own in value.items() if name in kept}
+        step = replace(self, fields=kept, value=value)
+        # With fewer names to go by, it may take another list for a mask under a wrong name.
+        others = set(step._left_out(fields)).difference(self._padded, self._left_out(fields))
+        return self if any(fields[name].dtype == "bool" for name in others) else step
 
     def compute(self, batch: Batch, changed: Changed) -> Batch:
         names = self.reads if self.mask in batch else self._padded

@@ -17,6 +17,7 @@ from daskshard.steps.channels import fitted_channels
 from daskshard.steps.fitting import FittedStep, unfitted
 from daskshard.steps.matching import find_match
 from daskshard.steps.restoring import restore
+from daskshard.steps.touches import touch_counts
 
 
 class RowFilter(Protocol):
@@ -110,11 +111,16 @@ class Pipeline:
     def apply(
         self, batch: Batch, start: int = 0, stop: int | None = None
     ) -> tuple[Batch, dict[str, int]]:
-        """Run the steps from `start` up to `stop`, and count the values they change, by cause."""
-        changed = Counter[Change]()
+        """Run the steps from `start` up to `stop`, and count the values they change, by cause.
+
+        The counts also tell which fields a user's step changed. `for_people` leaves those out.
+        """
+        changed, touches = Counter[Change](), dict[str, int]()
         for number, step in enumerate(self.steps[start:stop], start):
-            batch = step.apply(batch, changed, self.orders.get(number, ()))
-        return batch, {str(change): number for change, number in changed.items()}
+            before, batch = batch, step.apply(batch, changed, self.orders.get(number, ()))
+            if step.writes is None:
+                touches |= touch_counts(number, before, batch)
+        return batch, {str(change): number for change, number in changed.items()} | touches
 
     def schema_after(self, input_fields: Schema, stop: int) -> Schema:
         """Return the fields in memory after the steps before number `stop`, from flat ones."""
