@@ -11,11 +11,12 @@ from daskshard.core.meaning.comparison import Comparison, compare
 from daskshard.core.meaning.meaning import UNKNOWN, Meaning, Meanings
 from daskshard.core.meaning.mismatch import STATISTICS, Findings
 from daskshard.core.meaning.reconciling import Conversions, converted_field, in_step
+from daskshard.core.missing import fold_schema
 from daskshard.core.schema import Field, Schema, widen
 from daskshard.core.wording import listing
 from daskshard.errors import DaskshardError
 from daskshard.format.descriptions import follows_their_options
-from daskshard.format.manifest import FittedUnder
+from daskshard.format.manifest import FittedUnder, Manifest
 from daskshard.format.meanings import Abridged, meanings_as_data
 from daskshard.job.job import Job, conditions_of, steps_of
 from daskshard.planning.meanings import with_conversions
@@ -23,10 +24,12 @@ from daskshard.planning.other_dataset import OtherDataset, other_digests, own_pr
 from daskshard.planning.survey import Survey
 from daskshard.sources.path_fields import holds_own_numbers, spelled_classes
 from daskshard.steps.base import Step
-from daskshard.steps.chain import dropped_unread
-from daskshard.steps.departures import warn_of_departures
+from daskshard.steps.chain import Lineage, dropped_unread
+from daskshard.steps.comparing import as_compared
+from daskshard.steps.departures import Processing, warn_of_departures
 from daskshard.steps.fitting import FittedStep, unfitted
-from daskshard.steps.matching import with_their_options
+from daskshard.steps.footprints import footprints_from_data
+from daskshard.steps.matching import find_match, with_their_options
 from daskshard.steps.pipeline import Pipeline
 
 _FOR_STATISTICS = (
@@ -73,7 +76,10 @@ def adopt(
         pipeline, warnings = _with_their_options(pipeline, other.steps, other.where)
     else:
         warnings = _warn_of_given_values(pipeline.steps, other)
-    pipeline = pipeline.adopt(other.steps, other.where, survey.input_fields)
+    ours, theirs = as_compared(pipeline.steps, other.steps, survey.input_fields, {})
+    adopted = Pipeline(steps=ours).adopt(theirs, other.where, survey.input_fields).steps
+    pairs = zip(pipeline.steps, adopted, strict=True)
+    pipeline = replace(pipeline, steps=tuple(new if unfitted(old) else old for old, new in pairs))
     return replace(survey, warnings=survey.warnings + warnings), pipeline
 
 
@@ -81,15 +87,40 @@ def departures(
     job: Job, other: OtherDataset, survey: Survey, steps: Sequence[Step], written: Schema
 ) -> tuple[FittedUnder, list[str]]:
     """Return where a job that has adopted values still differs: to hand on, and as warnings."""
-    if other.manifest is None:  # another program's description lists only the scalings
-        steps = [step for step in steps if step.rescales]
-    ours = own_processing(job, steps, written)
-    theirs = other.processing(ours.digests)
+    steps, their_steps = as_compared(steps, other.steps, survey.input_fields, {})
+    ours, theirs = _processings(job, replace(other, steps=their_steps), steps, written)
     fitted_under = FittedUnder(
         meanings_as_data(_meanings_to_hand_on(survey, other)),
         other_digests(ours.digests, theirs.digests),
     )
     return fitted_under, warn_of_departures(ours, theirs, survey.input_fields, other.where)
+
+
+def late_departures(job: Job, survey: Survey, steps: Sequence[Step], made: Manifest) -> list[str]:
+    """Match and compare the steps again, now that it is known what the job's functions touch.
+
+    Return the warnings that the plan didn't give.
+    """
+    if job.statistics_from is None or not made.footprints:
+        return []
+    other, real = OtherDataset.of(job), footprints_from_data(made.footprints, "the dataset")
+    steps, their_steps = as_compared(steps, other.steps, survey.input_fields, real)
+    lineage = Lineage.of(steps + their_steps, fold_schema(survey.input_fields))
+    for number, (step, declared) in enumerate(zip(steps, steps_of(job), strict=True)):
+        if isinstance(step, FittedStep) and unfitted(declared):
+            find_match(step, steps[:number], their_steps, lineage, other.where)
+    both = _processings(job, replace(other, steps=their_steps), steps, made.records.fields)
+    warnings = warn_of_departures(*both, survey.input_fields, other.where)
+    return [warning for warning in warnings if warning not in made.warnings]
+
+
+def _processings(
+    job: Job, other: OtherDataset, steps: Sequence[Step], written: Schema
+) -> tuple[Processing, Processing]:
+    if other.manifest is None:  # another program's description lists only the scalings
+        steps = [step for step in steps if step.rescales]
+    ours = own_processing(job, steps, written)
+    return ours, other.processing(ours.digests)
 
 
 def _meanings_to_hand_on(survey: Survey, other: OtherDataset) -> Meanings:

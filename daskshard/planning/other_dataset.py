@@ -16,12 +16,12 @@ from daskshard.format.manifest import Manifest
 from daskshard.format.meanings import meanings_from_data
 from daskshard.job.job import Job, steps_of
 from daskshard.sources.path_fields import PathField, tag_meanings
-from daskshard.steps import steps_from_data
 from daskshard.steps.base import Step
 from daskshard.steps.chain import named_by
 from daskshard.steps.departures import Digests, Processing
 from daskshard.steps.fitting import FittedStep, unfitted
 from daskshard.steps.function import Function
+from daskshard.steps.stored import stored_steps
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,8 @@ class OtherDataset:
     def of(cls, job: Job) -> OtherDataset:
         folder = Folder(str(job.statistics_from))
         steps, input_fields, manifest = fitted_values(job, folder)
-        return cls(str(folder), steps_from_data(steps, str(folder)), input_fields, manifest)
+        stored = stored_steps(steps, manifest.footprints if manifest else {}, str(folder))
+        return cls(str(folder), stored, input_fields, manifest)
 
     @cached_property
     def inherited_meanings(self) -> Meanings:

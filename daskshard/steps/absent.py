@@ -50,12 +50,15 @@ class Absent(NDArrayOperatorsMixin):
     def __setitem__(self, key: Any, value: Any) -> None:
         pass
 
+    def __repr__(self) -> str:
+        return f"<absent {self._absent_name}>"
+
     def __copy__(self, memo: Any = None) -> Absent:
         return self
 
     __deepcopy__ = __copy__
     __array__ = __bool__ = __len__ = __iter__ = __contains__ = __hash__ = _refuse
-    __index__ = __int__ = __float__ = __complex__ = __repr__ = __format__ = _refuse
+    __index__ = __int__ = __float__ = __complex__ = __str__ = __format__ = _refuse
     __class__ = property(_refuse)  # type: ignore[assignment]  # which `isinstance` asks for
 
 

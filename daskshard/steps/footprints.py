@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
 import pydantic
 
 from daskshard.core.declarations import as_data, checker, explain
 from daskshard.core.schema import Schema
 from daskshard.errors import DaskshardError, UsageError
 from daskshard.steps.chain import fields_along
-from daskshard.steps.function import Function, parse_type
+from daskshard.steps.function import Function, made_up, parse_type
 from daskshard.steps.pipeline import Pipeline
-from daskshard.steps.touches import for_people, touched
+from daskshard.steps.touches import for_people, touch_counts, touched
 
 
 @dataclass(frozen=True)
@@ -28,7 +30,7 @@ class Footprint:
     writes
         The fields that it added or changed in any row, and the null masks that it removed.
     rewrites
-        Further fields that it computed anew, to the same values. Other rows may come out changed.
+        Further fields that it assigned the same values to. Other rows may come out changed.
     removes
         The fields that are gone after it.
     types
@@ -89,6 +91,17 @@ def recorded(
         names = touched(changed, number).union(old[number].writes if number in old else ())
         footprints[str(number)] = as_data(_footprint(step, along[number], along[number + 1], names))
     return footprints, for_people(changed)
+
+
+def footprint_in_trial(step: Function, before: Schema, after: Schema) -> Footprint | None:
+    """Return what a function does to made-up rows, or None if it fails on those."""
+    rows = {name: made_up(own) for name, own in before.items()}
+    try:
+        with np.errstate(all="ignore"):
+            counts = touch_counts(0, rows, step.apply(rows, Counter()))
+    except DaskshardError:
+        return None
+    return _footprint(step, before, after, touched(counts, 0))
 
 
 def _footprint(step: Function, before: Schema, after: Schema, changed: set[str]) -> Footprint:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import KW_ONLY
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
@@ -139,11 +139,37 @@ class Function(Step):
         return list(self._types(schema_of(empty_batch(before))))
 
     def rewrites(self, before: Schema) -> list[str]:
-        """Return the flat fields that it singles out to compute anew, whatever their values."""
+        """Return the flat fields that it assigns to, though their values may stay the same."""
+        if self.makes:
+            return []
         handed_on = self.handed_on(empty_batch(before))
         kept = {name for name, source in handed_on.items() if name == source}
         # One that hands on no array may just have copied the batch.
-        return [name for name in before if name not in kept] if kept else []
+        if not kept or not self._runs_with_frozen(before, ()):
+            return [name for name in before if kept and name not in kept]
+        in_place = self._written_in_place(before, [name for name in before if name in kept])
+        return [name for name in before if name not in kept or name in in_place]
+
+    def _written_in_place(self, fields: Schema, names: list[str]) -> list[str]:
+        """Return those of `names` that it fails on if they are read-only, found by halving."""
+        if self._runs_with_frozen(fields, names):
+            return []
+        if len(names) == 1:
+            return names
+        halves = names[: len(names) // 2], names[len(names) // 2 :]
+        return [name for half in halves for name in self._written_in_place(fields, half)]
+
+    def _runs_with_frozen(self, fields: Schema, names: Collection[str]) -> bool:
+        arrays = {name: for_user(made_up(field)) for name, field in fields.items()}
+        for name in names:
+            for array in arrays[name] if fields[name].ragged else [arrays[name]]:
+                np.asarray(array).flags.writeable = False
+        try:
+            with np.errstate(all="ignore"):
+                self._run(arrays)
+        except DaskshardError:
+            return False
+        return True
 
     def invert(self, name: str, values: Array, earlier: Earlier) -> Array:
         if earlier.rescaled():
@@ -241,7 +267,7 @@ class Function(Step):
     def _trial(self, schema: Schema) -> tuple[Batch, dict[str, str]]:
         """Call the function on made-up rows first: many fail on no rows, or mistype them."""
         try:
-            return self._call({name: _made_up(field) for name, field in schema.items()})
+            return self._call({name: made_up(field) for name, field in schema.items()})
         except _Raised as error:
             try:
                 return self._call(empty_batch(schema))
@@ -261,7 +287,8 @@ def parse_type(text: str) -> Field:
     return Field(match[1], tuple(None if length == "ragged" else int(length) for length in lengths))
 
 
-def _made_up(field: Field) -> Column:
+def made_up(field: Field) -> Column:
+    """Return the rows that a function is tried on."""
     length = _TRIAL_LENGTH if field.ragged else 1
     shape = (_TRIAL_ROWS * length, *field.item_shape)
     values = np.full(shape, b"1" if field.dtype == TEXT else 1, field.numpy_dtype)

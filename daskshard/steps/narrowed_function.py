@@ -53,7 +53,7 @@ class NarrowedFunction(HandedFunction):
         return list(self.footprint.rewrites) if self.footprint else []
 
     def apply(self, batch: Batch, changed: Changed, order: Sequence[str] = ()) -> Batch:
-        if not row_count(batch):
+        if batch and not row_count(batch):
             return empty_batch(fold_schema({name: self.after[name] for name in self.gives}))
         exposed, _ = expose_masks(batch, None)
         made, absent = self._outputs(exposed)
@@ -75,6 +75,8 @@ class NarrowedFunction(HandedFunction):
 
     def _outputs(self, batch: Batch) -> tuple[Batch, dict[str, str]]:
         """Return the fields that it can give, and for each other the absent one that it needs."""
+        if not batch:
+            return {}, dict.fromkeys(self.after, "")
         uses: list[str] = []
         try:
             made, absent = self._attempt(batch, uses)
@@ -108,7 +110,8 @@ class NarrowedFunction(HandedFunction):
         inputs = inputs or [name]
         what = "the input" if len(inputs) == 1 else "one of the inputs"
         error = Lacking(
-            f"The step {self.key} reads {what} {listing(map(repr, inputs))}, which the rows lack."
+            f"The step {self.key} reads {what} {listing(map(repr, inputs))}, which the rows lack. "
+            "Give it, with any values if the result doesn't depend on them."
         )
         error.function, error.fields = self.key, inputs
         return error

@@ -88,15 +88,24 @@ class Selection:
         return self._lineage.fields(used).union(used)
 
     def select(
-        self, batch: Batch, kept: Array, names: Collection[str] = (), watch: Watch = unwatched
+        self,
+        batch: Batch,
+        kept: Array,
+        names: Collection[str] = (),
+        watch: Watch = unwatched,
+        touches: dict[str, int] | None = None,
     ) -> Selected:
-        """Filter the `kept` rows of a batch that has the `inputs` for the fields `names`."""
+        """Filter the `kept` rows of a batch that has the `inputs` for the fields `names`.
+
+        `touches` gets the `touch_counts` of a user's steps, which only here see rows that fail.
+        """
+        touches = {} if touches is None else touches
         view, used = {name: batch[name] for name in self.inputs(names)}, self._used(names)
         waiting = self._numbers_behind(self._with_filtered(names))
         places, dropped = np.arange(len(kept)), Counter[str]()
         for cause, row_filter in self.filters.items():
             if due := self._due(waiting, row_filter.reads):
-                view, places = self._derive(view, kept, due, used), places[kept]
+                view, places = self._derive(view, kept, due, used, touches), places[kept]
                 kept, waiting = kept[kept], [number for number in waiting if number not in due]
             watch(row_filter, view)
             passed = row_filter.keep(view)
@@ -105,7 +114,8 @@ class Selection:
         wanted = self._lineage.fields(names).union(names)
         if not waiting:  # so that a wide field which only a filter read isn't copied
             view = {name: column for name, column in view.items() if name in wanted}
-        return Selected(places[kept], self._derive(view, kept, waiting, used), dict(+dropped))
+        fields = self._derive(view, kept, waiting, used, touches)
+        return Selected(places[kept], fields, dict(+dropped))
 
     def _due(self, waiting: list[int], names: Iterable[str]) -> list[int]:
         """Return the waiting steps that some fields need, and those that must precede them."""
@@ -122,7 +132,9 @@ class Selection:
                 takes_all = takes_all or step.reads is None
         return due
 
-    def _derive(self, batch: Batch, kept: Array, numbers: list[int], used: set[str]) -> Batch:
+    def _derive(
+        self, batch: Batch, kept: Array, numbers: list[int], used: set[str], touches: dict[str, int]
+    ) -> Batch:
         """Return the `kept` rows after the steps of these numbers."""
         batch = take(batch, kept)
         for number in numbers:
@@ -131,8 +143,9 @@ class Selection:
                 stale = set(step.writes or ()) - set(step.reads)
                 batch = {name: column for name, column in batch.items() if name not in stale}
             # A step that reads no field must still learn the number of rows.
-            made, _ = self.pipeline.apply(batch or {_NO_FIELD: kept[kept]}, number, number + 1)
+            made, counts = self.pipeline.apply(batch or {_NO_FIELD: kept[kept]}, number, number + 1)
             if step.runs_user_code:
+                touches |= counts
                 self._check_repeatable(number, batch, {n: made[n] for n in used & made.keys()})
             batch = made if step.writes is None else batch | made  # waiting steps need what it used
             batch.pop(_NO_FIELD, None)

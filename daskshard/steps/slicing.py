@@ -130,12 +130,10 @@ class _Link:
         if not made:
             return set(columns)
         if isinstance(self.step, Function):
-            found = _columns(self.before, _fields(self.after, columns))
-        else:
-            step = self._for(made)
-            # A step may give a mask to a column that it doesn't name.
-            unnamed = self.made.difference(self.step.writes or ())
-            found = columns - made | _columns(self.before, [*(step.reads or ()), *unnamed])
+            return _columns(self.before, _fields(self.after, columns))
+        # A step may give a mask to a column that it doesn't name.
+        unnamed = self.made.difference(self.step.writes or ())
+        found = columns - made | _columns(self.before, [*(self._for(made).reads or ()), *unnamed])
         # Even what comes from no field needs the number of rows.
         return found or _columns(self.before, list(self.before)[:1])
 
@@ -212,8 +210,6 @@ def _lacks(links: Sequence[_Link], absent: set[str]) -> list[_Lacks]:
         for name in link.made:
             if isinstance(link.step, WithheldFunction):
                 new[name] = link.step
-            elif link.is_handed and name not in link.before:
-                continue  # only running it tells
             elif unmet := link.sources({name}) & old.keys():
                 new[name] = old[min(unmet)]
         along.append(new)

@@ -271,8 +271,18 @@ def test_a_handed_function_acts_on_new_rows_where_it_did_nothing_in_the_build():
     assert run(part, ROWS | {"a": np.array([1.0, 2, 3, 400])})["a"].tolist() == [1, 2, 3, 100]
 
 
-def test_a_withheld_function_holds_up_what_it_computes_anew_and_nothing_else():
-    function = steps.Function(lambda batch: {**batch, "a": np.minimum(batch["a"], 100)})
+def test_a_new_field_needs_no_input_for_certain():
+    back = stored([steps.Function(lambda batch: {**batch, "x": batch["y"] + 1})])
+    part = sliced(back, FIELDS, ["x"], absent=ROWS.keys() - {"y"})
+    assert (list(part.inputs), list(part.optional)) == ([], ["y"])
+    assert run(part)["x"].tolist() == [1, 2, 2, 1]
+    with pytest.raises(Lacking, match="'y'"):
+        run(sliced(back, FIELDS, ["x"], absent=ROWS))
+
+
+@pytest.mark.parametrize("own", [capping, lambda batch: {**batch, "a": np.minimum(batch["a"], 9)}])
+def test_a_withheld_function_holds_up_what_it_assigns_to_and_nothing_else(own):
+    function = steps.Function(own)
     back = stored([function], handed=False)
     assert run(sliced(back, FIELDS, ["y"]))["y"].tolist() == [0, 1, 1, 0]
     with pytest.raises(Withheld) as caught:
