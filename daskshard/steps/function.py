@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import re
+import warnings
 from collections.abc import Collection, Mapping
 from dataclasses import KW_ONLY
 from functools import cached_property
@@ -165,7 +166,8 @@ class Function(Step):
             for array in arrays[name] if fields[name].ragged else [arrays[name]]:
                 np.asarray(array).flags.writeable = False
         try:
-            with np.errstate(all="ignore"):
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")  # some libraries warn of read-only arrays
                 self._run(arrays)
         except DaskshardError:
             return False

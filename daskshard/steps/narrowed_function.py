@@ -53,13 +53,17 @@ class NarrowedFunction(HandedFunction):
         return list(self.footprint.rewrites) if self.footprint else []
 
     def apply(self, batch: Batch, changed: Changed, order: Sequence[str] = ()) -> Batch:
-        if batch and not row_count(batch):
+        if not batch:
+            if self.needed:
+                raise self._lacking(self.before)
+            return {}
+        if not row_count(batch):
             return empty_batch(fold_schema({name: self.after[name] for name in self.gives}))
         exposed, _ = expose_masks(batch, None)
         made, absent = self._outputs(exposed)
         for name in self.needed:
             if name in absent:
-                raise self._lacking(absent[name])
+                raise self._lacking([absent[name]])
         result = {
             name: as_sparse_as(exposed.get(name), made[name])
             for name in self.gives
@@ -75,14 +79,14 @@ class NarrowedFunction(HandedFunction):
 
     def _outputs(self, batch: Batch) -> tuple[Batch, dict[str, str]]:
         """Return the fields that it can give, and for each other the absent one that it needs."""
-        if not batch:
-            return {}, dict.fromkeys(self.after, "")
         uses: list[str] = []
         try:
             made, absent = self._attempt(batch, uses)
-        except (DaskshardError, LookupError):
-            if not uses:
+        except (DaskshardError, LookupError) as error:
+            if not (lacking := [name for name in self.before if name not in batch]):
                 raise
+            if not uses:
+                raise self._lacking(lacking, error) from None
         if uses:  # it is passed over, like one that wasn't handed in
             made, absent = {}, dict.fromkeys(self.touches, uses[0])
         absent |= {name: name for name in self.after.keys() - {*made, *absent, *batch}}
@@ -100,19 +104,23 @@ class NarrowedFunction(HandedFunction):
         self._check_types(schema_of(made), {name: _plain(self.after[name]) for name in names})
         return made, absent
 
-    def _lacking(self, name: str) -> UsageError:
-        # Where an earlier step of the user's couldn't give the field, any lack may be the cause.
-        lacks = [self.lacks[name]] if name in self.lacks else list(self.lacks.values())
+    def _lacking(self, names: Collection[str], failure: Exception | None = None) -> UsageError:
+        """Return the error for a function that needed one of some absent fields, or may have."""
+        # Where an earlier step of the user's couldn't give a field, any lack may be the cause.
+        known = self.lacks.keys() >= set(names)
+        lacks = [self.lacks[name] for name in (names if known else self.lacks)] or list(names)
         inputs = list(dict.fromkeys(lack for lack in lacks if isinstance(lack, str)))
-        for lack in lacks:
-            if isinstance(lack, WithheldFunction) and not inputs:
-                return lack.error
-        inputs = inputs or [name]
-        what = "the input" if len(inputs) == 1 else "one of the inputs"
-        error = Lacking(
-            f"The step {self.key} reads {what} {listing(map(repr, inputs))}, which the rows lack. "
-            "Give it, with any values if the result doesn't depend on them."
-        )
+        if not inputs and isinstance(lacks[0], WithheldFunction):
+            return lacks[0].error
+        named = listing(map(repr, inputs))
+        if failure:
+            error = Lacking(f"{failure} That may be for want of {named}, which the rows lack.")
+        else:
+            what = "the input" if len(inputs) == 1 else "one of the inputs"
+            error = Lacking(
+                f"The step {self.key} reads {what} {named}, which the rows lack. Give it, with "
+                "any values if the result doesn't depend on them."
+            )
         error.function, error.fields = self.key, inputs
         return error
 

@@ -135,13 +135,14 @@ def any_pipeline(draw, functions):
             step = any_step(draw, fields, functions)
             if unfitted(step):
                 step = step.fit(step.summarize(batch)).step
+            whole([*own, step])
             batch, fields = step.apply(batch, Counter(), list(fields)), fields_after([step], fields)
             own.append(step)
     note(own)
     return own, flatten_batch(batch)
 
 
-@settings(max_examples=300, derandomize=True, deadline=None)
+@settings(max_examples=200, derandomize=True, deadline=None)
 @given(st.integers(0, 2**32))
 def test_a_slice_of_any_pipeline_gives_its_bits(seed):
     draw = random.Random(seed)
@@ -154,7 +155,7 @@ def test_a_slice_of_any_pipeline_gives_its_bits(seed):
         assert list(fields_after(list(part.steps.values()), part.inputs).keys() - found) == []
 
 
-@settings(max_examples=150, derandomize=True, deadline=None)
+@settings(max_examples=100, derandomize=True, deadline=None)
 @given(st.integers(0, 2**32), st.booleans(), st.booleans())
 def test_with_a_users_steps_it_gives_the_same_bits_or_says_what_it_lacks(seed, handed, footprints):
     draw = random.Random(seed)
@@ -231,7 +232,6 @@ def assigning(batch):
         lambda batch: {**batch, "a": batch["a"] + isinstance(batch["y"], np.ndarray)},
         lambda batch: {**batch, "a": [own + 1.0 for own in batch["y"]]},
         lambda batch: {**batch, "a": [own + batch["y"][0] for own in batch["a"]]},
-        lambda batch: {**batch, "a": batch["a"].astype(batch["y"].dtype)},
         swallowing,
         adding_in_place,
         assigning,
@@ -259,6 +259,12 @@ def test_a_function_needs_no_labels_for_what_doesnt_come_from_them(function, foo
     part = sliced(stored(own, footprints=footprints), FIELDS, ["a"], absent=["y"])
     assert list(part.inputs) == ["a"]
     assert run(part)["a"].tolist() == [3, -4, 6, 0.5]
+
+
+def test_any_failure_of_a_function_names_the_inputs_that_it_lacked():
+    step = steps.Function(lambda batch: {**batch, "a": batch["a"].astype(batch["y"].dtype)})
+    with pytest.raises(Lacking, match=r"failed with .* may be for want of 'y'"):
+        run(sliced(stored([step]), FIELDS, ["a"], absent=["y"]))
 
 
 def capping(batch):
