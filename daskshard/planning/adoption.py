@@ -111,7 +111,7 @@ def late_departures(job: Job, survey: Survey, steps: Sequence[Step], made: Manif
             find_match(step, steps[:number], their_steps, lineage, other.where)
     both = _processings(job, replace(other, steps=their_steps), steps, made.records.fields)
     warnings = warn_of_departures(*both, survey.input_fields, other.where)
-    return [warning for warning in warnings if warning not in made.warnings]
+    return [warning for warning in warnings if warning not in survey.warnings]
 
 
 def _processings(
