@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import dataclasses
 import re
-from collections.abc import Mapping
+import warnings
+from collections.abc import Collection, Mapping
 from dataclasses import KW_ONLY
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
@@ -103,7 +104,7 @@ class Function(Step):
         else:
             check_function_name(self.function)
         for text in self.makes.values():
-            _parse_type(text)
+            parse_type(text)
 
     @property
     def reads(self) -> None:
@@ -111,6 +112,10 @@ class Function(Step):
 
     @property
     def writes(self) -> tuple[str, ...] | None:
+        return self.stated_writes
+
+    @property
+    def stated_writes(self) -> tuple[str, ...] | None:
         return tuple(self.makes) or None
 
     @cached_property
@@ -134,6 +139,40 @@ class Function(Step):
             return list(before)
         return list(self._types(schema_of(empty_batch(before))))
 
+    def rewrites(self, before: Schema) -> list[str]:
+        """Return the flat fields that it assigns to, though their values may stay the same."""
+        if self.makes:
+            return []
+        handed_on = self.handed_on(empty_batch(before))
+        kept = {name for name, source in handed_on.items() if name == source}
+        # One that hands on no array may just have copied the batch.
+        if not kept or not self._runs_with_frozen(before, ()):
+            return [name for name in before if kept and name not in kept]
+        in_place = self._written_in_place(before, [name for name in before if name in kept])
+        return [name for name in before if name not in kept or name in in_place]
+
+    def _written_in_place(self, fields: Schema, names: list[str]) -> list[str]:
+        """Return those of `names` that it fails on if they are read-only, found by halving."""
+        if self._runs_with_frozen(fields, names):
+            return []
+        if len(names) == 1:
+            return names
+        halves = names[: len(names) // 2], names[len(names) // 2 :]
+        return [name for half in halves for name in self._written_in_place(fields, half)]
+
+    def _runs_with_frozen(self, fields: Schema, names: Collection[str]) -> bool:
+        arrays = {name: for_user(made_up(field)) for name, field in fields.items()}
+        for name in names:
+            for array in arrays[name] if fields[name].ragged else [arrays[name]]:
+                np.asarray(array).flags.writeable = False
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")  # some libraries warn of read-only arrays
+                self._run(arrays)
+        except DaskshardError:
+            return False
+        return True
+
     def invert(self, name: str, values: Array, earlier: Earlier) -> Array:
         if earlier.rescaled():
             raise no_way_back(name, f"{self.function} may have changed it after a scaling")
@@ -147,7 +186,7 @@ class Function(Step):
             untouched = batch.keys() - self.makes.keys()
             result = {name: column for name, column in result.items() if name not in untouched}
         self._check_types(schema_of(result), expected)
-        result = {name: _as_sparse_as(batch.get(name), result[name]) for name in expected}
+        result = {name: as_sparse_as(batch.get(name), result[name]) for name in expected}
         return {**batch, **result} if self.makes else result
 
     def _check_types(self, found: Schema, expected: Schema) -> None:
@@ -164,19 +203,28 @@ class Function(Step):
 
     def _call(self, batch: Batch) -> tuple[Batch, dict[str, str]]:
         """Run the function on copies of the columns. Return its columns, and those `handed_on`."""
+        arrays = {name: for_user(column) for name, column in batch.items()}
+        result = self._run(arrays)
+        sources = {id(array): name for name, array in arrays.items()}
+        handed_on = {n: sources[id(v)] for n, v in result.items() if id(v) in sources}
+        return self._columns(result, batch), handed_on
+
+    def _run(self, arrays: Mapping[str, Any]) -> Mapping[Any, Any]:
         from daskshard.core.user_code.packing import describe
 
-        code, rows = self._code.resolved, row_count(batch)
-        arrays = {name: _for_user(column) for name, column in batch.items()}
-        given = dict(arrays)  # the function may change its dict
+        code = self._code.resolved
         try:
-            result = code.function(arrays, **self.options)
+            result = code.function(dict(arrays), **self.options)  # it may change its dict
         except (Exception, SystemExit) as error:
             raise _Raised(f"The step {self.function} failed with {describe(error)}.") from None
         if not isinstance(result, Mapping) or not result:
             raise DaskshardError(
                 f"The step {self.function} gave {result!r:.40}. Return the batch, a dict of arrays."
             )
+        return result
+
+    def _columns(self, result: Mapping[Any, Any], batch: Batch) -> Batch:
+        rows = row_count(batch)
         columns = {name: self._column(name, value, batch) for name, value in result.items()}
         for name, column in columns.items():
             if len(column) != rows:
@@ -184,8 +232,7 @@ class Function(Step):
                     f"The step {self.function} gave {len(column):,} rows of {name!r} for {rows:,}. "
                     "A step must keep every row; use a filter to drop some."
                 )
-        sources = {id(array): name for name, array in given.items()}
-        return columns, {n: sources[id(v)] for n, v in result.items() if id(v) in sources}
+        return columns
 
     def _column(self, name: Any, value: Any, batch: Batch) -> Column:
         try:
@@ -207,7 +254,7 @@ class Function(Step):
     def _types(self, schema: Schema) -> Schema:
         """Return the fields that the function gives for rows of a schema."""
         if self.makes:
-            return {name: _parse_type(text) for name, text in self.makes.items()}
+            return {name: parse_type(text) for name, text in self.makes.items()}
         return self._tried(schema).fields
 
     def _tried(self, schema: Schema) -> _Trial:
@@ -222,7 +269,7 @@ class Function(Step):
     def _trial(self, schema: Schema) -> tuple[Batch, dict[str, str]]:
         """Call the function on made-up rows first: many fail on no rows, or mistype them."""
         try:
-            return self._call({name: _made_up(field) for name, field in schema.items()})
+            return self._call({name: made_up(field) for name, field in schema.items()})
         except _Raised as error:
             try:
                 return self._call(empty_batch(schema))
@@ -233,7 +280,8 @@ class Function(Step):
                 ) from None
 
 
-def _parse_type(text: str) -> Field:
+def parse_type(text: str) -> Field:
+    """Return a type that is written as under `makes`."""
     match = _TYPE.fullmatch(text)
     if not match or match[1] not in DTYPES:
         raise UsageError(f"Write a type like int64, bytes or float32 (3, 4), unlike {text!r}.")
@@ -241,14 +289,15 @@ def _parse_type(text: str) -> Field:
     return Field(match[1], tuple(None if length == "ragged" else int(length) for length in lengths))
 
 
-def _made_up(field: Field) -> Column:
+def made_up(field: Field) -> Column:
+    """Return the rows that a function is tried on."""
     length = _TRIAL_LENGTH if field.ragged else 1
     shape = (_TRIAL_ROWS * length, *field.item_shape)
     values = np.full(shape, b"1" if field.dtype == TEXT else 1, field.numpy_dtype)
     return Ragged(values, np.arange(_TRIAL_ROWS + 1) * length) if field.ragged else values
 
 
-def _for_user(column: Column) -> Array | list[Array]:
+def for_user(column: Column) -> Array | list[Array]:
     """Return a column as arrays that the function may change."""
     if isinstance(column, Ragged):
         return np.split(column.values.copy(), column.offsets[1:-1]) if len(column) else []
@@ -274,7 +323,7 @@ def _stored(value: Any) -> Array:
     return np.array(texts, object).reshape(values.shape)
 
 
-def _as_sparse_as(before: Column | None, column: Column) -> Column:
+def as_sparse_as(before: Column | None, column: Column) -> Column:
     """Make a column sparse again if it was so before, and has kept its shape."""
     if not (isinstance(before, Sparse) and isinstance(column, np.ndarray)):
         return column
