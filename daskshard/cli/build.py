@@ -3,22 +3,39 @@
 from __future__ import annotations
 
 import dataclasses
+import os
 from typing import Any
 
 import click
 
 import daskshard
+from daskshard.cli.function_option import asking_for_functions, function_option, handed_in
 from daskshard.cli.recipe_options import RecipeCommand, given_options, recipe_job, recipe_option
 from daskshard.cli.run_options import cluster_options, pop_cluster
+from daskshard.core.storage.urls import absolute, is_url
+from daskshard.job.job import Job
+
+_WITH_LIKE = ("fields", "batch_size")  # of the default recipe's options
 
 
 @click.command("build", cls=RecipeCommand)
 @click.argument("inputs", nargs=-1, required=True, metavar="INPUT...")
 @click.option("-o", "--output", metavar="OUT", help="The dataset's folder or URL.")
 @recipe_option
+@click.option(
+    "--like",
+    metavar="DATASET",
+    help="Use that dataset's job and fitted values, for one split in the input's order. With "
+    "--fields, write only those of its fields, and need only their inputs.",
+)
+@function_option
 @click.option("--dry-run", is_flag=True, help="Print the plan, from the files' headers alone.")
 @click.option(
     "--overwrite", is_flag=True, help="Replace the dataset in OUT, once the new is whole."
+)
+@click.option("--append", is_flag=True, help="Add new input files to the dataset in OUT.")
+@click.option(
+    "--row-id", metavar="NAME", help="Add an int64 field that names each row's place in the input."
 )
 @click.option(
     "--skip-bad-files",
@@ -33,8 +50,12 @@ def command(
     inputs: tuple[str, ...],
     output: str | None,
     recipe: str | None,
+    like: str | None,
+    functions: tuple[str, ...],
     dry_run: bool,
     overwrite: bool,
+    append: bool,
+    row_id: str | None,
     skip_bad_files: int | None,
     quiet: bool,
     performance_report: str | None,
@@ -50,18 +71,24 @@ def command(
       daskshard build trips.parquet -o out --standardize fare,trip_miles
       daskshard build data/ -o out --recipe smartpixels --time-slices 0,19
       daskshard build job.yaml -o out --workers 8
+      daskshard build new.parquet --like out -o scored --fields fare
     """
     cluster = pop_cluster(options)
     if output is None and not dry_run:
         raise click.UsageError("Name the dataset's folder with -o OUT.")
-    if not any(path.lower().endswith((".yaml", ".yml")) for path in inputs):
-        job = recipe_job(recipe, inputs, options)
-    elif len(inputs) > 1 or recipe or given_options(options):
-        raise click.UsageError("A job file takes no other input or recipe option: edit the file.")
+    if append and dry_run:
+        raise click.UsageError("--append and --dry-run don't go together.")
+    if like is None:
+        if functions:
+            raise click.UsageError("--function needs --like. A job's own functions just run.")
+        job = _own_job(inputs, recipe, options)
     else:
-        job = daskshard.read_job(inputs[0])
+        _check_like(like, inputs, output, recipe, options)
+        job = _like_job(like, inputs, functions, skip_bad_files or 0, given_options(options))
     if skip_bad_files is not None:
         job = dataclasses.replace(job, skip_bad_files=skip_bad_files)
+    if row_id is not None:
+        job = dataclasses.replace(job, row_id=row_id)
     if output is None or dry_run:
         click.echo(daskshard.plan(job))
         return
@@ -72,4 +99,61 @@ def command(
         quiet=quiet,
         cluster=cluster,
         performance_report=performance_report,
+        **({"append": True} if append else {}),
     )
+
+
+def _is_job_file(path: str) -> bool:
+    return path.lower().endswith((".yaml", ".yml"))
+
+
+def _own_job(inputs: tuple[str, ...], recipe: str | None, options: dict[str, Any]) -> Job:
+    if not any(map(_is_job_file, inputs)):
+        return recipe_job(recipe, inputs, options)
+    if len(inputs) > 1 or recipe or given_options(options):
+        raise click.UsageError("A job file takes no other input or recipe option: edit the file.")
+    return daskshard.read_job(inputs[0])
+
+
+def _check_like(
+    like: str,
+    inputs: tuple[str, ...],
+    output: str | None,
+    recipe: str | None,
+    options: dict[str, Any],
+) -> None:
+    others = ["a job file" for path in inputs if _is_job_file(path)]
+    others += ["--recipe"] if recipe else []
+    others += [
+        f"--{name.replace('_', '-')}" for name in given_options(options) if name not in _WITH_LIKE
+    ]
+    if others:
+        raise click.UsageError(
+            f"--like takes the job from its dataset, so {others[0]} doesn't go with it. Of a "
+            "recipe's options, only --fields and --batch-size do."
+        )
+    if output is not None and _resolved(output) == _resolved(like):
+        raise click.UsageError(
+            "-o names the dataset of --like. Choose another folder, or to add files to that "
+            "dataset, give its own job with --append."
+        )
+
+
+def _resolved(path: str) -> str:
+    location = absolute(path)
+    return location if is_url(location) else os.path.realpath(location)
+
+
+def _like_job(
+    like: str,
+    inputs: tuple[str, ...],
+    functions: tuple[str, ...],
+    skip_bad_files: int,
+    options: dict[str, Any],
+) -> Job:
+    from daskshard.inference.like import Model, like_job
+
+    model = Model.at(like)
+    handed = handed_in(functions, model.manifest, model.where)
+    with asking_for_functions():
+        return like_job(model, inputs, functions=handed, skip_bad_files=skip_bad_files, **options)

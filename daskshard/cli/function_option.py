@@ -55,6 +55,6 @@ def asking_for_functions() -> Iterator[None]:
 def flag_for(function: str) -> str:
     """Return the flag that hands in a function which a dataset names."""
     module, _, name = function.partition(":")
-    if "<" in name:  # a lambda or an inner function, which no import finds
+    if "<" in name or " " in name:  # a lambda, an inner function, or one of several of a name
         return f"--function '{function}=MODULE:NAME'"
     return f"--function {'YOUR_SCRIPT' if module == '__main__' else module}:{name}"

@@ -13,10 +13,12 @@ from daskshard.job.job import Job
 from daskshard.sources import AnySource, Data
 from daskshard.sources.base import Source
 from daskshard.sources.custom.source import NUMPY
-from daskshard.steps.stored import Functions, Withheld, stored_steps
+from daskshard.steps.base import Step
+from daskshard.steps.stored import Functions, StoredFunction, Withheld, stored_steps
 
-# The options that the manifest's origin is the only record of, and that decide rows
-_ONLY_IN_ORIGIN = ("source", "filters", "split")
+
+class SlicedJob(Job):
+    """A job whose steps are cut from those of its `statistics_from`, and need no comparing."""
 
 
 def stored_job(manifest: Manifest, where: str, functions: Functions | None = None) -> Job:
@@ -26,13 +28,8 @@ def stored_job(manifest: Manifest, where: str, functions: Functions | None = Non
     that isn't among them raises `Withheld` at once. URLs come without their secrets. `Data` holds
     no rows, unless it names a function that is handed in.
     """
-    for place in manifest.origin.hidden_options:
-        if place.startswith(_ONLY_IN_ORIGIN):
-            raise DaskshardError(
-                f"{where} keeps the URL in its job's {place} without its query or password, so "
-                "that job can't be run again from the dataset alone. Use the job itself."
-            )
-    steps = stored_steps(manifest.steps, manifest.footprints, where, functions)
+    _require_whole(manifest, where, "filters", "split")
+    steps = own_steps(manifest, where, functions)
     options = {k: v for k, v in manifest.origin.job.items() if k != "statistics_from"}
     derived = len(stored_option(manifest, where, "derive", list[Any], []))
     options |= {
@@ -44,12 +41,20 @@ def stored_job(manifest: Manifest, where: str, functions: Functions | None = Non
     return job
 
 
+def own_steps(manifest: Manifest, where: str, functions: Functions | None) -> tuple[Step, ...]:
+    """Return the derived steps and then the others. The `functions` may hold a reader too."""
+    only_reads = {_function_of(_source_options(manifest, where))} - {*_step_keys(manifest, where)}
+    of_steps = {name: own for name, own in (functions or {}).items() if name not in only_reads}
+    return stored_steps(manifest.steps, manifest.footprints, where, of_steps)
+
+
 def stored_source(manifest: Manifest, where: str, functions: Functions | None = None) -> Source:
     """Return the source of `stored_job`."""
+    _require_whole(manifest, where, "source")
     options, functions = _source_options(manifest, where), functions or {}
     name = _function_of(options)
     if options.get("type") == "data":
-        given = functions.get(name or "", {})
+        given: Any = functions.get(name or "", {})
         options["data"] = given() if callable(given) else given
         data: Data = _validated(options, Data, where)
         return data
@@ -70,10 +75,24 @@ def stored_option(manifest: Manifest, where: str, name: str, hint: Any, default:
 
 
 def named_functions(manifest: Manifest, where: str) -> list[str]:
-    """Return the `module:name` of each of a user's functions that the dataset's job runs."""
-    of_steps = (step.get("function") for step in manifest.steps if step.get("type") == "function")
-    names = (_function_of(_source_options(manifest, where)), *of_steps)
-    return list(dict.fromkeys(str(name) for name in names if name is not None))
+    """Return the name among `Functions` of each of a user's functions that the job runs."""
+    names = (_function_of(_source_options(manifest, where)), *_step_keys(manifest, where))
+    return list(dict.fromkeys(filter(None, names)))
+
+
+def _step_keys(manifest: Manifest, where: str) -> list[str]:
+    steps = stored_steps(manifest.steps, manifest.footprints, where)
+    return [step.key for step in steps if isinstance(step, StoredFunction)]
+
+
+def _require_whole(manifest: Manifest, where: str, *options: str) -> None:
+    """Refuse options that decide rows, and have lost a part of a URL to redaction."""
+    for place in manifest.origin.hidden_options:
+        if place.startswith(options):
+            raise DaskshardError(
+                f"{where} keeps the URL in its job's {place} without its query or password, so "
+                "that job can't be run again from the dataset alone. Use the job itself."
+            )
 
 
 def _source_options(manifest: Manifest, where: str) -> dict[str, Any]:

@@ -11,10 +11,10 @@ from daskshard import Job, Split, filters, sources, steps
 from daskshard.cli.function_option import asking_for_functions, handed_in
 from daskshard.core.declarations import as_data
 from daskshard.core.storage.files import Folder
-from daskshard.engine.output.origin import origin_of
 from daskshard.errors import DaskshardError, UsageError
 from daskshard.format.manifest import Manifest, Origin
 from daskshard.job.stored import stored_job
+from daskshard.planning.origin import origin_of
 from daskshard.steps.stored import Withheld
 
 DATASETS = sorted((Path(__file__).parents[1] / "promises" / "datasets").iterdir())
