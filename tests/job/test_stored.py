@@ -15,6 +15,7 @@ from daskshard.core.storage.files import Folder
 from daskshard.errors import DaskshardError, UsageError
 from daskshard.format.manifest import Manifest, Origin
 from daskshard.job.stored import stored_job
+from daskshard.planning.origin import origin_of
 from daskshard.steps.stored import Withheld
 
 DATASETS = sorted((Path(__file__).parents[1] / "promises" / "datasets").iterdir())
