@@ -11,6 +11,7 @@ from daskshard.errors import DaskshardError, DaskshardWarning, UsageError
 if TYPE_CHECKING:
     from daskshard import cluster, filters, recipes, samplers, sources, steps, transforms
     from daskshard.engine.build import BuildResult, build
+    from daskshard.inference.preprocessing import Preprocessing, preprocessing
     from daskshard.job.job import Batches, Job, Layout, Split
     from daskshard.job.reading import read_job
     from daskshard.loading.loader import Loader, load
@@ -26,6 +27,7 @@ __all__ = [
     "Layout",
     "Loader",
     "Plan",
+    "Preprocessing",
     "Split",
     "UsageError",
     "Verified",
@@ -34,6 +36,7 @@ __all__ = [
     "filters",
     "load",
     "plan",
+    "preprocessing",
     "read_job",
     "recipes",
     "samplers",
@@ -49,6 +52,7 @@ _HOMES = {
     **dict.fromkeys(("Batches", "Job", "Layout", "Split"), "job.job"),
     **dict.fromkeys(("Loader", "load"), "loading.loader"),
     **dict.fromkeys(("Plan", "plan"), "planning.dry_run"),
+    **dict.fromkeys(("Preprocessing", "preprocessing"), "inference.preprocessing"),
     "read_job": "job.reading",
     **dict.fromkeys(("Verified", "verify"), "loading.verification"),
 }

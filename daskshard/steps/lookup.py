@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, replace
 from functools import cached_property
 from typing import Annotated, Literal, NamedTuple
@@ -33,7 +33,7 @@ from daskshard.steps.chain import meanings_after
 from daskshard.steps.changes import Changed
 from daskshard.steps.columns import column_named, with_field
 from daskshard.steps.fields import Name
-from daskshard.steps.sheets import SIZE_LIMIT, read_sheet
+from daskshard.steps.sheets import SIZE_LIMIT, Sheet, read_sheet
 from daskshard.steps.spelling import shown
 from daskshard.steps.table_keys import IntegerKeys, TextKeys
 from daskshard.steps.vocabulary import Vocabulary
@@ -112,6 +112,11 @@ class Lookup(Step):
         """The table, by the type of the keys that are sought in it."""
         return {}
 
+    @cached_property
+    def _copy(self) -> tuple[Sheet, Meaning] | None:
+        """What `with_sheet` was given."""
+        return None
+
     def dependencies(self) -> dict[str, str]:
         return {self.table: hashlib.sha256(read_file(self.table, SIZE_LIMIT)).hexdigest()}
 
@@ -128,13 +133,27 @@ class Lookup(Step):
             raise DaskshardError(f"There is no field {self.key!r}. {hint}")
         dtype = self._key_dtype(fields[self.key])
         # Anew for each build, since a job may outlive an edit.
-        table = self._read(dtype, self._key_meaning(meanings, earlier))
+        table = self._read(dtype, self.key_meaning(meanings, earlier))
         types = {name: type_of_field(field_of(column)) for name, column in table.columns.items()}
         step = replace(self, table=redact(self.table), types=types)  # type: ignore[arg-type]
         step._tables[dtype] = table
         return step
 
-    def _key_meaning(self, meanings: Meanings, earlier: Sequence[Step]) -> Meaning:
+    def sheet_as_built(self, dependencies: Mapping[str, str]) -> Sheet:
+        """Return the table's columns, if the file is as a dataset's `dependencies` describe it."""
+        where, content = redact(self.table), read_file(self.table, SIZE_LIMIT)
+        digests = [own for name, own in dependencies.items() if name.startswith(where)]
+        if hashlib.sha256(content).hexdigest() not in digests:
+            raise DaskshardError(f"{where} has changed since the build.", file=where)
+        return read_sheet(content, where, (self.key, *self.fields))
+
+    def with_sheet(self, sheet: Sheet, meaning: Meaning) -> Lookup:
+        """Return the step with a copy of its table, so that it never opens the file."""
+        step = replace(self)
+        object.__setattr__(step, "_copy", (sheet, meaning))
+        return step
+
+    def key_meaning(self, meanings: Meanings, earlier: Sequence[Step]) -> Meaning:
         """Return what the key's numbers stand for. Ranks that have lost their names are no keys."""
         for number in reversed(range(len(earlier))):
             step = earlier[number]
@@ -165,8 +184,11 @@ class Lookup(Step):
         return field.dtype if field.dtype in (TEXT, "uint64") else "int64"
 
     def _read(self, dtype: str, meaning: Meaning = UNKNOWN) -> _Table:
-        content = read_file(self.table, SIZE_LIMIT)
-        sheet = read_sheet(content, redact(self.table), (self.key, *self.fields))
+        if self._copy:
+            sheet, meaning = self._copy
+        else:
+            content = read_file(self.table, SIZE_LIMIT)
+            sheet = read_sheet(content, redact(self.table), (self.key, *self.fields))
         key = self.key
         keys = (
             TextKeys.of(sheet, key) if dtype == TEXT else IntegerKeys.of(sheet, key, dtype, meaning)

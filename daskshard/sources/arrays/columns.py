@@ -115,6 +115,12 @@ def named_arrays(data: Any, fields: Sequence[str] | None) -> dict[str, Any]:
     return found
 
 
+def every_array(data: Any) -> Iterator[tuple[str, Any]] | None:
+    """Return all arrays with their names, which may repeat; None if the data has no names."""
+    members = _members(data)
+    return None if members is None else _leaves("", members, None, [])
+
+
 def overlap(one: str, other: str) -> bool:
     """Tell whether two names are the same, or one is a member of the other."""
     return f"{one}.".startswith(f"{other}.") or other.startswith(f"{one}.")

@@ -51,8 +51,13 @@ class _Converted(NamedTuple):
     rounded: bool = False
 
 
-def table_of(columns: Columns, fields: Sequence[str] | None = None) -> Table:
-    """Return all rows of `fields`, or else of all that the columns make."""
+def table_of(
+    columns: Columns, fields: Sequence[str] | None = None, *, if_there: bool = False
+) -> Table:
+    """Return all rows of `fields`, or else of all that the columns make.
+
+    With `if_there`, a field that they don't make is no error.
+    """
     if columns.dataset is not None:
         from daskshard.sources.netcdf.xarray import dataset_table
 
@@ -63,6 +68,8 @@ def table_of(columns: Columns, fields: Sequence[str] | None = None) -> Table:
         for one in _convert(name, array, columns.rows):
             if found.setdefault(one.name, one) is not one:
                 raise DaskshardError(f"Two columns are named {one.name!r}. Rename one.")
+    if if_there:
+        fields = [name for name in fields or found if name in found]
     batch, schema = {}, {}
     for name in _chosen(list(found), fields):
         _, column, field, _, _ = found[name]
