@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from daskshard.core.batch import Array, Batch, concat, take
+from daskshard.core.batch import Array, Batch, concat, take, values_of
 from daskshard.core.calls import WrongCall, checked_function, require_path, shown
 from daskshard.core.missing import fold_schema
 from daskshard.core.schema import Schema
 from daskshard.core.storage.urls import PathLike
 from daskshard.core.wording import listing, printable, suggestion
-from daskshard.errors import DaskshardError, UsageError
+from daskshard.errors import DaskshardError, UsageError, warn
 from daskshard.format.layout import Feature
 from daskshard.inference.parts import (
     Arrays,
@@ -25,14 +25,17 @@ from daskshard.inference.parts import (
     refuse_new_masks,
     written,
 )
+from daskshard.inference.raw import Raw
 from daskshard.inference.reading import Rows, read_rows
 from daskshard.inference.saved import Saved, open_saved, write_saved
+from daskshard.steps.base import Step
+from daskshard.steps.narrowed_function import Lacking
 from daskshard.steps.pipeline import Pipeline
-from daskshard.steps.stored import Functions, Withheld, stored_steps
+from daskshard.steps.stored import Functions, Withheld, stored_steps, warn_of_other_code
 
 __all__ = ["Preprocessing", "preprocessing"]
 
-_LISTED = 20  # fields in a repr
+_MOST_LISTED, _MOST_TRACED = 30, 60  # fields whose inputs are sought, for a repr and for an error
 
 
 @checked_function()
@@ -67,15 +70,43 @@ def preprocessing(path: PathLike, *, functions: Functions | None = None) -> Prep
             f"preprocessing: functions: expected a dict, not {shown(functions)}. "
             'Write it like functions={"module:name": f}.'
         )
-    return Preprocessing(*open_saved(path), dict(functions or {}))
+    prepare = Preprocessing(*open_saved(path), dict(functions or {}))
+    for warning in warn_of_other_code(prepare._steps, {}):
+        warn(warning)
+    return prepare
 
 
 class _Request(NamedTuple):
-    """Some fields with their null masks, the arrays that they are loaded as, and their steps."""
+    """The arrays that are asked for, their fields with all null masks, and the steps for those.
 
-    fields: Schema
+    Without the `unseen_masks`, which weren't asked for, nothing shows that a value is missing.
+    """
+
     features: list[Feature]
+    fields: Schema
+    unseen_masks: list[str]
     part: Part
+
+    @classmethod
+    def of(cls, saved: Saved, steps: Sequence[Step], names: Sequence[str] | None) -> _Request:
+        known = {feature.name: feature for feature in saved.format.loaded_features()}
+        lengths = {own.lengths_of: own for own in known.values() if own.lengths_of}
+        chosen = {}
+        for name in names or known:
+            if name not in known:
+                raise UsageError(f"There is no field {name!r}. {suggestion(name, known)}")
+            chosen[name] = known[name]
+            if name in lengths:
+                chosen[lengths[name].name] = lengths[name]
+        unseen = [
+            name
+            for name, mask in saved.fields.items()
+            if name not in chosen and mask.mask_of in chosen
+            if chosen[mask.mask_of].field.numpy_dtype.kind not in "fc"
+        ]
+        needed = [*(own.lengths_of or own.name for own in chosen.values()), *unseen]
+        fields = {name: saved.fields[name] for name in needed}
+        return cls(list(chosen.values()), fields, unseen, Part(saved, steps, list(fields)))
 
 
 class Preprocessing:
@@ -105,22 +136,36 @@ class Preprocessing:
         fields
             The fields to give; by default, all. Only their inputs are needed.
         """
-        request = self._request(fields)
-        with self._running(request.part, "These fields"):
+        with self._explained():
+            request = self._request(fields)
             groups = read_rows(raw, request.part, partial(self._advice, request))
-            results = [self._written(rows, request) for rows in groups]
-        return as_loaded(_in_order(groups, results), request.features)
+            try:
+                columns = _in_order(groups, [self._written(rows, request) for rows in groups])
+            except Lacking as error:
+                advice = self._advice(request, set(error.fields))
+                raise DaskshardError(f"{error} {advice or 'Add that.'}") from None
+        for mask in request.unseen_masks:
+            if values_of(columns[mask]).any():
+                warn(
+                    f"Missing values of {request.fields[mask].mask_of!r} look like real ones "
+                    f"without {mask!r}. Add that to `fields`."
+                )
+        return as_loaded(columns, request.features)
 
     @checked_function()
     def keep(self, raw: Any) -> Array:
         """Return whether each row passes the job's filters. Only their inputs are needed."""
         if cause := self._saved.unknown_filters:
             raise DaskshardError(f"The filters of {self._where} can't be repeated: {cause}.")
-        part = self._filters
-        with self._running(part, "The filters"):
-            groups = read_rows(raw, part, lambda names: "The filters need that.")
-            results: list[Batch] = [{"kept": part.keep(rows.batch)} for rows in groups]
-        return np.asarray(_in_order(groups, results)["kept"])
+        if not self._saved.filters:
+            return np.ones(Raw(raw, {}).rows, bool)
+        results: list[Batch] = []
+        with self._explained():
+            groups = read_rows(raw, self._filters, lambda names: "The filters need that.")
+            for rows in groups:
+                part, batch = self._filters.for_batch(rows.batch)
+                results.append({"kept": part.keep(batch)})
+        return values_of(_in_order(groups, results)["kept"])
 
     @checked_function()
     def restore(self, name: str, values: Any) -> Array:
@@ -132,10 +177,8 @@ class Preprocessing:
             )
         if hasattr(values, "detach"):  # PyTorch's, which may track gradients or be on a GPU
             values = values.detach().cpu()
-        saved = self._saved
-        return self._way_back.restore(
-            saved.input_fields, name, np.asarray(values), saved.fields.get(name)
-        )
+        inputs, stored = self._saved.input_fields, self._saved.fields.get(name)
+        return Pipeline(steps=self._own_steps).restore(inputs, name, np.asarray(values), stored)
 
     @checked_function()
     def save(self, path: PathLike) -> None:
@@ -144,117 +187,100 @@ class Preprocessing:
         write_saved(self._saved, path)
 
     @cached_property
-    def _way_back(self) -> Pipeline:
-        return Pipeline(steps=stored_steps(self._saved.steps, self._saved.footprints, self._where))
+    def _own_steps(self) -> tuple[Step, ...]:
+        """The steps as a loader has them, with none of the user's handed in."""
+        return stored_steps(self._saved.steps, self._saved.footprints, self._where)
 
     @cached_property
     def _filters(self) -> Part:
         names = [name for one in self._saved.filters for name in one.reads]
-        with self._naming_functions("The filters"):
-            return Part.of(self._saved, self._steps[: self._saved.derived], names)
+        return Part(self._saved, self._steps[: self._saved.derived], names)
 
     def _request(self, fields: Any) -> _Request:
         key = None if fields is None else _as_names(fields)
         if key not in self._requests:
-            features = self._saved.format.loaded_features()
-            owners = {own.name: own.lengths_of or own.name for own in features}
-            for name in key or ():
-                if name not in owners:
-                    raise UsageError(f"There is no field {name!r}. {suggestion(name, owners)}")
-            asked = {owners[name] for name in key or owners}
-            chosen = {
-                name: field
-                for name, field in self._saved.fields.items()
-                if name in asked or field.mask_of in asked
-            }
-            features = [own for own in features if owners[own.name] in chosen]
-            with self._naming_functions("These fields"):
-                part = Part.of(self._saved, self._steps, list(chosen))
-            self._requests[key] = _Request(chosen, features, part)
+            self._requests[key] = _Request.of(self._saved, self._steps, key)
         return self._requests[key]
 
     def _written(self, rows: Rows, request: _Request) -> Batch:
-        flat = request.part.apply(rows.batch)
+        part, batch = request.part.for_batch(rows.batch)
+        flat = part.apply(batch)
         try:
             if rows.misfit:
                 refuse_new_masks(flat, request.fields, self._saved.fields)
             return written(flat, request.fields)
         except OtherType as error:
             name = str(error)
-            fix = (
-                "Hand in the functions that the dataset was built with."
-                if request.part.runs_user_code
-                else f"{self._where} is damaged: save or build it again."
-            )
             raise DaskshardError(
-                rows.misfit or f"The steps didn't give {name!r} as {request.fields[name]}. {fix}"
+                rows.misfit
+                or f"{self._where} is damaged: its steps don't give {name!r} as "
+                f"{request.fields[name]}. Save or build it again."
             ) from None
 
-    def _running(self, part: Part, subject: str) -> contextlib.AbstractContextManager[None]:
-        """Refuse a part that can't run, and say how to hand in a step that it lacks."""
-        if part.held_up:
-            raise DaskshardError(f"{subject} need a step that can't run. {part.held_up}")
-        return self._naming_functions(subject)
-
     @contextlib.contextmanager
-    def _naming_functions(self, subject: str) -> Iterator[None]:
+    def _explained(self) -> Iterator[None]:
         try:
             yield
         except Withheld as withheld:
             raise UsageError(
-                f"{subject} need your own step {withheld.function}, which runs only if you hand it "
+                f"That needs your own step {withheld.function}, which runs only if you hand it "
                 f'in: preprocessing(path, functions={{"{withheld.function}": f}}).'
             ) from None
 
     def _advice(self, request: _Request, inputs: set[str]) -> str:
         """Say which of the fields that were asked for can do without some inputs."""
-        own = (name for name, field in request.fields.items() if field.mask_of is None)
-        others = [name for name in own if inputs.isdisjoint(self._request(name).part.inputs)]
-        if not others:
-            return ""
-        return f"For the fields that do without, give fields=[{listing(map(repr, others), 12)}]."
+        asked = [own.name for own in request.features if own.lengths_of is None]
+        if len(asked) > _MOST_TRACED:
+            return "To do without, name only the fields that you need in `fields`."
+        others = []
+        for name in asked:
+            with contextlib.suppress(Withheld):  # what a user's step reads is unknown
+                if inputs.isdisjoint(Part(self._saved, self._own_steps, [name]).inputs):
+                    others.append(name)
+        return f"For the fields that do without, give fields={others}." if others else ""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Preprocessing, (self._saved, self._where, self._functions)
 
     def __repr__(self) -> str:
         saved, inputs = self._saved, fold_schema(self._saved.input_fields)
-        used = {*self._request(None).part.inputs, *self._request(None).part.optional}
-        used.update(self._filters.inputs)
-        needs = [
-            f"{name}: {field}" + self._columns_text(name)
-            for name, field in inputs.items()
-            if name in used
-        ]
-        gives = [
-            f"{name}: {field}{self._needs_text(name) if place < _LISTED else ''}"
-            for place, (name, field) in enumerate(saved.fields.items())
-        ]
-        drops = list(dict.fromkeys(one.cause for one in saved.filters))
+        sections = {
+            "inputs": _listed(inputs, self._input_text),
+            "fields": _listed(saved.fields, self._field_text),
+            "`keep` drops rows that are": list(dict.fromkeys(own.cause for own in saved.filters)),
+        }
         lines = [f"Preprocessing of {self._where}"]
-        for title, entries in {"inputs": needs, "fields": gives, "`keep` drops": drops}.items():
-            lines += [f"  {title}"] if entries else []
-            lines += [f"    {entry}" for entry in entries[:_LISTED]]
-            if len(entries) > _LISTED:
-                lines.append(f"    and {len(entries) - _LISTED:,} more")
+        for title, entries in sections.items():
+            lines += [f"  {title}", *(f"    {entry}" for entry in entries)] if entries else []
         return printable("\n".join(lines))
 
-    def _columns_text(self, name: str) -> str:
+    def _input_text(self, name: str) -> str:
         tensor = self._saved.tensors.get(name)
         return f", or the columns {listing(tensor.columns, 4)}" if tensor else ""
 
-    def _needs_text(self, name: str) -> str:
-        part = self._request(name).part
-        functions = (str(getattr(step, "function", "")) for step in part.steps)
-        lacking = [own for own in dict.fromkeys(functions) if own and own not in self._functions]
-        text = f", from {listing(part.inputs)}" if part.inputs else ""
-        text += f"; needs the function {listing(lacking)}" if lacking else ""
-        return text + ("; has a step that can't run" if part.held_up else "")
+    def _field_text(self, name: str) -> str:
+        try:
+            part = Part(self._saved, self._own_steps, [name])
+        except Withheld as withheld:
+            verb = "from" if withheld.function in self._functions else "needs"
+            return f", {verb} the function {withheld.function}"
+        held_up = ", by a step that can't run" if part.held_up else ""
+        return f", from {listing(part.inputs)}{held_up}"
+
+
+def _listed(fields: Schema, remark: Callable[[str], str]) -> list[str]:
+    """Return a line for each of the first few fields."""
+    lines = [f"{name}: {fields[name]}{remark(name)}" for name in list(fields)[:_MOST_LISTED]]
+    if len(fields) > len(lines):
+        lines.append(f"and {len(fields) - len(lines):,} more")
+    return lines
 
 
 def _as_names(fields: Any) -> tuple[str, ...]:
     if isinstance(fields, str):
         return (fields,)
+    if isinstance(fields, (set, frozenset)):  # whose order differs from process to process
+        fields = sorted(fields, key=str)
     names = tuple(fields) if hasattr(fields, "__iter__") else ()
     if not names or not all(isinstance(name, str) for name in names):
         raise WrongCall(f'fields: expected names, as in fields=["X"], not {shown(fields)}.')

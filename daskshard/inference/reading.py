@@ -27,8 +27,6 @@ from daskshard.inference.input_types import Misfit, typed
 from daskshard.inference.parts import Part
 from daskshard.inference.raw import Given, Raw
 
-NO_FIELD = "\0"  # tells the number of rows to steps that read no field
-
 Advice = Callable[[set[str]], str]
 """Gives a sentence on how to do without some inputs, or nothing."""
 
@@ -66,7 +64,7 @@ def read_rows(data: object, part: Part, advice: Advice) -> list[Rows]:
         raise DaskshardError(f"{text} {advice(set(lacking))}".rstrip())
     _require_one_length(batch)
     if not misfits:
-        return [Rows(batch or {NO_FIELD: np.zeros(raw.rows, bool)})]
+        return [Rows(batch)]
     if part.runs_user_code:  # which was written for the input's types
         raise DaskshardError(misfits[0].cause)
     return list(_apart(given, fields, misfits, part))

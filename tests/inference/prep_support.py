@@ -45,7 +45,7 @@ def stored(folder, split=None):
 
 
 def assert_same_bits(found, expected, names=None):
-    assert list(found) == [name for name in expected if names is None or name in names]
+    assert list(found) == list(expected if names is None else names)
     for name, own in found.items():
         other = expected[name]
         assert (type(own), own.dtype, own.shape) == (np.ndarray, other.dtype, other.shape), name

@@ -175,6 +175,8 @@ def test_the_rows_that_keep_chooses_are_the_stored_ones(build, tmp_path):
     out = build(replace(job, derive=derive, filters=filters, split=None, shuffle=False))
     prepare, frame = daskshard.preprocessing(out), pd.read_parquet(tmp_path / "trips.parquet")
     kept = prepare.keep(frame[["fare", "trip_miles", "trip_seconds"]])
-    assert kept.tolist() == (frame.trip_seconds.notna() & (frame.fare / frame.trip_miles < 9)).tolist()
+    assert (
+        kept.tolist() == (frame.trip_seconds.notna() & (frame.fare / frame.trip_miles < 9)).tolist()
+    )
     assert len(prepare(frame)["features"]) == 400 > kept.sum()
     assert_same_bits(prepare(frame[kept]), stored(out))

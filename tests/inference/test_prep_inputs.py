@@ -106,20 +106,25 @@ def test_no_rows_give_empty_arrays_of_the_stored_types(table):
         ("when", np.array([0, "NaT", 1_600_000_000_123, -5], "M8[ms]").astype("M8[ns]")),
         ("when", [0, None, 1_600_000_000_123, -5]),
         ("day", pd.to_datetime(["2020-01-01", "2020-01-02", "2020-01-03", None])),
-        ("pair", np.ma.array([[1, 2], [9, 9], [3, 4], [5, 6]], mask=np.c_[[0, 1, 0, 0], [0, 1, 0, 0]])),
+        (
+            "pair",
+            np.ma.array([[1, 2], [9, 9], [3, 4], [5, 6]], mask=np.c_[[0, 1, 0, 0], [0, 1, 0, 0]]),
+        ),
     ],
 )
 def test_other_types_that_hold_the_same_values(table, name, values):
     _, out, prepare = table
-    names = (name, f"{name}_missing")
-    assert_same_bits(prepare({name: values, 3: None}, fields=name), stored(out), names)
+    names = [own for own in stored(out) if own in (name, f"{name}_missing")]
+    assert_same_bits(prepare({name: values, 3: None}, fields=names), stored(out), names)
 
 
 def test_a_null_mask_may_come_under_its_written_name(table):
     _, out, prepare = table
     names = ("count", "count_missing")
     raw = {name: stored(out)[name] for name in names}
-    assert_same_bits(prepare(raw, fields=["count"]), stored(out), names)
+    assert_same_bits(prepare(raw, fields=names), stored(out), names)
+    with pytest.warns(daskshard.DaskshardWarning, match="without 'count_missing'"):
+        assert list(prepare(raw, fields="count")) == ["count"]
 
 
 def test_a_named_index_is_a_column(table):
@@ -169,14 +174,17 @@ def test_what_doesnt_fit_is_refused_by_name(table, name, values, message):
 @given(
     st.sampled_from(["small", "count", "single", "flag"]),
     st.sampled_from(["i1", "i8", "u4", "u8", "f2", "f4", "f8", "?"]).flatmap(
-        lambda dtype: st.binary(min_size=8, max_size=8).map(lambda b: np.frombuffer(b, dtype))
-        | st.lists(st.integers(0, 127), min_size=1).map(lambda own: np.array(own).astype(dtype))
+        lambda dtype: (
+            st.binary(min_size=8, max_size=8).map(lambda b: np.frombuffer(b, dtype))
+            | st.lists(st.integers(0, 127), min_size=1).map(lambda own: np.array(own).astype(dtype))
+        )
     ),
 )
 def test_no_value_ever_changes(table, name, values):
     values = values != 0 if values.dtype == bool else values
+    masks = [f"{name}_missing"] if name in ("count", "flag") else []
     try:
-        found = table[2]({name: values}, fields=name)
+        found = table[2]({name: values}, fields=[name, *masks])
     except DaskshardError as error:
         assert repr(name) in str(error)  # noqa: PT017
         return

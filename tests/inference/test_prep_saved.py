@@ -18,7 +18,9 @@ from tests.inference.prep_functions import doubled
 from tests.inference.prep_support import assert_same_bits, stored
 from tests.support import ROOT, manifest_of
 
-FRAME = pd.DataFrame({"patient": [7, 8, 9, 8, 7, 7], "plain": np.arange(6.0), "y": np.arange(6) ** 2})
+FRAME = pd.DataFrame(
+    {"patient": [7, 8, 9, 8, 7, 7], "plain": np.arange(6.0), "y": np.arange(6) ** 2}
+)
 AGES = "patient,age,notes\n7,61,private\n8,45,private\n"
 DOUBLED = "tests.inference.prep_functions:doubled"
 
@@ -48,7 +50,9 @@ def saved(built, tmp_path):
 def test_all_fields_but_the_row_ids_are_given(built, saved):
     prepare = daskshard.preprocessing(saved, functions={DOUBLED: doubled})
     expected = stored(built[0], ["train", "val"])
-    assert_same_bits(prepare(FRAME[prepare.keep(FRAME)]), expected, expected.keys() - {"id"})
+    assert_same_bits(
+        prepare(FRAME[prepare.keep(FRAME)]), expected, [n for n in expected if n != "id"]
+    )
 
 
 def test_keep_needs_only_the_filters_inputs_and_spares_a_table_the_rows_that_are_out(saved):
@@ -188,7 +192,7 @@ def test_the_repr_lists_inputs_fields_and_filters(saved):
 def test_a_dataset_of_the_first_release():
     folder = ROOT / "tests/promises/datasets/v1-rows"
     step, prepare = manifest_of(folder)["steps"][0], daskshard.preprocessing(folder)
-    found = prepare({"value": [2.5], "name": [None]}, fields=["value", "name"])
+    found = prepare({"value": [2.5], "name": [None]}, fields=["value", "name", "name_missing"])
     assert found["value"] == np.float32((2.5 - step["mean"]) / step["std"])
     assert (found["name"].tolist(), found["name_missing"].tolist()) == ([b""], [True])
     assert prepare.keep({"value": [1, 2]}).tolist() == [True, True]
