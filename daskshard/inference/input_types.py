@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from dataclasses import replace
-from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -18,10 +17,8 @@ from daskshard.core.batch import (
     null_items_of,
     null_rows_of,
     sum_by_row,
-    unmasked,
     values_of,
     with_masks,
-    with_values,
     with_zeros,
 )
 from daskshard.core.schema import TEXT, Field, blank, field_of
@@ -62,10 +59,9 @@ def typed(
     elif given.unit and given.unit != field.unit:
         values = _in_unit(name, np.where(missing, 0, values), given.unit, field)
     values, inexact = _in_dtype(name, values, missing, field)
-    data = with_values(data, values)
-    null_rows, null_items = _masks(data, null_rows, missing, field)
-    misfit = _misfit(name, data, inexact, (null_rows, null_items), field)
-    return with_masks(_stored(data, field), null_rows, null_items), misfit
+    data = Ragged(values, data.offsets) if isinstance(data, Ragged) else values
+    masks = _masks(data, null_rows, missing, field)
+    return with_masks(_stored(data, field), *masks), _misfit(name, data, inexact, masks, field)
 
 
 def _fits_as_it_is(given: Given, field: Field) -> bool:
@@ -94,7 +90,7 @@ def _in_shape(name: str, column: Column, field: Field) -> tuple[Array | Ragged, 
     found = field_of(data).shape
     if isinstance(data, Ragged):
         if not len(values):  # empty rows don't show the shape of their items
-            empty = (0, *field.shape[1:])
+            empty = (0, *(length or 0 for length in field.shape[1:]))
             values, items, found = values.reshape(empty), items.reshape(empty), (0, *empty[1:])
         else:
             found = (None, *found[1:])
@@ -135,17 +131,9 @@ def _missing(data: Array | Ragged, null_rows: Array, items: Array) -> Array:
     return np.asarray(items | null_rows.reshape(-1, *[1] * (items.ndim - 1)))
 
 
-@cache
-def _numbers(classes: Classes) -> tuple[dict[bytes, int], frozenset[int]]:
-    """Return each name's number, and the only numbers to take if names are numbers too."""
-    numbers = {name.encode(errors="surrogateescape"): own for name, own in classes.numbering}
-    look_alike = all(_WHOLE_NUMBER.fullmatch(name) for name, _ in classes.numbering)
-    return numbers, frozenset(numbers.values() if look_alike else ())
-
-
 def _numbered(name: str, values: Array, missing: Array, classes: Classes) -> Array:
     """Return the numbers of classes, which may be given by their names."""
-    (numbers, ranks), present = _numbers(classes), values[~missing].tolist()
+    numbers, ranks, present = classes.by_name, classes.only_numbers, values[~missing].tolist()
     if values.dtype != object:
         if strays := ranks and [own for own in present if own == own and own not in ranks]:
             label, number = classes.numbering[0]
@@ -213,7 +201,7 @@ def _in_dtype(name: str, values: Array, missing: Array, field: Field) -> tuple[A
 
 
 def _refuse_rounded(name: str, values: Array, dtype: np.dtype[np.generic]) -> None:
-    """Refuse floats for integers that are too large for them, as pandas gives a column with nulls."""
+    """Refuse floats that may be rounded integers, as pandas gives a column with nulls."""
     if values.dtype.kind == "f" and dtype.kind in "iu":
         large = np.isfinite(values) & (np.abs(values) >= 2.0 ** (np.finfo(values.dtype).nmant + 1))
         if large.any():
@@ -253,10 +241,10 @@ def _masks(
         return missing if field.null_rows or (missing.any() and not is_float) else None, None
     if isinstance(data, np.ndarray):
         if field.null_rows and not field.null_items and not is_float and data.size:
-            null_rows = missing.reshape(len(data), -1).all(axis=1)
+            null_rows = np.asarray(missing.reshape(len(data), -1).all(axis=1))
         missing = missing & ~null_rows.reshape(-1, *[1] * len(field.shape))
     has_items = field.null_items or (missing.any() and not is_float)
-    items = values_of(missing) if isinstance(data, np.ndarray) else Ragged(missing, data.offsets)
+    items = missing if isinstance(data, np.ndarray) else Ragged(missing, data.offsets)
     return null_rows if field.null_rows or null_rows.any() else None, items if has_items else None
 
 
@@ -275,7 +263,7 @@ def _misfit(
     for mask in new:
         rows |= sum_by_row(mask, values_of(mask)) > 0
     if inexact.any():
-        return Misfit(rows, _not_held(name, values_of(unmasked(data))[inexact][0], field))
+        return Misfit(rows, _not_held(name, values_of(data)[inexact][0], field))
     return Misfit(
         rows,
         f"{name!r} has a missing value, and had none in the dataset's input. Fill it in, or leave "

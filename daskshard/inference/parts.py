@@ -11,6 +11,7 @@ import numpy as np
 from daskshard.core.batch import Array, Batch, Column, Ragged, row_count, values_of, with_zeros
 from daskshard.core.missing import flatten_batch, flatten_schema, fold_schema, mask_fields
 from daskshard.core.schema import Field, Schema
+from daskshard.core.wording import listing
 from daskshard.errors import DaskshardError
 from daskshard.format.layout import Feature
 from daskshard.inference.saved import Saved
@@ -39,6 +40,8 @@ class Part:
         As in a `Slice`, but with the null masks in their fields.
     held_up
         Why a step can't run, if one can't.
+    unusable
+        The inputs that lead to such a step.
     """
 
     def __init__(
@@ -58,17 +61,28 @@ class Part:
         self.held_up = next((saved.held_up[n] for n in numbered if n in saved.held_up), None)
         self.runs_user_code = any(step.runs_user_code for step in self.steps)
         self._narrower: dict[tuple[str, ...], Part] = {}
+        # A user's step may not read a table that is held up, so it is tried without the keys.
+        self.unusable = {
+            name
+            for number in numbered.keys() & saved.held_up.keys()
+            if self.optional and isinstance(step := steps[number], Lookup)
+            for name in sliced(steps[:number], saved.input_fields, step.reads).inputs
+        }
 
     def for_batch(self, batch: Batch) -> tuple[Part, Batch]:
-        """Return the part that does without the optional inputs that a batch lacks, and its rows."""
+        """Return the part for just the optional inputs that a batch has, and the rows for that."""
         part = self
-        if absent := tuple(name for name in self.optional if name not in batch):
+        if absent := tuple(n for n in self.optional if n not in batch or n in self.unusable):
             if absent not in self._narrower:
                 self._narrower[absent] = Part(self.saved, self._whole, self._names, absent)
             part = self._narrower[absent]
             batch = {name: batch[name] for name in part.inputs | part.optional}
-        if part.held_up:
-            raise DaskshardError(f"A step that is needed can't run. {part.held_up}")
+        if part.held_up or (self.held_up and not batch):
+            raise DaskshardError(f"A step that is needed can't run. {self.held_up}")
+        if not batch:
+            raise DaskshardError(
+                f"The rows lack {listing(map(repr, absent))}. Add those that your own step reads."
+            )
         return part, batch
 
     def apply(self, batch: Batch) -> Batch:

@@ -142,6 +142,10 @@ class Preprocessing:
             try:
                 columns = _in_order(groups, [self._written(rows, request) for rows in groups])
             except Lacking as error:
+                if request.part.unusable.intersection(error.fields):
+                    raise DaskshardError(
+                        f"The step {error.function} needs a table. {request.part.held_up}"
+                    ) from None
                 advice = self._advice(request, set(error.fields))
                 raise DaskshardError(f"{error} {advice or 'Add that.'}") from None
         for mask in request.unseen_masks:

@@ -117,22 +117,21 @@ class Raw:
         self._require_one_index(name, array)
         if not struct and (values := _plain(array, field)) is not None:
             return Given(values)
-        from daskshard.sources.arrays.columns import Columns, common_length
+        from daskshard.sources.arrays.columns import Columns
         from daskshard.sources.arrays.conversion import table_of
 
         if not struct and calendar_of(field.unit):
             array = _counted(array, str(field.unit))
-        label = struct or name
-        columns = Columns.of({label: array}) if not hasattr(array, "iloc") else None
-        columns = columns or Columns({label: array}, common_length({label: array}))
-        table = table_of(columns, [name], if_there=bool(struct))
-        if name not in table.schema:
-            return None
+        columns = Columns.of({struct or name: array})
+        table = table_of(columns, [name, *_outer_names(name)], if_there=True)
         for warning in table.warnings:
             warn(warning)
-        if table.schema[name].all_null and not table.schema[name].shape:
-            return Given(table.in_schema({name: field})[name])
-        return Given(table.batch[name], table.schema[name].unit)
+        for found, own in table.schema.items():
+            if own.all_null and not own.shape:  # also a struct that is null in every row
+                return Given(table.in_schema({found: field})[found])
+            if found == name:
+                return Given(table.batch[name], own.unit)
+        return None
 
     def _require_one_index(self, name: str, array: Any) -> None:
         """Refuse series that pandas would pair by their labels otherwise than by their places."""
@@ -206,7 +205,7 @@ def _outer_names(name: str) -> Iterator[str]:
 
 
 def _plain(array: Any, field: Field) -> Array | None:
-    """Return an array of numbers or of text that has no null, or None if it may be anything else."""
+    """Return an array of numbers or of text without nulls; None if it may be anything else."""
     if field.dtype == TEXT:
         if type(array) is list:
             array = np.fromiter(array, object, len(array))

@@ -17,7 +17,6 @@ from daskshard.core.batch import (
     unmasked,
     values_of,
     with_masks,
-    with_values,
 )
 from daskshard.core.missing import Mask, mask_fields
 from daskshard.core.schema import Field, Schema
@@ -107,7 +106,7 @@ def _item_mask(name: str, column: Column, flags: Array) -> Array | Ragged:
         raise DaskshardError(f"The null mask of {name!r} must have a flag for each of its values.")
     flags = flags.reshape(values.shape) | (False if known is None else values_of(known))
     data = unmasked(column)
-    return with_values(data, flags) if isinstance(data, Ragged) else flags  # type: ignore[return-value]
+    return Ragged(flags, data.offsets) if isinstance(data, Ragged) else flags
 
 
 def _require_one_length(batch: Batch) -> None:

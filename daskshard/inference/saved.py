@@ -7,6 +7,7 @@ import math
 import posixpath
 import stat
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import pydantic
@@ -39,16 +40,32 @@ _VERSION_KEY = "daskshard_preprocessing"
 class Classes:
     """The names that a field's numbers stand for, as in a `Meaning`.
 
-    With `own_numbers`, any name that spells a whole number stands for that.
+    Attributes
+    ----------
+    are_tags
+        Whether they come from paths, so that the field held no other number.
+    own_numbers
+        Whether any name that spells a whole number stands for that.
     """
 
     numbering: Numbering
     fixed_numbers: bool = False
+    are_tags: bool = False
     own_numbers: bool = False
 
     @property
     def meaning(self) -> Meaning:
         return Meaning(classes=self.numbering, fixed_numbers=self.fixed_numbers)
+
+    @cached_property
+    def by_name(self) -> dict[bytes, int]:
+        return {name.encode(errors="surrogateescape"): own for name, own in self.numbering}
+
+    @cached_property
+    def only_numbers(self) -> frozenset[int]:
+        """Its numbers, if the tags are numbers too and so may be given for them by mistake."""
+        look_alike = self.are_tags and all(name.isdigit() for name, _ in self.numbering)
+        return frozenset(self.by_name.values() if look_alike else ())
 
 
 @dataclass(frozen=True)
@@ -200,9 +217,11 @@ def _classes(path_fields: dict[str, Any], meanings: Meanings) -> dict[str, Class
     classes = {n: Classes(m.classes, m.fixed_numbers) for n, m in meanings.items() if m.classes}
     for name, declared in path_fields.items():
         if declared.get("numbers"):
-            classes[name] = Classes((), fixed_numbers=True, own_numbers=True)
+            classes[name] = Classes((), are_tags=True, own_numbers=True)
         elif declared.get("values"):  # the first release kept no meanings
-            classes[name] = Classes(tuple(declared["values"].items()), fixed_numbers=True)
+            classes[name] = Classes(tuple(declared["values"].items()), are_tags=True)
+        elif name in classes:
+            classes[name] = replace(classes[name], are_tags=True)
     return classes
 
 
@@ -266,6 +285,7 @@ def write_saved(saved: Saved, path: Any) -> None:
     folder, name = posixpath.split(absolute(path))
     if name == MANIFEST:
         raise UsageError(f"{MANIFEST} is a dataset's own file. Save under another name.")
+    Folder(folder).create()
     Folder(folder).write(name, [content])
     for cause in saved.held_up.values():
         warn(f"{name} can't give every field: {cause}")

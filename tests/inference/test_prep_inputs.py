@@ -1,6 +1,5 @@
 """Rows come in many forms. Each gives the build's bits, or an error that names the input."""
 
-import copy
 import datetime
 from decimal import Decimal
 
@@ -36,7 +35,7 @@ TABLE = pa.table(
         "price": pa.array([Decimal("1.10"), None, Decimal("-0.07"), Decimal("123456.78")]),
         "hits": pa.array([[1, 2], [], None, [3, None, 5]], pa.list_(pa.int32())),
         "trace": pa.array([[0.5], [1.5, None], [], None], pa.list_(pa.float32())),
-        "pair": pa.array([[1, 2], None, [3, 4], [5, 6]]),
+        "pair": pa.array([[1, 2], None, [3, 4], [5, 6]], pa.list_(pa.int64(), 2)),
         "grid": pa.array([[[1.0, 2.0], [3.0, n]] for n in range(4)]),
         "points": pa.array([[[1, 2]], [], [[3, 4], [5, 6]], [[7, 8]]]),
         "words": pa.array([["a", "bc"], [], ["d"], ["e", None]]),
@@ -74,10 +73,9 @@ def one_row(raw, row):
 def test_columns_of_every_type_as_readers_give_them(table, form):
     path, out, prepare = table
     raw = FORMS[form](path)
-    before = repr(copy.deepcopy(raw))
     assert_same_bits(prepare(raw), stored(out))
     assert prepare.keep(raw).tolist() == [True] * 4
-    assert repr(raw) == before
+    assert repr(raw) == repr(FORMS[form](path))
     for row, batch in enumerate(daskshard.load(out, batch_size=1)):
         assert_same_bits(prepare(one_row(raw, row)), batch)
 
@@ -203,9 +201,9 @@ def test_wrong_rows_and_fields_are_explained(table):
         prepare({"small": pd.Series([1]), "count": pd.Series([1], [5])}, ["small", "count"])
     with pytest.raises(DaskshardError, match="Two columns are named 'small'"):
         prepare(pd.DataFrame([[1, 2]], columns=["small"] * 2), fields="small")
-    with pytest.raises(DaskshardError, match="lack 'zoned'. The filters need"):
+    with pytest.raises(DaskshardError, match=r"lack 'zoned'. The filters need"):
         prepare.keep({"small": [1]})
-    with pytest.raises(UsageError, match="no field 'smal'. Did you mean 'small'"):
+    with pytest.raises(UsageError, match=r"no field 'smal'. Did you mean 'small'"):
         prepare({}, fields=["smal"])
     with pytest.raises(UsageError, match="expected names"):
         prepare({}, fields=[])
@@ -285,7 +283,7 @@ def test_a_field_from_paths_comes_as_its_tag_or_its_number(pixels):
     assert prepare({"own": ["099"]}, fields="own")["own"].tolist() == [99]
     with pytest.raises(DaskshardError, match="no number for 'cow' in 'pet'"):
         prepare({"pet": ["cow"]}, fields="pet")
-    with pytest.raises(DaskshardError, match="'rank' holds 7, .* 0 for '07'"):
+    with pytest.raises(DaskshardError, match=r"'rank' holds 7, .* 0 for '07'"):
         prepare({"rank": [7]}, fields="rank")
 
 

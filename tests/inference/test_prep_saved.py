@@ -80,8 +80,9 @@ def test_a_users_step_holds_up_only_its_fields_and_is_never_imported(saved, monk
 def test_a_users_step_needs_no_input_that_it_doesnt_read(saved):
     prepare = daskshard.preprocessing(saved, functions={DOUBLED: doubled})
     assert prepare({"plain": [2]}, fields="twice")["twice"].tolist() == [4.0]
-    with pytest.raises(DaskshardError, match="'plain'"):
-        prepare({"y": [2]}, fields="twice")
+    for raw in ({"y": [2]}, {"other": [2]}):
+        with pytest.raises(DaskshardError, match="'plain'"):
+            prepare(raw, fields="twice")
 
 
 @pytest.mark.parametrize("content", [None, AGES.replace("61", "16")])
@@ -98,6 +99,10 @@ def test_an_edited_or_missing_table_holds_up_only_its_fields(built, saved, tmp_p
                 own(FRAME, fields="age")
             with pytest.raises(DaskshardError, match=r"ages\.csv.*Put back"):
                 own.keep(FRAME)
+        handed = daskshard.preprocessing(out, functions={DOUBLED: doubled})
+        assert handed(FRAME, fields="twice")["twice"].tolist() == [0, 2, 4, 6, 8, 10]
+        with pytest.raises(DaskshardError, match=r"ages\.csv.*Put back"):
+            handed(FRAME)
         assert daskshard.preprocessing(saved)({"patient": [7]}, "age")["age"].tolist() == [61]
     finally:
         table.write_text(AGES)
@@ -125,7 +130,7 @@ def test_a_urls_secret_stays_out_of_the_file(build, tmp_path):
     functions = {step.function: with_option}
     prepare = daskshard.preprocessing(out, functions=functions)
     assert prepare(rows, "size")["size"].tolist() == [1 + len(url), 2 + len(url)]
-    with pytest.raises(DaskshardError, match="filters .* can't be repeated"):
+    with pytest.raises(DaskshardError, match=r"filters .* can't be repeated"):
         prepare.keep(rows)
     with pytest.warns(DaskshardWarning, match="password"):
         prepare.save(tmp_path / "model.json")

@@ -245,7 +245,7 @@ def _from_rows(name: str, objects: Any) -> Iterator[_Converted]:
     lengths = np.zeros(len(objects), np.int64)
     lengths[~absent] = [len(row) for row in rows]
     for one in _from_numpy(name, join(filled)):
-        yield _in_rows(one, offsets_of(lengths), absent)
+        yield _in_rows(_dense_if_even(one), offsets_of(lengths), absent)
 
 
 def _common_dtype(dtypes: set[np.dtype[Any]]) -> np.dtype[Any] | None:
