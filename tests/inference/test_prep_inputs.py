@@ -35,7 +35,7 @@ TABLE = pa.table(
         "price": pa.array([Decimal("1.10"), None, Decimal("-0.07"), Decimal("123456.78")]),
         "hits": pa.array([[1, 2], [], None, [3, None, 5]], pa.list_(pa.int32())),
         "trace": pa.array([[0.5], [1.5, None], [], None], pa.list_(pa.float32())),
-        "pair": pa.array([[1, 2], None, [3, 4], [5, 6]], pa.list_(pa.int64(), 2)),
+        "pair": pa.array([[1, 2], [0, 0], [3, 4], [5, 6]]),
         "grid": pa.array([[[1.0, 2.0], [3.0, n]] for n in range(4)]),
         "points": pa.array([[[1, 2]], [], [[3, 4], [5, 6]], [[7, 8]]]),
         "words": pa.array([["a", "bc"], [], ["d"], ["e", None]]),
@@ -104,10 +104,6 @@ def test_no_rows_give_empty_arrays_of_the_stored_types(table):
         ("when", np.array([0, "NaT", 1_600_000_000_123, -5], "M8[ms]").astype("M8[ns]")),
         ("when", [0, None, 1_600_000_000_123, -5]),
         ("day", pd.to_datetime(["2020-01-01", "2020-01-02", "2020-01-03", None])),
-        (
-            "pair",
-            np.ma.array([[1, 2], [9, 9], [3, 4], [5, 6]], mask=np.c_[[0, 1, 0, 0], [0, 1, 0, 0]]),
-        ),
     ],
 )
 def test_other_types_that_hold_the_same_values(table, name, values):
@@ -123,6 +119,14 @@ def test_a_null_mask_may_come_under_its_written_name(table):
     assert_same_bits(prepare(raw, fields=names), stored(out), names)
     with pytest.warns(daskshard.DaskshardWarning, match="without 'count_missing'"):
         assert list(prepare(raw, fields="count")) == ["count"]
+
+
+def test_a_null_row_of_a_fixed_shape(build):
+    rows = [[1, 2], None, [3, 4]]
+    out = build(Job(sources.Data(pa.table({"pair": pa.array(rows, pa.list_(pa.int64(), 2))}))))
+    floats = np.array([[1, 2], [np.nan, np.nan], [3, 4]])
+    for values in (rows, pd.Series(rows), floats, np.ma.masked_invalid(floats)):
+        assert_same_bits(daskshard.preprocessing(out)({"pair": values}), stored(out))
 
 
 def test_a_named_index_is_a_column(table):
@@ -209,7 +213,7 @@ def test_wrong_rows_and_fields_are_explained(table):
         prepare({}, fields=[])
     with pytest.raises(UsageError, match=r"not a Series. For one row, take frame.iloc\[\[i\]\]"):
         prepare(pd.Series({"small": 1}), fields="small")
-    with pytest.raises(UsageError, match="not an? ndarray"):
+    with pytest.raises(UsageError, match="Expected a dataframe or a dict"):
         prepare(np.zeros(3), fields="small")
 
 
