@@ -96,10 +96,10 @@ def command(
         job,
         output,
         overwrite=overwrite,
+        append=append,
         quiet=quiet,
         cluster=cluster,
         performance_report=performance_report,
-        **({"append": True} if append else {}),
     )
 
 

@@ -18,6 +18,7 @@ from daskshard.engine.valid_ranges import warn_of_invalid
 from daskshard.errors import DaskshardError, warn
 from daskshard.format.layout import breaks_name
 from daskshard.format.manifest import Manifest, StoredSplit, version_for
+from daskshard.planning.adoption import late_departures
 from daskshard.planning.build_plan import BuildPlan
 from daskshard.planning.drift import warn_of_drift
 from daskshard.planning.origin import changes, origin_of
@@ -46,6 +47,8 @@ def commit(
     earlier = plan.base.manifest.footprints if plan.base else {}
     pipeline, input_fields = summary.fitting.pipeline, plan.survey.input_fields
     footprints, changed = recorded(pipeline, input_fields, changed, earlier)
+    if plan.base and not earlier:  # what a step touched in the old rows is unknown
+        footprints = {}
     with_file = [one.shard for one in shards if one.shard.breaks_crc32c is not None]
     own = replace(
         draft.manifest(splits, summary),
@@ -61,6 +64,8 @@ def commit(
         other_files=(*extra_files, *(breaks_name(shard.name) for shard in with_file)),
     )
     late = warn_of_invalid(plan.survey, workspace.checkpoints) + _warn_of_drift(plan, own)
+    if plan.base is None:
+        late += late_departures(plan.job, plan.survey, plan.pipeline.steps, own)
     for warning in late:
         warn(warning)
     own = replace(own, warnings=(*warnings, *plan.survey.warnings, *summary.warnings, *late))

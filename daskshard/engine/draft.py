@@ -101,6 +101,7 @@ class Draft:
             rows=plan.survey.rows,
             shards={},
             split_cuts=as_data(plan.chooser.decision) or {},
+            drawn=plan.assignment.drawn,
             listed=plan.assignment.listed,
             tables=table_digests(plan.job),
             periods=periods_of(plan.job.source, plan.survey, self.numbers),

@@ -113,7 +113,8 @@ class _FirstPass:
     def summarize(self, task: PieceTask, batch: Batch) -> PassSummary:
         """Filter and sort a piece's rows, measure them, and hand them to the route."""
         route, watcher = self.context.route, Watcher(task.piece.input)
-        chosen = self._choose(task, batch, watcher)
+        touches: dict[str, int] = {}  # of a user's steps, in rows that are dropped too
+        chosen = self._choose(task, batch, watcher, touches)
         rows = self._in_order(task, batch, chosen)
         spans = self._spans(rows.splits)
         before = {
@@ -134,7 +135,7 @@ class _FirstPass:
         sizes = self._sizes(ready, rows.keys, spans) if self.measures_sizes else {}
         blocks = route.keep(task.number, rows._replace(batch=carried), self.context)
 
-        measured = changed, steps, before, sizes, watcher.doubts
+        measured = changed | touches, steps, before, sizes, watcher.doubts
         ends = {
             (split, task.number): (int(rows.numbers[span.start]), int(rows.numbers[span.stop - 1]))
             for split, span in enumerate(spans)
@@ -157,12 +158,14 @@ class _FirstPass:
         summaries = pipeline.summarize(take(ready, training), pipeline.ready_count)
         return carried, changed, ready, summaries
 
-    def _choose(self, task: PieceTask, batch: Batch, watcher: Watcher) -> Chosen:
+    def _choose(
+        self, task: PieceTask, batch: Batch, watcher: Watcher, touches: dict[str, int]
+    ) -> Chosen:
         rows, choose = task.rows(batch), self.context.chooser.choose
         with naming_the_row(
             self.context, task, lambda own: choose(rows.only(own), self.class_fields)
         ):
-            return choose(rows, self.class_fields, watcher)
+            return choose(rows, self.class_fields, watcher, touches)
 
     def _in_order(self, task: PieceTask, batch: Batch, chosen: Chosen) -> SortedRows:
         """Return the chosen rows in the order of the output."""

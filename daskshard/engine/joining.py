@@ -10,9 +10,10 @@ from daskshard.core.statistics import merge
 from daskshard.core.statistics.mixing import mixed
 from daskshard.core.statistics.profile import Distribution
 from daskshard.engine.cut_flow import cut_flow
-from daskshard.format.manifest import Manifest, StoredSplit
+from daskshard.format.manifest import Manifest, Spread, StoredSplit
 from daskshard.format.meanings import meanings_as_data
 from daskshard.format.segments import Segment
+from daskshard.job.job import Job, fitted_splits
 from daskshard.planning.appending import with_its_statistics
 from daskshard.planning.base import Base
 from daskshard.planning.build_plan import BuildPlan
@@ -54,7 +55,15 @@ def joined(plan: BuildPlan, own: Manifest) -> Manifest:
         row_order=own.row_order if old.row_order == "input" else old.row_order,
         segments=(*(_renumbered(one, moved) for one in base.segments), *own.segments),
         footprints=own.footprints,
+        as_fitted=old.as_fitted or _as_fitted(plan.job, old),
     )
+
+
+def _as_fitted(job: Job, old: Manifest) -> dict[str, Spread]:
+    """Keep the measure for drift, which drifted rows would shift. It is of no use without steps."""
+    names = [job.split_names[number] for number in fitted_splits(job)] if old.steps else []
+    splits = {name: old.splits[name] for name in names}
+    return {name: Spread(own.rows, own.before, own.after) for name, own in splits.items()}
 
 
 def _split(old: StoredSplit, own: StoredSplit, apart: bool) -> StoredSplit:

@@ -15,14 +15,18 @@ _WARNING_BYTES = 512  # set aside for the warning that distributions were left o
 
 
 def require_room(manifest: Manifest, output: object) -> None:
-    """Refuse a manifest, or a draft of one, that is too large. Say what takes the most room."""
+    """Refuse a manifest, or a draft of one, that is too large. Say what takes the most room.
+
+    Distributions don't count, since `within_limit` leaves them out if it must.
+    """
+    manifest = _with_distributions(manifest, set())
     if (size := _size(manifest)) <= manifests.SIZE_LIMIT:
         return
     origin, fields = manifest.origin, len(manifest.records.fields)
     causes = [
         (manifest.shards, counted(len(manifest.shards), "shard"), "Put more records in a shard."),
         (
-            (origin.inputs, origin.job.get("source"), manifest.skipped_files),
+            (origin.inputs, origin.job.get("source"), manifest.skipped_files, manifest.segments),
             counted(len(origin.inputs), "input file"),
             "Merge them, or build several datasets.",
         ),
@@ -79,7 +83,6 @@ def within_limit(manifest: Manifest, output: object) -> Manifest:
         "every field. Stack columns into tensors, or use fewer splits."
     )
     fitted = replace(_with_distributions(manifest, kept), warnings=(*manifest.warnings, warning))
-    require_room(fitted, output)
     return fitted
 
 
@@ -92,7 +95,7 @@ def _with_distributions(manifest: Manifest, fields: set[str]) -> Manifest:
         )
         for name, split in manifest.splits.items()
     }
-    return replace(manifest, splits=splits)
+    return replace(manifest, splits=splits, as_fitted={})
 
 
 def _size(manifest: Manifest) -> int:

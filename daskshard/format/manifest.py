@@ -140,6 +140,15 @@ class StoredSplit:
 
 
 @dataclass(frozen=True)
+class Spread:
+    """A split's rows and distributions, as in a `StoredSplit`, before any append."""
+
+    rows: int
+    before: dict[str, Distribution] = dataclasses.field(default_factory=dict)
+    after: dict[str, Distribution] = dataclasses.field(default_factory=dict)
+
+
+@dataclass(frozen=True)
 class Origin:
     """All that decides a dataset's bytes.
 
@@ -218,6 +227,8 @@ class Manifest:
         What the build and each append added. Release 0.1.0 kept none: see `all_segments`.
     footprints
         What each of a user's own steps touched. `steps/footprints.py` reads it.
+    as_fitted
+        After an append: the splits that statistics came from, as they were then.
     """
 
     format_version: int
@@ -243,6 +254,7 @@ class Manifest:
     row_order: RowOrder | None = None
     segments: tuple[Segment, ...] = ()
     footprints: dict[str, Any] = dataclasses.field(default_factory=dict)
+    as_fitted: dict[str, Spread] = dataclasses.field(default_factory=dict)
 
     @property
     def all_segments(self) -> tuple[Segment, ...]:

@@ -65,6 +65,8 @@ class Segment:
         How many rows of a file make one input row, where a source joins several.
     split_cuts
         What a split by value decided for it. `planning/value_splits/rule.py` reads it.
+    drawn
+        With fractions: the input rows that were drawn for each split, through all segments so far.
     listed
         With lists of rows: a digest of what those say of its rows.
     tables
@@ -81,6 +83,7 @@ class Segment:
     beside: tuple[Stretch, ...] = ()
     width: int = 1
     split_cuts: dict[str, Any] = dataclasses.field(default_factory=dict)
+    drawn: tuple[int, ...] = ()
     listed: str | None = None
     tables: dict[str, tuple[int, str]] = dataclasses.field(default_factory=dict)
     periods: tuple[Period, ...] = ()

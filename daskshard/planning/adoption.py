@@ -19,6 +19,7 @@ from daskshard.format.descriptions import follows_their_options
 from daskshard.format.manifest import FittedUnder, Manifest
 from daskshard.format.meanings import Abridged, meanings_as_data
 from daskshard.job.job import Job, conditions_of, steps_of
+from daskshard.job.stored import SlicedJob
 from daskshard.planning.meanings import with_conversions
 from daskshard.planning.other_dataset import OtherDataset, other_digests, own_processing
 from daskshard.planning.survey import Survey
@@ -93,6 +94,8 @@ def departures(
         meanings_as_data(_meanings_to_hand_on(survey, other)),
         other_digests(ours.digests, theirs.digests),
     )
+    if isinstance(job, SlicedJob):
+        return fitted_under, []
     return fitted_under, warn_of_departures(ours, theirs, survey.input_fields, other.where)
 
 
@@ -101,7 +104,7 @@ def late_departures(job: Job, survey: Survey, steps: Sequence[Step], made: Manif
 
     Return the warnings that the plan didn't give.
     """
-    if job.statistics_from is None or not made.footprints:
+    if job.statistics_from is None or isinstance(job, SlicedJob) or not made.footprints:
         return []
     other, real = OtherDataset.of(job), footprints_from_data(made.footprints, "the dataset")
     steps, their_steps = as_compared(steps, other.steps, survey.input_fields, real)

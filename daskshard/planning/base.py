@@ -17,7 +17,6 @@ from daskshard.planning.other_dataset import OtherDataset
 from daskshard.sources.base import Input, Source
 from daskshard.steps import Function, Lookup, steps_from_data
 from daskshard.steps.base import Step
-from daskshard.steps.pipeline import Pipeline
 
 # How the causes start under which the first release's sources left rows out, before any numbering
 _BY_SOURCES = ("listed to be skipped", "incomplete window")
@@ -97,9 +96,9 @@ class Base:
                 "`fields` to read."
             )
 
-    def require_written(self, pipeline: Pipeline, fields: Schema) -> None:
-        """Refuse flat input fields from which the steps make other records than the dataset's."""
-        ours, theirs = pipeline.written_fields(fields), self.manifest.records.fields
+    def require_written(self, ours: Schema) -> None:
+        """Refuse the fields that the steps make of new files, unless they are the dataset's."""
+        theirs = self.manifest.records.fields
         for name in {**theirs, **ours}:
             own, other = ours.get(name), theirs.get(name)
             if own and own.mask_of and not other:

@@ -216,8 +216,9 @@ def plan_build(job: Job, survey: Survey, base: Base | None = None) -> BuildPlan:
         filters, rule, warnings = conditions_for(job, survey, pipeline)
         pipeline = replace(pipeline, filters=filters)
         format = _record_format(job, pipeline.written_fields(survey.input_fields))
-    if base:
-        format = base.manifest.records
+        if base:
+            base.require_written(format.fields)
+            format = base.manifest.records
     if base and rule:
         earlier = decision_of(base.segments[-1], rule, base.where)
         first_row = next_row(base.segments)
@@ -251,9 +252,7 @@ def _as_in_base(job: Job, survey: Survey, base: Base) -> tuple[Survey, Pipeline]
     base.require_inputs(survey.input_fields)
     pipeline = Pipeline(steps=base.fitted(steps_of(job)), derived=len(job.derive))
     steps = pipeline.for_fields(survey.input_fields, survey.meanings).steps
-    pipeline = replace(pipeline, steps=base.fitted(steps))
-    base.require_written(pipeline, survey.input_fields)
-    return survey, pipeline
+    return survey, replace(pipeline, steps=base.fitted(steps))
 
 
 @contextlib.contextmanager

@@ -90,12 +90,18 @@ class Chooser:
         return self.selection.inputs(self.rule.reads if self.rule else ())
 
     def candidates(
-        self, rows: Rows, names: Collection[str] = (), watch: Watch = unwatched
+        self,
+        rows: Rows,
+        names: Collection[str] = (),
+        watch: Watch = unwatched,
+        touches: dict[str, int] | None = None,
     ) -> tuple[Chosen, Candidates]:
         """Return the rows that filters and conditions keep, and what the rule needs of those."""
         rule, in_a_split = self.rule, rows.splits != LEFT_OUT
         names = [*names, *(rule.reads if rule else ())]
-        places, fields, dropped = self.selection.select(rows.batch, in_a_split, names, watch)
+        places, fields, dropped = self.selection.select(
+            rows.batch, in_a_split, names, watch, touches
+        )
         if not in_a_split.all():
             dropped = {LEFT_OUT_CAUSE: int(np.count_nonzero(~in_a_split)), **dropped}
         chosen = Chosen(places, rows.splits[places], fields, dropped)
@@ -106,9 +112,15 @@ class Chooser:
         numbers = rows.numbers[chosen.places]
         return chosen, rule.candidates(chosen.fields, chosen.splits, numbers, rows.piece)
 
-    def choose(self, rows: Rows, names: Collection[str] = (), watch: Watch = unwatched) -> Chosen:
+    def choose(
+        self,
+        rows: Rows,
+        names: Collection[str] = (),
+        watch: Watch = unwatched,
+        touches: dict[str, int] | None = None,
+    ) -> Chosen:
         """Return the rows that are written, with their values of the fields `names`."""
-        chosen, candidates = self.candidates(rows, names, watch)
+        chosen, candidates = self.candidates(rows, names, watch, touches)
         if self.rule is None:
             return chosen
         assert self.decision is not None

@@ -19,7 +19,7 @@ import numpy as np
 from daskshard.core.storage.files import Folder
 from daskshard.core.wording import listing
 from daskshard.errors import DaskshardError
-from daskshard.format.manifest import Manifest
+from daskshard.format.manifest import Manifest, Spread, StoredSplit
 from daskshard.job.job import TRAIN
 from daskshard.planning.distances import Sample, factor_between, far_share, offset_between
 from daskshard.steps import (
@@ -115,9 +115,10 @@ class _Dataset:
 
     def samples(self, name: str, when: _When, fitted: bool = False) -> list[Sample]:
         """Return a field's values in each split, or in those that statistics came from."""
-        splits = self.manifest.splits
+        splits: dict[str, StoredSplit | Spread] = dict(self.manifest.splits)
         names = list(splits)
         if fitted:
+            splits |= self.manifest.as_fitted
             chosen = self.manifest.origin.job.get("split", {}).get("fit_on") or [TRAIN]
             names = [split for split in names if split in chosen] or names[:1]
         found = ((getattr(splits[split], when).get(name), splits[split].rows) for split in names)

@@ -53,12 +53,14 @@ def label_rows(labels: Labels, rows: int) -> Array:
 class Assignment:
     """Each piece's labels, and each split's rows before filters, or as a census found them.
 
-    With `by_value`, the labels only say which rows a rule is to place. `listed` is a segment's.
+    With `by_value`, the labels only say which rows a rule is to place. `drawn` and `listed` are
+    a segment's.
     """
 
     labels: list[Labels]
     counts: list[int]
     by_value: bool = False
+    drawn: tuple[int, ...] = ()
     listed: str | None = None
 
     def keeps_inputs_whole(self, survey: Survey) -> bool:
@@ -85,7 +87,7 @@ def assign_splits(
     if job.split.rows:
         assignment = _listed(job.split, survey, earlier, again)
     else:
-        assignment = _drawn(job.split, survey, job.seed, next_row(earlier))
+        assignment = _drawn(job.split, survey, job.seed, earlier)
     for name, count in zip(job.split_names, assignment.counts, strict=True):
         if not (count or earlier):
             raise DaskshardError(_why_empty(job.split, name, survey))
@@ -110,7 +112,7 @@ def _listed(
     return Assignment(labels, [len(lists[name]) for name in split.names], listed=digest_of(lists))
 
 
-def _drawn(split: Split, survey: Survey, seed: int, first_row: int) -> Assignment:
+def _drawn(split: Split, survey: Survey, seed: int, earlier: Sequence[Segment]) -> Assignment:
     """Give whole files to the splits that name them, and share the other rows by the fractions."""
     names = split.names
     labels: list[Labels] = [LEFT_OUT] * len(survey.pieces)
@@ -127,22 +129,24 @@ def _drawn(split: Split, survey: Survey, seed: int, first_row: int) -> Assignmen
             )
         elif split.fractions:
             pools[piece.input.constants[split.within] if split.within else None].append(index)
+    fractions, first_row = list(split.fractions.values()), next_row(earlier)
+    drawn = list(earlier[-1].drawn if earlier else ()) or apportion(first_row, fractions)
     for pool, indexes in enumerate(pools.values()):
         rows = sum(survey.pieces[index].rows for index in indexes)
-        fractions = list(split.fractions.values())
         shares = apportion(rows, fractions)
-        if first_row and not split.within:  # or small appends would all be rounded one way
-            shares = top_up(apportion(first_row, fractions), rows, fractions)
+        if earlier and not split.within:  # or small appends would all be rounded one way
+            shares = top_up(drawn, rows, fractions)
         if split.within:
             _give_each_one(shares, names.index("train") if "train" in split.fractions else 0)
         for number, share in enumerate(shares):
             counts[number] += share
+            drawn[number] += share
         offset, ends = 0, tuple(np.cumsum(shares).tolist())
         key = (seed, pool, first_row) if first_row else (seed, pool)
         for index in indexes:
             labels[index] = Drawn(offset, ends, None if split.contiguous else key)
             offset += survey.pieces[index].rows
-    return Assignment(labels, counts)
+    return Assignment(labels, counts, drawn=tuple(drawn))
 
 
 def with_file_splits(split: Split | None, inputs: list[Input]) -> list[Input]:

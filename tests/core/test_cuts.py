@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from daskshard.core.cuts import Cuts, apportion, best_batch_size, even, fill
+from daskshard.core.cuts import Cuts, apportion, best_batch_size, even, fill, top_up
 from daskshard.format.generator import batch_metadata
 from daskshard.planning.shards import SHARD_BYTES, cut_shards
 
@@ -92,3 +92,13 @@ def test_rows_of_unequal_size_give_shards_of_equal_size():
 
 def test_a_plan_for_ten_billion_rows_is_a_few_numbers():
     assert fill(10**10 + 1, 256, 0.75).runs == ((39_062_499, 256), (1, 129), (1, 128))
+
+
+@given(st.lists(st.integers(1, 20), min_size=1, max_size=5), st.lists(st.integers(0, 40)))
+def test_shares_that_are_topped_up_stay_near_their_quotas(weights, arrivals):
+    fractions, counts = np.array(weights) / sum(weights), np.zeros(len(weights), int)
+    for rows in arrivals:
+        shares = top_up(counts.tolist(), rows, fractions.tolist())
+        assert (sum(shares), min(shares) >= 0) == (rows, True)
+        counts += shares
+        assert np.abs(counts - fractions * counts.sum()).max() < 1.5

@@ -1,6 +1,7 @@
 import json
 import os
 import shutil
+import warnings
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path
@@ -431,7 +432,7 @@ def test_a_dataset_in_an_object_store_takes_an_append(build, tmp_path):
     build(job, url)
     arrive(tmp_path / "in", 1)
     assert daskshard.verify(build(job, url, append=True)).rows == 80
-    assert not fsspec.filesystem("memory").glob(f"{url}/.build/**/*")
+    assert not fsspec.filesystem("memory").find(f"{url}/.build")
 
 
 def test_the_generators_metadata_lists_the_new_batches(build, tmp_path):
@@ -443,7 +444,22 @@ def test_the_generators_metadata_lists_the_new_batches(build, tmp_path):
     options = {"time_slices": [0, 19], "batch_size": 20, "standardize": True}
     out = build(daskshard.recipes.smartpixels([first], **options))
     build(daskshard.recipes.smartpixels([first, second], **options), out, append=True)
-    assert daskshard.verify(out).rows == 60
+    counts = [pq.read_metadata(file).num_rows for file in (first, second)]
+    assert daskshard.verify(out).rows == sum(counts)
     (out / "manifest.json").unlink()
     generator = OptimizedDataGenerator(load_from_tfrecords_dir=str(out))
-    assert [len(generator[index][1]) for index in range(len(generator))] == [20, 10, 20, 10]
+    sizes = [len(generator[index][1]) for index in range(len(generator))]
+    assert sizes == [20, counts[0] - 20, 20, counts[1] - 20]
+
+
+def test_drift_is_measured_from_the_rows_that_were_fitted_on(build, tmp_path):
+    job = job_of(arrive(tmp_path / "in", 0))
+    out = build(job)
+    for file in (1, 2):
+        arrive(tmp_path / "in", file, rows=400, x=np.sin(np.arange(400.0)) * 1000)
+        with pytest.warns(DaskshardWarning, match=r"'x' has drifted far.* times larger"):
+            build(job, out, append=True)
+    arrive(tmp_path / "in", 3)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", DaskshardWarning)
+        build(job, out, append=True)

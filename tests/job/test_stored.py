@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from daskshard.engine.output.origin import origin_of
 
 from daskshard import Job, Split, filters, sources, steps
 from daskshard.cli.function_option import asking_for_functions, handed_in

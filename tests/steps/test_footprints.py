@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import daskshard
-from daskshard import DaskshardError, DaskshardWarning, Job, steps
+from daskshard import DaskshardError, DaskshardWarning, Job, filters, steps
 from daskshard.core.batch import Masked, Ragged, Sparse
 from daskshard.core.declarations import as_data
 from daskshard.core.missing import flatten_schema
@@ -249,3 +249,23 @@ def test_one_function_may_touch_other_fields_in_other_rows(table, build, tmp_pat
         assert not any("steps behind" in warning for warning in said(out))
     with pytest.raises(DaskshardError, match="measured 'y' after function"):
         daskshard.plan(Job(few, steps=[Y], statistics_from=touching))
+
+
+def test_a_change_in_rows_that_are_filtered_out_counts(table, build):
+    step = steps.Function(cap, options={"name": "y"})
+    out = build(Job(table, derive=[step], filters=[filters.Where("y", above=1)]))
+    assert len(daskshard.load(out, batch_size=40)[0]["y"]) == 37
+    assert manifest_of(out)["footprints"]["0"]["writes"] == ["y"]
+
+
+def test_what_a_new_function_changes_only_in_real_rows_is_told_at_the_end(table, build):
+    theirs = build(Job(table, steps=[Y]))
+
+    def job(name):
+        own = [steps.Function(cap, options={"name": name}), Y]
+        return Job(table, steps=own, statistics_from=theirs)
+
+    with pytest.warns(DaskshardWarning, match="The steps behind 'z' aren't"):
+        assert any("The steps behind 'z'" in warning for warning in said(build(job("z"))))
+    with pytest.raises(DaskshardError, match="would use that after function"):
+        build(job("y"))

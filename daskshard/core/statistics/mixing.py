@@ -46,10 +46,14 @@ def _histogram(part: Distribution, low: float, high: float) -> Array:
 
 
 def _quantiles(parts: list[Distribution]) -> Array:
-    levels, fine = np.linspace(0, 1, len(parts[0].quantiles)), np.linspace(0, 1, _POINTS)
-    points = np.concatenate([np.interp(fine, levels, np.divide(p.quantiles, 2)) for p in parts])
+    steps = np.arange(len(parts[0].quantiles))
+    levels, fine = steps / steps[-1], np.linspace(0, steps[-1], _POINTS)
+    points = np.concatenate([np.interp(fine, steps, np.divide(p.quantiles, 2)) for p in parts])
     weights = np.repeat([float(part.count) for part in parts], _POINTS)
     order = points.argsort(kind="stable")
     below = weights[order].cumsum() - weights[order] / 2
     shares = (below - below[0]) / (below[-1] - below[0])
-    return np.asarray(np.interp(levels, shares, points[order]) * 2)
+    # By ranks, since the slope between two near shares of far values may overflow.
+    ranks, points = np.interp(levels, shares, np.arange(len(order))), points[order]
+    low, high = points[np.floor(ranks).astype(int)], points[np.ceil(ranks).astype(int)]
+    return np.asarray((low + (high - low) * (ranks % 1)) * 2)

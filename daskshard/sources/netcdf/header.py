@@ -20,6 +20,8 @@ from daskshard.sources.netcdf.meanings import Describer
 from daskshard.sources.netcdf.scanning import value_type
 from daskshard.sources.netcdf.stored import Opener, StoredArrays
 
+_FEW_STEPS = 2**20
+
 
 @dataclass(frozen=True, eq=False)
 class Header:
@@ -117,7 +119,8 @@ def read_header(
 ) -> Header:
     """Find a file's row axis, and the wanted variables along it.
 
-    The last three options ask for the attributes of their names; `span` needs `meanings`.
+    The last three options ask for the attributes of their names; `span` needs `meanings`, and
+    comes unasked if it is cheap, since an append may bring further files.
     """
     with opener(file, None) as arrays:
         header = header_of(file, arrays, dimension, wanted, exact)
@@ -132,7 +135,7 @@ def read_header(
             if header.timed:
                 _require_every_time(known[key], arrays, exact)
             header = replace(header, places=describer.coordinate(key))
-        if key and span:
+        if key and meanings and (span or header.steps <= _FEW_STEPS):
             header = replace(header, span=describer.span(file, known[key], found))
         return header
 
