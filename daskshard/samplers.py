@@ -1,6 +1,7 @@
 """Samplers choose each batch's rows by group, by weight or in windows, for `daskshard.load`.
 
-A dataset has groups where its job names a field in ``Batches(group_by=...)``.
+A dataset has groups where its job names a field in ``Batches(group_by=...)``. With
+`global_batch_size`, a sampler's batches are the global ones, which the ranks share.
 """
 
 from __future__ import annotations
@@ -13,12 +14,12 @@ from typing import Annotated
 import numpy as np
 
 from daskshard.core.batch import Array, offsets_of
-from daskshard.core.cuts import Cuts, even, fill
+from daskshard.core.cuts import Cuts, even
 from daskshard.core.declarations import Count, OneOrMore, declaration
 from daskshard.core.wording import listing
 from daskshard.errors import UsageError, warn
-from daskshard.format.manifest import StoredSplit
 from daskshard.loading.dataset import Dataset
+from daskshard.loading.fractions import InSample, Sample
 from daskshard.loading.orders import (
     BATCHES,
     DRAWS,
@@ -51,7 +52,10 @@ def choose_order(sampler: Sampler | None, dataset: Dataset, split: str, request:
     if sampler is None and dataset.group_by and not request.shuffle:
         sampler = ByGroup()
     if sampler is None:
-        return AllRows(dataset.splits[split], dataset.format.layout == "batches", request)
+        stored, in_batches = dataset.splits[split], dataset.format.layout == "batches"
+        sample = Sample.of(stored.rows, request)
+        planned = stored.batches if in_batches or sample.is_all else even(stored.rows, 1)
+        return InSample(AllRows(sample.within(planned), in_batches, request), sample)
     return sampler._order(dataset, split, request)
 
 
@@ -76,7 +80,9 @@ class ByGroup(Sampler):
     """
 
     def _order(self, dataset: Dataset, split: str, request: Request) -> Order:
-        return _WithinGroups(_groups_of(dataset, split), request)
+        sample = Sample.of(dataset.splits[split].rows, request)
+        groups = _groups_of(dataset, split, sample)
+        return InSample(_WithinGroups([group for group in groups if len(group)], request), sample)
 
 
 @declaration
@@ -116,21 +122,29 @@ class RandomGroups(Sampler):
     must_include: Annotated[tuple[int, ...], OneOrMore] = ()
 
     def _order(self, dataset: Dataset, split: str, request: Request) -> Order:
-        groups = _groups_of(dataset, split)
+        sample = Sample.of(dataset.splits[split].rows, request)
+        groups = _groups_of(dataset, split, sample)
         required = self._required_values(sorted(group.value for group in groups))
+        groups = [group for group in groups if len(group)]
+        if absent := sorted(required.difference(group.value for group in groups)):
+            raise UsageError(
+                f"must_include names {listing(absent)}, of which fraction={request.fraction:g} "
+                "takes no row. Choose a larger fraction."
+            )
         if not len(required) <= self.groups_per_batch <= min(len(groups), request.batch_size):
             raise UsageError(
                 f"groups_per_batch is {self.groups_per_batch}, but can't be under the "
                 f"{len(required)} groups of must_include, nor over this split's {len(groups):,} "
                 f"groups or the batch size of {request.batch_size:,}."
             )
-        return _Draws(
+        draws = _Draws(
             required=[group for group in groups if group.value in required],
             others=[group for group in groups if group.value not in required],
             others_per_batch=self.groups_per_batch - len(required),
             batch_count=self.n_batches,
             request=request,
         )
+        return InSample(draws, sample)
 
     def _required_values(self, values: list[int]) -> set[int]:
         """Return those of the groups' sorted values that `must_include` names."""
@@ -177,14 +191,23 @@ class Weighted(Sampler):
 
     def _order(self, dataset: Dataset, split: str, request: Request) -> Order:
         stored, weights = dataset.splits[split], read_weights(dataset, split, self.field)
-        records = min(request.batch_size, len(stored.batches))
+        sample = Sample.of(stored.rows, request)
+        if not sample.is_all:
+            weights = weights[sample.rows(np.arange(sample.count))]
+        if not weights.any():
+            raise UsageError(
+                f"The weight {self.field!r} is 0 in every row that fraction={request.fraction:g} "
+                "takes, so none can be drawn. Choose a larger fraction."
+            )
+        records = min(-(-request.batch_size // (request.shared_by or 1)), len(stored.batches))
         if dataset.format.layout == "batches" and records > _MANY_RECORDS:
             warn(
                 f"Weighted is slow on {dataset.folder}: each batch reads up to {records:,} whole "
                 'records to draw its rows. Build with Layout("rows"), or leave the sampler out and '
                 f"give the loss the weights, as in to_keras(x, y, weight={self.field!r})."
             )
-        return WeightedDraws(weights, self.n_batches or _plain_length(stored, request), request)
+        batch_count = self.n_batches or _plain_length(stored.batches, sample.count, request)
+        return InSample(WeightedDraws(weights, batch_count, request), sample)
 
 
 @declaration
@@ -231,11 +254,11 @@ class Windows(Sampler):
         )
 
 
-def _plain_length(split: StoredSplit, request: Request) -> int:
+def _plain_length(planned: Cuts, rows: int, request: Request) -> int:
     """Return the length of `AllRows`, or the nearest to it where that has too few rows."""
     if request.keeps_planned_batches:
-        return len(split.batches)
-    full, rest = divmod(split.rows, request.batch_size * request.world_size)
+        return len(planned)
+    full, rest = divmod(rows, request.batch_size * request.world_size)
     return max(full, 1) if request.drop_remainder or not rest else full + 1
 
 
@@ -256,14 +279,18 @@ class _Group:
         return np.asarray(self.starts[runs] + members - self.offsets[runs])
 
 
-def _groups_of(dataset: Dataset, split: str) -> list[_Group]:
-    """Return a split's groups, in the order in which they first come."""
+def _groups_of(dataset: Dataset, split: str, sample: Sample) -> list[_Group]:
+    """Return a split's groups in the order in which they first come, as numbers in the sample.
+
+    A group may have no row there.
+    """
     if not dataset.group_by:
         raise UsageError(
             f"{dataset.folder} has no groups to sample by. Build it with Batches(group_by=FIELD)."
         )
     values, lengths = dataset.group_runs(split)
-    starts = offsets_of(lengths)[:-1]
+    edges = sample.before(offsets_of(lengths))
+    starts, lengths = edges[:-1], np.diff(edges)
     order = np.argsort(values, kind="stable")
     in_order = values[order]
     runs_by_group = np.split(order, np.flatnonzero(in_order[1:] != in_order[:-1]) + 1)
@@ -282,7 +309,7 @@ class _WithinGroups:
         if request.drop_remainder:
             cuts = [Cuts.of([(len(group) // size, size)]) for group in groups]
         else:
-            cuts = [fill(len(group), size) for group in groups]
+            cuts = [request.cut(len(group), f"group {group.value}") for group in groups]
             _cut_finer(cuts, -sum(map(len, cuts)) % ranks)  # so that ranks get as many each
         batches = [
             (number, start, stop) for number, parts in enumerate(cuts) for start, stop in parts

@@ -6,7 +6,7 @@ A record is streamed out without a copy of the whole, and read without a copy of
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from itertools import chain, pairwise
 from typing import TypeAlias
 
@@ -40,8 +40,13 @@ class BatchCodec:
 
     record_holds = "batch"
 
-    def __init__(self, format: RecordFormat) -> None:
+    def __init__(self, format: RecordFormat, only: Collection[str] | None = None) -> None:
         self.format, self._features = format, format.features()
+        self._decoded = [
+            feature
+            for feature in self._features
+            if only is None or feature.name in only or feature.lengths_of in only
+        ]
 
     def records(self, batches: Cuts) -> Cuts:
         """Return the rows of each record of a split that has these planned batches."""
@@ -71,9 +76,9 @@ class BatchCodec:
         """Return the rows in a checked frame. Numbers stay in its memory, and may be unaligned."""
         found = example.byte_strings(frame.data[HEADER_BYTES:-FOOTER_BYTES])
         columns: Columns = {}
-        for feature in self._features:
+        for feature in self._decoded:
             tensor = _parse(feature, found.get(feature.name, []), rows)
-            if (ragged := feature.lengths_of) is None:
+            if (ragged := feature.lengths_of) is None or ragged not in columns:
                 columns[feature.name] = tensor
             else:
                 columns[ragged] = _ragged(ragged, values_of(columns[ragged]), lengths=tensor)

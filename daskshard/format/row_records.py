@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from itertools import pairwise
 
 import numpy as np
@@ -38,12 +38,17 @@ class RowCodec:
 
     record_holds = "row"
 
-    def __init__(self, format: RecordFormat) -> None:
+    def __init__(self, format: RecordFormat, only: Collection[str] | None = None) -> None:
         self.format = format
         self._features = [
             (feature, example.feature_path(feature.name, feature.encoding))
             for feature in format.features()
         ]
+        self._decoded = {
+            feature.name
+            for feature, _ in self._features
+            if only is None or feature.name in only or feature.lengths_of in only
+        }
         # At worst, each byte of a row is a number of its own, with the longest varint.
         self._largest_frame = frames.largest_frame(format, LONGEST_VARINT)
 
@@ -95,13 +100,16 @@ class RowCodec:
         columns: Columns = {}
         awaiting_lengths = {}
         for feature, path in self._features:
+            if feature.name not in self._decoded:
+                cursors.skip(cursors.follow(path[:1]))
+                continue
             values, counts = _decode_feature(cursors, cursors.follow(path), feature)
             if feature.field.ragged:
                 awaiting_lengths[feature.name] = values, counts, feature.field.item_shape
                 continue
             require(counts == math.prod(feature.field.item_shape))
             rows = values.reshape(len(counts), *feature.field.item_shape)
-            if (ragged := feature.lengths_of) is None:
+            if (ragged := feature.lengths_of) is None or ragged not in awaiting_lengths:
                 columns[feature.name] = rows
             else:
                 columns[ragged] = _ragged(*awaiting_lengths.pop(ragged), lengths=rows)

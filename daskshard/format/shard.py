@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import TypeAlias
 
 import numpy as np
@@ -24,13 +24,14 @@ _INDEX_BLOCK_BYTES = 2**16
 Codec: TypeAlias = "BatchCodec | RowCodec"
 
 
-def codec_of(format: RecordFormat) -> Codec:
+def codec_of(format: RecordFormat, only: Collection[str] | None = None) -> Codec:
     """Return the codec of a format's layout.
 
     All have `record_holds`, `records`, `encode` and `check` alike. Each has `unpack` and `decode`
-    in the form that is fastest for it.
+    in the form that is fastest for it. With `only`, it decodes the features of those names, and
+    the lengths of the ragged ones. Lengths without their values are a column of their own.
     """
-    return RowCodec(format) if format.layout == "rows" else BatchCodec(format)
+    return RowCodec(format, only) if format.layout == "rows" else BatchCodec(format, only)
 
 
 class ShardEncoder:

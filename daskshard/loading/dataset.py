@@ -27,6 +27,7 @@ from daskshard.format.damage import damaged, missing
 from daskshard.format.groups import read_groups
 from daskshard.format.layout import RecordFormat
 from daskshard.format.manifest import SIZE_LIMIT, Manifest, Shard, StoredSplit
+from daskshard.loading.cache import Copies
 from daskshard.loading.shards import each_request
 
 T = TypeVar("T")
@@ -70,6 +71,8 @@ class Dataset:
         Those of the manifest that were opened. After `chosen`, one split that may join several.
     parts
         After `chosen`, the splits that it joins.
+    copies
+        After `cached`, the local copies that are read in place of the folder's files.
     """
 
     folder: Folder
@@ -78,6 +81,7 @@ class Dataset:
     splits: dict[str, StoredSplit]
     other_files: tuple[str, ...] = ()
     parts: tuple[StoredSplit, ...] = ()
+    copies: Copies | None = None
 
     @property
     def format(self) -> RecordFormat:
@@ -112,6 +116,10 @@ class Dataset:
         name, parts = " + ".join(names), [self.splits[name] for name in names]
         return replace(self, splits={name: _joined(parts)}, parts=tuple(parts)), name
 
+    def cached(self, cache: Folder) -> Dataset:
+        """Return the dataset as one whose files are fetched into a cache, and read from there."""
+        return replace(self, copies=Copies(cache, self.folder, self.manifest))
+
     def _split_named(self, name: Any) -> str:
         """Return the name of the split that a user asks for; with None, of the only one."""
         if isinstance(name, Iterable) and not isinstance(name, (str, bytes)):
@@ -135,16 +143,26 @@ class Dataset:
 
     def beside_shards(self, split: str, read: Callable[[Folder, Manifest, Shard], T]) -> list[T]:
         """Return what `read` finds beside each shard of a split."""
-        request = functools.partial(read, self.folder, self.manifest)
+
+        def request(shard: Shard) -> T:
+            from_store = functools.partial(read, self.folder, self.manifest, shard)
+            if self.copies is None:
+                return from_store()
+            from_copy = functools.partial(read, self.copies.folder_of(shard), self.manifest, shard)
+            return self.copies.mending(from_copy, from_store)
+
         try:
             return each_request(self.folder, request, self.splits[split].shards)
         except DaskshardError:
             self.description.check()  # a file that is being replaced isn't damaged
             raise
 
-    def check_sizes(self, split: str) -> None:
-        """Find a missing or cut shard now, and not hours into a training run."""
+    def check_ready(self, split: str) -> None:
+        """Find a missing or cut shard or a useless cache now, and not hours into a training run."""
         shards = self.splits[split].shards
+        if self.copies:
+            shards = tuple(filter(self.copies.lacks, shards))
+            self.copies.prepare(shards)
         files = each_request(self.folder, self.folder.find, [shard.name for shard in shards])
         for shard, file in zip(shards, files, strict=True):
             if file is None or file.size != shard.bytes:

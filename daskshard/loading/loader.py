@@ -20,14 +20,20 @@ from daskshard.core.schema import Field
 from daskshard.core.storage.urls import PathLike
 from daskshard.core.wording import counted, printable
 from daskshard.errors import UsageError, warn
+from daskshard.format.layout import Feature
 from daskshard.loading import restoring
 from daskshard.loading.adapters.base import Selection
+from daskshard.loading.arguments import checked_request
+from daskshard.loading.cache import cache_folder
 from daskshard.loading.dataset import Dataset, open_dataset
-from daskshard.loading.orders import TRANSFORMS, Order, Request, generator
+from daskshard.loading.fields import chosen_features, lengths_names, loaded_types
+from daskshard.loading.fractions import Sample
+from daskshard.loading.orders import Order, Request, ShareOfSteps
 from daskshard.loading.origins import Origins
 from daskshard.loading.prefetch import Arrays, Prefetcher
 from daskshard.loading.reading import Reader
 from daskshard.loading.runs import GapWatch
+from daskshard.loading.transforming import transformed
 from daskshard.loading.windows import WindowOrder
 from daskshard.samplers import Sampler, Weighted, Windows, choose_order
 from daskshard.transforms._base import Known
@@ -50,6 +56,10 @@ def load(
     rank: int = 0,
     world_size: int = 1,
     drop_remainder: bool = False,
+    fields: Iterable[str] | str | None = None,
+    fraction: float | None = None,
+    cache: PathLike | None = None,
+    global_batch_size: int | None = None,
 ) -> Loader:
     """Open one split of a dataset, or several as one, as batches of NumPy arrays.
 
@@ -75,6 +85,16 @@ def load(
         This process's number, and how many share the rows. All get as many batches.
     drop_remainder
         Give full batches only. A warning says how many rows that leaves out of an epoch.
+    fields
+        The only fields to decode, each ragged one with its lengths. By default, all.
+    fraction
+        Take this share of the rows, at random. `seed` alone decides which, and a larger share
+        contains a smaller one.
+    cache
+        A local folder that keeps a checked copy of each shard. Processes may share it.
+    global_batch_size
+        In place of `batch_size`: the rows of a step, which the ranks share. A step then has the
+        same rows on any `world_size`.
 
     Examples
     --------
@@ -94,38 +114,33 @@ def load(
     45
     """
     require_path("load: path", path, "the folder or URL that a build wrote")
-    world_size = whole_number("world_size", world_size, 1)
-    rank = whole_number("rank", rank, 0, world_size - 1)
-    seed = whole_number("seed", seed, 0)
-    if batch_size is not None:
-        batch_size = whole_number("batch_size", batch_size, 1)
+    request = checked_request(
+        batch_size=batch_size,
+        global_batch_size=global_batch_size,
+        fraction=fraction,
+        shuffle=shuffle,
+        seed=seed,
+        rank=rank,
+        world_size=world_size,
+        drop_remainder=drop_remainder,
+    )
+    local = None if cache is None else cache_folder(cache)
     if not isinstance(sampler, Sampler | None):
         raise UsageError(f"sampler must be one of daskshard.samplers, not {sampler!r}.")
 
     dataset, split = open_dataset(path).chosen(split)
-    dataset.check_sizes(split)
-    stored = dataset.splits[split]
-    request = Request(
-        batch_size=batch_size or stored.batch_size,
-        as_planned=batch_size is None,
-        shuffle=bool(shuffle),
-        seed=seed,
-        rank=rank,
-        world_size=world_size,
-        drop_remainder=bool(drop_remainder),
-    )
-    order = choose_order(sampler, dataset, split, request)
-    if order.left_out:
-        count, items = _contents(order, stored.rows)
-        which = f"other {items} in each epoch" if shuffle else "without shuffle, always the same"
-        warn(f"drop_remainder leaves {order.left_out:,} of {count:,} {items} out ({which}).")
+    features = chosen_features(dataset, fields)
+    if local is not None:
+        dataset = dataset.cached(local)
+    dataset.check_ready(split)
+    request = replace(request, batch_size=request.batch_size or dataset.splits[split].batch_size)
     functions = [transforms] if callable(transforms) else list(transforms)
-    return Loader(dataset, split, request, order, functions, sampler)
-
-
-def _contents(order: Order, rows: int) -> tuple[int, str]:
-    """Return how many items the batches of all ranks are made from, and the word for them."""
-    return (order.count, "windows") if isinstance(order, WindowOrder) else (rows, "rows")
+    loader = Loader(dataset, split, features, request, functions, sampler)
+    if left_out := loader._order.left_out:
+        items = loader._items
+        which = f"other {items} in each epoch" if shuffle else "without shuffle, always the same"
+        warn(f"drop_remainder leaves {left_out:,} of {loader.rows:,} {items} out ({which}).")
+    return loader
 
 
 @dataclass(frozen=True)
@@ -148,9 +163,9 @@ class Loader:
     fields
         Each field's `dtype` and the `shape` of a row, before any transform.
     rows
-        The rows of the splits, of all ranks together.
+        The rows of the splits, or of their `fraction`, of all ranks together.
     batch_size
-        The most rows in a batch.
+        The most rows in a batch of this rank.
 
     Notes
     -----
@@ -165,26 +180,30 @@ class Loader:
         self,
         dataset: Dataset,
         split: str,
+        features: list[Feature],
         request: Request,
-        order: Order,
         transforms: list[BatchFunction],
         sampler: Sampler | None,
     ) -> None:
-        self._dataset, self._split = dataset, split
-        self._request, self._order, self._sampler = request, order, sampler
-        self.rows, self._items = _contents(order, dataset.splits[split].rows)
-        self._window = (order.length,) if isinstance(order, WindowOrder) else ()
+        self._dataset, self._split, self._features = dataset, split, features
+        self._request, self._sampler = request, sampler
+        self._order: Order
+        if request.shared_by:
+            order = choose_order(sampler, dataset, split, request.for_whole_steps)
+            self._order, share = ShareOfSteps(order, request), request.share(request.batch_size)
+            self.batch_size = share.stop - share.start
+        else:
+            self._order = order = choose_order(sampler, dataset, split, request)
+            self.batch_size = request.batch_size
+        self._window: tuple[int, ...] = ()
+        if isinstance(order, WindowOrder):
+            self.rows, self._items, self._window = order.count, "windows", (order.length,)
+        else:
+            self.rows, self._items = Sample.of(dataset.splits[split].rows, request).count, "rows"
         unguided = isinstance(sampler, Windows) and sampler.along is None
-        self._gaps = GapWatch(dataset.format.fields) if unguided else None
-        self.batch_size = request.batch_size
-        self.fields: dict[str, Field] = {}
-        lengths = {}
-        for name, field in dataset.format.fields.items():
-            self.fields[name] = replace(field, shape=(*self._window, *field.shape), sparse=False)
-            if field.ragged and dataset.format.gives_lengths(name):
-                lengths[name] = dataset.format.length_name(name)
-                self.fields[lengths[name]] = Field("int32", self._window)
-        known = Known.of(self.fields, lengths, windows=bool(self._window))
+        self._gaps = GapWatch(loaded_types(features, ())) if unguided else None
+        self.fields: dict[str, Field] = loaded_types(features, self._window)
+        known = Known.of(self.fields, lengths_names(features), windows=bool(self._window))
         self._transforms, self._known = calls_of(transforms, known)
         self._epoch = 0
         self._times_set = 0  # tells adapters of a `set_epoch`, even to the same number
@@ -236,13 +255,14 @@ class Loader:
     def batch(self, index: int, epoch: int) -> Arrays:
         """Make one batch of any epoch now, in this thread."""
         index, epoch = self._checked_index(index), whole_number("epoch", epoch, 0)
-        seed, rank = self._request.seed, self._request.rank
-        batch = self._in_this_process().reader.read(self._order.rows(index, epoch))
+        if isinstance(self._order, ShareOfSteps):
+            place, rows = self._order.placed_rows(index, epoch)
+        else:
+            place, rows = 0, self._order.rows(index, epoch)
+        batch = self._in_this_process().reader.read(rows)
         if self._gaps:
             self._gaps.look_at(batch)
-        for position, transform in enumerate(self._transforms):
-            batch = transform(batch, generator(seed, TRANSFORMS, epoch, index, rank, position))
-        return batch
+        return transformed(batch, self._transforms, self._request, epoch, index, place)
 
     @checked_function()
     def restore(self, name: str, values: Any) -> Array:
@@ -331,7 +351,8 @@ class Loader:
         """Return the reader and the threads, which each process makes at its first batch."""
         local = self._local
         if local is None or local.process != os.getpid():
-            reader = Reader(self._dataset, self._split, overlapping=bool(self._window))
+            hints = {"overlapping": bool(self._window), "sampled": self._request.fraction < 1}
+            reader = Reader(self._dataset, self._split, self._features, **hints)
             self._local = local = _Local(os.getpid(), reader, Prefetcher())
         return local
 
@@ -346,6 +367,10 @@ class Loader:
         ]
         if self._window:
             facts[0] += f" of {counted(self._window[0], 'row')}"
+        if request.fraction < 1:
+            facts[0] += f" (fraction {request.fraction:g})"
+        if request.shared_by:
+            facts.append(f"global batches of {request.batch_size:,}")
         if request.world_size > 1:
             facts.append(f"rank {request.rank} of {request.world_size}")
         if self._order.left_out:

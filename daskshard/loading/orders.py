@@ -6,7 +6,7 @@ Seeded batches never change, so neither may a random stream's key, nor the order
 from __future__ import annotations
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -15,13 +15,13 @@ from daskshard.core.batch import Array, offsets_of
 from daskshard.core.cuts import Cuts, even, fill
 from daskshard.core.permutation import permute
 from daskshard.errors import UsageError
-from daskshard.format.manifest import StoredSplit
 from daskshard.loading.reading import edges
 
 # What a random stream is for: the first number of its key.
-ROWS, BATCHES, DRAWS, TRANSFORMS = range(4)
+ROWS, BATCHES, DRAWS, TRANSFORMS, FRACTION, STEP_TRANSFORMS = range(6)
 
 _LONGEST_IN_MEMORY = 2**20  # a longer permutation is computed, a stretch at a time
+_SHORTEST_STEP = 0.5  # of a global batch
 
 
 def generator(seed: int, *key: int) -> np.random.Generator:
@@ -53,18 +53,45 @@ class Request:
     world_size: int
     drop_remainder: bool
     items: str = "rows"  # what a batch is made of, for messages
+    fraction: float = 1.0
+    shared_by: int = 0  # if `batch_size` is that of a global batch: the ranks that share each
 
     @property
     def keeps_planned_batches(self) -> bool:
         return self.as_planned and self.world_size == 1 and not self.drop_remainder
 
+    @property
+    def for_whole_steps(self) -> Request:
+        """The request whose batches are the global ones, which no world size may change."""
+        return replace(self, rank=0, world_size=1)
+
+    def share(self, rows: int) -> slice:
+        """Return this rank's part of a global batch of so many rows."""
+        shares = even(rows, self.world_size)
+        return slice(shares.start(self.rank), shares.start(self.rank + 1))
+
+    def cut(self, rows: int, whose: str = "the split") -> Cuts:
+        """Cut rows into batches, or raise if a global one would leave a rank without any."""
+        if not self.shared_by:
+            return fill(rows, self.batch_size)
+        # A short last step evens out with the one before, however many ranks there are now.
+        steps = fill(rows, self.batch_size, _SHORTEST_STEP)
+        if (least := min(size for _, size in steps.runs)) < self.shared_by:
+            raise UsageError(
+                f"The last step of {whose} has {least:,} of its {rows:,} {self.items}, too few for "
+                f"{self.shared_by} ranks. Use a world_size of at most {least:,}, another "
+                "global_batch_size, or drop_remainder=True."
+            )
+        return steps
+
     def too_few(self, rows: int) -> UsageError:
         """Return the error for rows that can't give every rank as many batches."""
         ranks = f" for each of {self.world_size} ranks" if self.world_size > 1 else ""
         if self.drop_remainder:
+            option = "global_batch_size" if self.shared_by else "batch_size"
             return UsageError(
                 f"These {rows:,} {self.items} fill no batch of {self.batch_size:,}{ranks}. "
-                "Choose a smaller batch_size, or leave drop_remainder off."
+                f"Choose a smaller {option}, or leave drop_remainder off."
             )
         return UsageError(
             f"These {rows:,} {self.items} can't make as many batches of up to "
@@ -90,6 +117,30 @@ class Order(Protocol):
         """
 
 
+@dataclass(frozen=True)
+class ShareOfSteps:
+    """A rank's part of each batch of an order of global batches."""
+
+    steps: Order
+    request: Request
+
+    @property
+    def left_out(self) -> int:
+        return self.steps.left_out
+
+    def __len__(self) -> int:
+        return len(self.steps)
+
+    def rows(self, index: int, epoch: int) -> Array:
+        return self.placed_rows(index, epoch)[1]
+
+    def placed_rows(self, index: int, epoch: int) -> tuple[int, Array]:
+        """Return where in the global batch the rank's rows start, and those rows."""
+        rows = self.steps.rows(index, epoch)
+        share = self.request.share(len(rows))
+        return share.start, rows[share]
+
+
 class _ShuffledRecords(NamedTuple):
     """An epoch's records in their order, and where each starts among the epoch's rows."""
 
@@ -102,31 +153,31 @@ class AllRows:
     """Each epoch lines all rows up. Ranks take a stretch each, and cut it into batches.
 
     Where a record holds many rows, shuffling moves whole records and the rows within each, so
-    that a record is read once.
+    that a record is read once. `planned` cuts all the rows into the batches of the build.
     """
 
-    def __init__(self, split: StoredSplit, records_are_batches: bool, request: Request) -> None:
-        self._request, self._rows = request, split.rows
-        self._first_rows = edges(split.batches) if records_are_batches else None
+    def __init__(self, planned: Cuts, records_are_batches: bool, request: Request) -> None:
+        self._request, self._rows = request, planned.rows
+        self._first_rows = edges(planned) if records_are_batches else None
         self._latest: _ShuffledRecords | None = None
 
         size, ranks = request.batch_size, request.world_size
-        self.left_out = split.rows % (size * ranks) if request.drop_remainder else 0
-        shares = even(split.rows - self.left_out, ranks)
+        self.left_out = self._rows % (size * ranks) if request.drop_remainder else 0
+        shares = even(self._rows - self.left_out, ranks)
         if len(shares) < ranks:
-            raise request.too_few(split.rows)
+            raise request.too_few(self._rows)
         batch_count = -(-shares.largest // size)
         if shares.rows // ranks < batch_count:  # the smallest share has no row for some batch
-            raise request.too_few(split.rows)
+            raise request.too_few(self._rows)
 
         self._share_start = shares.start(request.rank)
         share = shares.start(request.rank + 1) - self._share_start
         self._as_planned = request.keeps_planned_batches
         self._batches: Cuts
         if self._as_planned:
-            self._batches = split.batches
+            self._batches = planned
         elif ranks == 1:
-            self._batches = fill(share, size)
+            self._batches = request.cut(share)
         else:
             self._batches = even(share, batch_count)
 

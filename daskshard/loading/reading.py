@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import functools
 import threading
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
-from typing import cast
+from typing import Protocol, cast
 
 import numpy as np
 
@@ -19,16 +19,18 @@ from daskshard.core.wording import size_text
 from daskshard.errors import DaskshardError
 from daskshard.format.batch_records import BatchCodec
 from daskshard.format.damage import BadRecord
-from daskshard.format.layout import Columns
-from daskshard.format.manifest import StoredSplit
+from daskshard.format.layout import Columns, Feature
+from daskshard.format.manifest import Shard
 from daskshard.format.row_records import RowCodec
 from daskshard.format.shard import codec_of
 from daskshard.loading.buffers import ALIGNMENT, Pool, address
+from daskshard.loading.cache import Copies
 from daskshard.loading.dataset import Dataset
 from daskshard.loading.shards import ShardFile, each_request
 
 _KEPT_RECORDS = 3
 _KEPT_FOR_WINDOWS = 8  # a batch's windows start in two records, and each runs on into another
+_KEPT_FOR_SAMPLES = 8  # those at the ends of all batches in the making
 _WIDE_ROW = 2**14  # bytes, from which a copy for each row beats two of all rows
 _LONG_ROW = 1024  # bytes, from which a copy for each row beats a mask over all values
 
@@ -42,21 +44,38 @@ def edges(cuts: Cuts) -> Array:
 class Reader:
     """Reads one split, from any number of threads of one process.
 
-    With `overlapping`, neighbouring batches are expected to share rows, as windows do.
+    It decodes just the `features`: by default, all that a batch can have. With `overlapping`,
+    neighbouring batches are expected to share rows, as windows do. With `sampled`, each is
+    expected to take a few rows from many records.
     """
 
-    def __init__(self, dataset: Dataset, split: str, *, overlapping: bool = False) -> None:
+    def __init__(
+        self,
+        dataset: Dataset,
+        split: str,
+        features: Sequence[Feature] | None = None,
+        *,
+        overlapping: bool = False,
+        sampled: bool = False,
+    ) -> None:
         self._description, self._pool = dataset.description, Pool()
-        self._folder = dataset.folder
-        self._features = dataset.format.loaded_features()
-        codec, stored = codec_of(dataset.format), dataset.splits[split]
-        wide = row_width(dataset.format.fields) >= _WIDE_ROW
+        self._folder, self._cached = dataset.folder, dataset.copies is not None
+        self._features = features or dataset.format.loaded_features()
+        fields = {feature.name: feature.field for feature in self._features}
+        codec, stored = codec_of(dataset.format, fields), dataset.splits[split]
+        wide = row_width(fields) >= _WIDE_ROW
         self._copies_from_records = wide and not isinstance(codec, RowCodec)
-        self._records: _RowRecords | _BatchRecords
-        if isinstance(codec, RowCodec):
-            self._records = _RowRecords(dataset.folder, stored, codec, self._pool)
-        else:
-            self._records = _BatchRecords(dataset.folder, stored, codec, self._pool, overlapping)
+
+        def records_in(folder_of: Callable[[Shard], Folder]) -> _Records:
+            files = [ShardFile(folder_of(shard), shard) for shard in stored.shards]
+            if isinstance(codec, RowCodec):
+                return _RowRecords(files, codec, self._pool)
+            return _BatchRecords(files, stored.batches, codec, self._pool, overlapping, sampled)
+
+        self._records = records_in(lambda shard: dataset.folder)
+        if copies := dataset.copies:
+            in_copies = records_in(copies.folder_of)
+            self._records = _CachedRecords(copies, stored.shards, in_copies, self._records)
 
     def read(self, rows: Array) -> dict[str, Array]:
         """Return the rows in the order given, padded, in arrays that nothing else refers to.
@@ -67,7 +86,7 @@ class Reader:
             return self._read_windows(rows)
         columns, batch = self._columns(rows), {}
         for feature in self._features:
-            column = feature.column(columns)
+            column = columns[feature.name] if feature.name in columns else feature.column(columns)
             if not isinstance(column, Ragged):
                 batch[feature.name] = column
                 continue
@@ -92,12 +111,6 @@ class Reader:
             values.take(places, axis=0, out=batch[name], mode="clip")  # which needs no buffer
         return batch
 
-    def read_dense(self, rows: Array, names: Collection[str]) -> dict[str, Array]:
-        """Return copies of some fields that aren't ragged. No other field is padded, or kept."""
-        columns = self._columns(rows)
-        wanted = (feature for feature in self._features if feature.name in names)
-        return {feature.name: np.array(feature.column(columns)) for feature in wanted}
-
     def _columns(self, rows: Array) -> Columns:
         try:
             columns = self._records.read(rows)
@@ -106,7 +119,8 @@ class Reader:
             raise
         except MemoryError:
             raise self._too_large(len(rows)) from None
-        self._description.check()
+        if not self._cached:  # a copy is known by its content, whatever happens to the store
+            self._description.check()
         return columns
 
     def _too_large(self, rows: int) -> DaskshardError:
@@ -126,13 +140,38 @@ class Reader:
         )
 
 
+class _Records(Protocol):
+    def read(self, rows: Array) -> Columns:
+        """Return the decoded fields of these rows of a split."""
+
+
+class _CachedRecords:
+    """A split whose shards are fetched as they are first needed, and read from their copies."""
+
+    def __init__(
+        self, copies: Copies, shards: Sequence[Shard], in_copies: _Records, in_store: _Records
+    ) -> None:
+        self._copies, self._shards = copies, shards
+        self._in_copies, self._in_store = in_copies, in_store
+        self._first_rows = offsets_of([shard.rows for shard in shards])
+        self._fetched = np.zeros(len(shards), bool)
+
+    def read(self, rows: Array) -> Columns:
+        numbers = self._first_rows.searchsorted(rows, "right") - 1
+        if (new := np.unique(numbers[~self._fetched[numbers]])).size:
+            self._copies.fetch([self._shards[number] for number in new])
+            self._fetched[new] = True
+        return self._copies.mending(
+            lambda: self._in_copies.read(rows), lambda: self._in_store.read(rows)
+        )
+
+
 class _RowRecords:
     """A split in the `rows` layout: just the wanted records are read, and decoded together."""
 
-    def __init__(self, folder: Folder, split: StoredSplit, codec: RowCodec, pool: Pool) -> None:
-        self._folder, self._codec, self._pool = folder, codec, pool
-        self._files = [ShardFile(folder, shard) for shard in split.shards]
-        self._first_rows = offsets_of([shard.rows for shard in split.shards])
+    def __init__(self, files: list[ShardFile], codec: RowCodec, pool: Pool) -> None:
+        self._files, self._codec, self._pool = files, codec, pool
+        self._first_rows = offsets_of([file.shard.rows for file in files])
 
     def read(self, rows: Array) -> Columns:
         shards = self._first_rows.searchsorted(rows, "right") - 1
@@ -159,11 +198,12 @@ class _RowRecords:
         # for all of its reads; remote reads go side by side.
         same_among_neighbours = rows - np.arange(len(rows)) + shards
         reads: dict[tuple[int, int], list[tuple[int, memoryview]]] = {}
-        local = self._folder.local
+        folder = self._files[0].folder
+        local = folder.local
         for first, stop in _runs(same_among_neighbours):
             key = owners[first], 0 if local else first
             reads.setdefault(key, []).append((starts[first], view[places[first] : places[stop]]))
-        each_request(self._folder, lambda key: self._files[key[0]].read(reads[key]), reads)
+        each_request(folder, lambda key: self._files[key[0]].read(reads[key]), reads)
         return stored, offsets
 
     def _decode(self, stored: Array, offsets: Array) -> Columns:
@@ -183,13 +223,20 @@ class _BatchRecords:
     """A split in the `batches` layout: whole records are read, and the last few are kept."""
 
     def __init__(
-        self, folder: Folder, split: StoredSplit, codec: BatchCodec, pool: Pool, overlapping: bool
+        self,
+        files: list[ShardFile],
+        records: Cuts,
+        codec: BatchCodec,
+        pool: Pool,
+        overlapping: bool,
+        sampled: bool,
     ) -> None:
-        self._codec, self._pool, self._overlapping = codec, pool, overlapping
-        self._files = [ShardFile(folder, shard) for shard in split.shards]
-        self._first_records = offsets_of([shard.records for shard in split.shards])
-        self._first_rows = edges(split.batches)
-        kept = _KEPT_FOR_WINDOWS if overlapping else _KEPT_RECORDS
+        self._files, self._codec, self._pool, self._overlapping = files, codec, pool, overlapping
+        self._first_records = offsets_of([file.shard.records for file in files])
+        self._first_rows = edges(records)
+        kept = _KEPT_FOR_WINDOWS if overlapping else _KEPT_FOR_SAMPLES if sampled else _KEPT_RECORDS
+        # Only a batch's first and last record are then shared, and the others would push them out.
+        self._keeps_only_ends = sampled and not overlapping and len(records) > kept
         self._shared = functools.lru_cache(kept)(lambda record: _SharedRecord())
         # Where in its frame the last record had its largest tensor. The next is read so that
         # this place is aligned, which spares a copy of the tensor.
@@ -204,9 +251,8 @@ class _BatchRecords:
 
     def _gather(self, rows: Array, records: Array) -> Columns:
         """Copy each row out of its record."""
-        fields = self._codec.format.fields
         dense: dict[str, Array] = {}
-        ragged: dict[str, list[Ragged]] = {name: [] for name in fields if fields[name].ragged}
+        ragged: dict[str, list[Ragged]] = {}
         # Records in the order of their first use, which is the order in which batches share them.
         _, first_uses, inverse = np.unique(records, return_index=True, return_inverse=True)
         order = np.argsort(first_uses[inverse], kind="stable")
@@ -214,9 +260,13 @@ class _BatchRecords:
             places = order[start:stop]
             record = int(records[places[0]])
             wanted = rows[places] - self._first_rows[record]
-            for name, column in self._record_to_copy_from(record, len(wanted)).items():
+            if self._keeps_only_ends and start > 0 and stop < len(rows):
+                source = self._read_record(record)
+            else:
+                source = self._record_to_copy_from(record, len(wanted))
+            for name, column in source.items():
                 if isinstance(column, Ragged):
-                    ragged[name].append(column[wanted])
+                    ragged.setdefault(name, []).append(column[wanted])
                     continue
                 if name not in dense:  # only now has a record borne out the manifest's shape
                     dense[name] = self._pool.empty((len(rows), *column.shape[1:]), column.dtype)

@@ -21,8 +21,11 @@ def read_scalars(dataset: Dataset, split: str, names: Sequence[str]) -> dict[str
     if set(names) <= set(dataset.manifest.side_fields):
         parts = dataset.beside_shards(split, read_columns)
     else:
-        reader = Reader(dataset, split)
-        parts = [reader.read_dense(rows, names) for rows in _blocks(dataset, split)]
+        features = [f for f in dataset.format.loaded_features() if f.name in names]
+        reader = Reader(dataset, split, features)
+        # Copied, since a field may lie in the memory of its whole record.
+        batches = map(reader.read, _blocks(dataset, split))
+        parts = [{name: np.array(batch[name]) for name in names} for batch in batches]
     return {name: np.concatenate([part[name] for part in parts]) for name in names}
 
 

@@ -11,6 +11,7 @@ from daskshard.core.cuts import Cuts
 from daskshard.core.wording import counted
 from daskshard.errors import UsageError, warn
 from daskshard.loading.dataset import Dataset
+from daskshard.loading.fractions import InSample, Sample
 from daskshard.loading.orders import AllRows, Request
 from daskshard.loading.reading import edges
 from daskshard.loading.runs import Runs
@@ -48,17 +49,15 @@ class WindowOrder:
         self.length, self._stride, self._step = length, stride, step
         self._first_rows = runs.edges[:-1][long]
         self._first_windows = offsets_of((sizes[long] - reach) // stride + 1)
-        self.count = int(self._first_windows[-1])
+        request = replace(request, as_planned=False, items="windows")
+        sample = Sample.of(int(self._first_windows[-1]), request)
+        self.count = sample.count
 
         # A window belongs to the record that it starts in, so a shuffled batch reads few records.
         stored, in_batches = dataset.splits[split], dataset.format.layout == "batches"
-        starts = self._windows_before(edges(stored.batches)) if in_batches else [0, self.count]
+        starts = self._windows_before(edges(stored.batches)) if in_batches else [0, sample.total]
         records = Cuts.of((1, windows) for windows in np.diff(starts).tolist())
-        self._numbers = AllRows(
-            replace(stored, rows=self.count, batches=records),
-            in_batches,
-            replace(request, as_planned=False, items="windows"),
-        )
+        self._numbers = InSample(AllRows(sample.within(records), in_batches, request), sample)
         self.left_out = self._numbers.left_out
 
     def _windows_before(self, rows: Array) -> Array:

@@ -205,10 +205,16 @@ class ValueTransform(FieldTransform):
 
 def unpadded(values: Array, lengths: Array | None) -> Iterator[Array]:
     """Give contiguous views of one or more rows, which cover all but the padding."""
+    return (part for _, part in numbered_parts(values, lengths))
+
+
+def numbered_parts(values: Array, lengths: Array | None) -> Iterator[tuple[int, Array]]:
+    """Give the views of `unpadded`, each after the number of its first row."""
     if lengths is None:
         step = max(1, BLOCK * len(values) // values.size)
-        return (values[start : start + step] for start in range(0, len(values), step))
-    return (values[row : row + 1, :steps] for row, steps in enumerate(lengths.tolist()) if steps)
+        return ((row, values[row : row + step]) for row in range(0, len(values), step))
+    filled = ((row, steps) for row, steps in enumerate(lengths.tolist()) if steps)
+    return ((row, values[row : row + 1, :steps]) for row, steps in filled)
 
 
 def blocks(values: Array, lengths: Array | None = None) -> Iterator[Array]:

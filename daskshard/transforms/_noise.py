@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,20 +11,15 @@ import numpy as np
 
 from daskshard.core.batch import Array
 from daskshard.core.calls import checking_calls
-from daskshard.transforms._base import Generator, ValueTransform, blocks, unpadded
+from daskshard.transforms._base import Generator, ValueTransform, blocks, numbered_parts, unpadded
 from daskshard.transforms._numbers import finite_number, whole_number
+from daskshard.transforms._streams import RowStream, StepGenerator
 
 
-def _add_noise(block: Array, std: float, rng: Generator) -> None:
-    """Add Gaussian noise to a flat array, in place."""
-    if block.dtype != np.float32:
-        block += rng.normal(0, std, len(block))
-        return
+def _to_polar(radius: Array, angle: Array, std: float) -> None:
+    """Turn 32 random bits each, as float32, into the radius and angle of two Gaussian numbers."""
     # The Box-Muller transform runs in NumPy's SIMD loops, which its own sampler can't. Rounded to
     # float32, 32 random bits keep their precision near 0, so the tails reach 6.7 deviations.
-    pairs = (len(block) + 1) // 2
-    bits = rng.integers(0, 2**64, pairs, np.uint64).view(np.uint32)
-    radius, angle = bits.astype(np.float32).reshape(2, pairs)
     radius += np.float32(0.5)  # becomes std * sqrt(-2 log u), for a uniform u above 0
     radius *= np.float32(2.0**-32)
     np.log(radius, out=radius)
@@ -31,6 +27,17 @@ def _add_noise(block: Array, std: float, rng: Generator) -> None:
     np.sqrt(radius, out=radius)
     radius *= np.float32(std)
     angle *= np.float32(math.tau * 2.0**-32)
+
+
+def _add_noise(block: Array, std: float, rng: Generator) -> None:
+    """Add Gaussian noise to a flat array, in place."""
+    if block.dtype != np.float32:
+        block += rng.normal(0, std, len(block))
+        return
+    pairs = (len(block) + 1) // 2
+    bits = rng.integers(0, 2**64, pairs, np.uint64).view(np.uint32)
+    radius, angle = bits.astype(np.float32).reshape(2, pairs)
+    _to_polar(radius, angle, std)
     wave = bits.view(np.float32)[:pairs]  # the bits are used up, so their memory is free
     for function, half in (np.cos, block[:pairs]), (np.sin, block[pairs:]):
         function(angle, out=wave)
@@ -45,6 +52,17 @@ def _noise(shape: tuple[int, ...], dtype: np.dtype[Any], std: float, rng: Genera
     return noise
 
 
+def _noise_of_rows(shape: tuple[int, ...], stream: RowStream, row: int) -> Array:
+    """Return standard Gaussian float32 for the rows from `row` on, each from its own bits."""
+    rows, size = shape[0], math.prod(shape[1:])
+    pairs = (size + 1) // 2
+    bits = stream.bits(row, rows, pairs).view(np.uint32).reshape(rows, 2, pairs)
+    radius, angle = bits[:, 0].astype(np.float32), bits[:, 1].astype(np.float32)
+    _to_polar(radius, angle, 1)
+    noise = np.concatenate([np.cos(angle) * radius, np.sin(angle) * radius], axis=1)
+    return noise[:, :size].reshape(shape)
+
+
 @dataclass(frozen=True)
 class _Noise(ValueTransform):
     """A transform that draws Gaussian numbers with a standard deviation of `std`."""
@@ -54,6 +72,15 @@ class _Noise(ValueTransform):
     def __post_init__(self) -> None:
         super().__post_init__()
         self._check("std", finite_number, 0)
+
+    def _source(self, values: Array, rng: Generator) -> Callable[[int, tuple[int, ...]], Array]:
+        """Return a function that gives noise of a shape, for the rows from a number on."""
+        if not isinstance(rng, StepGenerator):
+            return lambda row, shape: _noise(shape, values.dtype, self.std, rng)
+        stream = rng.for_rows()
+        return lambda row, shape: np.multiply(
+            _noise_of_rows(shape, stream, row), self.std, dtype=values.dtype
+        )
 
 
 @checking_calls
@@ -82,6 +109,13 @@ class GaussianNoise(_Noise):
         self._check("mean", finite_number)
 
     def _change(self, values: Array, lengths: Array | None, rng: Generator) -> None:
+        if isinstance(rng, StepGenerator):
+            noise = self._source(values, rng)
+            for row, part in numbered_parts(values, lengths):
+                part += noise(row, part.shape)
+                if self.mean:
+                    part += self.mean
+            return
         for block in blocks(values, lengths):
             _add_noise(block, self.std, rng)
             if self.mean:
@@ -113,9 +147,10 @@ class RandomGain(_Noise):
         channels = values.shape[-1] if values.ndim > 2 else 1
         if lengths is None and values[0].size < channels**2:
             lengths = np.full(len(values), values.shape[1])  # one large matrix at a time
-        for part in unpadded(values, lengths):
+        noise = self._source(values, rng)
+        for row, part in numbered_parts(values, lengths):
             series = part.reshape(len(part), -1, channels)
-            series += series @ _noise((len(part), channels, channels), part.dtype, self.std, rng)
+            series += series @ noise(row, (len(part), channels, channels))
 
 
 @checking_calls
@@ -140,8 +175,9 @@ class RandomOffset(_Noise):
     _needs_time = True
 
     def _change(self, values: Array, lengths: Array | None, rng: Generator) -> None:
-        for part in unpadded(values, lengths):
-            part += _noise((len(part), 1, *part.shape[2:]), part.dtype, self.std, rng)
+        noise = self._source(values, rng)
+        for row, part in numbered_parts(values, lengths):
+            part += noise(row, (len(part), 1, *part.shape[2:]))
 
 
 @checking_calls
@@ -175,8 +211,9 @@ class RandomWalk(_Noise):
         if not -values.ndim <= self.axis < values.ndim:
             raise self._error(f"finds no axis {self.axis} in {self.field!r}, {values.shape}.")
         if self.axis % values.ndim != 0:
-            for part in unpadded(values, lengths):
-                steps = _noise(part.shape, part.dtype, self.std, rng)
+            noise = self._source(values, rng)
+            for row, part in numbered_parts(values, lengths):
+                steps = noise(row, part.shape)
                 part += np.cumsum(steps, self.axis, out=steps)
         else:  # from row to row, so the walk can't be made a few rows at a time
             walk = _noise(values.shape, values.dtype, self.std, rng).cumsum(0)

@@ -13,6 +13,7 @@ from daskshard.core.calls import checking_calls, shown
 from daskshard.core.schema import ITEM_MASK_ENDING, ROW_MASK_ENDING
 from daskshard.transforms._base import Arrays, Generator, Known, Transform, clear_padding
 from daskshard.transforms._numbers import whole_number
+from daskshard.transforms._streams import StepGenerator
 
 
 @dataclass(frozen=True)
@@ -236,7 +237,11 @@ class RandomCrop(_Cutting):
                 f"can't cut {shapes} at one place, since their last axes differ in length. "
                 "Crop them apart."
             )
-        starts = np.random.default_rng(rng).integers(np.maximum(rooms[0] - sizes, 0) + 1)
+        places = np.maximum(rooms[0] - sizes, 0) + 1
+        if isinstance(rng, StepGenerator):
+            starts = (rng.for_rows().bits(0, *places.shape) >> 1).astype(np.int64) % places
+        else:
+            starts = np.random.default_rng(rng).integers(places)
         parts: Arrays = {}
         for field in self.fields:
             first = np.ndim(batch[field]) - len(sizes)

@@ -19,6 +19,7 @@ from daskshard.transforms._base import (
     unpadded,
 )
 from daskshard.transforms._numbers import finite_number, whole_number
+from daskshard.transforms._streams import StepGenerator
 
 _LEAST_TAP = 0.01
 _WIDEST = 39  # a wider Gaussian has no tap above the least
@@ -58,7 +59,8 @@ class RandomCut(FieldTransform):
 
     def __call__(self, batch: Mapping[str, Array], rng: Generator | None = None) -> Arrays:
         values, lengths_name = self._read(batch)
-        drawn = int(np.random.default_rng(rng).integers(self.limit or 1))
+        rng = rng.for_step() if isinstance(rng, StepGenerator) else np.random.default_rng(rng)
+        drawn = int(rng.integers(self.limit or 1))
         cut = min(drawn, values.shape[1])
         changed = {**batch, self.field: np.ascontiguousarray(values[:, cut:])}
         if lengths_name is None:

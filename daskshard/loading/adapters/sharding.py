@@ -6,9 +6,10 @@ Neither is imported here: one that a program hasn't imported shares nothing.
 from __future__ import annotations
 
 import sys
+import traceback
 from typing import Any
 
-from daskshard.errors import UsageError
+from daskshard.errors import UsageError, warn
 from daskshard.loading.orders import Request
 
 
@@ -49,8 +50,27 @@ def check_keras_distribution(request: Request) -> None:
     module: Any = getattr(sys.modules.get("keras"), "distribution", None)
     current = module.distribution() if hasattr(module, "distribution") else None
     shards = getattr(current, "num_data_shards", request.world_size)
-    if request.world_size > 1 and shards > 1 and getattr(current, "auto_shard_dataset", False):
+    if shards <= 1 or not getattr(current, "auto_shard_dataset", False):
+        return
+    turn_off = "keras.distribution.distribution().auto_shard_dataset = False"
+    if request.world_size > 1:
         raise UsageError(
             "keras.distribution would share this rank's rows among the processes again, and train "
-            "on a part of them. Add: keras.distribution.distribution().auto_shard_dataset = False"
+            f"on a part of them. Add: {turn_off}"
+        )
+    if request.shared_by:
+        raise UsageError(
+            "keras.distribution would give each process whole global batches, so a step's rows "
+            f"would depend on their number. Give load its rank and world_size, and add: {turn_off}"
+        )
+
+
+def check_steps_in_cluster(request: Request) -> None:
+    """Warn where a strategy would cut a rank's part of a global batch into several steps."""
+    callers = {frame.f_code.co_name for frame, _ in traceback.walk_stack(None)}
+    if request.shared_by > 1 and "distribute_datasets_from_function" not in callers:
+        warn(
+            f"tf.distribute cuts each batch into {request.world_size} steps, so a step won't have "
+            "global_batch_size rows. Make the dataset in: "
+            "strategy.distribute_datasets_from_function(lambda _: loader.to_tensorflow(x, y))"
         )

@@ -56,6 +56,8 @@ def tensorflow_dataset(
     """Return a dataset of known shapes, which gives the next epoch with each pass."""
     sharding.check_keras_distribution(request)
     in_cluster = sharding.in_tensorflow_cluster()
+    if in_cluster:
+        sharding.check_steps_in_cluster(request)
     shared = in_cluster or request.world_size > 1
     if shared and request.shuffle and len(loader) <= (_READ_AHEAD if in_cluster else 1):
         warn(

@@ -140,6 +140,11 @@ def _share_rows_once(sampler: Any, batches: int, request: Request) -> None:
                 f"never be seen. Load in each process once it has started, and {_GIVE_RANKS}"
             )
         sampler.num_replicas, sampler.rank = 1, 0
+    elif ranks > 1 and request.shared_by == 1:
+        warn(
+            f"A DistributedSampler gives each of {ranks} ranks whole global batches, so a step has "
+            f"{ranks} times global_batch_size rows. Instead, {_GIVE_RANKS}"
+        )
     elif ranks > 1 and (request.world_size > 1 or batches % ranks):
         warn(
             f"A DistributedSampler for {ranks} ranks repeats or misses rows of these {batches:,} "
