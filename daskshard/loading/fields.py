@@ -1,14 +1,15 @@
-"""Which fields a loader's batches have, and of what types."""
+"""Which fields a loader's batches have, of what types, and how they are shown."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence, Set
+import html
+from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import replace
 from typing import Any
 
 from daskshard.core.calls import WrongCall, shown
 from daskshard.core.schema import Field
-from daskshard.core.wording import suggestion
+from daskshard.core.wording import printable, suggestion
 from daskshard.errors import UsageError, warn
 from daskshard.format.layout import Feature
 from daskshard.loading.dataset import Dataset
@@ -63,3 +64,17 @@ def lengths_names(features: Sequence[Feature]) -> dict[str, str]:
     """Return the name of each ragged field's lengths, where both are among the features."""
     names = {feature.name for feature in features}
     return {f.lengths_of: f.name for f in features if f.lengths_of and f.lengths_of in names}
+
+
+def as_text(heading: str, fields: Mapping[str, Field]) -> str:
+    lines = [f"  {name}: {field}" for name, field in fields.items()]
+    return printable("\n".join([heading, *lines]))
+
+
+def as_html(heading: str, fields: Mapping[str, Field]) -> str:
+    rows = "".join(
+        f"<tr><td>{html.escape(name)}</td><td>{html.escape(str(field))}</td></tr>"
+        for name, field in fields.items()
+    )
+    head = "<tr><th>field</th><th>type of a row</th></tr>"
+    return f"<p>{html.escape(heading)}</p><table>{head}{rows}</table>"

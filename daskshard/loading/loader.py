@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import html
 import operator
 import os
 import weakref
@@ -18,7 +17,7 @@ from daskshard.core.calls import WrongCall, checked_function, require_path, show
 from daskshard.core.optional import require
 from daskshard.core.schema import Field
 from daskshard.core.storage.urls import PathLike
-from daskshard.core.wording import counted, printable
+from daskshard.core.wording import counted
 from daskshard.errors import UsageError, warn
 from daskshard.format.layout import Feature
 from daskshard.loading import restoring
@@ -26,7 +25,7 @@ from daskshard.loading.adapters.base import Selection
 from daskshard.loading.arguments import checked_request
 from daskshard.loading.cache import cache_folder
 from daskshard.loading.dataset import Dataset, open_dataset
-from daskshard.loading.fields import chosen_features, lengths_names, loaded_types
+from daskshard.loading.fields import as_html, as_text, chosen_features, lengths_names, loaded_types
 from daskshard.loading.fractions import Sample
 from daskshard.loading.orders import Order, Request, ShareOfSteps
 from daskshard.loading.origins import Origins
@@ -381,16 +380,10 @@ class Loader:
         return f"Loader of {self._dataset.folder}, split {self._split}: {', '.join(facts)}"
 
     def __repr__(self) -> str:
-        lines = [f"  {name}: {field}" for name, field in self.fields.items()]
-        return printable("\n".join([self._summary(), *lines]))
+        return as_text(self._summary(), self.fields)
 
     def _repr_html_(self) -> str:
-        rows = "".join(
-            f"<tr><td>{html.escape(name)}</td><td>{html.escape(str(field))}</td></tr>"
-            for name, field in self.fields.items()
-        )
-        head = "<tr><th>field</th><th>type of a row</th></tr>"
-        return f"<p>{html.escape(self._summary())}</p><table>{head}{rows}</table>"
+        return as_html(self._summary(), self.fields)
 
 
 def shard_of_each_batch(loader: Loader) -> list[str]:

@@ -177,8 +177,8 @@ class ValueTransform(FieldTransform):
             values = np.array(values, dtype, order="C")
         if values.size:
             lengths = None if lengths_name is None else np.asarray(batch[lengths_name])
-            if lengths is not None and lengths.ndim > 1:  # time runs along a window, unpadded
-                self._change(values, None, np.random.default_rng(rng))
+            if lengths is not None and lengths.ndim > 1:
+                self._change_windows(values, lengths, np.random.default_rng(rng))
                 clear_padding(values, lengths)
             else:
                 self._change(np.atleast_1d(values), lengths, np.random.default_rng(rng))
@@ -201,6 +201,10 @@ class ValueTransform(FieldTransform):
     def _change(self, values: Array, lengths: Array | None, rng: Generator) -> None:
         """Change contiguous floats in place, but for the padding beyond each row's length."""
         raise NotImplementedError
+
+    def _change_windows(self, values: Array, lengths: Array, rng: Generator) -> None:
+        """Change windows of ragged steps. Their padding is cleared afterwards."""
+        self._change(values, None, rng)  # time runs along a window, unpadded
 
 
 def unpadded(values: Array, lengths: Array | None) -> Iterator[Array]:

@@ -73,6 +73,21 @@ class _Noise(ValueTransform):
         super().__post_init__()
         self._check("std", finite_number, 0)
 
+    def _change_windows(self, values: Array, lengths: Array, rng: Generator) -> None:
+        if not isinstance(rng, StepGenerator) or self._links_rows(values):
+            super()._change_windows(values, lengths, rng)
+            return
+        # Each by itself, since the padding beyond its longest step depends on the rank's others.
+        for row, longest in enumerate(lengths.max(axis=1).tolist()):
+            if longest:
+                window = values[row : row + 1, :, :longest].copy()
+                self._change(window, None, rng.from_row(row))
+                values[row : row + 1, :, :longest] = window
+
+    def _links_rows(self, values: Array) -> bool:
+        """Tell whether a row's noise depends on that of the row before."""
+        return False
+
     def _source(self, values: Array, rng: Generator) -> Callable[[int, tuple[int, ...]], Array]:
         """Return a function that gives noise of a shape, for the rows from a number on."""
         if not isinstance(rng, StepGenerator):
@@ -207,10 +222,13 @@ class RandomWalk(_Noise):
         super().__post_init__()
         self._check("axis", whole_number)
 
+    def _links_rows(self, values: Array) -> bool:
+        return self.axis % values.ndim == 0
+
     def _change(self, values: Array, lengths: Array | None, rng: Generator) -> None:
         if not -values.ndim <= self.axis < values.ndim:
             raise self._error(f"finds no axis {self.axis} in {self.field!r}, {values.shape}.")
-        if self.axis % values.ndim != 0:
+        if not self._links_rows(values):
             noise = self._source(values, rng)
             for row, part in numbered_parts(values, lengths):
                 steps = noise(row, part.shape)

@@ -26,14 +26,21 @@ class RowStream:
 
 
 class StepGenerator(np.random.Generator):
-    """A rank's own generator, which also gives randomness that all ranks of a step agree on."""
+    """A rank's own generator, which also gives randomness that all ranks of a step agree on.
+
+    That is the same each time it is asked for, so each transform needs one of its own.
+    """
 
     def __init__(self, own: np.random.Generator, step: np.random.SeedSequence, first_row: int):
         super().__init__(own.bit_generator)
         self._step, self._first_row = step, first_row
 
     def for_rows(self) -> RowStream:
-        return RowStream(self._step.spawn(1)[0], self._first_row)
+        return RowStream(self._step, self._first_row)
 
     def for_step(self) -> np.random.Generator:
-        return np.random.Generator(np.random.SFC64(self._step.spawn(1)[0]))
+        return np.random.Generator(np.random.SFC64(self._step))
+
+    def from_row(self, row: int) -> StepGenerator:
+        """Return the generator for the rank's rows from this one on."""
+        return StepGenerator(self, self._step, self._first_row + row)

@@ -93,3 +93,32 @@ def test_a_splits_own_folder_loads_in_its_dataset_and_alone(build, tmp_path, com
     (out / "train" / "metadata.json").write_text("{")
     with pytest.raises(daskshard.DaskshardError, match=r"train/metadata\.json"):
         daskshard.verify(out / "train")
+
+
+def test_fields_a_fraction_global_batches_and_a_cache_work_together(
+    tmp_path, tmp_path_factory, written
+):
+    cache = tmp_path_factory.mktemp("cache")
+
+    def labels(**options):
+        options |= {"fields": "y", "fraction": 0.5, "global_batch_size": 6, "world_size": 2}
+        ranks = [daskshard.load(tmp_path, rank=rank, **options) for rank in range(2)]
+        return [
+            row for step in zip(*ranks, strict=True) for own in step for row in own["y"].tolist()
+        ]
+
+    stored, expected = np.concatenate([batch["y"] for batch in written]).tolist(), labels()
+    assert len(expected) == 25
+    assert [row for row in stored if row in expected] == expected == labels(cache=cache)
+
+    (copy,) = cache.rglob("batch_0.tfrecord")
+    copy.write_bytes(copy.read_bytes()[:99] + b"damage" + copy.read_bytes()[105:])
+    assert labels(cache=cache) == expected
+    # Another file of the same size, under the same metadata.
+    shutil.copy(tmp_path / "batch_1.tfrecord", tmp_path / "batch_0.tfrecord")
+    assert labels(cache=cache) == labels() != expected
+
+    store = tmp_path / "batch_4.tfrecord"
+    store.write_bytes(store.read_bytes()[:999] + b"damage" + store.read_bytes()[1005:])
+    with pytest.raises(daskshard.DaskshardError, match=f"^{store} is damaged"):
+        labels(cache=tmp_path_factory.mktemp("empty"))

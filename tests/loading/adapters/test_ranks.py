@@ -45,6 +45,8 @@ def test_under_tf_distribute(folder, keras, own_network):
     ranks = run_ranks(training.tf_distribute, folder, python=python, prefix=own_network)
     for found in ranks:
         assert found.pop("refusal").endswith("use: loader.to_tensorflow(x, y)")
+        assert found.pop("steps") == [10, 10, 6, 6]
+        assert "a step won't have global_batch_size rows" in found.pop("warning")
         assert ("fit, ranks" in found) == (keras == "keras2")
     assert_every_row_once_in_three_orders(folder, *ranks)
 

@@ -163,6 +163,13 @@ def tf_distribute(folder, rank):
         found[f"own loop, {name}"] = own_loop(loader.to_tensorflow("x", "row"))
         if keras.__version__.startswith("2."):  # Keras 3 fails under this strategy, on any data
             found[f"fit, {name}"] = keras_fit(loader.to_tensorflow("x", "row"), strategy.scope)
+    stepped = load(folder, rank=rank, world_size=2, global_batch_size=20)
+    spread = strategy.distribute_datasets_from_function(lambda _: stepped.to_tensorflow("row"))
+    found["steps"] = [len(strategy.experimental_local_results(rows)[0]) for rows in spread]
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", daskshard.DaskshardWarning)
+        stepped.to_tensorflow("row")
+    found["warning"] = " ".join(str(warning.message) for warning in caught)
     return found
 
 
@@ -185,6 +192,7 @@ def keras_distribution(folder, rank):
         "refusals": [
             refusal(lambda: keras_fit(ranked.to_keras("x", "row"))),
             refusal(lambda: keras_fit(ranked.to_tensorflow("x", "row"))),
+            refusal(lambda: keras_fit(load(folder, global_batch_size=8).to_keras("x", "row"))),
         ],
     }
     distribution.auto_shard_dataset = False
