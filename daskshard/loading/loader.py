@@ -19,24 +19,18 @@ from daskshard.core.schema import Field
 from daskshard.core.storage.urls import PathLike
 from daskshard.core.wording import counted
 from daskshard.errors import UsageError, warn
-from daskshard.format.layout import Feature
 from daskshard.loading import restoring
 from daskshard.loading.adapters.base import Selection
 from daskshard.loading.arguments import checked_request
 from daskshard.loading.cache import cache_folder
-from daskshard.loading.dataset import Dataset, open_dataset
-from daskshard.loading.fields import as_html, as_text, chosen_features, lengths_names, loaded_types
-from daskshard.loading.fractions import Sample
-from daskshard.loading.orders import Order, Request, ShareOfSteps
+from daskshard.loading.dataset import open_dataset
+from daskshard.loading.fields import as_html, as_text, chosen_features
+from daskshard.loading.making import BatchMaker
 from daskshard.loading.origins import Origins
 from daskshard.loading.prefetch import Arrays, Prefetcher
 from daskshard.loading.reading import Reader
-from daskshard.loading.runs import GapWatch
-from daskshard.loading.transforming import transformed
-from daskshard.loading.windows import WindowOrder
-from daskshard.samplers import Sampler, Weighted, Windows, choose_order
-from daskshard.transforms._base import Known
-from daskshard.transforms._calls import BatchFunction, calls_of
+from daskshard.samplers import Sampler, Weighted
+from daskshard.transforms._calls import BatchFunction
 from daskshard.transforms._numbers import whole_number
 
 __all__ = ["Loader", "load"]
@@ -134,12 +128,12 @@ def load(
     dataset.check_ready(split)
     request = replace(request, batch_size=request.batch_size or dataset.splits[split].batch_size)
     functions = [transforms] if callable(transforms) else list(transforms)
-    loader = Loader(dataset, split, features, request, functions, sampler)
-    if left_out := loader._order.left_out:
-        items = loader._items
+    maker = BatchMaker(dataset, split, features, request, sampler, functions)
+    if left_out := maker.order.left_out:
+        items = maker.items
         which = f"other {items} in each epoch" if shuffle else "without shuffle, always the same"
-        warn(f"drop_remainder leaves {left_out:,} of {loader.rows:,} {items} out ({which}).")
-    return loader
+        warn(f"drop_remainder leaves {left_out:,} of {maker.count:,} {items} out ({which}).")
+    return Loader(maker)
 
 
 @dataclass(frozen=True)
@@ -175,35 +169,11 @@ class Loader:
     load : Has an example.
     """
 
-    def __init__(
-        self,
-        dataset: Dataset,
-        split: str,
-        features: list[Feature],
-        request: Request,
-        transforms: list[BatchFunction],
-        sampler: Sampler | None,
-    ) -> None:
-        self._dataset, self._split, self._features = dataset, split, features
-        self._request, self._sampler = request, sampler
-        self._order: Order
-        if request.shared_by:
-            order = choose_order(sampler, dataset, split, request.for_whole_steps)
-            self._order, share = ShareOfSteps(order, request), request.share(request.batch_size)
-            self.batch_size = share.stop - share.start
-        else:
-            self._order = order = choose_order(sampler, dataset, split, request)
-            self.batch_size = request.batch_size
-        self._window: tuple[int, ...] = ()
-        if isinstance(order, WindowOrder):
-            self.rows, self._items, self._window = order.count, "windows", (order.length,)
-        else:
-            self.rows, self._items = Sample.of(dataset.splits[split].rows, request).count, "rows"
-        unguided = isinstance(sampler, Windows) and sampler.along is None
-        self._gaps = GapWatch(loaded_types(features, ())) if unguided else None
-        self.fields: dict[str, Field] = loaded_types(features, self._window)
-        known = Known.of(self.fields, lengths_names(features), windows=bool(self._window))
-        self._transforms, self._known = calls_of(transforms, known)
+    def __init__(self, maker: BatchMaker) -> None:
+        self._maker, self._dataset, self._request = maker, maker.dataset, maker.request
+        self._order, self._known, self._window = maker.order, maker.known, maker.window
+        self.rows, self.batch_size = maker.count, maker.batch_size
+        self.fields: dict[str, Field] = maker.fields
         self._epoch = 0
         self._times_set = 0  # tells adapters of a `set_epoch`, even to the same number
         self._followers: list[weakref.ref[Any]] = []  # adapters that tell other processes
@@ -254,14 +224,7 @@ class Loader:
     def batch(self, index: int, epoch: int) -> Arrays:
         """Make one batch of any epoch now, in this thread."""
         index, epoch = self._checked_index(index), whole_number("epoch", epoch, 0)
-        if isinstance(self._order, ShareOfSteps):
-            place, rows = self._order.placed_rows(index, epoch)
-        else:
-            place, rows = 0, self._order.rows(index, epoch)
-        batch = self._in_this_process().reader.read(rows)
-        if self._gaps:
-            self._gaps.look_at(batch)
-        return transformed(batch, self._transforms, self._request, epoch, index, place)
+        return self._maker.make(self._in_this_process().reader, index, epoch)
 
     @checked_function()
     def restore(self, name: str, values: Any) -> Array:
@@ -318,7 +281,7 @@ class Loader:
 
         selection = self._selection(x, y, weight)
         rows = self.batch_size if self._request.drop_remainder else None
-        specs = batch_specs(self, rows, self._known.varying if self._transforms else None)
+        specs = batch_specs(self, rows, self._known.varying if self._maker.transforms else None)
         return tensorflow_dataset(self, selection, specs, self._request)
 
     @checked_function()
@@ -330,7 +293,7 @@ class Loader:
         return TorchDataset(self, self._selection(x, y, weight), self._request)
 
     def _selection(self, x: object, y: object, weight: object) -> Selection:
-        selection, sampler = Selection.of(self, x, y, weight), self._sampler
+        selection, sampler = Selection.of(self, x, y, weight), self._maker.sampler
         if isinstance(sampler, Weighted) and sampler.field in selection.weights:
             warn(
                 f"Rows are drawn by {sampler.field!r} already, so giving it to the loss counts it "
@@ -350,9 +313,7 @@ class Loader:
         """Return the reader and the threads, which each process makes at its first batch."""
         local = self._local
         if local is None or local.process != os.getpid():
-            hints = {"overlapping": bool(self._window), "sampled": self._request.fraction < 1}
-            reader = Reader(self._dataset, self._split, self._features, **hints)
-            self._local = local = _Local(os.getpid(), reader, Prefetcher())
+            self._local = local = _Local(os.getpid(), self._maker.new_reader(), Prefetcher())
         return local
 
     def __getstate__(self) -> dict[str, Any]:
@@ -361,7 +322,7 @@ class Loader:
     def _summary(self) -> str:
         request = self._request
         facts = [
-            f"{self.rows:,} {self._items}",
+            f"{self.rows:,} {self._maker.items}",
             f"{len(self):,} batches of up to {self.batch_size:,}",
         ]
         if self._window:
@@ -373,11 +334,11 @@ class Loader:
         if request.world_size > 1:
             facts.append(f"rank {request.rank} of {request.world_size}")
         if self._order.left_out:
-            facts.append(f"{self._order.left_out:,} {self._items} left out")
+            facts.append(f"{self._order.left_out:,} {self._maker.items} left out")
         if request.shuffle:
             facts.append("shuffled")
         facts.append(f"epoch {self._epoch}")
-        return f"Loader of {self._dataset.folder}, split {self._split}: {', '.join(facts)}"
+        return f"Loader of {self._dataset.folder}, split {self._maker.split}: {', '.join(facts)}"
 
     def __repr__(self) -> str:
         return as_text(self._summary(), self.fields)
@@ -388,7 +349,7 @@ class Loader:
 
 def shard_of_each_batch(loader: Loader) -> list[str]:
     """Return the name of the shard that each batch of the current epoch starts in."""
-    shards = loader._dataset.splits[loader._split].shards
+    shards = loader._dataset.splits[loader._maker.split].shards
     ends = np.cumsum([shard.rows for shard in shards])
     first_rows = [loader._order.rows(index, loader.epoch)[0] for index in range(len(loader))]
     return [shards[number].name for number in np.searchsorted(ends, first_rows, "right")]

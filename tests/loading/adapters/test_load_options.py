@@ -29,10 +29,10 @@ def test_keras_trains_on_the_loaders_rows(folder, loader, adapter):
         getattr(loader, adapter)("steps")
 
 
-@pytest.mark.filterwarnings("ignore:drop_remainder leaves")
 @pytest.mark.parametrize(("rank", "rows"), [(0, 4), (2, 3)])
 def test_tf_data_knows_the_size_of_a_ranks_full_batches(folder, rank, rows):
-    loader = load(folder, rank=rank, world_size=3, drop_remainder=True, **OPTIONS)
+    with pytest.warns(daskshard.DaskshardWarning, match="leaves 2 of 32 rows out"):
+        loader = load(folder, rank=rank, world_size=3, drop_remainder=True, **OPTIONS)
     dataset = loader.to_tensorflow("x")
     assert dataset.element_spec.shape.as_list() == [rows, 3]
     assert [len(x) for x in dataset] == [rows] * 3
