@@ -12,6 +12,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor, wait
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import daskshard
@@ -211,12 +212,21 @@ def test_a_dataset_that_is_built_anew_never_gets_the_old_copies(tmp_path, store,
         epoch_of(old)
 
 
-def test_shards_that_stay_as_a_dataset_grows_keep_their_copies(store, cache, fetched):
-    epoch_of(daskshard.load(store, cache=cache))
-    write_dataset(store, numbered(48))
+def test_an_append_keeps_the_copies_and_a_running_loader(tmp_path, cache, fetched, build):
+    (inputs := tmp_path / "inputs").mkdir()
+    pd.DataFrame({"row": ROWS[:21]}).to_parquet(inputs / "a.parquet")
+    store = build(daskshard.recipes.auto(inputs, batch_size=4), tmp_path / "store")
+    running, old = daskshard.load(store, cache=cache), files_in(store)
+    pd.DataFrame({"row": ROWS[21:]}).to_parquet(inputs / "b.parquet")
+    build(daskshard.recipes.auto(inputs, batch_size=4), store, append=True)
+    assert flat(running) == ROWS[:21]
+
     fetched.clear()
-    assert flat(daskshard.load(store, cache=cache)) == list(range(48))
-    assert fetched == {"train-5.tfrecord": 1, "train-5.tfindex": 1}
+    options = {"global_batch_size": 6, "world_size": 2, "shuffle": True, "cache": cache}
+    ranks = [daskshard.load(store, rank=rank, **options) for rank in range(2)]
+    assert sorted(flat(ranks[0]) + flat(ranks[1])) == ROWS
+    assert set(fetched.values()) == {1}
+    assert fetched.keys().isdisjoint(old)
 
 
 def test_a_killed_fetch_blocks_nobody_and_leaves_nothing(tmp_path, cache):
