@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import html
 import operator
 import os
 import weakref
@@ -18,20 +17,20 @@ from daskshard.core.calls import WrongCall, checked_function, require_path, show
 from daskshard.core.optional import require
 from daskshard.core.schema import Field
 from daskshard.core.storage.urls import PathLike
-from daskshard.core.wording import counted, printable
+from daskshard.core.wording import counted
 from daskshard.errors import UsageError, warn
 from daskshard.loading import restoring
 from daskshard.loading.adapters.base import Selection
-from daskshard.loading.dataset import Dataset, open_dataset
-from daskshard.loading.orders import TRANSFORMS, Order, Request, generator
+from daskshard.loading.arguments import checked_request
+from daskshard.loading.cache import cache_folder
+from daskshard.loading.dataset import open_dataset
+from daskshard.loading.fields import as_html, as_text, chosen_features
+from daskshard.loading.making import BatchMaker
 from daskshard.loading.origins import Origins
 from daskshard.loading.prefetch import Arrays, Prefetcher
 from daskshard.loading.reading import Reader
-from daskshard.loading.runs import GapWatch
-from daskshard.loading.windows import WindowOrder
-from daskshard.samplers import Sampler, Weighted, Windows, choose_order
-from daskshard.transforms._base import Known
-from daskshard.transforms._calls import BatchFunction, calls_of
+from daskshard.samplers import Sampler, Weighted
+from daskshard.transforms._calls import BatchFunction
 from daskshard.transforms._numbers import whole_number
 
 __all__ = ["Loader", "load"]
@@ -50,6 +49,10 @@ def load(
     rank: int = 0,
     world_size: int = 1,
     drop_remainder: bool = False,
+    fields: Iterable[str] | str | None = None,
+    fraction: float | None = None,
+    cache: PathLike | None = None,
+    global_batch_size: int | None = None,
 ) -> Loader:
     """Open one split of a dataset, or several as one, as batches of NumPy arrays.
 
@@ -75,6 +78,16 @@ def load(
         This process's number, and how many share the rows. All get as many batches.
     drop_remainder
         Give full batches only. A warning says how many rows that leaves out of an epoch.
+    fields
+        The only fields to decode, each ragged one with its lengths. By default, all.
+    fraction
+        Take this share of the rows, at random. `seed` alone decides which, and a larger share
+        contains a smaller one.
+    cache
+        A local folder that keeps a checked copy of each shard. Processes may share it.
+    global_batch_size
+        In place of `batch_size`: the rows of a step, which the ranks share. A step then has the
+        same rows on any `world_size`.
 
     Examples
     --------
@@ -94,38 +107,33 @@ def load(
     45
     """
     require_path("load: path", path, "the folder or URL that a build wrote")
-    world_size = whole_number("world_size", world_size, 1)
-    rank = whole_number("rank", rank, 0, world_size - 1)
-    seed = whole_number("seed", seed, 0)
-    if batch_size is not None:
-        batch_size = whole_number("batch_size", batch_size, 1)
+    request = checked_request(
+        batch_size=batch_size,
+        global_batch_size=global_batch_size,
+        fraction=fraction,
+        shuffle=shuffle,
+        seed=seed,
+        rank=rank,
+        world_size=world_size,
+        drop_remainder=drop_remainder,
+    )
+    local = None if cache is None else cache_folder(cache)
     if not isinstance(sampler, Sampler | None):
         raise UsageError(f"sampler must be one of daskshard.samplers, not {sampler!r}.")
 
     dataset, split = open_dataset(path).chosen(split)
-    dataset.check_sizes(split)
-    stored = dataset.splits[split]
-    request = Request(
-        batch_size=batch_size or stored.batch_size,
-        as_planned=batch_size is None,
-        shuffle=bool(shuffle),
-        seed=seed,
-        rank=rank,
-        world_size=world_size,
-        drop_remainder=bool(drop_remainder),
-    )
-    order = choose_order(sampler, dataset, split, request)
-    if order.left_out:
-        count, items = _contents(order, stored.rows)
-        which = f"other {items} in each epoch" if shuffle else "without shuffle, always the same"
-        warn(f"drop_remainder leaves {order.left_out:,} of {count:,} {items} out ({which}).")
+    features = chosen_features(dataset, fields)
+    if local is not None:
+        dataset = dataset.cached(local)
+    dataset.check_ready(split)
+    request = replace(request, batch_size=request.batch_size or dataset.splits[split].batch_size)
     functions = [transforms] if callable(transforms) else list(transforms)
-    return Loader(dataset, split, request, order, functions, sampler)
-
-
-def _contents(order: Order, rows: int) -> tuple[int, str]:
-    """Return how many items the batches of all ranks are made from, and the word for them."""
-    return (order.count, "windows") if isinstance(order, WindowOrder) else (rows, "rows")
+    maker = BatchMaker(dataset, split, features, request, sampler, functions)
+    if left_out := maker.order.left_out:
+        items = maker.items
+        which = f"other {items} in each epoch" if shuffle else "without shuffle, always the same"
+        warn(f"drop_remainder leaves {left_out:,} of {maker.count:,} {items} out ({which}).")
+    return Loader(maker)
 
 
 @dataclass(frozen=True)
@@ -148,9 +156,9 @@ class Loader:
     fields
         Each field's `dtype` and the `shape` of a row, before any transform.
     rows
-        The rows of the splits, of all ranks together.
+        The rows of the splits, or of their `fraction`, of all ranks together.
     batch_size
-        The most rows in a batch.
+        The most rows in a batch of this rank.
 
     Notes
     -----
@@ -161,31 +169,11 @@ class Loader:
     load : Has an example.
     """
 
-    def __init__(
-        self,
-        dataset: Dataset,
-        split: str,
-        request: Request,
-        order: Order,
-        transforms: list[BatchFunction],
-        sampler: Sampler | None,
-    ) -> None:
-        self._dataset, self._split = dataset, split
-        self._request, self._order, self._sampler = request, order, sampler
-        self.rows, self._items = _contents(order, dataset.splits[split].rows)
-        self._window = (order.length,) if isinstance(order, WindowOrder) else ()
-        unguided = isinstance(sampler, Windows) and sampler.along is None
-        self._gaps = GapWatch(dataset.format.fields) if unguided else None
-        self.batch_size = request.batch_size
-        self.fields: dict[str, Field] = {}
-        lengths = {}
-        for name, field in dataset.format.fields.items():
-            self.fields[name] = replace(field, shape=(*self._window, *field.shape), sparse=False)
-            if field.ragged and dataset.format.gives_lengths(name):
-                lengths[name] = dataset.format.length_name(name)
-                self.fields[lengths[name]] = Field("int32", self._window)
-        known = Known.of(self.fields, lengths, windows=bool(self._window))
-        self._transforms, self._known = calls_of(transforms, known)
+    def __init__(self, maker: BatchMaker) -> None:
+        self._maker, self._dataset, self._request = maker, maker.dataset, maker.request
+        self._order, self._known, self._window = maker.order, maker.known, maker.window
+        self.rows, self.batch_size = maker.count, maker.batch_size
+        self.fields: dict[str, Field] = maker.fields
         self._epoch = 0
         self._times_set = 0  # tells adapters of a `set_epoch`, even to the same number
         self._followers: list[weakref.ref[Any]] = []  # adapters that tell other processes
@@ -236,13 +224,7 @@ class Loader:
     def batch(self, index: int, epoch: int) -> Arrays:
         """Make one batch of any epoch now, in this thread."""
         index, epoch = self._checked_index(index), whole_number("epoch", epoch, 0)
-        seed, rank = self._request.seed, self._request.rank
-        batch = self._in_this_process().reader.read(self._order.rows(index, epoch))
-        if self._gaps:
-            self._gaps.look_at(batch)
-        for position, transform in enumerate(self._transforms):
-            batch = transform(batch, generator(seed, TRANSFORMS, epoch, index, rank, position))
-        return batch
+        return self._maker.make(self._in_this_process().reader, index, epoch)
 
     @checked_function()
     def restore(self, name: str, values: Any) -> Array:
@@ -299,7 +281,7 @@ class Loader:
 
         selection = self._selection(x, y, weight)
         rows = self.batch_size if self._request.drop_remainder else None
-        specs = batch_specs(self, rows, self._known.varying if self._transforms else None)
+        specs = batch_specs(self, rows, self._known.varying if self._maker.transforms else None)
         return tensorflow_dataset(self, selection, specs, self._request)
 
     @checked_function()
@@ -311,7 +293,7 @@ class Loader:
         return TorchDataset(self, self._selection(x, y, weight), self._request)
 
     def _selection(self, x: object, y: object, weight: object) -> Selection:
-        selection, sampler = Selection.of(self, x, y, weight), self._sampler
+        selection, sampler = Selection.of(self, x, y, weight), self._maker.sampler
         if isinstance(sampler, Weighted) and sampler.field in selection.weights:
             warn(
                 f"Rows are drawn by {sampler.field!r} already, so giving it to the loss counts it "
@@ -331,8 +313,7 @@ class Loader:
         """Return the reader and the threads, which each process makes at its first batch."""
         local = self._local
         if local is None or local.process != os.getpid():
-            reader = Reader(self._dataset, self._split, overlapping=bool(self._window))
-            self._local = local = _Local(os.getpid(), reader, Prefetcher())
+            self._local = local = _Local(os.getpid(), self._maker.new_reader(), Prefetcher())
         return local
 
     def __getstate__(self) -> dict[str, Any]:
@@ -341,36 +322,34 @@ class Loader:
     def _summary(self) -> str:
         request = self._request
         facts = [
-            f"{self.rows:,} {self._items}",
+            f"{self.rows:,} {self._maker.items}",
             f"{len(self):,} batches of up to {self.batch_size:,}",
         ]
         if self._window:
             facts[0] += f" of {counted(self._window[0], 'row')}"
+        if request.fraction < 1:
+            facts[0] += f" (fraction {request.fraction:g})"
+        if request.shared_by:
+            facts.append(f"global batches of {request.batch_size:,}")
         if request.world_size > 1:
             facts.append(f"rank {request.rank} of {request.world_size}")
         if self._order.left_out:
-            facts.append(f"{self._order.left_out:,} {self._items} left out")
+            facts.append(f"{self._order.left_out:,} {self._maker.items} left out")
         if request.shuffle:
             facts.append("shuffled")
         facts.append(f"epoch {self._epoch}")
-        return f"Loader of {self._dataset.folder}, split {self._split}: {', '.join(facts)}"
+        return f"Loader of {self._dataset.folder}, split {self._maker.split}: {', '.join(facts)}"
 
     def __repr__(self) -> str:
-        lines = [f"  {name}: {field}" for name, field in self.fields.items()]
-        return printable("\n".join([self._summary(), *lines]))
+        return as_text(self._summary(), self.fields)
 
     def _repr_html_(self) -> str:
-        rows = "".join(
-            f"<tr><td>{html.escape(name)}</td><td>{html.escape(str(field))}</td></tr>"
-            for name, field in self.fields.items()
-        )
-        head = "<tr><th>field</th><th>type of a row</th></tr>"
-        return f"<p>{html.escape(self._summary())}</p><table>{head}{rows}</table>"
+        return as_html(self._summary(), self.fields)
 
 
 def shard_of_each_batch(loader: Loader) -> list[str]:
     """Return the name of the shard that each batch of the current epoch starts in."""
-    shards = loader._dataset.splits[loader._split].shards
+    shards = loader._dataset.splits[loader._maker.split].shards
     ends = np.cumsum([shard.rows for shard in shards])
     first_rows = [loader._order.rows(index, loader.epoch)[0] for index in range(len(loader))]
     return [shards[number].name for number in np.searchsorted(ends, first_rows, "right")]

@@ -177,8 +177,8 @@ class ValueTransform(FieldTransform):
             values = np.array(values, dtype, order="C")
         if values.size:
             lengths = None if lengths_name is None else np.asarray(batch[lengths_name])
-            if lengths is not None and lengths.ndim > 1:  # time runs along a window, unpadded
-                self._change(values, None, np.random.default_rng(rng))
+            if lengths is not None and lengths.ndim > 1:
+                self._change_windows(values, lengths, np.random.default_rng(rng))
                 clear_padding(values, lengths)
             else:
                 self._change(np.atleast_1d(values), lengths, np.random.default_rng(rng))
@@ -202,13 +202,23 @@ class ValueTransform(FieldTransform):
         """Change contiguous floats in place, but for the padding beyond each row's length."""
         raise NotImplementedError
 
+    def _change_windows(self, values: Array, lengths: Array, rng: Generator) -> None:
+        """Change windows of ragged steps. Their padding is cleared afterwards."""
+        self._change(values, None, rng)  # time runs along a window, unpadded
+
 
 def unpadded(values: Array, lengths: Array | None) -> Iterator[Array]:
     """Give contiguous views of one or more rows, which cover all but the padding."""
+    return (part for _, part in numbered_parts(values, lengths))
+
+
+def numbered_parts(values: Array, lengths: Array | None) -> Iterator[tuple[int, Array]]:
+    """Give the views of `unpadded`, each after the number of its first row."""
     if lengths is None:
         step = max(1, BLOCK * len(values) // values.size)
-        return (values[start : start + step] for start in range(0, len(values), step))
-    return (values[row : row + 1, :steps] for row, steps in enumerate(lengths.tolist()) if steps)
+        return ((row, values[row : row + step]) for row in range(0, len(values), step))
+    filled = ((row, steps) for row, steps in enumerate(lengths.tolist()) if steps)
+    return ((row, values[row : row + 1, :steps]) for row, steps in filled)
 
 
 def blocks(values: Array, lengths: Array | None = None) -> Iterator[Array]:
