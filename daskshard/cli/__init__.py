@@ -23,6 +23,7 @@ COMMANDS = {
     "build": "Turn input files, or a job file, into a dataset.",
     "verify": "Check every shard and record of a dataset.",
     "report": "Write a page that shows a dataset.",
+    "trace": "Show what became of one row of an input file.",
 }
 # With any of these flags, a build starts no workers on this machine.
 _NO_LOCAL_WORKERS = ("-h", "--help", "--dry-run", "--scheduler", "--cluster")

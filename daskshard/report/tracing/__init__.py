@@ -1,0 +1,1 @@
+"""What became of one input row. `tracer.py` finds that out, and `wording.py` says it."""
