@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 import daskshard
@@ -74,7 +74,7 @@ def places_by_tag(out):
 
 
 @pytest.mark.parametrize("way", SPLITS)
-@settings(max_examples=2)
+@settings(max_examples=2, phases=[Phase.generate])  # a smaller seed is no simpler
 @given(data=st.data())
 def test_every_row_is_found_where_load_has_it_or_under_its_cut(way, data, build, tmp_path_factory):
     folder = tmp_path_factory.mktemp("trace")
