@@ -51,7 +51,7 @@ class _Tracer:
         self.input, self.row = input_named(self.manifest, self.where, file), row
         self.file = list(self.manifest.origin.inputs)[self.input]
         self.functions, self.say = functions, say
-        self.segments = Base(self.manifest, self.where).segments
+        self.segments = Base(self.manifest, dataset.folder).segments
         self.index = next((n for n, s in enumerate(self.segments) if self.input in s.inputs), 0)
         self.id_field = self._option("row_id", str | None, None)
         self.seed = self._option("seed", int, 0)
