@@ -32,6 +32,11 @@ nav:
       - windows.md
       - training.md
       - report.md
+  - After the build:
+      - inference.md
+      - scoring.md
+      - tracing.md
+      - appending.md
   - Running builds:
       - clusters.md
       - storage.md

@@ -441,7 +441,7 @@ def test_the_generators_metadata_lists_the_new_batches(build, tmp_path):
 
     write_clusters(tmp_path / "all", files=2, rows=30)
     first, second = sorted((tmp_path / "all").glob("*.parquet"))
-    options = {"time_slices": [0, 19], "batch_size": 20, "standardize": True}
+    options = {"time_slices": [0, 19], "batch_size": 20, "standardize": True, "tail_tol": 0}
     out = build(daskshard.recipes.smartpixels([first], **options))
     build(daskshard.recipes.smartpixels([first, second], **options), out, append=True)
     counts = [pq.read_metadata(file).num_rows for file in (first, second)]

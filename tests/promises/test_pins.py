@@ -52,6 +52,29 @@ LOADS = {
         "train",
         {"sampler": samplers.Windows(3, 2), "shuffle": True, "rank": 1, "world_size": 2},
     ),
+    "fraction_of_batches": ("read_once", "train", {"shuffle": True, "fraction": 0.3}),
+    "fraction_of_rows": ("auto", "train", {"shuffle": True, "fraction": 0.3, "batch_size": 20}),
+    "fraction_of_groups": ("brain2text", "train", {"fraction": 0.6, "sampler": samplers.ByGroup()}),
+    "fraction_of_windows": (
+        "read_twice",
+        "train",
+        {"sampler": samplers.Windows(3, 2), "fraction": 0.5},
+    ),
+    "share_of_global_batches": (
+        "read_once",
+        "train",
+        {"shuffle": True, "global_batch_size": 47, "rank": 1, "world_size": 3},
+    ),
+    "noise_in_global_batches": (
+        "smartpixels",
+        "train",
+        {
+            "transforms": [transforms.GaussianNoise("X", 0.1), transforms.RandomCrop("X", (5, 1))],
+            "global_batch_size": 20,
+            "rank": 1,
+            "world_size": 2,
+        },
+    ),
     "pixels_cropped": (
         "smartpixels",
         "train",

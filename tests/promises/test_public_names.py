@@ -15,7 +15,8 @@ from daskshard.cli import COMMANDS, cli
 LIST = Path(__file__).with_name("public.txt")
 
 # Of every other class, only the constructor and the attributes that it sets are public.
-WITH_METHODS = {"Loader", "OptimizedDataGenerator"}
+WITH_METHODS = {"Loader", "Preprocessing", "OptimizedDataGenerator"}
+MADE_BY_FUNCTIONS = {"Loader", "Preprocessing"}
 
 
 def signature(function):
@@ -28,7 +29,7 @@ def signature(function):
 def members(path, cls):
     ours = [base for base in cls.__mro__ if base.__module__.startswith("daskshard")]
     for name in sorted({name for base in ours for name in vars(base)}):
-        if not name.startswith("_") and cls.__name__ in WITH_METHODS:
+        if (name == "__call__" or not name.startswith("_")) and cls.__name__ in WITH_METHODS:
             member = getattr(cls, name)
             yield f"{path}.{name}" + (signature(member) if callable(member) else "")
 
@@ -41,7 +42,7 @@ def names(module):
         elif inspect.isclass(value) and issubclass(value, BaseException):
             yield f"{path} < {', '.join(base.__name__ for base in value.__bases__)}"
         else:
-            yield path if name == "Loader" else path + signature(value)  # `load` makes loaders
+            yield path if name in MADE_BY_FUNCTIONS else path + signature(value)
             yield from members(path, value) if inspect.isclass(value) else ()
 
 

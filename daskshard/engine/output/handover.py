@@ -124,7 +124,10 @@ class Handover:
         """Keep the new manifest until it has arrived: without the old, it can't be made again."""
         if not self._has_manifest(waiting):
             raise _lost([waiting / MANIFEST])
-        folder.write(MANIFEST, [waiting.read(MANIFEST)])
+        spare = waiting / "spare"
+        spare.create()
+        spare.write(MANIFEST, [waiting.read(MANIFEST)])
+        spare.move(MANIFEST, folder)
         if not self._has_manifest(folder):
             raise DaskshardError(
                 f"{folder / MANIFEST} didn't arrive whole. Run the same command again.",
