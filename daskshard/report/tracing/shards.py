@@ -59,11 +59,12 @@ def place_of_id(
     def key(id: int) -> int:
         return int(sort_keys(np.array([id - own.first_row]) % own.rows, own.rows, seed)[0])
 
+    features = [feature for feature in dataset.format.features() if feature.name == field]
     for split in splits:
-        reader, rows = Reader(dataset, split), rows_of_segment(dataset, segment, split)
+        reader, rows = Reader(dataset, split, features), rows_of_segment(dataset, segment, split)
 
         def id_at(row: int, reader: Reader = reader) -> int:
-            return int(reader.read_dense(np.array([row]), [field])[field][0])
+            return int(reader.read(np.array([row]))[field][0])
 
         found = bisect.bisect_left(rows, key(number), key=lambda row: key(id_at(row)))
         if found < len(rows) and id_at(rows[found]) == number:
