@@ -3,6 +3,7 @@
 import contextlib
 import os
 import shutil
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -46,6 +47,40 @@ def run(*command):
 def build(source, out, *options):
     shutil.rmtree(out, ignore_errors=True)
     return run(sys.executable, "-m", "daskshard", "build", source, "-o", out, *options)
+
+
+def race_with_plain_read(read, inputs, out, rounds, *options):
+    """Print how builds compare with a library's own read, in alternating runs.
+
+    `inputs` are the one that `read` takes, a quarter of it, and one that only times start-up.
+    """
+    whole, quarter, tiny = inputs
+    contenders = {
+        "the plain read": read,
+        "our start-up": lambda: build(tiny, out, *options),
+        "a build": lambda: build(whole, out, *options),
+        "a build of a quarter": lambda: build(quarter, out, *options),
+    }
+    runs = {name: [] for name in contenders}
+    for _ in range(rounds):
+        for name, contender in contenders.items():
+            runs[name].append(contender())
+    shutil.rmtree(out)
+    for name, own in runs.items():
+        seconds, peak, largest = (
+            statistics.median(getattr(one, measure) for one in own)
+            for measure in ("seconds", "peak", "largest")
+        )
+        print(
+            f"  {name:<21} {seconds:5.1f} s, {peak / 1e9:.2f} GB in all, "
+            f"{largest / 1e9:.2f} GB in the largest"
+        )
+    each = zip(runs["the plain read"], runs["our start-up"], runs["a build"], strict=True)
+    ratios = [(ours.seconds - start.seconds) / plain.seconds for plain, start, ours in each]
+    print(
+        f"  After its start-up, a build takes {statistics.median(ratios):.2f} times the plain read "
+        f"({min(ratios):.2f} to {max(ratios):.2f}). The target is at most 2."
+    )
 
 
 def radioml_options(folder):

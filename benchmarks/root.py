@@ -1,19 +1,16 @@
 """Time builds of simulated ROOT files beside uproot's plain read, and their memory at two sizes."""
 
 import argparse
-import shutil
-import statistics
 import sys
 from pathlib import Path
 
 from benchmarks import inputs
-from benchmarks.measuring import DATA, build, run
+from benchmarks.measuring import DATA, race_with_plain_read, run
 
 KINDS = ("TTree", "RNTuple")
 FLAT, JAGGED, MEAN_JETS = 20, 10, 6
 ROW_BYTES = 8 + 4 * (FLAT + JAGGED * MEAN_JETS)
 CLUSTER_ROWS, TINY_ROWS = 25_000, 100
-SMALLER = 4  # the other file for the memory is this many times smaller
 
 
 def events(folder, kind, rows):
@@ -50,36 +47,15 @@ def compare(kind, options):
     rows = round(options.size * 1e9 / ROW_BYTES)
     large, small, tiny = (
         inputs.kept(options.data / f"root-{kind}-{count}", events, kind, count)
-        for count in (rows, rows // SMALLER, TINY_ROWS)
+        for count in (rows, rows // 4, TINY_ROWS)
     )
-    out, batches = options.data / "root-out", ("--batch-size", options.batch_size)
-    reading = (sys.executable, "-m", "benchmarks.root", "--only-read")
-    contenders = {
-        "uproot": lambda: run(*reading, large),
-        "start-up": lambda: build(tiny, out, *batches),
-        "build": lambda: build(large, out, *batches),
-        f"build of 1/{SMALLER}": lambda: build(small, out, *batches),
-    }
-    runs = {name: [] for name in contenders}
-    for _ in range(options.runs):
-        for name, contender in contenders.items():
-            runs[name].append(contender())
-    shutil.rmtree(out)
     print(f"{kind}, {rows:,} rows, {(large / 'events.root').stat().st_size / 1e9:.2f} GB on disk")
-    for name, own in runs.items():
-        seconds, peak, largest = (
-            statistics.median(getattr(one, measure) for one in own)
-            for measure in ("seconds", "peak", "largest")
-        )
-        print(
-            f"  {name:<13} {seconds:5.1f} s, {peak / 1e9:.2f} GB in all, "
-            f"{largest / 1e9:.2f} GB in the largest"
-        )
-    rounds = zip(runs["build"], runs["start-up"], runs["uproot"], strict=True)
-    ratios = [(whole.seconds - start.seconds) / plain.seconds for whole, start, plain in rounds]
-    print(
-        f"  Without its start-up, the build takes {statistics.median(ratios):.2f} times uproot's "
-        f"read ({min(ratios):.2f} to {max(ratios):.2f}). The target is at most 2."
+    race_with_plain_read(
+        lambda: run(sys.executable, "-m", "benchmarks.root", "--only-read", large),
+        (large, small, tiny),
+        options.data / "root-out",
+        options.runs,
+        *("--batch-size", options.batch_size),
     )
 
 

@@ -12,7 +12,9 @@ import daskshard
 from daskshard.cli.function_option import asking_for_functions, function_option, handed_in
 from daskshard.cli.recipe_options import RecipeCommand, given_options, recipe_job, recipe_option
 from daskshard.cli.run_options import cluster_options, pop_cluster
+from daskshard.core.storage.files import Folder
 from daskshard.core.storage.urls import absolute, is_url
+from daskshard.core.wording import printable
 from daskshard.job.job import Job
 
 _WITH_LIKE = ("fields", "batch_size")  # of the default recipe's options
@@ -74,10 +76,8 @@ def command(
       daskshard build new.parquet --like out -o scored --fields fare
     """
     cluster = pop_cluster(options)
-    if output is None and not dry_run:
+    if output is None and (append or not dry_run):
         raise click.UsageError("Name the dataset's folder with -o OUT.")
-    if append and dry_run:
-        raise click.UsageError("--append and --dry-run don't go together.")
     if like is None:
         if functions:
             raise click.UsageError("--function needs --like. A job's own functions just run.")
@@ -90,7 +90,7 @@ def command(
     if row_id is not None:
         job = dataclasses.replace(job, row_id=row_id)
     if output is None or dry_run:
-        click.echo(daskshard.plan(job))
+        click.echo(_plan_of_append(job, output) if append and output else daskshard.plan(job))
         return
     daskshard.build(
         job,
@@ -101,6 +101,23 @@ def command(
         cluster=cluster,
         performance_report=performance_report,
     )
+
+
+def _plan_of_append(job: Job, output: str) -> str:
+    from daskshard.engine.output.goal import Goal
+    from daskshard.format.manifest import Manifest
+    from daskshard.planning.appending import new_inputs
+    from daskshard.planning.dry_run import plan_inputs
+    from daskshard.planning.origin import origin_of
+
+    job.source.refresh()
+    (inputs, warnings), folder = job.source.locate(), Folder(absolute(output))
+    goal = Goal(job, origin_of(job, inputs), overwrite=False, append=True)
+    if isinstance(base := goal.find(folder), Manifest):
+        return printable(f"{folder} is up to date.")
+    if base:
+        inputs = new_inputs(job, base, goal.origin, inputs)
+    return str(plan_inputs(job, inputs, warnings, base))
 
 
 def _is_job_file(path: str) -> bool:

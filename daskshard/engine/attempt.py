@@ -22,7 +22,7 @@ from daskshard.engine.output.workspace import (
 from daskshard.errors import warn
 from daskshard.format.manifest import Manifest, Origin
 from daskshard.job.job import Job
-from daskshard.planning.appending import new_files
+from daskshard.planning.appending import new_inputs
 from daskshard.planning.origin import input_names, origin_of
 from daskshard.sources import Data
 
@@ -60,8 +60,7 @@ class Attempt:
                 return work.finished, True
             names = input_names(inputs)
             if work.base:
-                new = set(new_files(work.base, goal.origin))
-                inputs = work.base.inputs_among(job.source, inputs, new)
+                inputs = new_inputs(job, work.base, goal.origin, inputs)
             files = [file for input in inputs for file in input.files]
             with self._connected(files, work.checkpoints.folder) as (connection, progress):
                 # Only now, since it imports Dask: a dataset that is up to date needs none.

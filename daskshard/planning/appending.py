@@ -15,6 +15,7 @@ from daskshard.job.job import Job, fitted_splits, steps_of
 from daskshard.planning.base import Base
 from daskshard.planning.origin import changes
 from daskshard.sources import Data
+from daskshard.sources.base import Input
 from daskshard.steps import Lookup
 from daskshard.steps.sheets import SIZE_LIMIT, read_sheet
 
@@ -26,6 +27,11 @@ def new_files(base: Base, origin: Origin) -> list[str]:
     old, held = base.manifest.origin.inputs, set(base.files_of(base.segments))
     new = [name for name in origin.inputs if name not in held]
     return new if any(old.get(name) != origin.inputs[name] for name in new) else []
+
+
+def new_inputs(job: Job, base: Base, origin: Origin, inputs: list[Input]) -> list[Input]:
+    """Return the inputs that an append reads, given all of the origin's."""
+    return base.inputs_among(job.source, inputs, set(new_files(base, origin)))
 
 
 def with_its_statistics(job: Job, base: Base, origin: Origin) -> Origin:

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from daskshard.core.wording import counted, printable, size_text
 from daskshard.errors import warn
 from daskshard.job.job import Job, require_job
+from daskshard.planning.base import Base
 from daskshard.planning.build_plan import plan_build
 from daskshard.planning.disk import output_bytes, staging_bytes
 from daskshard.planning.memory import worker_memory
@@ -17,6 +18,7 @@ from daskshard.planning.skipping import despite_bad_files
 from daskshard.planning.split_warnings import split_warnings
 from daskshard.planning.splits import with_file_splits
 from daskshard.planning.survey import survey_inputs
+from daskshard.sources.base import Input
 
 _CENSUS = "The fields that decide the split are read first. "
 
@@ -97,7 +99,13 @@ def plan(job: Job) -> Plan:
     """
     require_job("plan", job)
     job.source.refresh()
-    inputs, warnings = job.source.locate()
+    return plan_inputs(job, *job.source.locate())
+
+
+def plan_inputs(
+    job: Job, inputs: list[Input], warnings: list[str], base: Base | None = None
+) -> Plan:
+    """Return the plan for some inputs, which with a `base` are the new ones of an append."""
     describe = functools.partial(
         survey_inputs, job.source, piece_bytes=job.piece_bytes, exact=False
     )
@@ -106,10 +114,10 @@ def plan(job: Job) -> Plan:
     )
     for warning in warnings:
         warn(warning)
-    build_plan = plan_build(job, survey)
+    build_plan = plan_build(job, survey, base)
     for warning in build_plan.survey.warnings:
         warn(warning)
-    if build_plan.awaits_census:  # by the guessed sizes
+    if build_plan.awaits_census and not base:  # by the guessed sizes
         for warning in split_warnings(job, survey, build_plan.pipeline, build_plan.assignment):
             warn(warning)
     splits = shown = build_plan.shards()
@@ -117,6 +125,7 @@ def plan(job: Job) -> Plan:
     if rule and rule.conditions:  # any one split may take every row
         numbers = range(len(splits))
         shown = build_plan.shards([build_plan.row_sizes(n, survey.rows) for n in numbers])
+    filled = {name: split for name, split in splits.items() if split.shards}
     result = Plan(
         files=len({version for input in survey.inputs for version in input.versions()}),
         pieces=len(survey.pieces),
@@ -127,9 +136,9 @@ def plan(job: Job) -> Plan:
         batches={name: len(split.batches) for name, split in shown.items()},
         shards={name: len(split.shards) for name, split in shown.items()},
         upper_bounds=bool(job.filters or rule),
-        output_bytes=output_bytes(build_plan, splits),
-        staging_bytes=staging_bytes(build_plan, splits),
-        worker_bytes=worker_memory(build_plan, splits),
+        output_bytes=output_bytes(build_plan, filled),
+        staging_bytes=staging_bytes(build_plan, filled) if filled else 0,
+        worker_bytes=worker_memory(build_plan, filled) if filled else 0,
     )
     object.__setattr__(result, "_route", _CENSUS * bool(rule) + str(build_plan.route))
     object.__setattr__(result, "_dealt", bool(rule and rule.deals))

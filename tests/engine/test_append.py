@@ -33,7 +33,7 @@ from daskshard.cluster.existing import ActiveClient
 from daskshard.filters import Where
 from tests.engine.appending import arrive, data_files, keys_of, stored, table_of
 from tests.promises.test_stored_datasets import table as stored_table
-from tests.support import manifest_of, tensorflow_batches
+from tests.support import invoke_cli, manifest_of, tensorflow_batches
 
 pytestmark = pytest.mark.filterwarnings("ignore::daskshard.DaskshardWarning")
 
@@ -463,3 +463,15 @@ def test_drift_is_measured_from_the_rows_that_were_fitted_on(build, tmp_path):
     with warnings.catch_warnings():
         warnings.simplefilter("error", DaskshardWarning)
         build(job, out, append=True)
+
+
+def test_a_dry_run_tells_of_the_new_files_alone(build, tmp_path):
+    folder, split = arrive(tmp_path / "in", 0), {"train": 0.8, "val": 0.2}
+    out = build(daskshard.recipes.auto(folder, split=split))
+    words = ("build", folder, "-o", out, "--split", "train=0.8,val=0.2", "--append", "--dry-run")
+    assert "is up to date" in invoke_cli(*words).output
+    arrive(folder, 1, rows=1)
+    before, said = manifest_of(out), invoke_cli(*words).output
+    assert all(text in said for text in ("1 row, 1 file", "train: 1 row", "val: 0 rows"))
+    assert "built by another job" in invoke_cli(*words, "--seed", 1).output
+    assert manifest_of(out) == before

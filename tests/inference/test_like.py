@@ -356,7 +356,6 @@ def test_the_command_builds_is_up_to_date_and_overwrites(jets, client, tmp_path)
         ("--like OUT --function a:b", "names no function a:b"),
         ("--like OUT -o OUT/", "-o names the dataset of --like"),
         ("--function a:b", "--function needs --like"),
-        ("--append", "--append and --dry-run don't go together"),
     ],
 )
 def test_flags_that_do_not_go_together_are_refused(words, message, jets):
