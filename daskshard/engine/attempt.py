@@ -24,7 +24,9 @@ from daskshard.format.manifest import Manifest, Origin
 from daskshard.job.job import Job
 from daskshard.planning.appending import new_inputs
 from daskshard.planning.origin import input_names, origin_of
+from daskshard.planning.survey import NoRows
 from daskshard.sources import Data
+from daskshard.sources.base import Input
 
 
 @dataclass(frozen=True)
@@ -55,6 +57,18 @@ class Attempt:
         # Without unfinished work nothing is written, so a read-only folder can be up to date.
         if not (folder / BUILD).files() and isinstance(found := goal.find(folder), Manifest):
             return found, True
+        try:
+            return self._from_inputs(goal, inputs, warnings)
+        except NoRows as error:
+            if not (self.append and (manifest := Manifest.find(folder))):
+                raise
+            warn(f"Nothing is appended to {folder}. {error}")
+            return manifest, True
+
+    def _from_inputs(
+        self, goal: Goal, inputs: list[Input], warnings: list[str]
+    ) -> tuple[Manifest, bool]:
+        folder, job = self.folder, goal.job
         with holding(folder) as lease, Workspace.open(folder, goal, lease) as work:
             if work.finished:
                 return work.finished, True

@@ -10,6 +10,7 @@ from daskshard.core.statistics.profile import Distribution
 from daskshard.display.progress import Progress
 from daskshard.engine.cut_flow import cut_flow, listed_classes
 from daskshard.engine.draft import Draft
+from daskshard.engine.drifted_files import drifted_files
 from daskshard.engine.joining import joined
 from daskshard.engine.manifest_room import within_limit
 from daskshard.engine.output.checkpoints import FinishedShard
@@ -18,11 +19,12 @@ from daskshard.engine.valid_ranges import warn_of_invalid
 from daskshard.errors import DaskshardError, warn
 from daskshard.format.layout import breaks_name
 from daskshard.format.manifest import Manifest, StoredSplit, version_for
+from daskshard.job.stored import SlicedJob
 from daskshard.planning.adoption import late_departures
 from daskshard.planning.build_plan import BuildPlan
 from daskshard.planning.drift import warn_of_drift
+from daskshard.planning.harder_cuts import warn_of_harder_cuts
 from daskshard.planning.origin import changes, origin_of
-from daskshard.planning.other_dataset import OtherDataset
 from daskshard.planning.series import within
 from daskshard.planning.shards import PlannedSplit
 from daskshard.sources.base import ChangedInput
@@ -47,7 +49,8 @@ def commit(
     earlier = plan.base.manifest.footprints if plan.base else {}
     pipeline, input_fields = summary.fitting.pipeline, plan.survey.input_fields
     footprints, changed = recorded(pipeline, input_fields, changed, earlier)
-    if plan.base and not earlier:  # what a step touched in the old rows is unknown
+    takes_steps = plan.base or isinstance(plan.job, SlicedJob)
+    if takes_steps and plan.model and not plan.model[0].footprints:  # so the old rows' are unknown
         footprints = {}
     with_file = [one.shard for one in shards if one.shard.breaks_crc32c is not None]
     own = replace(
@@ -63,7 +66,10 @@ def commit(
         changed={cause: count for cause, count in sorted(changed.items()) if count},
         other_files=(*extra_files, *(breaks_name(shard.name) for shard in with_file)),
     )
-    late = warn_of_invalid(plan.survey, workspace.checkpoints) + _warn_of_drift(plan, own)
+    late = warn_of_invalid(plan.survey, workspace.checkpoints)
+    if plan.model:
+        late += warn_of_drift(*plan.model, own, drifted_files(plan.survey, workspace.checkpoints))
+        late += warn_of_harder_cuts(*plan.model, own, plan.chooser.selection.filters)
     if plan.base is None:
         late += late_departures(plan.job, plan.survey, plan.pipeline.steps, own)
     for warning in late:
@@ -77,15 +83,6 @@ def commit(
     workspace.commit(fitted, extra_files)
     progress.end()
     return fitted
-
-
-def _warn_of_drift(plan: BuildPlan, own: Manifest) -> list[str]:
-    """Hold the new rows against those of the dataset whose fitted values they took, if any."""
-    if plan.base:
-        return warn_of_drift(plan.base.manifest, plan.base.where, own)
-    if plan.job.statistics_from is not None and (model := OtherDataset.of(plan.job)).manifest:
-        return warn_of_drift(model.manifest, model.where, own)
-    return []
 
 
 def _check_accounts(manifest: Manifest) -> None:

@@ -18,11 +18,14 @@ from daskshard.core.schema import Schema
 from daskshard.core.tables import to_table
 from daskshard.display.progress import Progress
 from daskshard.engine import staging
+from daskshard.engine.drifted_files import note_drift
 from daskshard.engine.frames import BatchFrame
 from daskshard.engine.output.checkpoints import Checkpoints
 from daskshard.engine.valid_ranges import count_invalid
 from daskshard.planning.build_plan import BuildPlan
 from daskshard.planning.choosing import Chooser
+from daskshard.planning.distances import Sizes
+from daskshard.planning.drift import usual_sizes
 from daskshard.planning.route import Block, Route, Table
 from daskshard.sources.bad_files import BadFiles
 from daskshard.sources.base import ChangedInput, Piece, Source
@@ -40,6 +43,8 @@ class TaskContext:
         New for each build, so that builds on one cluster don't hear each other's progress.
     schema
         The fields of the input.
+    usual_sizes
+        Of the inputs that another dataset's values scale, in that one's training rows.
     """
 
     attempt: str
@@ -48,11 +53,14 @@ class TaskContext:
     chooser: Chooser
     route: Route
     checkpoints: Checkpoints
+    usual_sizes: dict[str, Sizes]
 
     @classmethod
     def of(cls, plan: BuildPlan, checkpoints: Checkpoints) -> TaskContext:
         source, attempt = plan.job.source.for_tasks(), secrets.token_hex(8)
-        return cls(attempt, source, plan.survey.schema, plan.chooser, plan.route, checkpoints)
+        schema = plan.survey.schema
+        usual = usual_sizes(*plan.model, schema) if plan.model else {}
+        return cls(attempt, source, schema, plan.chooser, plan.route, checkpoints, usual)
 
     @property
     def pipeline(self) -> Pipeline:
@@ -89,10 +97,15 @@ class TaskContext:
         batch = self.read_input(piece)
         places = self.chooser.selection.select(batch, np.ones(piece.rows, bool)).places
         kept = batch if len(places) == piece.rows else take(batch, places)
+        if not self.route.has_first_pass:
+            self.note_drift(piece, kept)
         table = to_table(self.route.for_writers(kept, piece, places, block.start + places))
         if table.num_rows != block.rows:
             raise ChangedInput(piece.input)
         return table
+
+    def note_drift(self, piece: Piece, kept: Batch) -> None:
+        note_drift(piece, kept, self.usual_sizes, self.checkpoints)
 
     def stage(self, name: str, batch: Batch, sections: Array, count: int) -> None:
         staging.stage(self.checkpoints.staged, name, batch, sections, count)

@@ -117,6 +117,7 @@ class _FirstPass:
         chosen = self._choose(task, batch, watcher, touches)
         rows = self._in_order(task, batch, chosen)
         spans = self._spans(rows.splits)
+        self.context.note_drift(task.piece, rows.batch)
         before = {
             split: profile_fields(
                 flatten_batch(take(rows.batch, span)), self.split_rows[split], task.number

@@ -45,6 +45,7 @@ def joined(plan: BuildPlan, own: Manifest) -> Manifest:
             for name, split in old.splits.items()
         },
         rows_read=rows_read,
+        steps=own.steps or old.steps,
         dropped={cause: dropped[cause] for cause in flow if cause in dropped},
         cut_flow=flow,
         changed=dict(sorted(merge(old.changed, own.changed).items())),

@@ -72,7 +72,7 @@ def _same(keys: list[str], earlier: list[str]) -> list[int]:
 
 
 def _keep_counts(pieces: list[Piece], earlier: Checkpoints, checkpoints: Checkpoints) -> None:
-    earlier.hand_over_invalid({counts_name(p) for p in pieces if p.input.valid_ranges}, checkpoints)
+    earlier.hand_over_findings(set(map(counts_name, pieces)), checkpoints)
 
 
 def _piece_keys(plan: BuildPlan) -> list[str]:

@@ -47,7 +47,7 @@ def run_stages(
 
     skipped = workspace.skipped
     found_before = {location: skipped[name] for location, name in names.items() if name in skipped}
-    return despite_bad_files(job, inputs, attempt, found_before)
+    return despite_bad_files(job, inputs, attempt, found_before, workspace.base is not None)
 
 
 def _run_once(

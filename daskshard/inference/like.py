@@ -8,6 +8,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple, cast
 
+import numpy as np
+
 from daskshard.core.declarations import Count
 from daskshard.core.missing import fold_schema
 from daskshard.core.schema import Schema
@@ -22,9 +24,10 @@ from daskshard.format.manifest import Manifest
 from daskshard.inference.new_files import NewFiles, finds_files, sources_for
 from daskshard.job.job import Batches, Job, Layout
 from daskshard.job.stored import SlicedJob, own_steps, stored_option, stored_source
+from daskshard.planning.appending import edited_table
 from daskshard.sources import AnySource
-from daskshard.steps import Drop
-from daskshard.steps.base import Step
+from daskshard.steps import Cast, Drop, Lookup, Stack
+from daskshard.steps.base import Step, ValueStep
 from daskshard.steps.chain import fields_after
 from daskshard.steps.slicing import sliced
 from daskshard.steps.stored import Functions, HandedFunction, Withheld, warn_of_other_code
@@ -129,8 +132,10 @@ def like_job(
     early = sliced(steps.derive, steps.input_fields, [*late_inputs, *tested], absent)
     inputs = early.inputs | early.optional
 
-    derive, later = list(early.steps.values()), list(late.steps.values())
-    read = files.fields(fold_schema(inputs)) | inputs  # a source may give more than is asked
+    found = files.fields(fold_schema(inputs))
+    _warn_of_edited_tables(stored, {*early.steps, *(derived + n for n in late.steps)}, model)
+    derive = [*_casts(found, inputs, stored, where), *early.steps.values()]
+    later, read = list(late.steps.values()), found | inputs  # a source may give more than is asked
     later = [
         *_dropping(fields_after(derive, read), late_inputs),
         *later,
@@ -268,6 +273,33 @@ def _applicable(
         if others := [name for name in one.reads if name not in unknown]:
             kept.append(Finite(others))
     return kept
+
+
+def _warn_of_edited_tables(steps: Sequence[Step], used: Collection[int], model: Model) -> None:
+    lookups = {n: step for n, step in enumerate(steps) if n in used and isinstance(step, Lookup)}
+    if edit := edited_table(lookups, model.manifest.all_segments[-1]):
+        warn(f"New rows may get other values than those of {model.where} did: {edit}.")
+
+
+def _casts(found: Schema, theirs: Schema, steps: Sequence[Step], where: str) -> list[Step]:
+    """Return the steps that bring inputs of a wider type to the dataset's, and so to its bits.
+
+    Floats for integers, as pandas saves a column with nulls, are left to any step that scales them.
+    """
+    scaled = {step.field for step in steps if isinstance(step, ValueStep) and step.rescales}
+    scaled |= {name for step in steps if isinstance(step, Stack) for name in step.reads}
+    casts: list[Step] = []
+    for name, field in theirs.items():
+        own, dtype = found.get(name, field), field.numpy_dtype
+        is_number = {own.numpy_dtype.kind, dtype.kind} <= set("iuf")
+        if own.all_null or not is_number or np.can_cast(own.numpy_dtype, dtype):
+            continue
+        if dtype.kind == "f":
+            warn(f"{name!r} is {own.dtype} here, and is rounded to {dtype}, as it was in {where}.")
+        elif own.numpy_dtype.kind == "f" and name in scaled and not _has_handed(steps):
+            continue
+        casts.append(Cast(name, cast(Any, field.dtype)))
+    return casts
 
 
 def _dropping(fields: Schema, kept: Collection[str]) -> list[Step]:

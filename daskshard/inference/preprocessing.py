@@ -147,7 +147,7 @@ class Preprocessing:
                         f"The step {error.function} needs a table. {request.part.held_up}"
                     ) from None
                 advice = self._advice(request, set(error.fields))
-                raise DaskshardError(f"{error} {advice or 'Add that.'}") from None
+                raise DaskshardError(f"{error} {advice}".rstrip()) from None
         for mask in request.unseen_masks:
             if values_of(columns[mask]).any():
                 warn(

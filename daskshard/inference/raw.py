@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from daskshard.core.batch import Array, Column, values_of
+from daskshard.core.batch import Array, Column, Ragged, values_of
 from daskshard.core.calls import WrongCall, shown
 from daskshard.core.dates import date_as_text, period_of
 from daskshard.core.missing import with_nans
@@ -115,6 +115,9 @@ class Raw:
 
     def _converted(self, name: str, array: Any, field: Field, struct: str = "") -> Given | None:
         self._require_one_index(name, array)
+        if struct and field.ragged and _are_all_empty(array):  # which show no member
+            none = np.zeros((0, *field.item_shape), field.numpy_dtype)
+            return Given(Ragged(none, np.zeros(len(array) + 1, np.int64)))
         if not struct and (values := _plain(array, field)) is not None:
             return Given(values)
         from daskshard.sources.arrays.columns import Columns
@@ -192,6 +195,11 @@ def _has_rows_of_several(array: Any) -> bool:
     if array is None or not hasattr(array, "__len__") or getattr(array, "ndim", 1) > 1:
         return array is not None
     return any(hasattr(row, "__len__") and not isinstance(row, str) for row in _first(array))
+
+
+def _are_all_empty(rows: Any) -> bool:
+    is_listed = isinstance(rows, (list, tuple)) or getattr(rows, "dtype", None) == np.dtype(object)
+    return is_listed and all(isinstance(row, (list, np.ndarray)) and not len(row) for row in rows)
 
 
 def _first(array: Any) -> list[Any]:

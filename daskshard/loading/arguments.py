@@ -24,6 +24,8 @@ def checked_request(
 ) -> Request:
     """Return what a user asks for. Its `batch_size` is 0 where that is left to the dataset."""
     world_size = whole_number("world_size", world_size, 1)
+    if world_size == 1 and isinstance(rank, int) and rank > 0:
+        raise UsageError(f"rank must be 0 for one process, not {rank}. Give world_size too.")
     rank = whole_number("rank", rank, 0, world_size - 1)
     seed = whole_number("seed", seed, 0)
     size = _size(batch_size, global_batch_size, world_size)

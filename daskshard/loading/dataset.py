@@ -203,6 +203,12 @@ def open_dataset(path: PathLike) -> Dataset:
     if dataset := _from_manifest(folder) or _from_parent(folder) or _from_other_program(folder):
         return dataset
     if folder.local and status(folder.url) is None:
+        parent, name = posixpath.split(folder.url)
+        if Folder(parent).find(MANIFEST):
+            raise DaskshardError(
+                f"There is no folder {folder}. For a split, give the dataset's folder and then its "
+                f"name, as in load({parent!r}, {name!r})."
+            )
         raise DaskshardError(f"There is no folder {folder}. Give the one that a build wrote.")
     if (folder / BUILD).files():
         raise DaskshardError(

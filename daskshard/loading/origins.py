@@ -33,10 +33,10 @@ class Origins:
 
         numbers = np.asarray(ids.detach().cpu() if hasattr(ids, "detach") else ids).reshape(-1)
         if numbers.size and numbers.dtype.kind not in "iu":
-            raise UsageError(
-                f"origin: expected the integers of batch[{self._field!r}], not {numbers.dtype}. "
-                "Keep that field out of any conversion to floats, which would round it."
-            )
+            error = f"origin: expected integers of batch[{self._field!r}], not {numbers.dtype}."
+            if numbers.dtype.kind == "f":
+                error += " Keep that field out of any conversion to floats, which would round it."
+            raise UsageError(error)
         if (outside := (numbers < 0) | (numbers >= self._places.rows)).any():
             raise UsageError(
                 f"{self._folder} has no row {numbers[outside][0]}: its {self._field!r} lies from 0 "

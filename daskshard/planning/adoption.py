@@ -37,6 +37,8 @@ _FOR_STATISTICS = (
     "Values stay as they are, so that dataset's statistics may not suit them. "
     "Bring the input into line with it, or leave out `statistics_from`."
 )
+_AS_THE_OLD = "Save the new files as the dataset's own were."
+_FOR_LIKE = f"Values stay as they are, so that dataset's scales may not suit them. {_AS_THE_OLD}"
 _FOR_SEGMENTS = (
     "Values stay as they are, so new rows may not mean what old ones do. "
     "If they don't, bring the new files into line, and build all anew with --overwrite."
@@ -53,6 +55,9 @@ def taken_data(job: Job) -> Any:
 
 def in_their_terms(job: Job, other: OtherDataset, survey: Survey) -> Survey:
     """Return the survey with the other dataset's meanings and types."""
+    if isinstance(job, SlicedJob):  # whose steps may fill new nulls, as `departures` checks
+        survey = _with_meanings(job, survey, other, _FOR_LIKE)
+        return _with_types(survey, other.input_fields, other.where, _AS_THE_OLD)
     survey = _with_meanings(job, survey, other, _FOR_STATISTICS)
     # A constant's nulls belong to whole inputs, such as folders, and may come and go with those.
     stored = survey.schema.keys() - survey.inputs[0].null_constants.keys()
@@ -95,8 +100,25 @@ def departures(
         other_digests(ours.digests, theirs.digests),
     )
     if isinstance(job, SlicedJob):
+        _require_their_types(written, other, survey)
         return fitted_under, []
     return fitted_under, warn_of_departures(ours, theirs, survey.input_fields, other.where)
+
+
+def _require_their_types(written: Schema, other: OtherDataset, survey: Survey) -> None:
+    """Refuse records that a model of the other dataset's couldn't take."""
+    theirs, files = (
+        other.manifest.records.fields if other.manifest else {},
+        listing(survey.inputs, 1),
+    )
+    for name, own in written.items():
+        if own.mask_of and name not in theirs:
+            cause = f"{own.mask_of!r} has missing values, but had none in {other.where}"
+        elif name in theirs and own.dtype != theirs[name].dtype:
+            cause = f"{name!r} would be written as {own}, but is {theirs[name]} in {other.where}"
+        else:
+            continue
+        raise DaskshardError(f"{files}: {cause}. {_AS_THE_OLD}", file=files)
 
 
 def late_departures(job: Job, survey: Survey, steps: Sequence[Step], made: Manifest) -> list[str]:

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import copy
 import hashlib
 import json
+from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 from daskshard.core.storage.files import read_file
 from daskshard.core.storage.urls import redact
 from daskshard.core.wording import listing
 from daskshard.errors import DaskshardError
 from daskshard.format.manifest import Origin
+from daskshard.format.segments import Segment
 from daskshard.job.job import Job, fitted_splits, steps_of
 from daskshard.planning.base import Base
 from daskshard.planning.origin import changes
@@ -48,8 +52,8 @@ def obstacle(job: Job, base: Base, origin: Origin) -> str | None:
         return f"only files can be told old from new. Save the rows as files, {_OR_REBUILD}"
     if gone := [name for name in held if name not in origin.inputs]:
         return (
-            f"its input {listing(gone, 3)} is no longer among the job's. Name the old files too, "
-            f"at the paths that they had, {_OR_REBUILD}"
+            f"its input {listing(gone, 3)} is no longer among the job's. Give the job that built "
+            f"it, with the old files at their old paths beside the new, {_OR_REBUILD}"
         )
     if changed := [name for name in held if origin.inputs[name] != old.inputs[name]]:
         return (
@@ -59,7 +63,8 @@ def obstacle(job: Job, base: Base, origin: Origin) -> str | None:
     lists = list(map(redact, job.split.rows.values())) if job.split else []
     growing = {*lists, *(redact(step.table) for step in _lookups(job).values())}
     grown = {name: digest for name, digest in origin.dependencies.items() if name in growing}
-    old = replace(old, inputs=origin.inputs, dependencies=old.dependencies | grown)
+    same = _with_extra_classes(old.job, origin.job)
+    old = replace(old, job=same, inputs=origin.inputs, dependencies=old.dependencies | grown)
     if found := changes(old, with_its_statistics(job, base, origin)):
         return (
             f"it was built by another job: {listing(found, 4)}. Give the options that it was "
@@ -74,24 +79,40 @@ def obstacle(job: Job, base: Base, origin: Origin) -> str | None:
     if base.manifest.taken_for_masks and (job.filters or job.steps):
         masks = listing(base.manifest.taken_for_masks)
         return f"{base.manifest.written_by} took {masks} for a null mask. Build it with --overwrite"
-    return _edited_table(job, base)
+    if edit := edited_table(_lookups(job), base.segments[-1]):
+        return f"{edit}. Only add rows, at the table's end, {_OR_REBUILD}"
+    return None
+
+
+def _with_extra_classes(old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
+    """Let a vocabulary gain its class for unknown labels. No old row has one, or it had failed."""
+    old = copy.deepcopy(old)
+    for option in ("derive", "steps"):
+        for step, now in zip(old.get(option, ()), new.get(option, ()), strict=False):
+            if step["type"] == now["type"] == "vocabulary" and "unknown" in now:
+                step.setdefault("unknown", now["unknown"])
+    return old
 
 
 def require_appendable(job: Job, base: Base, origin: Origin) -> None:
     if cause := obstacle(job, base, origin):
-        raise DaskshardError(f"Nothing can be appended to {base.where}: {cause}.", file=base.where)
+        hazard = rebuild_hazard(job, base, origin)
+        raise DaskshardError(
+            f"Nothing can be appended to {base.where}: {cause}. {hazard}".rstrip(), file=base.where
+        )
 
 
-def rebuild_hazard(job: Job, old: Origin, new: Origin) -> str:
+def rebuild_hazard(job: Job, base: Base, new: Origin) -> str:
     """Return a sentence for a message, if building anew would draw the rows' splits anew."""
-    split = job.split
+    split, old = job.split, base.manifest.origin
     if not (split and len(split.fractions) > 1 and old.job.get("split")):
         return ""
     deciding = ["split", "seed"]
     if split.by or split.by_file or split.stratify:
         deciding += ["derive", "filters"]
     same_job = all(old.job.get(option) == new.job.get(option) for option in deciding)
-    if same_job and list(old.inputs) == list(new.inputs):
+    sizes = [[(name, size) for name, (size, _) in own.inputs.items()] for own in (old, new)]
+    if same_job and sizes[0] == sizes[1] and len(base.segments) == 1:
         return ""
     training = job.split_names[fitted_splits(job)[0]]
     return (
@@ -103,23 +124,20 @@ def rebuild_hazard(job: Job, old: Origin, new: Origin) -> str:
 def table_digests(job: Job) -> dict[str, tuple[int, str]]:
     """Return a segment's `tables`."""
     tables = {number: _rows_of(step) for number, step in _lookups(job).items()}
-    return {number: (len(rows), _digest(rows)) for number, rows in tables.items()}
+    return {str(number): (len(rows), _digest(rows)) for number, rows in tables.items()}
 
 
-def _edited_table(job: Job, base: Base) -> str | None:
-    """New files bring new keys, so a table may have gained rows at its end."""
-    for number, step in _lookups(job).items():
-        count, digest = base.segments[-1].tables.get(number, (0, ""))
+def edited_table(lookups: Mapping[int, Lookup], segment: Segment) -> str | None:
+    """Tell of a table that has changed since a segment. New keys at its end are no change."""
+    for number, step in lookups.items():
+        count, digest = segment.tables.get(str(number), (0, ""))
         if _digest(_rows_of(step)[:count]) != digest:
-            return (
-                f"the first {count:,} rows of {redact(step.table)} aren't those that it was built "
-                f"with. Only add rows, at the table's end, {_OR_REBUILD}"
-            )
+            return f"the first {count:,} rows of {redact(step.table)} have changed since the build"
     return None
 
 
-def _lookups(job: Job) -> dict[str, Lookup]:
-    return {str(n): step for n, step in enumerate(steps_of(job)) if isinstance(step, Lookup)}
+def _lookups(job: Job) -> dict[int, Lookup]:
+    return {n: step for n, step in enumerate(steps_of(job)) if isinstance(step, Lookup)}
 
 
 def _rows_of(step: Lookup) -> list[tuple[str, ...]]:

@@ -15,7 +15,7 @@ from daskshard.format.segments import Segment
 from daskshard.planning.origin import input_names
 from daskshard.planning.other_dataset import OtherDataset
 from daskshard.sources.base import Input, Source
-from daskshard.steps import Function, Lookup, steps_from_data
+from daskshard.steps import Function, Lookup, Vocabulary, steps_from_data
 from daskshard.steps.base import Step
 
 # How the causes start under which the first release's sources left rows out, before any numbering
@@ -76,7 +76,12 @@ class Base:
 
     def fitted(self, steps: Sequence[Step]) -> tuple[Step, ...]:
         """Return the dataset's steps, but the job's own where those carry code or a table."""
-        pairs = zip(steps, self.as_other.steps, strict=True)
+        pairs = (
+            (own, replace(stored, unknown=own.unknown))
+            if isinstance(own, Vocabulary) and isinstance(stored, Vocabulary)
+            else (own, stored)
+            for own, stored in zip(steps, self.as_other.steps, strict=True)
+        )
         return tuple(
             own if isinstance(own, (Function, Lookup)) else stored for own, stored in pairs
         )
@@ -109,6 +114,6 @@ class Base:
             if not (own and other and (own.dtype, own.shape) == (other.dtype, other.shape)):
                 raise DaskshardError(
                     f"{name!r} would be written as {own or 'nothing'}, but is {other or 'absent'} "
-                    f"in {self.where}. Save the new files with the types of the old, or build all "
-                    "anew with --overwrite."
+                    f"in {self.where}. Give the new files, and any table, the types of the old, "
+                    "or build all anew with --overwrite."
                 )

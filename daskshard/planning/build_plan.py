@@ -17,7 +17,7 @@ from daskshard.errors import DaskshardError, UsageError
 from daskshard.format.columns import is_one_number
 from daskshard.format.descriptions import check_layout
 from daskshard.format.layout import RecordFormat
-from daskshard.format.manifest import FittedUnder
+from daskshard.format.manifest import FittedUnder, Manifest
 from daskshard.format.segments import next_row
 from daskshard.job.job import Job, fitted_splits, steps_of
 from daskshard.planning.adoption import adopt, as_a_segment, departures, in_their_terms
@@ -35,7 +35,7 @@ from daskshard.planning.split_warnings import append_warnings, split_warnings
 from daskshard.planning.splits import Assignment, assign_splits
 from daskshard.planning.survey import Survey
 from daskshard.planning.value_splits.classes import has_one_value
-from daskshard.planning.value_splits.deciding import Outcome, decide_alone
+from daskshard.planning.value_splits.deciding import Outcome, decide_alone, warn_of_shares
 from daskshard.planning.value_splits.rule import Rule, common_folder, decision_of, whole_files
 from daskshard.steps import Rename, Vocabulary, Weight
 from daskshard.steps.chain import fields_after, meanings_after
@@ -59,6 +59,8 @@ class BuildPlan:
         What the dataset hands on with the statistics that it takes.
     base
         The dataset that it appends to. All else is then about the new segment alone.
+    model
+        The manifest and the name of the dataset whose fitted values it takes, be that its base.
     """
 
     job: Job
@@ -69,6 +71,7 @@ class BuildPlan:
     format: RecordFormat
     fitted_under: FittedUnder
     base: Base | None = None
+    model: tuple[Manifest, str] | None = None
 
     @property
     def pipeline(self) -> Pipeline:
@@ -94,6 +97,9 @@ class BuildPlan:
             assignment = Assignment(splits.tolist(), counts)
         if self.base is None:
             warnings = warnings + split_warnings(self.job, survey, self.pipeline, assignment)
+        elif rule.has_groups and not rule.split.balance and any(counts):
+            old = [split.rows for split in self.base.manifest.splits.values()]
+            warnings = warnings + warn_of_shares(rule, np.add(old, counts).tolist())
         survey = replace(survey, warnings=survey.warnings + warnings)
         return replace(
             self,
@@ -233,13 +239,15 @@ def plan_build(job: Job, survey: Survey, base: Base | None = None) -> BuildPlan:
     check_layout(job)
     assignment = assign_splits(job, survey, base.segments if base else ())
     if base:
-        warnings += append_warnings(job, base) + warn_of_repeats(job.source, survey, base)
+        warnings += append_warnings(job, survey, base) + warn_of_repeats(job.source, survey, base)
     elif rule is None:  # or else once the splits' sizes are known
         warnings += split_warnings(job, survey, pipeline, assignment)
     survey = replace(survey, warnings=survey.warnings + warnings)
     route = choose_route(job, survey, pipeline, assignment)
     chooser = Chooser.of(pipeline, survey.schema, rule)
-    plan = BuildPlan(job, survey, chooser, assignment, route, format, fitted_under, base)
+    taken = base or other
+    model = (taken.manifest, taken.where) if taken and taken.manifest else None
+    plan = BuildPlan(job, survey, chooser, assignment, route, format, fitted_under, base, model)
     if rule and not (rule.reads or filters):  # whole files, whose rows the headers have counted
         with _naming_the_input(job, survey):
             return plan.decided(decide_alone(rule, whole_files(rule, survey)))

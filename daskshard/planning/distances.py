@@ -9,6 +9,7 @@ counts as no larger than its rows.
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +23,7 @@ _CHANCE = 1e-4
 _MOST_ROWS = 1000  # the quantiles come from a sample, and tell no more than this many rows would
 _KNOWN_TAIL = 10  # rows, below which a sample's extremes say little of what lies beyond
 _PEAKS = 50  # between the greatest magnitudes of two samples of one size that are mostly zero
+_SURE_ROWS, _BEYOND_BULK = 100, 4.0
 _RARE = 0.25  # the most of the old values that may lie where half of the new ones do
 
 
@@ -55,6 +57,28 @@ class Sample(NamedTuple):
     @property
     def is_mostly_zero(self) -> bool:
         return int(np.count_nonzero(self.points[1:-1])) <= 2
+
+
+class Sizes(NamedTuple):
+    """The magnitudes of a field's non-zero values: their median, and the ends of their bulk."""
+
+    low: float
+    median: float
+    high: float
+
+    @classmethod
+    def of(cls, samples: Sequence[Sample]) -> Sizes | None:
+        """Return None where too few rows, or too many zeros, leave them in doubt."""
+        sure = [one.points[1:-1] for one in samples if one.size >= _SURE_ROWS]
+        magnitudes = np.abs(np.concatenate([np.zeros(0), *sure]))
+        if 2 * np.count_nonzero(magnitudes) <= magnitudes.size:
+            return None
+        return cls(*np.percentile(magnitudes[magnitudes > 0], [5, 50, 100]).tolist())
+
+    def are_far_from(self, size: float) -> bool:
+        """Tell whether one file's median magnitude lies where hardly any file's could."""
+        smaller = size < min(self.low / _BEYOND_BULK, self.median / FACTOR)
+        return smaller or size > max(self.high * _BEYOND_BULK, self.median * FACTOR)
 
 
 def factor_between(old: Sample, new: Sample) -> float | None:
@@ -111,6 +135,13 @@ def far_share(old: Sample, new: Sample) -> float:
         return 0.0
     chance = _fisher(0, old.size, rows, new.size)
     return share if _is_unlikely(chance, float(widths[far].min()), old.size) else 0.0
+
+
+def is_larger_share(old_hits: int, old_size: int, new_hits: int, new_size: int) -> bool:
+    """Tell whether chance can hardly explain so many hits among the new rows."""
+    old, new = (min(1, _MOST_ROWS / max(size, 1)) for size in (old_size, new_size))
+    counts = math.ceil(old_hits * old), math.ceil(old_size * old)
+    return _fisher(*counts, math.floor(new_hits * new), math.ceil(new_size * new)) < _CHANCE
 
 
 def _peaks_differ(old: Sample, new: Sample) -> bool:

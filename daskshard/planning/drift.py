@@ -16,12 +16,13 @@ from urllib.parse import urlsplit
 
 import numpy as np
 
+from daskshard.core.schema import Schema
 from daskshard.core.storage.files import Folder
 from daskshard.core.wording import listing
 from daskshard.errors import DaskshardError
 from daskshard.format.manifest import Manifest, Spread, StoredSplit
 from daskshard.job.job import TRAIN
-from daskshard.planning.distances import Sample, factor_between, far_share, offset_between
+from daskshard.planning.distances import Sample, Sizes, factor_between, far_share, offset_between
 from daskshard.steps import (
     ArgMax,
     AxisLength,
@@ -51,6 +52,9 @@ _ADVICE = "Check the new files' units and fill values."
 _When: TypeAlias = Literal["before", "after"]
 _Test: TypeAlias = "Callable[[Sample, Sample], str | None]"
 """Says how new values differ from old ones, if they lie far from them."""
+
+DriftedFiles: TypeAlias = "dict[str, dict[str, float]]"
+"""By field: the files in which it has drifted, each with its median magnitude."""
 
 
 class _Origins(NamedTuple):
@@ -125,7 +129,19 @@ class _Dataset:
         return [Sample(own, rows) for own, rows in found if own and len(own.quantiles) > 3]
 
 
-def warn_of_drift(model: Manifest, where: str, new: Manifest) -> list[str]:
+def usual_sizes(model: Manifest, where: str, schema: Schema) -> dict[str, Sizes]:
+    """Return the sizes of those of a model's scaled inputs that new rows of a schema have."""
+    dataset, found = _Dataset(model, where), {}
+    for name, field in schema.items():
+        is_scaled = name in dataset.scaled_inputs and field.numpy_dtype.kind in "iuf"
+        if is_scaled and (sizes := Sizes.of(dataset.samples(name, "before", fitted=True))):
+            found[name] = sizes
+    return found
+
+
+def warn_of_drift(
+    model: Manifest, where: str, new: Manifest, files: DriftedFiles | None = None
+) -> list[str]:
     """Hold the distributions of `new` against those of the dataset whose values it took.
 
     `new` is a dataset with `statistics_from`, or one segment of an append, with only those splits
@@ -137,6 +153,7 @@ def warn_of_drift(model: Manifest, where: str, new: Manifest) -> list[str]:
     models = list(_models(_Dataset(model, where)))
     with np.errstate(all="ignore"):
         found = dict(_of_inputs(models, ours))
+        found |= dict(_of_files(models[0], ours, files or {}))
         found |= dict(_of_written(models, ours, set(found)))
     warnings, others = list(found.values())[:_MOST_WARNINGS], list(found)[_MOST_WARNINGS:]
     if others:
@@ -167,7 +184,7 @@ def _of_inputs(models: Sequence[_Dataset], ours: _Dataset) -> Iterator[tuple[str
         model = [one for one in models if scaling in one.inputs.get(name, ())][-1]
         if name in ours.scaled_inputs:
             tests: list[_Test] = [_by_factor, _by_offset, _in_part]
-        elif field.numpy_dtype.kind == "f":
+        elif field.numpy_dtype.kind in "iuf" and not field.unit:
             tests = [_by_plain_factor]
         else:
             continue
@@ -175,6 +192,18 @@ def _of_inputs(models: Sequence[_Dataset], ours: _Dataset) -> Iterator[tuple[str
             how, old, new = found
             ranges = _ranges(old, new, model.where)
             yield name, f"{name!r} has drifted far: {how}. It has {ranges}. {_ADVICE}"
+
+
+def _of_files(model: _Dataset, ours: _Dataset, files: DriftedFiles) -> Iterator[tuple[str, str]]:
+    for name, own in files.items():
+        fitted = model.samples(name, "before", fitted=True)
+        if name in ours.scaled_inputs and (sizes := Sizes.of(fitted)):
+            how = _times(next(iter(own.values())) / sizes.median)
+            yield (
+                name,
+                f"{name!r} has drifted far in {listing(own, 3)}: {how} than in the training rows "
+                f"of {model.where}, which have {_span(fitted)}. {_ADVICE}",
+            )
 
 
 def _of_written(

@@ -9,6 +9,7 @@ from daskshard.core.storage.urls import redact
 from daskshard.core.wording import counted, listing
 from daskshard.errors import DaskshardError, warn
 from daskshard.job.job import Job
+from daskshard.planning.survey import NoRows
 from daskshard.sources.bad_files import BadFiles
 from daskshard.sources.base import Input
 
@@ -22,13 +23,17 @@ def despite_bad_files(
     inputs: list[Input],
     attempt: Callable[[list[Input], dict[str, str]], Result],
     known: dict[str, str] | None = None,
+    appending: bool = False,
 ) -> Result:
     """Return `attempt(good inputs, each bad file's error)`, which is made again if it finds more.
 
-    So the result is that of a job that never had those files. `known` were found earlier.
+    So the result is that of a job that never had those files. `known` were found earlier. In an
+    append, the dataset's own files are good, whatever the new ones are.
     """
     bad = dict(known) if known and len(known) <= job.skip_bad_files else {}
     good = job.source.without(inputs, bad) if bad else inputs
+    if not good:  # so that they are found bad again, and that is told
+        bad, good = {}, inputs
     _warn_of(bad)
     while True:
         try:
@@ -39,10 +44,12 @@ def despite_bad_files(
             both = bad | found.errors
             bad = {location: both[location] for location in locations(inputs) if location in both}
             good = job.source.without(inputs, bad)
-            if not good:
+            if not (good or appending):
                 raise DaskshardError(_none_is_good(bad), file=found.file) from None
             if len(bad) > job.skip_bad_files or (job.split and job.split.rows):
                 raise DaskshardError(_too_many(job, bad), file=found.file) from None
+            if not good:
+                raise NoRows("\n  ".join(["Every new file is bad:", *error_lines(bad)])) from None
             _warn_of({location: bad[location] for location in bad if location in found.errors})
 
 

@@ -29,10 +29,10 @@ def split_warnings(
     return warnings
 
 
-def append_warnings(job: Job, base: Base) -> list[str]:
+def append_warnings(job: Job, survey: Survey, base: Base) -> list[str]:
     """Warn where a split can't mean for an appended dataset all that it means for one build."""
     split, warnings = job.split, []
-    if split and split.contiguous and len(split.fractions) > 1 and not split.within:
+    if split and split.contiguous and len(split.fractions) > 1 and _goes_on(job, survey, base):
         warnings.append(
             f"The new rows are cut into `contiguous` blocks by themselves, so those of "
             f"{job.split_names[0]!r} come after old ones of {job.split_names[-1]!r}. To keep "
@@ -44,6 +44,15 @@ def append_warnings(job: Job, base: Base) -> list[str]:
             "whether they still say the same of its old rows. Those stay where they are."
         )
     return warnings
+
+
+def _goes_on(job: Job, survey: Survey, base: Base) -> bool:
+    """Tell whether new rows may be shared together with old ones, and not within new tags."""
+    within = job.split.within if job.split else None
+    old, new = base.as_other.meanings, job.source.constant_meanings(survey.inputs)
+    if within not in old or within not in new:
+        return True
+    return not dict(old[within].classes).keys().isdisjoint(dict(new[within].classes))
 
 
 def _warn_of_fitted_split(job: Job, assignment: Assignment) -> list[str]:

@@ -101,6 +101,11 @@ def _listed(
     first = next_row(earlier)
     built, limit = ([again], ANY_NUMBER) if again else (earlier, first + survey.rows)
     lists = listed_rows(split.rows, first, survey.rows, built, limit)
+    if not (again or any(map(len, lists.values()))):
+        raise DaskshardError(
+            f"The splits' lists name no row of {listing(survey.inputs, 3)}. Add their numbers, "
+            f"from {first:,} to {first + survey.rows - 1:,}, and append again."
+        )
     labels: list[Any] = [LEFT_OUT] * len(survey.pieces)
     for number, name in enumerate(split.names):
         rows = lists[name]

@@ -27,6 +27,10 @@ Describe: TypeAlias = "Callable[[Input], Described]"
 Mapper: TypeAlias = "Callable[[Describe, Sequence[Input]], Iterable[Described]]"
 
 
+class NoRows(DaskshardError):
+    """The inputs give no row. That ends a build, but only leaves an append with nothing to do."""
+
+
 @dataclass(frozen=True)
 class Survey:
     """All inputs, described. Rows are numbered through the pieces in order.
@@ -106,7 +110,7 @@ def survey_inputs(
     if not filled:
         causes = "".join(f"; {cause}: {count:,}" for cause, count in dropped.items())
         names = listing(inputs, 3)
-        raise DaskshardError(f"There are no rows in {names}{causes}. Check the input.", file=names)
+        raise NoRows(f"There are no rows in {names}{causes}. Check the input.", file=names)
     warnings = _warnings(source, inputs, descriptions) + disagreements
     warnings += warn_of_overlaps(inputs, descriptions)
     return Survey(inputs, descriptions, _input_fields(filled), dict(dropped), warnings, meanings)

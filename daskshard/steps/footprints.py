@@ -39,6 +39,8 @@ class Footprint:
         Those of them that are null masks, each with its field.
     order
         The fields after it, unless the old ones keep their order and the new ones follow.
+    cut_down
+        Whether it was taken from another dataset's job, for only some of the fields.
     """
 
     digest: str
@@ -48,6 +50,7 @@ class Footprint:
     types: dict[str, str] = field(default_factory=dict)
     masks: dict[str, str] = field(default_factory=dict)
     order: tuple[str, ...] = ()
+    cut_down: bool = False
 
     def fields_after(self, before: Schema) -> Schema:
         """Return the flat fields after the step, given those before it."""
@@ -111,7 +114,7 @@ def _footprint(step: Function, before: Schema, after: Schema, changed: set[str])
         if name not in before or replace(before[name], unit=own.unit) != own
     }
     removes = tuple(name for name in before if name not in after)
-    written = changed.union(retyped, step.makes)
+    written = changed.union(retyped, step.makes, step.known_writes)
     writes = [name for name in after if name in written]
     writes += [name for name in removes if before[name].mask_of in after]
     footprint = Footprint(
@@ -121,6 +124,7 @@ def _footprint(step: Function, before: Schema, after: Schema, changed: set[str])
         removes,
         {name: str(own) for name, own in retyped.items()},
         {name: own.mask_of for name, own in retyped.items() if own.mask_of},
+        cut_down=step.is_cut_down(before, after),
     )
     in_order = list(footprint.fields_after(before)) == list(after)
     return footprint if in_order else replace(footprint, order=tuple(after))

@@ -139,6 +139,15 @@ class Function(Step):
             return list(before)
         return list(self._types(schema_of(empty_batch(before))))
 
+    @property
+    def known_writes(self) -> tuple[str, ...]:
+        """The fields that it changed in the build that it is taken from, if it is."""
+        return ()
+
+    def is_cut_down(self, before: Schema, after: Schema) -> bool:
+        """Tell whether it gets or keeps only some of the fields that its code expects."""
+        return False
+
     def rewrites(self, before: Schema) -> list[str]:
         """Return the flat fields that it assigns to, though their values may stay the same."""
         if self.makes:

@@ -49,6 +49,9 @@ class NarrowedFunction(HandedFunction):
     def field_order(self, before: Schema) -> list[str]:
         return list(self.after)
 
+    def is_cut_down(self, before: Schema, after: Schema) -> bool:
+        return (before.keys(), after.keys()) != (self.before.keys(), self.after.keys())
+
     def rewrites(self, before: Schema) -> list[str]:
         return list(self.footprint.rewrites) if self.footprint else []
 

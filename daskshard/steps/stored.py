@@ -58,6 +58,10 @@ class StoredFunction(Function):
         vars(made).update(vars(step), **attributes)
         return made
 
+    @property
+    def known_writes(self) -> tuple[str, ...]:
+        return self.footprint.writes if self.footprint else tuple(self.makes)
+
 
 class HandedFunction(StoredFunction):
     """One that was handed in. It runs as in the build, and in new rows may change any field."""
@@ -128,6 +132,11 @@ def stored_steps(
             raise UsageError(f"{where} has no function {name!r} among its steps. {fix}")
     for number, step in own.items():
         key, footprint = keys[number], known.get(number)
+        if key in handed and footprint and footprint.cut_down:
+            raise UsageError(
+                f"{where} has only some of the fields that {key} works on, so that can't run from "
+                "it. Use the dataset that it was built --like."
+            )
         if key in handed:
             code = _code_of(handed[key], key)
             steps[number] = HandedFunction.of(step, key=key, footprint=footprint, _code=code)

@@ -475,3 +475,139 @@ def test_a_dry_run_tells_of_the_new_files_alone(build, tmp_path):
     assert all(text in said for text in ("1 row, 1 file", "train: 1 row", "val: 0 rows"))
     assert "built by another job" in invoke_cli(*words, "--seed", 1).output
     assert manifest_of(out) == before
+
+
+@pytest.mark.parametrize("split", [None, Split(FRACTIONS)])
+@pytest.mark.parametrize(("factor", "word"), [(1 / 60, "smaller"), (1000, "larger")])
+def test_one_drifted_file_among_good_ones_is_named(build, tmp_path, split, factor, word):
+    def seconds(seed):
+        return np.random.default_rng(seed).gamma(2, 300, 300)
+
+    job = job_of(arrive(tmp_path / "in", 0, rows=300, x=seconds(0)), split=split)
+    out = build(job)
+    for file in (1, 2, 3):
+        arrive(tmp_path / "in", file, rows=300, x=seconds(file) * (factor if file == 2 else 1))
+    (warning,) = manifest_of(build(job, out, append=True))["warnings"]
+    assert warning.startswith(f"'x' has drifted far in {tmp_path}/in/2.parquet: ")
+    assert f"times {word}" in warning
+
+
+def test_files_that_each_hold_a_part_of_the_range_are_not_drifted(build, tmp_path):
+    folder, energies = tmp_path / "in", np.geomspace(1, 1000, 10)
+    for file, energy in enumerate(energies):
+        arrive(folder, file, x=np.full(40, energy))
+    out = build(job_of(folder))
+    for file, energy in enumerate(energies, 10):
+        arrive(folder, file, x=np.full(40, energy))
+    assert "warnings" not in manifest_of(build(job_of(folder), out, append=True))
+
+
+def test_a_filter_does_not_hide_a_wrong_unit(build, tmp_path):
+    job = job_of(arrive(tmp_path / "in", 0), filters=[Where("x", below=0.95)])
+    out = build(job)
+    arrive(tmp_path / "in", 1)
+    assert "warnings" not in manifest_of(build(job, out, append=True))
+    arrive(tmp_path / "in", 2, x=np.arange(40) * 1000.0)
+    with pytest.warns(
+        DaskshardWarning, match=r"98% of the new rows are dropped as `not x < 0\.95`"
+    ):
+        build(job, out, append=True)
+
+
+def test_a_vocabulary_may_gain_its_extra_class(build, tmp_path):
+    folder = arrive(tmp_path / "in", 0)
+    strict, wide = (
+        job_of(folder, steps=[steps.Vocabulary("label", unknown=own)]) for own in ("error", "extra")
+    )
+    out = build(strict)
+    arrive(folder, 1, label=np.arange(40) % 2 * 9)
+    with pytest.raises(DaskshardError, match="set `unknown` to extra"):
+        build(strict, out, append=True)
+    assert stored(build(wide, out, append=True))["train"]["label"][40:].tolist() == [0, 3] * 20
+    assert daskshard.preprocessing(out)({"label": [9]}, "label")["label"] == 3
+    arrive(folder, 2)
+    with pytest.raises(DaskshardError, match="built by another job"):
+        build(strict, out, append=True)
+
+
+def test_the_old_manifest_takes_an_append_back(build, tmp_path):
+    job = job_of(arrive(tmp_path / "in", 0))
+    out = build(job)
+    old, files = (out / "manifest.json").read_bytes(), data_files(out)
+    arrive(tmp_path / "in", 1)
+    build(job, out, append=True)
+    (out / "manifest.json").write_bytes(old)
+    assert daskshard.verify(out).rows == 40
+    arrive(tmp_path / "in", 1, rows=30)
+    with pytest.raises(DaskshardError, match=r"no manifest lists: train-00001-of-00002"):
+        build(job, out, append=True)
+    for left_over in data_files(out).keys() - files.keys():
+        left_over.unlink()
+    assert daskshard.verify(build(job, out, append=True)).rows == 70
+
+
+def test_any_rebuild_of_an_appended_or_grown_input_is_said_to_move_rows(build, tmp_path):
+    folder = arrive(tmp_path / "in", 0)
+    job = job_of(folder, split=Split(FRACTIONS))
+    out, other_batches = build(job), replace(job, batches=Batches(4))
+    with pytest.raises(DaskshardError, match=r"batches\.size") as caught:
+        build(other_batches, out)
+    assert "held-out" not in str(caught.value)
+    arrive(folder, 1)
+    whole = build(job)
+    build(job, out, append=True)
+    with pytest.raises(DaskshardError, match=r"batches\.size.*held-out"):
+        build(other_batches, out)
+    arrive(folder, 1, rows=400)
+    for append in (False, True):
+        with pytest.raises(DaskshardError, match=r"1\.parquet.*held-out"):
+            build(job, whole, append=append)
+
+
+def test_rows_that_no_list_names_yet_wait_for_the_next_append(build, tmp_path):
+    folder, listed = arrive(tmp_path / "in", 0), tmp_path / "train.npy"
+    np.save(listed, [1])
+    job = job_of(folder, split=Split(rows={"train": listed}))
+    out = build(job)
+    arrive(folder, 1)
+    with pytest.raises(DaskshardError, match=r"name no row of .*1\.parquet.*from 40 to 79"):
+        build(job, out, append=True)
+    np.save(listed, [1, 42])
+    assert keys_of(build(job, out, append=True)) == {"train": [1, 1002]}
+
+
+def test_coarse_cuts_that_skew_the_splits_are_told(build, tmp_path):
+    folder = arrive(tmp_path / "in", 0, rows=100, patient=np.arange(100) // 10)
+    job = job_of(folder, split=Split({"train": 0.8, "val": 0.1, "test": 0.1}, by="patient"), seed=2)
+    out = build(job)
+    arrive(folder, 1, rows=1000, patient=np.arange(1000) + 10)
+    with pytest.warns(DaskshardWarning, match=r"'val' has \d\.\d% .*go by the cuts"):
+        build(job, out, append=True)
+
+
+@pytest.mark.parametrize(("tag", "warnings"), [("a", 1), ("b", 0)])
+def test_contiguous_blocks_that_follow_old_ones_are_told(build, tmp_path, tag, warnings):
+    arrive(tmp_path / "in/site_a", 0)
+    source = sources.Parquet(tmp_path / "in", path_fields={"site": sources.PathField(r"site_(.)/")})
+    job = Job(source, split=Split(FRACTIONS, contiguous=True, within="site"))
+    out = build(job)
+    arrive(tmp_path / f"in/site_{tag}", 1)
+    told = manifest_of(build(job, out, append=True)).get("warnings", [])
+    assert sum("`contiguous` blocks" in text for text in told) == warnings
+
+
+def test_new_files_that_are_all_empty_or_skipped_add_nothing(build, tmp_path):
+    folder = arrive(tmp_path / "in", 0)
+    job = job_of(folder, skip_bad_files=1)
+    before = manifest_of(out := build(job))
+    arrive(folder, 1, rows=0)
+    with pytest.warns(DaskshardWarning, match=r"Nothing is appended.*no rows in .*1\.parquet"):
+        build(job, out, append=True)
+    (folder / "1.parquet").write_bytes(b"PAR1 cut short")
+    with pytest.warns(DaskshardWarning, match=r"Nothing is appended.*Every new file is bad"):
+        build(job, out, append=True)
+    with pytest.raises(DaskshardError, match="give --skip-bad-files 1"):
+        build(job_of(folder), out, append=True)
+    assert (manifest_of(out), (out / ".build").exists()) == (before, False)
+    arrive(folder, 1)
+    assert daskshard.verify(build(job, out, append=True)).rows == 80

@@ -373,3 +373,66 @@ def test_a_folder_that_is_no_dataset_and_a_wrong_path_are_plain_errors(jets, tmp
     assert "--fields" not in str(caught.value)
     with pytest.raises(UsageError, match="at least one"):
         like_job(Model.at(copy), [str(tmp_path)], fields=["id"])
+
+
+def cap(batch):
+    return {**batch, "s": np.minimum(batch["s"], 10)} if (batch["s"] > 10).any() else batch
+
+
+def pace(batch):
+    return {**batch, "pace": batch["s"] / 2}
+
+
+def test_what_a_step_touched_in_the_model_is_not_forgotten(build, like, tmp_path):
+    for name, rows in (("old", 20), ("small", 5)):
+        pd.DataFrame({"s": np.arange(rows) * 1.0}).to_parquet(tmp_path / f"{name}.parquet")
+    out = build(Job(sources.Parquet(tmp_path / "old.parquet"), steps=[cap]))
+    functions = {manifest_of(out)["steps"][0]["function"]: cap}
+    scored, _ = like(out, tmp_path / "small.parquet", functions=functions)
+    with pytest.raises(UsageError, match="needs your own step"):
+        daskshard.preprocessing(scored)({"s": [15.0]})
+    assert daskshard.preprocessing(scored, functions=functions)({"s": [15.0]})["s"] == 10
+
+
+def test_a_step_that_was_cut_down_runs_only_from_the_first_dataset(build, like, tmp_path):
+    pd.DataFrame({"s": [1.0, 2.0], "c": np.int32([1, 2])}).to_parquet(tmp_path / "old.parquet")
+    pd.DataFrame({"s": [4.0], "c": [3]}).to_parquet(tmp_path / "wide.parquet")
+    out = build(Job(sources.Parquet(tmp_path / "old.parquet"), steps=[pace]))
+    functions = {manifest_of(out)["steps"][0]["function"]: pace}
+    scored, _ = like(out, tmp_path / "wide.parquet", fields=["pace"], functions=functions)
+    assert daskshard.load(scored)[0] == {"pace": 2}
+    with pytest.raises(UsageError, match="Use the dataset that it was built --like"):
+        daskshard.preprocessing(scored, functions=functions)
+
+
+def test_wider_inputs_get_the_types_and_the_bits_of_the_dataset(build, like, tmp_path):
+    random = np.random.default_rng(0)
+    old = pd.DataFrame({name: random.normal(size=50).astype("f4") for name in "ab"})
+    old = old.assign(n=np.arange(50, dtype="i4"), m=np.arange(50), k=np.arange(50))
+    old.to_parquet(tmp_path / "old.parquet")
+    own = [steps.Standardize("a"), steps.Standardize("m"), steps.FillMissing("m", 0)]
+    expected = rows_of(out := build(Job(sources.Parquet(tmp_path / "old.parquet"), steps=own)))
+    new = tmp_path / "new.parquet"
+    old.astype({"a": "f8", "b": "f8", "n": "i8", "m": "f8", "k": "f8"}).to_parquet(new)
+    scored, told = like(out, new)
+    assert_rows(rows_of(scored), expected, expected)
+    assert [text.split(" is float64 here")[0] for text in told] == ["'a'", "'b'"]
+
+    old.assign(m=old.m.astype("Int64").mask(old.m == 0)).to_parquet(new)
+    assert daskshard.load(like(out, new)[0])[0]["m"][0] == 0
+    old.assign(k=old.k.astype("Int64").mask(old.k == 0)).to_parquet(new)
+    with pytest.raises(DaskshardError, match=r"new\.parquet: 'k' has missing values"):
+        like(out, new)
+    old.assign(n=2**40).to_parquet(new)
+    with pytest.raises(DaskshardError, match=r"new\.parquet, row 0: 'n'"):
+        like(out, new)
+
+
+def test_an_edited_table_is_told_of(build, like, tmp_path):
+    pd.DataFrame({"patient": [1]}).to_parquet(data := tmp_path / "scans.parquet")
+    (ages := tmp_path / "ages.csv").write_text("patient,age\n1,61\n")
+    out = build(Job(sources.Parquet(data), steps=[steps.Lookup("patient", ages, ["age"])]))
+    ages.write_text("patient,age\n1,61\n2,45\n")
+    assert like(out, data)[1] == []
+    ages.write_text("patient,age\n1,62\n")
+    assert ["ages.csv have changed" in text for text in like(out, data)[1]] == [True]

@@ -300,3 +300,12 @@ def test_dates_of_another_calendar_are_counted_and_filtered_in_it(build):
     assert_same_bits(prepare({"t": [1, 2], "time": days[:2]}), stored(out))
     with pytest.raises(DaskshardError, match="noleap calendar"):
         prepare.keep({"time": [cftime.DatetimeNoLeap(2001, 1, 1)]})
+
+
+def test_an_event_without_any_struct_is_an_empty_row(build, tmp_path):
+    events = pd.DataFrame({"jets": [[{"pt": 1.5, "eta": 0.5}], []]})
+    events.to_parquet(tmp_path / "events.parquet")
+    prepare = daskshard.preprocessing(build(daskshard.recipes.auto(tmp_path / "events.parquet")))
+    for raw in ({"jets": [[]]}, pd.read_parquet(tmp_path / "events.parquet").iloc[[1]]):
+        found = prepare(raw)
+        assert (found["jets.pt"].shape, found["jets.pt_length"].tolist()) == ((1, 0), [0])

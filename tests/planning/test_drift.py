@@ -205,3 +205,10 @@ def test_a_build_warns_and_follows_statistics_to_where_they_were_fitted(build, t
     assert "warnings" not in manifest_of(build(job("d.parquet", 3, 1, second)))
     shutil.rmtree(first)
     assert "warnings" not in manifest_of(build(job("e.parquet", 4, 1e-3, second)))
+
+
+def test_integers_that_a_scaled_field_is_computed_from_are_named():
+    own = [steps.Compute("q", "e / 3"), steps.Standardize("q")]
+    old, new = (np.random.default_rng(seed).integers(10**4, 10**6, 500) for seed in (0, 1))
+    assert drift(own, {"e": old}, {"e": new}) == []
+    assert "'e' has drifted far" in drift(own, {"e": old}, {"e": new // 1000})[0]

@@ -15,7 +15,8 @@ from daskshard.format.manifest import Shard
 
 _ENDING = ".checkpoint"
 _STAGED, _SUMMARY, _SHARD, _INVALID = "staged/", "summary-", "shard-", "invalid-"
-_KEYS, _CENSUS, _DECISION, _GROUP_CLASSES = "keys-", "census/", "decision", "group-classes"
+_KEYS, _CENSUS, _DECISION = "keys-", "census/", "decision"
+_GROUP_CLASSES, _DRIFT = "group-classes", "drift-"
 _NUMPY_MODULES = {"numpy"} | {
     f"numpy.{core}.{module}" for core in ("core", "_core") for module in ("multiarray", "numeric")
 }
@@ -110,7 +111,17 @@ class Checkpoints:
         self._save(_INVALID + name, counts)
 
     def load_invalid(self) -> list[Any]:
-        names = [n for n in self.folder.files() if n.startswith(_INVALID) and n.endswith(_ENDING)]
+        return self._load_all(_INVALID)
+
+    def save_drift(self, name: str, sizes: Any) -> None:
+        """Record the fields in which a piece has drifted."""
+        self._save(_DRIFT + name, sizes)
+
+    def load_drift(self) -> list[Any]:
+        return self._load_all(_DRIFT)
+
+    def _load_all(self, start: str) -> list[Any]:
+        names = [n for n in self.folder.files() if n.startswith(start) and n.endswith(_ENDING)]
         return list(filter(None, (self._load(name.removesuffix(_ENDING)) for name in names)))
 
     def forget_rows(self) -> None:
@@ -149,8 +160,10 @@ class Checkpoints:
             for name in _files_of_piece(number, with_rows):
                 self.staged.move(name, target.staged)
 
-    def hand_over_invalid(self, names: set[str], target: Checkpoints) -> None:
-        for name in self.folder.files().keys() & {_INVALID + name + _ENDING for name in names}:
+    def hand_over_findings(self, names: set[str], target: Checkpoints) -> None:
+        """Move what was recorded of some pieces' invalid values and drift."""
+        own = {start + name + _ENDING for name in names for start in (_INVALID, _DRIFT)}
+        for name in self.folder.files().keys() & own:
             self.folder.move(name, target.folder)
 
     def hand_over_shard(self, number: int, files: list[str], target: Checkpoints) -> None:

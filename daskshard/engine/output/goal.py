@@ -66,7 +66,7 @@ class Goal:
 
     def _ways_out(self, base: Base) -> str:
         job, origin = self.job, self.origin
-        hazard = appending.rebuild_hazard(job, base.manifest.origin, origin)
+        hazard = appending.rebuild_hazard(job, base, origin)
         if appending.new_files(base, origin) and not appending.obstacle(job, base, origin):
             return (
                 f"{hazard}Add the new files with --append, which leaves the old rows as they are, "

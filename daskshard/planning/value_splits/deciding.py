@@ -122,7 +122,7 @@ def _deal(rule: Rule, outcome: Outcome, labels: tuple[Label, ...], run: Pass) ->
     found = _find(labels, run, dealer.groups if rule.has_groups else dealer.rows)
     lines = Lines(_frozen(found.cuts), labels, () if rule.has_groups else _frozen(found.rows))
     rows = np.sum(found.rows, axis=0).tolist()
-    warnings = _warn_of_small_classes(rule, labels, found.rows) + _warn_of_shares(rule, rows)
+    warnings = _warn_of_small_classes(rule, labels, found.rows) + warn_of_shares(rule, rows)
     return Outcome(replace(outcome.decision, dealt=lines), rows, warnings)
 
 
@@ -268,7 +268,8 @@ def _warn_of_small_classes(
     ]
 
 
-def _warn_of_shares(rule: Rule, rows: list[int]) -> list[str]:
+def warn_of_shares(rule: Rule, rows: list[int]) -> list[str]:
+    """Warn if whole groups leave a dataset's splits, which have these rows, far off."""
     far_off = [
         f"{name!r} has {count / sum(rows):.1%} of the rows, not {fraction:.1%}"
         for (name, fraction), count in zip(rule.split.fractions.items(), rows, strict=True)
@@ -276,6 +277,11 @@ def _warn_of_shares(rule: Rule, rows: list[int]) -> list[str]:
     ]
     if not (rule.has_groups and far_off):
         return []
+    if rule.earlier:
+        return [
+            f"Split {listing(far_off, 3)}, since new {_groups_in_words(rule)} go by the cuts that "
+            "the first build placed among its own."
+        ]
     each = "each class" if rule.split.stratify else "them"
     return [
         f"Split {listing(far_off, 3)}, since {_groups_in_words(rule)} stay whole, and each split "

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import posixpath
+import re
 from collections.abc import Callable, Sequence
 
 from daskshard.core.storage.probing import real_path, status
@@ -57,10 +58,17 @@ def _advice(typed: str, names: Sequence[str]) -> str:
     folder = redact(absolute(typed)) + "/"
     if within := [name for name in names if name.startswith(folder)]:
         return f"That is a folder. Name one of its files: {listing(within, 3)}."
-    near = closest(posixpath.basename(redact(typed)), map(posixpath.basename, names))
+    own = posixpath.basename(redact(typed))
+    # A file that differs in its number is another file, and no slip of the hand.
+    numbered = [name for name in map(posixpath.basename, names) if _numbers(name) == _numbers(own)]
+    near = next((name for name in numbered if name.startswith(own)), None) or closest(own, numbered)
     if alike := [name for name in names if posixpath.basename(name) == near]:
         return f"Did you mean {alike[0]}?"
     return f"Its {'file is' if len(names) == 1 else 'files are'} {listing(names, 3)}."
+
+
+def _numbers(name: str) -> list[int]:
+    return [int(digits) for digits in re.findall(r"[0-9]{1,18}", name.removesuffix(".h5"))]
 
 
 def row_number(segment: Segment, input: int, row: int, file: str, left_out: Sequence[str]) -> int:
