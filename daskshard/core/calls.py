@@ -122,6 +122,20 @@ def checked_function(advice: str = "") -> Callable[[Callable[P, T]], Callable[P,
     return decorate
 
 
+def values_to_restore(name: object, values: Any, example: str) -> Any:
+    """Check the arguments of a `restore`, and return its values as NumPy can take them."""
+    if not isinstance(name, str):
+        raise WrongCall(
+            f"restore: expected a field's name first, not {shown(name)}. Write it like {example}."
+        )
+    return off_device(values)
+
+
+def off_device(values: Any) -> Any:
+    """PyTorch's tensors may track gradients, or be on a GPU."""
+    return values.detach().cpu() if hasattr(values, "detach") else values
+
+
 def require_path(place: str, value: object, wanted: str) -> None:
     """Refuse anything but a path or a URL, as the argument that `place` names."""
     if not isinstance(value, (str, os.PathLike)):

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from daskshard.core.batch import Array, Batch, concat, take, values_of
-from daskshard.core.calls import WrongCall, checked_function, require_path, shown
+from daskshard.core.calls import WrongCall, checked_function, require_path, shown, values_to_restore
 from daskshard.core.missing import fold_schema
 from daskshard.core.schema import Schema
 from daskshard.core.storage.urls import PathLike
@@ -174,13 +174,7 @@ class Preprocessing:
     @checked_function()
     def restore(self, name: str, values: Any) -> Array:
         """Bring rows of a scaled field, or a model's predictions of it, back to physical units."""
-        if not isinstance(name, str):
-            raise WrongCall(
-                f"restore: expected a field's name first, not {shown(name)}. "
-                'Write it like restore("y", predictions).'
-            )
-        if hasattr(values, "detach"):  # PyTorch's, which may track gradients or be on a GPU
-            values = values.detach().cpu()
+        values = values_to_restore(name, values, 'restore("y", predictions)')
         inputs, stored = self._saved.input_fields, self._saved.fields.get(name)
         return Pipeline(steps=self._own_steps).restore(inputs, name, np.asarray(values), stored)
 

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from daskshard.core.batch import Array
-from daskshard.core.calls import WrongCall, checked_function, require_path, shown
+from daskshard.core.calls import checked_function, require_path, values_to_restore
 from daskshard.core.optional import require
 from daskshard.core.schema import Field
 from daskshard.core.storage.urls import PathLike
@@ -232,13 +232,7 @@ class Loader:
         from daskshard.steps.pipeline import Pipeline
         from daskshard.steps.stored import stored_steps
 
-        if not isinstance(name, str):
-            raise WrongCall(
-                f"restore: expected a field's name first, not {shown(name)}. "
-                'Write it like restore("x", batch["x"]).'
-            )
-        if hasattr(values, "detach"):  # PyTorch's, which may track gradients or be on a GPU
-            values = values.detach().cpu()
+        values = values_to_restore(name, values, 'restore("x", batch["x"])')
         manifest, where = self._dataset.manifest, str(self._dataset.description.file)
         steps = stored_steps(manifest.steps, manifest.footprints, where)
         cropped_axes, name = self._known.cropped.get(name, 0), self._known.origins.get(name, name)

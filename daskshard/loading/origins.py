@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from daskshard.core.calls import off_device
 from daskshard.errors import UsageError
 from daskshard.format.segments import Places
 from daskshard.loading.dataset import Dataset
@@ -31,7 +32,7 @@ class Origins:
     def of(self, ids: Any) -> pd.DataFrame:
         import pandas as pd
 
-        numbers = np.asarray(ids.detach().cpu() if hasattr(ids, "detach") else ids).reshape(-1)
+        numbers = np.asarray(off_device(ids)).reshape(-1)
         if numbers.size and numbers.dtype.kind not in "iu":
             error = f"origin: expected integers of batch[{self._field!r}], not {numbers.dtype}."
             if numbers.dtype.kind == "f":
