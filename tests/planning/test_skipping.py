@@ -46,7 +46,17 @@ def assert_built_as_if_absent(build, job, bad):
     assert shard_bytes(out) == shard_bytes(fresh)
     ours, theirs = manifest_of(out), manifest_of(fresh)
     assert list(ours.pop("skipped_files")) == list(map(str, bad))
-    assert {**ours, "origin": None} == {**theirs, "origin": None}
+    assert without_origin(ours) == without_origin(theirs)
+
+
+def without_origin(manifest):
+    """The origin lists the bad files too, so names take the place of numbers into it."""
+    names = list(manifest.pop("origin")["inputs"])
+    for segment in manifest["segments"]:
+        segment["inputs"] = [names[number] for number in segment["inputs"]]
+        for key in segment.keys() & {"stretches", "beside", "periods"}:
+            segment[key] = [[names[number], *rest] for number, *rest in segment[key]]
+    return manifest
 
 
 @pytest.mark.parametrize("spoil", [spoil_page, cut_short])

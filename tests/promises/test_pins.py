@@ -23,6 +23,7 @@ from tests.promises.pinned_jobs import JOBS
 from tests.support import manifest_of
 
 PINS = Path(__file__).with_name("pins.json")
+GROUP_CLASSES = "segment-00000.tfclasses"  # holds no row, and has a pin of its own
 SEEDS, EPOCHS = (0, 1234), (0, 3)
 
 pytestmark = pytest.mark.filterwarnings("ignore::daskshard.DaskshardWarning")
@@ -110,8 +111,10 @@ def dataset_pin(folder):
     """Each file's digest, and the accounts. Gzip's own bytes depend on zlib, so it is undone."""
     manifest = manifest_of(folder)
     packed = manifest["records"].get("compression") == "gzip"
+    if others := [name for name in manifest.pop("other_files", ()) if name != GROUP_CLASSES]:
+        manifest["other_files"] = others
     files = {}
-    for path in sorted(folder.rglob("*.tf*")):
+    for path in sorted({*folder.rglob("*.tf*")} - {folder / GROUP_CLASSES}):
         if not (packed and path.suffix == ".tfindex"):
             content = gzip.decompress(path.read_bytes()) if packed else path.read_bytes()
             files[path.relative_to(folder).as_posix()] = digest(content)
@@ -208,6 +211,11 @@ def test_a_transform_gives_its_pinned_noise(built, name):
     assert found == pytest.approx(pins()[f"transform {name}"], abs=1e-4)
 
 
+def test_the_classes_of_groups_have_their_pinned_hashes(built):
+    content = (built("groups_by_class_weighted") / GROUP_CLASSES).read_bytes()
+    assert digest(content) == pins()["classes of groups"]
+
+
 def test_a_long_shuffle_gives_its_pinned_rows(build, tmp_path):
     assert long_shuffle_pin(tmp_path, build) == pins()["load a long shuffle"]
 
@@ -229,6 +237,8 @@ def add_new_pins(scratch):
         found[f"load {name}"] = loader_pin(scratch / "out" / job, split, options)
     for name, transform in NOISES.items():
         found[f"transform {name}"] = noise_pin(scratch / "out/brain2text", transform)
+    classes = scratch / "out/groups_by_class_weighted" / GROUP_CLASSES
+    found["classes of groups"] = digest(classes.read_bytes())
     found["load a long shuffle"] = long_shuffle_pin(scratch, build)
     found["load with the drop-in"] = drop_in_pin(scratch / "out/smartpixels")
     PINS.write_text(json.dumps(found | pins(), indent=1) + "\n")
