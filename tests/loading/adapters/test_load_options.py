@@ -39,7 +39,7 @@ def test_tf_data_knows_the_size_of_a_ranks_full_batches(folder, rank, rows):
 
 
 @pytest.mark.parametrize("start", ["fork", pytest.param("spawn", marks=pytest.mark.slow)])
-def test_workers_share_the_cache_and_resume_within_an_epoch(folder, loader, torch, start):
+def test_torch_workers_share_the_cache_and_resume_within_an_epoch(folder, loader, torch, start):
     dataset, plain = loader.to_torch(), load(folder, **OPTIONS, **RANK)
     options = {"num_workers": 2, "multiprocessing_context": start, "timeout": 200}
     batches = list(torch.utils.data.DataLoader(dataset, None, sampler=range(1, 4), **options))
@@ -47,7 +47,7 @@ def test_workers_share_the_cache_and_resume_within_an_epoch(folder, loader, torc
     assert order(batches) == order(plain.iterate(start=1))
 
 
-def test_a_sampler_that_deals_whole_global_batches_gets_a_warning(folder, torch):
+def test_a_torch_sampler_that_deals_whole_global_batches_gets_a_warning(folder, torch):
     with pytest.warns(daskshard.DaskshardWarning, match="2 times global_batch_size rows"):
         torch.utils.data.DistributedSampler(load(folder, **OPTIONS).to_torch(), 2, 0)
     dataset = load(folder, rank=1, world_size=2, **OPTIONS).to_torch()
