@@ -16,12 +16,8 @@ from daskshard.recipes._common import (
     split_of,
     with_common_options,
 )
-from daskshard.recipes._smartpixels_input import (
-    containment_filter,
-    find_files,
-    first_with_rows,
-    pixel_tensor,
-)
+from daskshard.recipes._smartpixels_cuts import Containment, containment
+from daskshard.recipes._smartpixels_input import find_files, first_with_rows, pixel_tensor
 from daskshard.sources import Tensor
 from daskshard.steps import Cast, Drop, LogCompress, ScaleByPercentile, ScaleNonzero, Transpose
 
@@ -36,6 +32,7 @@ def smartpixels(
     time_slices: Sequence[int] | None = None,
     labels: Sequence[str] = LABELS,
     contained: bool = False,
+    contained_by: Containment | None = None,
     log_compress: bool = False,
     standardize: bool = False,
     transpose: Sequence[int] | None = None,
@@ -69,6 +66,10 @@ def smartpixels(
         The columns that make `y`.
     contained
         Keep only clusters with little charge at the sensor's edge.
+    contained_by
+        What tells that: `chargeOriginal_atEdge` under 50, `original_atEdge` false, or under 50
+        electrons on the border `pixels` of the last slice. It implies `contained`, which alone
+        takes the first of those columns that the input has.
     log_compress
         Turn each charge x into sign(x) log2(1 + |x|).
     standardize
@@ -102,16 +103,20 @@ def smartpixels(
     source, inputs = find_files(paths, file_count, files_from_end)
     first, columns = first_with_rows(inputs)
     pixels = pixel_tensor(first, sum(map(str.isdigit, columns)), sensor, time_slices)
-    cuts = [containment_filter(first, columns)] if contained else []
+    cuts = []
+    if contained or contained_by is not None:
+        cuts.append(containment(contained_by, first, columns, pixels))
+    unwritten = list(dict.fromkeys(name for cut in cuts for name in cut.columns))
+    tensors = {"X": pixels, "y": Tensor([labels] if isinstance(labels, str) else labels)}
+    for one in cuts:
+        tensors.update(one.tensors)
     return Job(
-        replace(
-            source,
-            fields=[cut.field for cut in cuts],
-            tensors={"X": pixels, "y": Tensor([labels] if isinstance(labels, str) else labels)},
-        ),
-        filters=[Finite("X"), Finite("y"), *cuts],
+        replace(source, fields=unwritten, tensors=tensors),
+        derive=[step for one in cuts for step in one.derive],
+        filters=[Finite("X"), Finite("y"), *(test for one in cuts for test in one.filters)],
         steps=[
-            *(Drop(cut.field) for cut in cuts),
+            *(Drop(name) for name in unwritten),
+            *(Drop(one.made) for one in cuts if one.made),
             *([LogCompress("X")] if log_compress else []),
             ScaleNonzero(
                 "X",

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+import posixpath
+from collections.abc import Sequence
 from dataclasses import replace
 
-from daskshard.core.wording import suggestion
-from daskshard.errors import DaskshardError, UsageError
-from daskshard.filters import Where
+from daskshard.core.storage.files import File
+from daskshard.core.storage.urls import redact
+from daskshard.core.wording import listing
+from daskshard.errors import DaskshardError, UsageError, warn
 from daskshard.recipes._common import Paths
 from daskshard.sources import Parquet, Tensor
 from daskshard.sources.bad_files import unless_bad
 from daskshard.sources.base import Input
 from daskshard.sources.parquet.file import open_parquet
+from daskshard.sources.parquet.pairs import folder_of, is_usual, paired_by_name
 
 SENSORS = ((16, 16), (13, 21), (48, 192))
 SLICES = (20, 101)
@@ -22,18 +25,54 @@ _PAIRS = ("recon3D", "labels")
 def find_files(paths: Paths, count: int | None, from_end: bool) -> tuple[Parquet, list[Input]]:
     """Return a source for the form that the input has, and its files."""
     source = Parquet(paths, order="text")
-    names = [input.files[0].path.rpartition("/")[2] for input in source.locate()[0]]
+    files = [input.files[0] for input in source.locate()[0]]
+    names = [posixpath.basename(file.path) for file in files]
     if any(name.startswith("part.") and name.endswith(".parquet") for name in names):
         source = replace(source, pattern="part.*.parquet")
     elif any(name.startswith(_PAIRS[0]) for name in names):
-        source = replace(source, pattern="*", partner=_PAIRS)
+        folders = [folder for path in source.paths for folder in _pair_folders(path, files)]
+        source = replace(source, paths=folders, pattern="*", partner=_PAIRS)
     inputs = source.locate()[0]
     if count is not None:
         if count < 1:
             raise UsageError(f"file_count must be at least 1, not {count}.")
         inputs = inputs[-count:] if from_end else inputs[:count]
-        source = replace(source, paths=[input.files[0].path for input in inputs])
+        # A partner in another folder is named too, since the user's choice of it must hold.
+        chosen = [
+            file.path
+            for input in inputs
+            for file in input.files
+            if file is input.files[0] or folder_of(file) != folder_of(input.files[0])
+        ]
+        source = replace(source, paths=chosen)
     return source, inputs
+
+
+def _pair_folders(path: str, files: Sequence[File]) -> list[str]:
+    """Return a path or, for a folder without files of pairs, the nearest below it with some."""
+    below = [file for file in files if file.path.startswith(f"{path}/")]
+    pixels, labels = (
+        {folder_of(file) for file in below if posixpath.basename(file.path).startswith(kind)}
+        for kind in _PAIRS
+    )
+    if path in pixels | labels or not pixels | labels:
+        return [path]
+    pixels, labels = _outermost(pixels, pixels), _outermost(labels, pixels | labels)
+    if len(pixels) > 1:
+        sets = listing((folder[len(path) + 1 :] for folder in sorted(pixels)), 4)
+        raise DaskshardError(
+            f"{redact(path)} holds {len(pixels)} sets of pairs: {sets}. Give the folder of one, "
+            "or of each that is to be merged."
+        )
+    for folder in pixels:
+        for other in sorted(labels):
+            if not is_usual(other, folder, *_PAIRS) and len(labels) == 1:
+                warn(paired_by_name(folder, other))
+    return [*pixels, *sorted(labels - pixels)]
+
+
+def _outermost(folders: set[str], among: set[str]) -> set[str]:
+    return {one for one in folders if not any(one.startswith(f"{other}/") for other in among)}
 
 
 def first_with_rows(inputs: list[Input]) -> tuple[Input, set[str]]:
@@ -93,15 +132,3 @@ def _sensor_shape(where: Input, count: int, sensor: tuple[int, int] | None) -> t
         fix = f"They fit --sensor {known[0]}x{known[1]}." if known else "Check the sensor."
         raise DaskshardError(f"{found}, which aren't slices of a {height}x{width} sensor. {fix}")
     return height, width
-
-
-def containment_filter(where: Input, columns: Collection[str]) -> Where:
-    """Return the filter that keeps clusters with little charge at the sensor's edge."""
-    if "chargeOriginal_atEdge" in columns:
-        return Where("chargeOriginal_atEdge", below=50)
-    if "original_atEdge" in columns:
-        return Where("original_atEdge", equals=False)
-    raise DaskshardError(
-        f"{where} has neither 'chargeOriginal_atEdge' nor 'original_atEdge', and `contained` needs "
-        f"one. {suggestion('chargeOriginal_atEdge', sorted(columns))}"
-    )

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import math
-import posixpath
 from collections.abc import Iterator, Sequence
 from dataclasses import KW_ONLY
 from functools import partial
@@ -20,18 +19,17 @@ from daskshard.core.declarations import declaration, tag
 from daskshard.core.meaning.meaning import UNKNOWN, Meanings
 from daskshard.core.meaning.span import Span
 from daskshard.core.schema import TEXT, Field, Schema
-from daskshard.core.storage.files import File
-from daskshard.core.storage.urls import redact
 from daskshard.core.wording import listing, suggestion
 from daskshard.errors import DaskshardError
 from daskshard.sources.arrow.flat import flat_columns, scalar_field
 from daskshard.sources.base import Description, Extent, Input, Piece, most_piece_rows
 from daskshard.sources.field_order import entries_of
-from daskshard.sources.file_source import FileInput, FileSource
+from daskshard.sources.file_source import FileSource
 from daskshard.sources.kinds import Kind
 from daskshard.sources.parquet.columns import Columns
 from daskshard.sources.parquet.file import PARQUET, UNNAMED_INDEX, ParquetFile, open_parquet
 from daskshard.sources.parquet.meanings import meanings_of, meanings_of_numbers, tensor_meaning
+from daskshard.sources.parquet.pairs import Pair, Pairing
 from daskshard.sources.parquet.spans import span_of
 from daskshard.sources.parquet.tables import current_files
 from daskshard.sources.parquet.tensors import Tensor, read_tensor
@@ -56,7 +54,8 @@ class Parquet(FileSource):
         Fields that are folded from many columns.
     partner
         ``(old, new)``: each file has more columns, for the same rows, in the file whose name has
-        `new` in the place of `old`.
+        `new` in the place of `old`. That lies beside it, in a folder whose name differs in the
+        same way, or among the `paths`.
 
     Examples
     --------
@@ -74,8 +73,15 @@ class Parquet(FileSource):
         inputs, warnings = super().locate()
         if self.partner is None:
             return inputs, warnings
-        pairs, unpaired = _paired(inputs, *self.partner)
-        return pairs, warnings + unpaired
+        by_file = {input.files[0]: input for input in inputs}
+        pairing = Pairing(*self.partner, self.paths, list(by_file))
+        partners = pairing.partners(by_file)
+        pairs: list[Input] = [
+            Pair((file, partners[file]), constants=own.constants, null_constants=own.null_constants)
+            for file, own in by_file.items()
+            if file in partners
+        ]
+        return pairs, warnings + pairing.warnings
 
     def _current(self, found: list[Found], listings: Listings) -> tuple[list[Found], list[str]]:
         return current_files(found, self.paths, self.pattern, listings)
@@ -189,43 +195,6 @@ def _refuse_rounding(names: Sequence[str], schema: Schema) -> None:
                 f"{name!r} holds whole decimals past 2^53, which {schema[name].dtype}, its type "
                 "elsewhere, would round. Save it as integers everywhere, or leave the field out."
             )
-
-
-class _Pair(FileInput):
-    """A file and its partner. Messages name both, since a field may be in either."""
-
-    def __str__(self) -> str:
-        return f"{self.files[0]} with {posixpath.basename(str(self.files[1]))}"
-
-    def sole_location(self) -> str:
-        return self.files[0].path  # neither is of use without the other
-
-
-def _paired(inputs: list[Input], old: str, new: str) -> tuple[list[Input], list[str]]:
-    """Return each file with `old` in its name together with its partner, and warnings."""
-    paired: list[Input] = []
-    others = {}
-    for input in inputs:
-        folder, name = posixpath.split(input.files[0].path)
-        if old not in name:
-            others[input.files[0].path] = input
-            continue
-        path = f"{folder}/{name.replace(old, new, 1)}"
-        if (partner := File.find(path)) is None:
-            raise DaskshardError(
-                f"{input} has no partner {redact(path)}. Put that beside it.", file=input
-            )
-        files = (*input.files, partner)
-        paired.append(_Pair(files, constants=input.constants, null_constants=input.null_constants))
-    for input in paired:
-        others.pop(input.files[1].path, None)
-    for path, input in others.items():
-        if new in posixpath.basename(path) or not paired:
-            raise DaskshardError(
-                f"{input} has no partner with {old!r} in its name. Add that, or leave it out.",
-                file=input,
-            )
-    return paired, [f"Skipped files of no pair: {listing(others.values(), 4)}."] if others else []
 
 
 @contextlib.contextmanager

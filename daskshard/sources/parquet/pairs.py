@@ -1,0 +1,260 @@
+"""Files whose further columns are in a partner, beside them or in another folder."""
+
+from __future__ import annotations
+
+import itertools
+import posixpath
+import re
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import NoReturn
+
+from daskshard.core.storage import remote
+from daskshard.core.storage.failures import explained
+from daskshard.core.storage.files import File
+from daskshard.core.storage.probing import is_folder, real_path, tolerating
+from daskshard.core.storage.urls import is_url, redact
+from daskshard.core.wording import listing
+from daskshard.errors import DaskshardError
+from daskshard.sources.file_source import FileInput
+from daskshard.sources.kinds import ending_of
+from daskshard.sources.walking import expand
+
+# The part of a URL that names a server or a bucket, where no partner is sought under other names
+_SERVER = re.compile(r".*://[^/]*|")
+
+
+class Pair(FileInput):
+    """A file and its partner. Messages name both, since a field may be in either."""
+
+    def __str__(self) -> str:
+        own, partner = map(str, self.files)
+        shared = posixpath.dirname(posixpath.commonprefix([own, partner]))
+        return f"{own} with {partner.removeprefix(shared.rstrip('/') + '/')}"
+
+    def sole_location(self) -> str:
+        return self.files[0].path  # neither is of use without the other
+
+
+def folder_of(file: File) -> str:
+    return posixpath.dirname(file.path)
+
+
+def _name_of(file: File) -> str:
+    return posixpath.basename(file.path)
+
+
+def _real(path: str) -> str:
+    return path if is_url(path) else real_path(path)
+
+
+def _distinct(paths: Iterable[str]) -> dict[str, str]:
+    """Return the first way in which each place is spelt, by its path without links."""
+    places: dict[str, str] = {}
+    for path in paths:
+        places.setdefault(_real(path), path)
+    return places
+
+
+def usual_folders(folder: str, old: str, new: str) -> dict[str, str]:
+    """Return where the partners of a folder's files belong, by real path: itself, then its twins.
+
+    A twin has `new` in the place of `old` from some folder of the path on.
+    """
+    twins = (twin for path in (folder, _real(folder)) for twin in _twins(path, old, new))
+    places = {_real(folder): folder}
+    for twin in twins:
+        with tolerating(DaskshardError):  # a place that is closed to us
+            places.setdefault(_real(twin), twin)
+    return places
+
+
+def is_usual(other: str, folder: str, old: str, new: str) -> bool:
+    """Tell whether the partners of a folder's files belong in another."""
+    return _real(other) in usual_folders(folder, old, new)
+
+
+def _twins(folder: str, old: str, new: str) -> Iterator[str]:
+    server = _SERVER.match(folder)[0]  # type: ignore[index]
+    parts = folder[len(server) :].split("/")
+    for start in reversed([n for n, part in enumerate(parts) if old in part]):
+        choices = []
+        for part, run in itertools.groupby(parts[start:]):
+            depth = len(list(run))
+            # An archive unpacks into a folder of its own name, or doesn't, on either side.
+            depths = dict.fromkeys([depth, 1, 2] if old in part else [depth])
+            choices.append([[part.replace(old, new, 1)] * n for n in depths])
+        for runs in itertools.product(*choices):
+            yield server + "/".join(itertools.chain(parts[:start], *runs))
+
+
+def _may_be_folder(path: str) -> bool:
+    """Tell whether asking for a folder's files is worth it. A web server may list no folders."""
+    if not is_url(path):
+        return is_folder(path)
+    with explained(path, "read"):
+        return path.startswith("http") or remote.is_folder(path)
+
+
+@dataclass
+class Pairing:
+    """The search for the partners of some files.
+
+    Attributes
+    ----------
+    paths
+        What the user gave.
+    found
+        All the files that those paths gave, of both kinds.
+    """
+
+    old: str
+    new: str
+    paths: Sequence[str]
+    found: Sequence[File]
+    warnings: list[str] = field(default_factory=list)
+
+    def partners(self, files: Collection[File]) -> dict[File, File]:
+        """Return the partner of each of these files that has `old` in its name.
+
+        Any other of them that has `new` in its name must be among the partners.
+        """
+        groups = _by_folder(file for file in files if self.old in _name_of(file))
+        given = _by_folder(file for file in self.found if self._is_partner(file))
+        usual = {folder: usual_folders(folder, self.old, self.new) for folder in groups}
+        claimed = {real for places in usual.values() for real in places}
+        by_real = _distinct(given)
+        loose = [folder for real, folder in by_real.items() if real not in claimed]
+        partners: dict[File, File] = {}
+        for folder, group in groups.items():
+            names = set(map(self._partner_name, group))
+            near = [by_real[real] for real in usual[folder] if real in by_real]
+            named = [one for one in near + loose if not names.isdisjoint(map(_name_of, given[one]))]
+            partners |= self._in_folders(group, named, list(usual[folder].values()))
+            for one in named:
+                if one in loose and not self._is_named(one):
+                    self.warnings.append(paired_by_name(folder, one))
+        self._check_all_used(files, partners)
+        return partners
+
+    def _is_partner(self, file: File) -> bool:
+        return self.new in _name_of(file) and self.old not in _name_of(file)
+
+    def _partner_name(self, file: File) -> str:
+        return _name_of(file).replace(self.old, self.new, 1)
+
+    def _is_named(self, folder: str) -> bool:
+        """Tell whether the user pointed at a folder, and not just at something above it."""
+        return any(folder in (path, posixpath.dirname(path)) for path in self.paths)
+
+    def _in_folders(
+        self, files: Sequence[File], named: list[str], usual: list[str]
+    ) -> dict[File, File]:
+        """Find the partners of one folder's files. The `named` folders gave some as input."""
+        own, *twins = usual
+        held = {one: self._held(one, files) for one in _distinct([own, *named]).values()}
+        if held[own]:
+            self._warn_of_rivals(held[own], [twin for twin in twins if twin not in held])
+        elif not named:
+            held |= {twin: self._held(twin, files) for twin in twins if _may_be_folder(twin)}
+        holders = [folder for folder in held if held[folder]]
+        partners = {}
+        for file in files:
+            choices = [held[folder][file] for folder in holders if file in held[folder]]
+            if not choices:
+                self._refuse_single(file, holders or list(held), bool(holders))
+            if len(choices) > 1 and len(_distinct(one.path for one in choices)) > 1:
+                raise DaskshardError(
+                    f"{file} has more than one possible partner: {listing(choices, 4)}. Give just "
+                    "its folder and that of the right one, or move the others away."
+                )
+            partners[file] = choices[0]
+        if not named and holders != [own]:
+            self._check_twin(own, partners)
+        return partners
+
+    def _held(self, folder: str, files: Sequence[File]) -> dict[File, File]:
+        """Return the partners that a folder holds."""
+        found = {file: File.find(f"{folder}/{self._partner_name(file)}") for file in files}
+        return {file: partner for file, partner in found.items() if partner}
+
+    def _warn_of_rivals(self, beside: dict[File, File], twins: Sequence[str]) -> None:
+        """A partner beside its file is always taken, but it may be an old copy."""
+        file, partner = next(iter(beside.items()))
+        for twin in twins:
+            with tolerating(DaskshardError):
+                rival = self._held(twin, [file]).get(file)
+                if rival and _real(rival.path) != _real(partner.path):
+                    self.warnings.append(
+                        f"{file} is paired with the file beside it, and not with {rival}. If that "
+                        "is the right one, move the partners beside it away."
+                    )
+
+    def _check_twin(self, own: str, partners: dict[File, File]) -> None:
+        """Check a folder of partners that the user didn't give: it is one, and has no others."""
+        twin, *more = _by_folder(partners.values())
+        if more:
+            raise DaskshardError(
+                f"The partners of the files in {redact(own)} are partly in {redact(twin)} and "
+                f"partly in {redact(more[0])}. If both are right, give them too."
+            )
+        taken = {partner.path for partner in partners.values()}
+        endings = set(map(ending_of, taken))
+        with tolerating(DaskshardError):
+            single = sorted(
+                str(file)
+                for file, _ in expand(f"{twin}/*", None, {})[0]
+                if folder_of(file) == twin and file.path not in taken
+                if self._is_partner(file) and ending_of(file.path) in endings
+                if not File.find(f"{own}/{_name_of(file).replace(self.new, self.old, 1)}")
+            )
+            if single:
+                self.warnings.append(
+                    f"Skipped files that have no partner in {redact(own)}: {listing(single, 4)}."
+                )
+
+    def _refuse_single(self, file: File, folders: Sequence[str], certain: bool) -> NoReturn:
+        name = self._partner_name(file)
+        places = " or ".join(redact(f"{folder}/{name}") for folder in folders)
+        fix = "Put that there" if certain else "Put that there, or give its folder too"
+        raise DaskshardError(f"{file} has no partner {places}. {fix}.", file=file)
+
+    def _check_all_used(self, files: Collection[File], partners: dict[File, File]) -> None:
+        owners: dict[str, File] = {}
+        for file, partner in partners.items():
+            if folder_of(partner) == folder_of(file):
+                continue
+            if (first := owners.setdefault(partner.path, file)) != file:
+                raise DaskshardError(
+                    f"{partner} could be the partner of {first} and of {file}. Give just its "
+                    "folder and that of the right one."
+                )
+        used = {*partners, *partners.values()}
+        others = [file for file in files if file not in used]
+        if others:  # some may be partners under another path
+            real = {_real(partner.path) for partner in partners.values()}
+            others = [file for file in others if _real(file.path) not in real]
+        for file in others:
+            if self.new in _name_of(file) or not partners:
+                raise DaskshardError(
+                    f"{file} has no partner with {self.old!r} in its name. Add that, or leave it "
+                    "out.",
+                    file=file,
+                )
+        if others:
+            self.warnings.append(f"Skipped files of no pair: {listing(others, 4)}.")
+
+
+def paired_by_name(folder: str, other: str) -> str:
+    """Return the warning for partners that only their own names speak for."""
+    return (
+        f"The files in {redact(folder)} are paired with those in {redact(other)} by their names "
+        "alone. If that is right, give both folders."
+    )
+
+
+def _by_folder(files: Iterable[File]) -> dict[str, list[File]]:
+    groups: dict[str, list[File]] = {}
+    for file in files:
+        groups.setdefault(folder_of(file), []).append(file)
+    return groups
