@@ -95,11 +95,12 @@ class TaskContext:
         piece = block.piece
         assert piece is not None
         batch = self.read_input(piece)
-        places = self.chooser.selection.select(batch, np.ones(piece.rows, bool)).places
+        numbers, every = block.start + np.arange(piece.rows), np.ones(piece.rows, bool)
+        places = self.chooser.selection.select(batch, every, rows=numbers).places
         kept = batch if len(places) == piece.rows else take(batch, places)
         if not self.route.has_first_pass:
             self.note_drift(piece, kept)
-        table = to_table(self.route.for_writers(kept, piece, places, block.start + places))
+        table = to_table(self.route.for_writers(kept, piece, places, numbers[places]))
         if table.num_rows != block.rows:
             raise ChangedInput(piece.input)
         return table

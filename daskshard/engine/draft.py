@@ -97,7 +97,7 @@ class Draft:
         plan = self.plan
         segment = Segment(
             inputs=tuple(self.numbers[location] for location in locations(plan.survey.inputs)),
-            first_row=plan.first_row,
+            first_row=plan.pipeline.first_row,
             rows=plan.survey.rows,
             shards={},
             split_cuts=as_data(plan.chooser.decision) or {},

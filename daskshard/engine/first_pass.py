@@ -127,12 +127,12 @@ class _FirstPass:
         }
 
         def run_on(places: Array) -> None:
-            self._run_steps(
-                take(rows.batch, places), np.isin(rows.splits[places], self.fitted_splits)
-            )
+            training = np.isin(rows.splits[places], self.fitted_splits)
+            self._run_steps(take(rows.batch, places), rows.numbers[places], training)
 
         with naming_the_row(self.context, task, run_on, rows.numbers - task.start):
-            carried, changed, ready, steps = self._run_steps(rows.batch, self._training(spans))
+            training = self._training(spans)
+            carried, changed, ready, steps = self._run_steps(rows.batch, rows.numbers, training)
         sizes = self._sizes(ready, rows.keys, spans) if self.measures_sizes else {}
         blocks = route.keep(task.number, rows._replace(batch=carried), self.context)
 
@@ -149,14 +149,16 @@ class _FirstPass:
         return found
 
     def _run_steps(
-        self, batch: Batch, training: slice | Array
+        self, batch: Batch, numbers: Array, training: slice | Array
     ) -> tuple[Batch, dict[str, int], Batch, dict[int, Any]]:
         """Return the rows to stage and their changes, the rows to fit on, and the summaries."""
         route, pipeline = self.context.route, self.context.pipeline
-        carried, changed = pipeline.apply(batch, 0, route.steps_before)
+        carried, changed = pipeline.apply(batch, 0, route.steps_before, numbers)
         # The writers apply these steps again, and it is they who count the changed values.
-        ready, _ = pipeline.apply(carried, route.steps_before, pipeline.ready_count)
-        summaries = pipeline.summarize(take(ready, training), pipeline.ready_count)
+        ready, _ = pipeline.apply(carried, route.steps_before, pipeline.ready_count, numbers)
+        summaries = pipeline.summarize(
+            take(ready, training), pipeline.ready_count, numbers[training]
+        )
         return carried, changed, ready, summaries
 
     def _choose(

@@ -17,7 +17,7 @@ from daskshard.core.schema import Field, Schema
 from daskshard.core.tables import from_table
 from daskshard.engine import staging
 from daskshard.engine.context import TaskContext
-from daskshard.engine.pieces import PieceTask
+from daskshard.engine.pieces import PieceTask, piece_tasks
 from daskshard.errors import DaskshardError
 from daskshard.format import group_classes
 from daskshard.planning.base import REBUILD, Base
@@ -26,7 +26,6 @@ from daskshard.planning.choosing import Chosen
 from daskshard.planning.value_splits.classes import label_of
 from daskshard.planning.value_splits.positions import positions_of
 from daskshard.planning.value_splits.rule import Candidates, Rule
-from daskshard.sources.base import Piece
 
 _ROWS_A_SECTION = 2**20
 _PAIRS: Schema = {
@@ -123,9 +122,13 @@ def _warn_of_unchecked(base: Base) -> list[str]:
 def _described(
     rows: list[tuple[int, int]], plan: BuildPlan, context: TaskContext, connection: Connection
 ) -> list[DaskshardError]:
-    tasks = [(plan.survey.pieces[number], offset) for number, offset in rows]
+    pieces = piece_tasks(plan)
+    tasks = [(pieces[number], offset) for number, offset in rows]
     found = dict(connection.map(_describe, tasks, context, name="trace-row"))
-    return [plan.job.source.error_at(*task, found[n]) for n, task in enumerate(tasks)]
+    return [
+        plan.job.source.error_at(task.piece, offset, found[n])
+        for n, (task, offset) in enumerate(tasks)
+    ]
 
 
 def _name(piece: int) -> str:
@@ -154,13 +157,15 @@ def _find(section: int, shared: tuple[TaskContext, int, int]) -> _Section:
     return _Section(sorted(rows))
 
 
-def _describe(task: tuple[Piece, int], context: TaskContext) -> str:
+def _describe(task: tuple[PieceTask, int], context: TaskContext) -> str:
     """Return a row's group and its class, in words."""
-    (piece, offset), chooser = task, context.chooser
+    (own, offset), chooser = task, context.chooser
     rule = chooser.rule
     assert rule is not None
-    batch = context.read_fields(piece, chooser.inputs)
-    fields = chooser.selection.select(batch, np.arange(piece.rows) == offset, rule.reads).fields
+    row = own.rows(context.read_fields(own.piece, chooser.inputs)).only(np.array([offset]))
+    fields = chooser.selection.select(
+        row.batch, np.ones(1, bool), rule.reads, rows=row.numbers
+    ).fields
     (label,) = rule.classes(fields, "stratify").counts()
     group = "the file"
     if rule.split.by is not None:

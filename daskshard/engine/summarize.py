@@ -187,7 +187,7 @@ class _FurtherFit:
     pipeline: Pipeline
 
     def summarize(self, block: Block, batch: Batch) -> dict[int, Any]:
-        batch = self.route.complete(batch)
+        batch, numbers = self.route.complete(batch), self.route.row_numbers(batch)
         summarize = functools.partial(self.pipeline.summarize, start=self.route.steps_before)
-        with finding_the_row(summarize, batch, block=block):
-            return summarize(batch)
+        with finding_the_row(summarize, batch, numbers, block=block):
+            return summarize(batch, numbers=numbers)

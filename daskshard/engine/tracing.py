@@ -32,16 +32,25 @@ class _FailedOnRow(DaskshardError):
 
 @contextlib.contextmanager
 def finding_the_row(
-    run: Callable[[Batch], object], batch: Batch, *, start: int = 0, block: Block | None = None
+    run: Callable[..., object],
+    batch: Batch,
+    numbers: Array | None,
+    *,
+    start: int = 0,
+    block: Block | None = None,
 ) -> Iterator[None]:
-    """In a task: record the row that `run(batch)` fails on, if one row is at fault.
+    """In a task: record the row that `run(batch, numbers=numbers)` fails on, if one is at fault.
 
     The batch is a `block`, or else the rows of the output from number `start` on.
     """
+
+    def run_on(rows: Array) -> None:
+        run(take(batch, rows), numbers=None if numbers is None else numbers[rows])
+
     try:
         yield
     except DaskshardError as error:
-        found = find_failing_row(lambda rows: run(take(batch, rows)), np.arange(row_count(batch)))
+        found = find_failing_row(run_on, np.arange(row_count(batch)))
         if found is None:
             raise
         placed = _FailedOnRow(str(error), file=error.file)

@@ -125,7 +125,6 @@ def write_pass(
         side_fields=plan.side_fields,
         profiles_input=not summary.before,
         row_id=plan.job.row_id,
-        first_row=plan.first_row,
     )
     blocks = plan.route.align(summary.blocks, starts, context.source, plan.survey)
     rows = context.read_blocks(blocks).repartition(starts.tolist())
@@ -137,7 +136,6 @@ class _ShardWriter:
     """Writes any shard of a build.
 
     `starts` has each one's first row, through all splits, and `breaks` those between blocks.
-    `first_row` is the id of the first input row.
     """
 
     context: TaskContext
@@ -153,7 +151,6 @@ class _ShardWriter:
     side_fields: tuple[str, ...]
     profiles_input: bool
     row_id: str | None
-    first_row: int
 
     def write(self, first_row: int, batch: Batch) -> FinishedShard:
         """Write the shard that starts at a row, unless a worker that was lost since has done so."""
@@ -164,31 +161,33 @@ class _ShardWriter:
             raise DaskshardError(f"Dask gave {planned.name} other rows than were planned for it.")
         finished = checkpoints.load_shard(number, checkpoints.shards.find(planned.name))
         if finished is None:
-            flags = self.context.route.break_flags(batch)
+            route = self.context.route
+            flags = route.break_flags(batch)
             flags[within(self.breaks, first_row, first_row + len(flags))] = True
-            rows = self.context.route.complete(batch)
-            finished = self._apply_and_write(number, rows, self._ids(batch), flags)
+            rows, numbers = route.complete(batch), route.row_numbers(batch)
+            finished = self._apply_and_write(number, rows, numbers, flags)
             checkpoints.save_shard(number, finished)
         return finished
 
-    def _ids(self, batch: Batch) -> Batch:
+    def _ids(self, numbers: Array | None) -> Batch:
         if self.row_id is None:
             return {}
-        return {self.row_id: self.first_row + self.context.route.row_numbers(batch)}
+        assert numbers is not None
+        return {self.row_id: self.pipeline.first_row + numbers}
 
     def _apply_and_write(
-        self, number: int, batch: Batch, ids: Batch, breaks: Array
+        self, number: int, batch: Batch, numbers: Array | None, breaks: Array
     ) -> FinishedShard:
-        planned = self.shards[number]
+        planned, ids = self.shards[number], self._ids(numbers)
         split_rows, before = self.split_rows[planned.split], {}
         if self.profiles_input and self.pipeline.steps:
             before = profile_fields(flatten_batch(batch), split_rows, number)
         apply = functools.partial(self.pipeline.apply, start=self.context.route.steps_before)
         with (
-            finding_the_row(apply, batch, start=int(self.starts[number])),
+            finding_the_row(apply, batch, numbers, start=int(self.starts[number])),
             naming(f"{self.context.source.location}, in the rows for {planned.name}"),
         ):
-            batch, changed = apply(batch)
+            batch, changed = apply(batch, numbers=numbers)
         batch = _as_written(flatten_batch(batch) | ids, self.format)
         after = profile_fields(batch, split_rows, number)
         if self.profiles_input and not self.pipeline.steps:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -16,7 +17,7 @@ from daskshard.errors import DaskshardError
 from daskshard.format.layout import Feature
 from daskshard.inference.saved import Saved
 from daskshard.planning.conditions import for_fields
-from daskshard.steps import Lookup
+from daskshard.steps import GaussianNoise, Lookup
 from daskshard.steps.base import Step
 from daskshard.steps.chain import fields_after
 from daskshard.steps.changes import Change
@@ -85,11 +86,20 @@ class Part:
             )
         return part, batch
 
-    def apply(self, batch: Batch) -> Batch:
-        """Return the flat fields after the steps."""
+    @cached_property
+    def without_noise(self) -> Part:
+        """The same part for rows that have noise of their own."""
+        quiet = [
+            replace(step, std=0, mean=0) if isinstance(step, GaussianNoise) else step
+            for step in self._whole
+        ]
+        return Part(self.saved, quiet, self._names)
+
+    def apply(self, batch: Batch, numbers: Array | None) -> Batch:
+        """Return the flat fields after the steps. Any noise is that of rows with these numbers."""
         changed = Counter[Change]()
         for step in self.steps:
-            batch = step.apply(batch, changed)
+            batch = (step if numbers is None else step.for_rows(numbers)).apply(batch, changed)
         return flatten_batch(batch)
 
     @cached_property
@@ -99,10 +109,10 @@ class Part:
         filters = tuple(for_fields(own, fields, {})[0] for own in self.saved.filters)
         return Selection(Pipeline(filters, self.steps, len(self.steps)), schema)
 
-    def keep(self, batch: Batch) -> Array:
+    def keep(self, batch: Batch, numbers: Array | None) -> Array:
         """Return whether each row passes the filters, if these are the steps that they need."""
         kept = np.zeros(row_count(batch), bool)
-        kept[self._selection.select(batch, ~kept).places] = True
+        kept[self._selection.select(batch, ~kept, rows=numbers).places] = True
         return kept
 
 

@@ -26,7 +26,7 @@ from daskshard.inference.parts import (
     written,
 )
 from daskshard.inference.raw import Raw
-from daskshard.inference.reading import Rows, read_rows
+from daskshard.inference.reading import Rows, numbered, read_rows
 from daskshard.inference.saved import Saved, open_saved, write_saved
 from daskshard.steps.base import Step
 from daskshard.steps.narrowed_function import Lacking
@@ -126,7 +126,9 @@ class Preprocessing:
         self._requests: dict[tuple[str, ...] | None, _Request] = {}
 
     @checked_function()
-    def __call__(self, raw: Any, fields: Sequence[str] | str | None = None) -> Arrays:
+    def __call__(
+        self, raw: Any, fields: Sequence[str] | str | None = None, *, noise: Any = None
+    ) -> Arrays:
         """Return rows as a loader's batch would hold them, bit for bit. No row is dropped.
 
         Parameters
@@ -135,10 +137,16 @@ class Preprocessing:
             A dataframe with the input's columns, or a dict of arrays with the rows first.
         fields
             The fields to give; by default, all. Only their inputs are needed.
+        noise
+            Only if a step adds noise: each row's `row_id`, or other numbers that decide its noise.
+            False adds none, for rows that have their own.
         """
         with self._explained():
             request = self._request(fields)
+            if noise is False:
+                request = request._replace(part=request.part.without_noise)
             groups = read_rows(raw, request.part, partial(self._advice, request))
+            groups = numbered(groups, request.part, noise)
             try:
                 columns = _in_order(groups, [self._written(rows, request) for rows in groups])
             except Lacking as error:
@@ -157,18 +165,22 @@ class Preprocessing:
         return as_loaded(columns, request.features)
 
     @checked_function()
-    def keep(self, raw: Any) -> Array:
-        """Return whether each row passes the job's filters. Only their inputs are needed."""
+    def keep(self, raw: Any, *, noise: Any = None) -> Array:
+        """Return whether each row passes the job's filters. Only their inputs are needed.
+
+        So is `noise`, as in a call, if they test a field with noise.
+        """
         if cause := self._saved.unknown_filters:
             raise DaskshardError(f"The filters of {self._where} can't be repeated: {cause}.")
         if not self._saved.filters:
             return np.ones(Raw(raw, {}).rows, bool)
         results: list[Batch] = []
         with self._explained():
-            groups = read_rows(raw, self._filters, lambda names: "The filters need that.")
-            for rows in groups:
-                part, batch = self._filters.for_batch(rows.batch)
-                results.append({"kept": part.keep(batch)})
+            whole = self._filters.without_noise if noise is False else self._filters
+            groups = read_rows(raw, whole, lambda names: "The filters need that.")
+            for rows in numbered(groups, whole, noise):
+                part, batch = whole.for_batch(rows.batch)
+                results.append({"kept": part.keep(batch, rows.numbers)})
         return values_of(_in_order(groups, results)["kept"])
 
     @checked_function()
@@ -202,7 +214,7 @@ class Preprocessing:
 
     def _written(self, rows: Rows, request: _Request) -> Batch:
         part, batch = request.part.for_batch(rows.batch)
-        flat = part.apply(batch)
+        flat = part.apply(batch, rows.numbers)
         try:
             if rows.misfit:
                 refuse_new_masks(flat, request.fields, self._saved.fields)

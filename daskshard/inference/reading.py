@@ -14,14 +14,16 @@ from daskshard.core.batch import (
     Ragged,
     null_items_of,
     null_rows_of,
+    row_count,
     unmasked,
     values_of,
     with_masks,
 )
+from daskshard.core.calls import off_device, shown
 from daskshard.core.missing import Mask, mask_fields
 from daskshard.core.schema import Field, Schema
 from daskshard.core.wording import closest, counted, listing
-from daskshard.errors import DaskshardError
+from daskshard.errors import DaskshardError, UsageError
 from daskshard.inference.input_types import Misfit, typed
 from daskshard.inference.parts import Part
 from daskshard.inference.raw import Given, Raw
@@ -36,6 +38,7 @@ class Rows(NamedTuple):
     batch: Batch
     places: Array | None = None
     misfit: str | None = None
+    numbers: Array | None = None  # that decide their noise
 
 
 def read_rows(data: object, part: Part, advice: Advice) -> list[Rows]:
@@ -67,6 +70,29 @@ def read_rows(data: object, part: Part, advice: Advice) -> list[Rows]:
     if part.runs_user_code:  # which was written for the input's types
         raise DaskshardError(misfits[0].cause)
     return list(_apart(given, fields, misfits, part))
+
+
+def numbered(groups: list[Rows], part: Part, noise: object) -> list[Rows]:
+    """Give rows the numbers that a user passed as `noise`, if a step needs them."""
+    noisy = [name for step in part.steps if step.is_random for name in step.writes or ()]
+    if not noisy:
+        return groups
+    count = sum(row_count(rows.batch) for rows in groups)
+    fix = (
+        f"Give noise= a whole number from 0 up for each of the {counted(count, 'row')}, such as "
+        "its row_id, or noise=False for rows that have noise of their own."
+    )
+    if noise is None:
+        raise UsageError(f"The noise of {noisy[0]!r} follows from each row's number. {fix}")
+    numbers = np.asarray(off_device(noise))
+    are_whole = numbers.dtype.kind in "iu" or not numbers.size
+    if not are_whole or numbers.shape != (count,) or (numbers < 0).any():
+        raise UsageError(f"noise is {shown(noise)}. {fix}")
+    numbers = numbers.astype(np.int64)
+    return [
+        rows._replace(numbers=numbers if rows.places is None else numbers[rows.places])
+        for rows in groups
+    ]
 
 
 def _apart(

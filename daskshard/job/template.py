@@ -63,6 +63,8 @@ _EXAMPLES: dict[str, dict[str, Any]] = {
     "Lookup": {"table": "TABLE.csv", "fields": ["COLUMN"]},
     "Pad": {"fields": ["A", "B"], "length": 40, "mask": "valid"},
     "Weight": {"bins": {"FIELD": [20, 50, 100]}},
+    "Threshold": {"minimum": 0.5},
+    "Digitize": {"thresholds": [0.5, 1.5]},
     "Where": {"above": 0},
 }
 _USUALLY_DERIVED = ("compute", "lookup")  # the other steps are shown once, under `steps`

@@ -78,11 +78,6 @@ class BuildPlan:
         return self.chooser.selection.pipeline
 
     @property
-    def first_row(self) -> int:
-        """The number that the survey's first row has in the dataset."""
-        return next_row(self.base.segments) if self.base else 0
-
-    @property
     def awaits_census(self) -> bool:
         """Whether its split needs a look at the rows. Until then, the splits' sizes are guesses."""
         return self.chooser.rule is not None and self.chooser.decision is None
@@ -227,8 +222,7 @@ def plan_build(job: Job, survey: Survey, base: Base | None = None) -> BuildPlan:
             format = base.manifest.records
     if base and rule:
         earlier = decision_of(base.segments[-1], rule, base.where)
-        first_row = next_row(base.segments)
-        rule = replace(rule, folder=earlier.folder, first_row=first_row, earlier=earlier)
+        rule = replace(rule, folder=earlier.folder, first_row=pipeline.first_row, earlier=earlier)
     pipeline, of_steps = pipeline.for_input(survey.input_fields)
     warnings += of_steps
     fitted_under = FittedUnder()
@@ -258,7 +252,9 @@ def _as_in_base(job: Job, survey: Survey, base: Base) -> tuple[Survey, Pipeline]
     """Return the survey in a dataset's terms, and the pipeline with that dataset's values."""
     survey = as_a_segment(job, base.as_other, survey)
     base.require_inputs(survey.input_fields)
-    pipeline = Pipeline(steps=base.fitted(steps_of(job)), derived=len(job.derive))
+    pipeline = Pipeline(
+        steps=base.fitted(steps_of(job)), derived=len(job.derive), first_row=next_row(base.segments)
+    )
     steps = pipeline.for_fields(survey.input_fields, survey.meanings).steps
     return survey, replace(pipeline, steps=base.fitted(steps))
 

@@ -100,7 +100,7 @@ class Chooser:
         rule, in_a_split = self.rule, rows.splits != LEFT_OUT
         names = [*names, *(rule.reads if rule else ())]
         places, fields, dropped = self.selection.select(
-            rows.batch, in_a_split, names, watch, touches
+            rows.batch, in_a_split, names, watch, touches, rows.numbers
         )
         if not in_a_split.all():
             dropped = {LEFT_OUT_CAUSE: int(np.count_nonzero(~in_a_split)), **dropped}

@@ -62,7 +62,9 @@ def replay(job: Job, manifest: Manifest, where: str, number: int) -> Replay:
     if segment.stretches and found.stretches != segment.stretches:
         raise DaskshardError(f"{listing(files, 3)} no longer give the rows of {where}.", file=where)
 
-    derived = Pipeline(steps=tuple(job.derive), derived=len(job.derive))
+    derived = Pipeline(
+        steps=tuple(job.derive), derived=len(job.derive), first_row=segment.first_row
+    )
     derived, _ = derived.for_fields(survey.input_fields, survey.meanings).for_input(
         survey.input_fields
     )

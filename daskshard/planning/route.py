@@ -134,9 +134,9 @@ class Route(ABC):
         """Return a copy of the flags of rows that `read` gave."""
         return np.array(batch[_BREAK]) if self.flags_breaks else np.zeros(row_count(batch), bool)
 
-    def row_numbers(self, batch: Batch) -> Array:
+    def row_numbers(self, batch: Batch) -> Array | None:
         """Return the input numbers of rows that `read` gave, if it `numbers_rows`."""
-        return np.asarray(batch[_ROW_NUMBER])
+        return np.asarray(batch[_ROW_NUMBER]) if self.numbers_rows else None
 
     def sort_keys(self, splits: Array, numbers: Array, all_rows: int) -> Array:
         """Return keys that order rows for the output: ``split * all_rows + place in it``."""

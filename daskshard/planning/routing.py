@@ -32,7 +32,7 @@ def choose_route(job: Job, survey: Survey, pipeline: Pipeline, assignment: Assig
     rows_keep_their_order = assignment.keeps_inputs_whole(survey) and not job.shuffle
     options: dict[str, Any] = {
         "further_fits": pipeline.further_fits(survey.schema),
-        "numbers_rows": job.row_id is not None,
+        "numbers_rows": job.row_id is not None or pipeline.is_random,
     }
     listed = any(isinstance(labels, np.ndarray) for labels in assignment.labels)
     picks_rows = bool(pipeline.filters) or assignment.by_value or listed

@@ -18,6 +18,7 @@ from daskshard.steps.compute import Compute
 from daskshard.steps.fields import Copy, Drop, Rename, Stack
 from daskshard.steps.function import Function
 from daskshard.steps.lookup import Lookup
+from daskshard.steps.noise import GaussianNoise
 from daskshard.steps.nonzero import ScaleNonzero
 from daskshard.steps.pad import Pad
 from daskshard.steps.rows import ArgMax, AxisLength, Gradient, Reduce, ScaleRows
@@ -29,6 +30,7 @@ from daskshard.steps.scaling import (
     Standardize,
 )
 from daskshard.steps.shapes import Reshape, Select, Transpose, Trim
+from daskshard.steps.thresholds import Digitize, Threshold
 from daskshard.steps.values import Cast, Log10, LogCompress
 from daskshard.steps.vocabulary import Vocabulary
 from daskshard.steps.weight import Weight
@@ -41,9 +43,11 @@ __all__ = [
     "Clip",
     "Compute",
     "Copy",
+    "Digitize",
     "Drop",
     "FillMissing",
     "Function",
+    "GaussianNoise",
     "Gradient",
     "Log10",
     "LogCompress",
@@ -61,6 +65,7 @@ __all__ = [
     "Select",
     "Stack",
     "Standardize",
+    "Threshold",
     "Transpose",
     "Trim",
     "Vocabulary",

@@ -78,6 +78,11 @@ class Step(ABC):
         return False
 
     @property
+    def is_random(self) -> bool:
+        """Whether it draws by the rows' numbers, which `for_rows` must give it."""
+        return False
+
+    @property
     def format_version(self) -> int:
         """The oldest version of the dataset format whose readers know it, with its options."""
         return 1
@@ -101,6 +106,10 @@ class Step(ABC):
 
         The `meanings` are those of the input, which has gone through the `earlier` steps.
         """
+        return self
+
+    def for_rows(self, numbers: Array) -> Step:
+        """Return the step for one batch, whose rows have these numbers in the input."""
         return self
 
     def apply(self, batch: Batch, changed: Changed, order: Sequence[str] = ()) -> Batch:

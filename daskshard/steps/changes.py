@@ -15,6 +15,7 @@ class ChangeKind(Enum):
     """What happened to values. Manifests hold these sentences, so they never change."""
 
     CLIPPED = "values of {} clipped"
+    ZEROED = "values of {} beyond a threshold set to 0"
     FILLED = "missing values of {} filled"
     ROUNDED = "integers of {} above 2^53 rounded to floats"
     TIED = "ties for the greatest of {} given to the first"

@@ -56,6 +56,8 @@ class Pipeline:
         is the order of writing, which a batch in memory doesn't know for its null masks.
     channels
         For each step that fits channels apart, by its number: their names, if they have any.
+    first_row
+        The input rows that earlier segments of the dataset have, from which random steps count on.
     """
 
     filters: tuple[RowFilter, ...] = ()
@@ -63,6 +65,7 @@ class Pipeline:
     derived: int = 0
     orders: dict[int, tuple[str, ...]] = field(default_factory=dict)
     channels: dict[int, tuple[str, ...]] = field(default_factory=dict)
+    first_row: int = 0
 
     def for_fields(self, fields: Schema, meanings: Meanings) -> Pipeline:
         """Return the pipeline with each step as it is applied to an input's flat fields."""
@@ -108,15 +111,27 @@ class Pipeline:
         """Tell whether a step before number `stop` is a user's own, which may be slow."""
         return any(step.runs_user_code for step in self.steps[:stop])
 
+    @property
+    def is_random(self) -> bool:
+        """Whether a step needs the rows' numbers in the input."""
+        return any(step.is_random for step in self.steps)
+
+    def _for_rows(self, step: Step, numbers: Array | None) -> Step:
+        if step.is_random and numbers is not None:
+            return step.for_rows(self.first_row + numbers)
+        return step
+
     def apply(
-        self, batch: Batch, start: int = 0, stop: int | None = None
+        self, batch: Batch, start: int = 0, stop: int | None = None, numbers: Array | None = None
     ) -> tuple[Batch, dict[str, int]]:
         """Run the steps from `start` up to `stop`, and count the values they change, by cause.
 
         The counts also tell which fields a user's step changed. `for_people` leaves those out.
+        A pipeline that `is_random` needs the rows' `numbers` in the input.
         """
         changed, touches = Counter[Change](), dict[str, int]()
         for number, step in enumerate(self.steps[start:stop], start):
+            step = self._for_rows(step, numbers)
             before, batch = batch, step.apply(batch, changed, self.orders.get(number, ()))
             if step.writes is None:
                 touches |= touch_counts(number, before, batch)
@@ -133,7 +148,7 @@ class Pipeline:
         """
         return fields_after(self.steps, input_fields)
 
-    def summarize(self, batch: Batch, start: int) -> dict[int, Any]:
+    def summarize(self, batch: Batch, start: int, numbers: Array | None = None) -> dict[int, Any]:
         """Summarize rows for each unfitted step whose input is known, by the step's number.
 
         The rows have been through the steps before `start`. A step whose input comes from an
@@ -158,6 +173,7 @@ class Pipeline:
                 summaries[number] = step.summarize(batch)
                 waiting |= changes
             else:
+                step = self._for_rows(step, numbers)
                 batch = step.apply(batch, Counter(), self.orders.get(number, ()))
         return summaries
 

@@ -94,10 +94,12 @@ class Selection:
         names: Collection[str] = (),
         watch: Watch = unwatched,
         touches: dict[str, int] | None = None,
+        rows: Array | None = None,
     ) -> Selected:
         """Filter the `kept` rows of a batch that has the `inputs` for the fields `names`.
 
         `touches` gets the `touch_counts` of a user's steps, which only here see rows that fail.
+        Random steps need the numbers that the batch's `rows` have in the input.
         """
         touches = {} if touches is None else touches
         view, used = {name: batch[name] for name in self.inputs(names)}, self._used(names)
@@ -105,7 +107,8 @@ class Selection:
         places, dropped = np.arange(len(kept)), Counter[str]()
         for cause, row_filter in self.filters.items():
             if due := self._due(waiting, row_filter.reads):
-                view, places = self._derive(view, kept, due, used, touches), places[kept]
+                places = places[kept]
+                view = self._derive(view, kept, due, used, touches, _at(rows, places))
                 kept, waiting = kept[kept], [number for number in waiting if number not in due]
             watch(row_filter, view)
             passed = row_filter.keep(view)
@@ -114,8 +117,9 @@ class Selection:
         wanted = self._lineage.fields(names).union(names)
         if not waiting:  # so that a wide field which only a filter read isn't copied
             view = {name: column for name, column in view.items() if name in wanted}
-        fields = self._derive(view, kept, waiting, used, touches)
-        return Selected(places[kept], fields, dict(+dropped))
+        places = places[kept]
+        fields = self._derive(view, kept, waiting, used, touches, _at(rows, places))
+        return Selected(places, fields, dict(+dropped))
 
     def _due(self, waiting: list[int], names: Iterable[str]) -> list[int]:
         """Return the waiting steps that some fields need, and those that must precede them."""
@@ -133,9 +137,15 @@ class Selection:
         return due
 
     def _derive(
-        self, batch: Batch, kept: Array, numbers: list[int], used: set[str], touches: dict[str, int]
+        self,
+        batch: Batch,
+        kept: Array,
+        numbers: list[int],
+        used: set[str],
+        touches: dict[str, int],
+        rows: Array | None,
     ) -> Batch:
-        """Return the `kept` rows after the steps of these numbers."""
+        """Return the `kept` rows, which are `rows` of the input, after the numbered steps."""
         batch = take(batch, kept)
         for number in numbers:
             step = self.pipeline.steps[number]
@@ -143,7 +153,9 @@ class Selection:
                 stale = set(step.writes or ()) - set(step.reads)
                 batch = {name: column for name, column in batch.items() if name not in stale}
             # A step that reads no field must still learn the number of rows.
-            made, counts = self.pipeline.apply(batch or {_NO_FIELD: kept[kept]}, number, number + 1)
+            made, counts = self.pipeline.apply(
+                batch or {_NO_FIELD: kept[kept]}, number, number + 1, rows
+            )
             if step.runs_user_code:
                 touches |= counts
                 self._check_repeatable(number, batch, {n: made[n] for n in used & made.keys()})
@@ -163,6 +175,10 @@ class Selection:
                     "the rows that are written wouldn't be those that filters and splits saw. Make "
                     "each from its own row alone, and seed any randomness by a field of the row."
                 )
+
+
+def _at(rows: Array | None, places: Array) -> Array | None:
+    return None if rows is None else rows[places]
 
 
 def _are_alike(one: Array, other: Array) -> bool:
