@@ -75,12 +75,7 @@ def auto(
         Fields to bring to mean 0 and standard deviation 1, as float32.
     layout
         Whether a record holds a batch or a row.
-    split_by
-        A field, such as a patient's number, no value of which may be in two splits.
-    split_by_file
-        Keep each file whole in one split.
-    stratify
-        A field of classes, each of which is shared in the split's fractions.
+    {split_by_value}
     {common}
 
     Examples

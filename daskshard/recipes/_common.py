@@ -24,6 +24,14 @@ Splits: TypeAlias = Mapping[str, float | Path]
 Compression: TypeAlias = Literal["none", "gzip"]
 Recipe = TypeVar("Recipe", bound=Callable[..., Job])
 
+SPLIT_BY_VALUE = """
+    split_by
+        A field, such as a patient's or an event's number, no value of which may be in two splits.
+    split_by_file
+        Keep each file whole in one split.
+    stratify
+        A field of classes, each of which is shared in the split's fractions.
+"""
 COMMON_OPTIONS = """
     batch_size
         Rows in a batch.
@@ -43,11 +51,12 @@ COMMON_OPTIONS = """
 
 
 def with_common_options(recipe: Recipe) -> Recipe:
-    """Put the shared options in the place of `{common}` in a recipe's docstring.
+    """Put the shared options in the place of `{common}` and `{split_by_value}` in a docstring.
 
     The recipe that is returned also words a wrong call as a declaration does.
     """
     text = inspect.cleandoc(recipe.__doc__ or "")
+    text = text.replace("{split_by_value}", inspect.cleandoc(SPLIT_BY_VALUE))
     recipe.__doc__ = text.replace("{common}", inspect.cleandoc(COMMON_OPTIONS))
 
     @functools.wraps(recipe)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
+from daskshard.errors import DaskshardError
 from daskshard.filters import Finite
 from daskshard.format.generator import SHARD_NAMES
 from daskshard.job.job import Batches, Job, Layout
@@ -16,7 +17,7 @@ from daskshard.recipes._common import (
     split_of,
     with_common_options,
 )
-from daskshard.recipes._smartpixels_cuts import Containment, containment
+from daskshard.recipes._smartpixels_cuts import Containment, condition, containment, require_columns
 from daskshard.recipes._smartpixels_input import find_files, first_with_rows, pixel_tensor
 from daskshard.sources import Tensor
 from daskshard.steps import Cast, Drop, LogCompress, ScaleByPercentile, ScaleNonzero, Transpose
@@ -33,6 +34,7 @@ def smartpixels(
     labels: Sequence[str] = LABELS,
     contained: bool = False,
     contained_by: Containment | None = None,
+    cut: str | None = None,
     log_compress: bool = False,
     standardize: bool = False,
     transpose: Sequence[int] | None = None,
@@ -47,6 +49,9 @@ def smartpixels(
     batch_size: int = 5000,
     split: Splits | None = None,
     contiguous: bool = False,
+    split_by: str | None = None,
+    split_by_file: bool = False,
+    stratify: str | None = None,
     shuffle: bool = False,
     seed: int = 0,
     statistics_from: Path | None = None,
@@ -57,7 +62,8 @@ def smartpixels(
     Parameters
     ----------
     paths
-        `part.N.parquet` files, or pairs of `recon3D_dN.parquet` and `labels_dN.parquet`.
+        `part.N.parquet` files, or pairs of `recon3D_dN.parquet` and `labels_dN.parquet` in
+        one folder or in two.
     sensor
         Height and width in pixels; by default, told from the number of columns.
     time_slices
@@ -67,9 +73,12 @@ def smartpixels(
     contained
         Keep only clusters with little charge at the sensor's edge.
     contained_by
-        What tells that: `chargeOriginal_atEdge` under 50, `original_atEdge` false, or under 50
-        electrons on the border `pixels` of the last slice. It implies `contained`, which alone
-        takes the first of those columns that the input has.
+        Keep only clusters with `chargeOriginal_atEdge` under 50, with `original_atEdge` false, or
+        with under 50 electrons on the border `pixels` of the last slice. `contained` alone takes
+        the first of those two columns that the input has.
+    cut
+        Keep only rows where this is true of the input's columns, as in abs(cotBeta) <= 1.5. A name
+        with a hyphen goes in backticks.
     log_compress
         Turn each charge x into sign(x) log2(1 + |x|).
     standardize
@@ -92,6 +101,7 @@ def smartpixels(
         Take only this many files, in the order of their names as text.
     files_from_end
         Take those from the end.
+    {split_by_value}
     {common}
 
     Examples
@@ -106,17 +116,30 @@ def smartpixels(
     cuts = []
     if contained or contained_by is not None:
         cuts.append(containment(contained_by, first, columns, pixels))
-    unwritten = list(dict.fromkeys(name for cut in cuts for name in cut.columns))
+    if cut is not None:
+        cuts.append(condition(cut, source, first, columns))
+    splits = split_of(split, contiguous, by=split_by, by_file=split_by_file, stratify=stratify)
+    deciding = [name for one in cuts for name in one.columns]
+    for option, name in {"split_by": split_by, "stratify": stratify}.items():
+        if name is not None:
+            require_columns(option, [name], first, columns)
+            deciding.append(name)
+    deciding = list(dict.fromkeys(deciding))
+    made = [name for one in cuts for name in one.made]
+    if taken := {"X", "y", *made}.intersection(deciding):
+        raise DaskshardError(
+            f"{first} has a column {min(taken)!r}, and the recipe makes a field of that name. "
+            "Rename the column to cut or split on it."
+        )
     tensors = {"X": pixels, "y": Tensor([labels] if isinstance(labels, str) else labels)}
     for one in cuts:
         tensors.update(one.tensors)
     return Job(
-        replace(source, fields=unwritten, tensors=tensors),
+        replace(source, fields=deciding, tensors=tensors),
         derive=[step for one in cuts for step in one.derive],
         filters=[Finite("X"), Finite("y"), *(test for one in cuts for test in one.filters)],
         steps=[
-            *(Drop(name) for name in unwritten),
-            *(Drop(one.made) for one in cuts if one.made),
+            *([Drop([*deciding, *made])] if deciding or made else []),
             *([LogCompress("X")] if log_compress else []),
             ScaleNonzero(
                 "X",
@@ -129,7 +152,7 @@ def smartpixels(
             Cast("y", "float32"),
             *([] if transpose is None else [Transpose("X", transpose)]),
         ],
-        split=split_of(split, contiguous),
+        split=splits,
         shuffle=shuffle,
         seed=seed,
         batches=Batches(batch_size, optimize=optimize_batch_size, tail_tol=tail_tol),

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import posixpath
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from daskshard.core.storage.files import File
@@ -15,7 +15,7 @@ from daskshard.sources import Parquet, Tensor
 from daskshard.sources.bad_files import unless_bad
 from daskshard.sources.base import Input
 from daskshard.sources.parquet.file import open_parquet
-from daskshard.sources.parquet.pairs import folder_of, is_usual, paired_by_name
+from daskshard.sources.parquet.pairs import folder_of, warn_of_guess
 
 SENSORS = ((16, 16), (13, 21), (48, 192))
 SLICES = (20, 101)
@@ -25,14 +25,14 @@ _PAIRS = ("recon3D", "labels")
 def find_files(paths: Paths, count: int | None, from_end: bool) -> tuple[Parquet, list[Input]]:
     """Return a source for the form that the input has, and its files."""
     source = Parquet(paths, order="text")
-    files = [input.files[0] for input in source.locate()[0]]
+    inputs = source.locate()[0]
+    files = [input.files[0] for input in inputs]
     names = [posixpath.basename(file.path) for file in files]
     if any(name.startswith("part.") and name.endswith(".parquet") for name in names):
         source = replace(source, pattern="part.*.parquet")
+        inputs = source.locate()[0]
     elif any(name.startswith(_PAIRS[0]) for name in names):
-        folders = [folder for path in source.paths for folder in _pair_folders(path, files)]
-        source = replace(source, paths=folders, pattern="*", partner=_PAIRS)
-    inputs = source.locate()[0]
+        source, inputs = _find_pairs(source, files)
     if count is not None:
         if count < 1:
             raise UsageError(f"file_count must be at least 1, not {count}.")
@@ -45,6 +45,25 @@ def find_files(paths: Paths, count: int | None, from_end: bool) -> tuple[Parquet
             if file is input.files[0] or folder_of(file) != folder_of(input.files[0])
         ]
         source = replace(source, paths=chosen)
+    return source, inputs
+
+
+def _find_pairs(given: Parquet, files: Sequence[File]) -> tuple[Parquet, list[Input]]:
+    """Return a source of the pairs among the `files` that lie at any depth, and its inputs."""
+    paths = [folder for path in given.paths for folder in _pair_folders(path, files)]
+    source = replace(given, paths=paths, pattern="*", partner=_PAIRS)
+    inputs = source.locate()[0]
+    if source.paths != given.paths:  # so the source takes all its folders for the user's choice
+        for folder, other in dict.fromkeys(tuple(map(folder_of, one.files)) for one in inputs):
+            for warning in warn_of_guess(given.paths, folder, other, *_PAIRS):
+                warn(warning)
+    named = set(paths)
+    globbed = {folder_of(one.files[0]) for one in inputs if one.files[0].path not in named} - named
+    if len(globbed) > len(paths):
+        warn(
+            f"The pairs of {len(globbed)} folders are merged: "
+            f"{listing(map(redact, sorted(globbed)), 4)}. If that is meant, name each."
+        )
     return source, inputs
 
 
@@ -64,15 +83,23 @@ def _pair_folders(path: str, files: Sequence[File]) -> list[str]:
             f"{redact(path)} holds {len(pixels)} sets of pairs: {sets}. Give the folder of one, "
             "or of each that is to be merged."
         )
-    for folder in pixels:
-        for other in sorted(labels):
-            if not is_usual(other, folder, *_PAIRS) and len(labels) == 1:
-                warn(paired_by_name(folder, other))
-    return [*pixels, *sorted(labels - pixels)]
+    folders = [*pixels, *sorted(labels - pixels)]
+    if others := [file for file in below if not _is_below(file.path, folders)]:
+        warn(f"Skipped files of no pair: {listing(others, 4)}.")
+    return folders
 
 
 def _outermost(folders: set[str], among: set[str]) -> set[str]:
-    return {one for one in folders if not any(one.startswith(f"{other}/") for other in among)}
+    """Leave out subfolders, but not one with its parent's name: either may be the one meant."""
+    return {
+        folder
+        for folder in folders
+        if not _is_below(folder, among) or len(set(folder.split("/")[-2:])) == 1
+    }
+
+
+def _is_below(path: str, folders: Iterable[str]) -> bool:
+    return any(path.startswith(f"{folder}/") for folder in folders)
 
 
 def first_with_rows(inputs: list[Input]) -> tuple[Input, set[str]]:
@@ -120,7 +147,10 @@ def _sensor_shape(where: Input, count: int, sensor: tuple[int, int] | None) -> t
     """Return the given sensor if `count` pixel columns fit it, or by default the known one."""
     found = f"{where} has {count:,} pixel columns"
     if not count:
-        raise DaskshardError(f"{found}, which are named 0, 1, ... Is it a Smart Pixels file?")
+        advice = "Is it a Smart Pixels file?"
+        if posixpath.basename(where.files[0].path).startswith(_PAIRS[1]):
+            advice = f"Give the {_PAIRS[0]} files too, or the folder that holds both kinds."
+        raise DaskshardError(f"{found}, which are named 0, 1, ... {advice}")
     known = next(((h, w) for h, w in SENSORS for n in SLICES if h * w * n == count), None)
     if sensor is None:
         sensor = known

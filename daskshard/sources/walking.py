@@ -29,6 +29,7 @@ _OUTPUT = (".tfrecord", ".tfrecords", ".tfindex", ".tfgroups", ".tfcolumns", ".t
 NOT_DATA = (*_OUTPUT, ".json", ".yaml", ".yml", ".md", ".py", ".ipynb", ".log", ".png", ".jpg")
 _MARKER = re.compile(
     r"_SUCCESS|_(common_)?metadata|_(started|committed)_\d+|_delta_log|_change_data|\._.*|.*\.crc"
+    r"|__MACOSX"
 )
 _MAGIC = re.compile(r"[*?[]")
 

@@ -266,8 +266,12 @@ def whole_files(rule: Rule, survey: Survey) -> Candidates:
 
 
 def common_folder(inputs: list[Input]) -> str:
-    """Return the folder that holds all the inputs' files, with its last slash."""
-    paths = [redact(location) for input in inputs for location, _, _ in input.versions()]
+    """Return the folder that holds all the inputs' files but partners, with its last slash."""
+    paths = [
+        redact(input.sole_location() or location)
+        for input in inputs
+        for location, _, _ in input.versions()
+    ]
     start = posixpath.commonprefix(paths)
     return start[: start.rfind("/") + 1]
 

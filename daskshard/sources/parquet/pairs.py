@@ -56,11 +56,8 @@ def _distinct(paths: Iterable[str]) -> dict[str, str]:
     return places
 
 
-def usual_folders(folder: str, old: str, new: str) -> dict[str, str]:
-    """Return where the partners of a folder's files belong, by real path: itself, then its twins.
-
-    A twin has `new` in the place of `old` from some folder of the path on.
-    """
+def _usual_folders(folder: str, old: str, new: str) -> dict[str, str]:
+    """Return where the partners of a folder's files belong, by real path: itself, then twins."""
     twins = (twin for path in (folder, _real(folder)) for twin in _twins(path, old, new))
     places = {_real(folder): folder}
     for twin in twins:
@@ -69,12 +66,8 @@ def usual_folders(folder: str, old: str, new: str) -> dict[str, str]:
     return places
 
 
-def is_usual(other: str, folder: str, old: str, new: str) -> bool:
-    """Tell whether the partners of a folder's files belong in another."""
-    return _real(other) in usual_folders(folder, old, new)
-
-
 def _twins(folder: str, old: str, new: str) -> Iterator[str]:
+    """Yield a folder's path with `new` in the place of `old`, from each part that has it on."""
     server = _SERVER.match(folder)[0]  # type: ignore[index]
     parts = folder[len(server) :].split("/")
     for start in reversed([n for n, part in enumerate(parts) if old in part]):
@@ -96,9 +89,21 @@ def _may_be_folder(path: str) -> bool:
         return path.startswith("http") or remote.is_folder(path)
 
 
+def warn_of_guess(paths: Sequence[str], folder: str, other: str, old: str, new: str) -> list[str]:
+    """Warn if neither their names nor the user's paths say that two folders belong together."""
+    are_above = (all(f"{one}/".startswith(f"{path}/") for one in (folder, other)) for path in paths)
+    were_chosen = other in paths or (len(paths) > 1 and not any(are_above))
+    if were_chosen or _real(other) in _usual_folders(folder, old, new):
+        return []
+    return [
+        f"The files in {redact(folder)} are paired with those in {redact(other)} by their names "
+        "alone. If that is right, give both folders."
+    ]
+
+
 @dataclass
 class Pairing:
-    """The search for the partners of some files.
+    """The search for the partners of some files, one folder at a time.
 
     Attributes
     ----------
@@ -119,43 +124,46 @@ class Pairing:
 
         Any other of them that has `new` in its name must be among the partners.
         """
-        groups = _by_folder(file for file in files if self.old in _name_of(file))
-        given = _by_folder(file for file in self.found if self._is_partner(file))
-        usual = {folder: usual_folders(folder, self.old, self.new) for folder in groups}
+        firsts = _by_folder(filter(self._needs_partner, self.found))
+        usual = {folder: _usual_folders(folder, self.old, self.new) for folder in firsts}
+        # The given folders that hold partners alone, and the names in each
+        apart = {
+            folder: set(map(_name_of, own))
+            for folder, own in _by_folder(filter(self._is_partner, self.found)).items()
+            if folder not in firsts
+        }
+        by_real = _distinct(apart)
         claimed = {real for places in usual.values() for real in places}
-        by_real = _distinct(given)
-        loose = [folder for real, folder in by_real.items() if real not in claimed]
+        unclaimed = [folder for real, folder in by_real.items() if real not in claimed]
         partners: dict[File, File] = {}
-        for folder, group in groups.items():
+        for folder, group in _by_folder(filter(self._needs_partner, files)).items():
             names = set(map(self._partner_name, group))
             near = [by_real[real] for real in usual[folder] if real in by_real]
-            named = [one for one in near + loose if not names.isdisjoint(map(_name_of, given[one]))]
-            partners |= self._in_folders(group, named, list(usual[folder].values()))
-            for one in named:
-                if one in loose and not self._is_named(one):
-                    self.warnings.append(paired_by_name(folder, one))
-        self._check_all_used(files, partners)
+            given = [other for other in near + unclaimed if not names.isdisjoint(apart[other])]
+            _, *twins = usual[folder].values()
+            partners |= self._pair_folder(folder, group, given, twins)
+            for other in given:
+                self.warnings += warn_of_guess(self.paths, folder, other, self.old, self.new)
+        _refuse_shared(partners)
+        self._check_others(files, partners)
         return partners
 
+    def _needs_partner(self, file: File) -> bool:
+        return self.old in _name_of(file)
+
     def _is_partner(self, file: File) -> bool:
-        return self.new in _name_of(file) and self.old not in _name_of(file)
+        return self.new in _name_of(file) and not self._needs_partner(file)
 
     def _partner_name(self, file: File) -> str:
         return _name_of(file).replace(self.old, self.new, 1)
 
-    def _is_named(self, folder: str) -> bool:
-        """Tell whether the user pointed at a folder, and not just at something above it."""
-        return any(folder in (path, posixpath.dirname(path)) for path in self.paths)
-
-    def _in_folders(
-        self, files: Sequence[File], named: list[str], usual: list[str]
+    def _pair_folder(
+        self, own: str, files: Sequence[File], given: list[str], twins: list[str]
     ) -> dict[File, File]:
-        """Find the partners of one folder's files. The `named` folders gave some as input."""
-        own, *twins = usual
-        held = {one: self._held(one, files) for one in _distinct([own, *named]).values()}
-        if held[own]:
-            self._warn_of_rivals(held[own], [twin for twin in twins if twin not in held])
-        elif not named:
+        """Find the partners of a folder's files beside them and where given, or else in twins."""
+        held = {folder: self._held(folder, files) for folder in (own, *given)}
+        in_twins = not any(held.values())
+        if in_twins:
             held |= {twin: self._held(twin, files) for twin in twins if _may_be_folder(twin)}
         holders = [folder for folder in held if held[folder]]
         partners = {}
@@ -169,8 +177,10 @@ class Pairing:
                     "its folder and that of the right one, or move the others away."
                 )
             partners[file] = choices[0]
-        if not named and holders != [own]:
+        if in_twins:
             self._check_twin(own, partners)
+        else:
+            self._warn_of_rivals(files[0], partners[files[0]], twins)
         return partners
 
     def _held(self, folder: str, files: Sequence[File]) -> dict[File, File]:
@@ -178,16 +188,15 @@ class Pairing:
         found = {file: File.find(f"{folder}/{self._partner_name(file)}") for file in files}
         return {file: partner for file, partner in found.items() if partner}
 
-    def _warn_of_rivals(self, beside: dict[File, File], twins: Sequence[str]) -> None:
-        """A partner beside its file is always taken, but it may be an old copy."""
-        file, partner = next(iter(beside.items()))
+    def _warn_of_rivals(self, file: File, partner: File, twins: Sequence[str]) -> None:
+        """A partner that was given, or lies beside its file, is taken. But it may be an old one."""
         for twin in twins:
-            with tolerating(DaskshardError):
+            with tolerating(DaskshardError):  # a place that is closed to us
                 rival = self._held(twin, [file]).get(file)
                 if rival and _real(rival.path) != _real(partner.path):
                     self.warnings.append(
-                        f"{file} is paired with the file beside it, and not with {rival}. If that "
-                        "is the right one, move the partners beside it away."
+                        f"{file} is paired with {partner}, and not with {rival}. Check that this "
+                        "is meant, also for the files beside it, and move the wrong ones away."
                     )
 
     def _check_twin(self, own: str, partners: dict[File, File]) -> None:
@@ -198,6 +207,8 @@ class Pairing:
                 f"The partners of the files in {redact(own)} are partly in {redact(twin)} and "
                 f"partly in {redact(more[0])}. If both are right, give them too."
             )
+        if {file.path for file in partners} <= set(self.paths):
+            return  # the user picked files, and not the folder
         taken = {partner.path for partner in partners.values()}
         endings = set(map(ending_of, taken))
         with tolerating(DaskshardError):
@@ -219,16 +230,7 @@ class Pairing:
         fix = "Put that there" if certain else "Put that there, or give its folder too"
         raise DaskshardError(f"{file} has no partner {places}. {fix}.", file=file)
 
-    def _check_all_used(self, files: Collection[File], partners: dict[File, File]) -> None:
-        owners: dict[str, File] = {}
-        for file, partner in partners.items():
-            if folder_of(partner) == folder_of(file):
-                continue
-            if (first := owners.setdefault(partner.path, file)) != file:
-                raise DaskshardError(
-                    f"{partner} could be the partner of {first} and of {file}. Give just its "
-                    "folder and that of the right one."
-                )
+    def _check_others(self, files: Collection[File], partners: dict[File, File]) -> None:
         used = {*partners, *partners.values()}
         others = [file for file in files if file not in used]
         if others:  # some may be partners under another path
@@ -245,12 +247,14 @@ class Pairing:
             self.warnings.append(f"Skipped files of no pair: {listing(others, 4)}.")
 
 
-def paired_by_name(folder: str, other: str) -> str:
-    """Return the warning for partners that only their own names speak for."""
-    return (
-        f"The files in {redact(folder)} are paired with those in {redact(other)} by their names "
-        "alone. If that is right, give both folders."
-    )
+def _refuse_shared(partners: dict[File, File]) -> None:
+    owners: dict[str, File] = {}
+    for file, partner in partners.items():
+        if (first := owners.setdefault(partner.path, file)) != file:
+            raise DaskshardError(
+                f"{partner} could be the partner of {first} and of {file}. Give just its folder "
+                "and that of the right one."
+            )
 
 
 def _by_folder(files: Iterable[File]) -> dict[str, list[File]]:

@@ -29,10 +29,11 @@ from daskshard.sources.kinds import Kind
 from daskshard.sources.parquet.columns import Columns
 from daskshard.sources.parquet.file import PARQUET, UNNAMED_INDEX, ParquetFile, open_parquet
 from daskshard.sources.parquet.meanings import meanings_of, meanings_of_numbers, tensor_meaning
-from daskshard.sources.parquet.pairs import Pair, Pairing
+from daskshard.sources.parquet.pairs import Pair, Pairing, folder_of
 from daskshard.sources.parquet.spans import span_of
 from daskshard.sources.parquet.tables import current_files
 from daskshard.sources.parquet.tensors import Tensor, read_tensor
+from daskshard.sources.path_fields import fields_from_paths
 from daskshard.sources.walking import Found, Listings
 
 __all__ = ["Parquet", "Tensor"]
@@ -70,18 +71,26 @@ class Parquet(FileSource):
     kind: ClassVar[Kind] = PARQUET
 
     def locate(self) -> tuple[list[Input], list[str]]:
-        inputs, warnings = super().locate()
         if self.partner is None:
-            return inputs, warnings
-        by_file = {input.files[0]: input for input in inputs}
-        pairing = Pairing(*self.partner, self.paths, list(by_file))
-        partners = pairing.partners(by_file)
+            return super().locate()
+        found, skipped = self._find()
+        kept, _ = fields_from_paths(found, self.path_fields, self.fields)
+        pairing = Pairing(*self.partner, self.paths, [one.file for one in found])
+        partners = pairing.partners(kept)
+        # A partner's path needs no tag, and one in another folder has no say in their numbers.
+        silent = {
+            partner
+            for file, partner in partners.items()
+            if partner not in kept or folder_of(partner) != folder_of(file)
+        }
+        found = [one for one in found if one.file not in silent]
+        kept, untagged = fields_from_paths(found, self.path_fields, self.fields)
         pairs: list[Input] = [
-            Pair((file, partners[file]), constants=own.constants, null_constants=own.null_constants)
-            for file, own in by_file.items()
+            Pair((file, partners[file]), constants=own.values, null_constants=own.nulls)
+            for file, own in kept.items()
             if file in partners
         ]
-        return pairs, warnings + pairing.warnings
+        return pairs, skipped + untagged + pairing.warnings
 
     def _current(self, found: list[Found], listings: Listings) -> tuple[list[Found], list[str]]:
         return current_files(found, self.paths, self.pattern, listings)
