@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import daskshard
-from daskshard import DaskshardError, DaskshardWarning, Job, Split
+from daskshard import DaskshardError, DaskshardWarning, Split
 from daskshard.inference.like import Model, like_job
 from daskshard.recipes import smartpixels
 from tests.recipes.test_smartpixels import LABELS, SMALL, assert_right, clusters, right_result
@@ -222,7 +222,7 @@ def test_the_job_file_of_the_flags_is_the_recipes_job(unpacked, tmp_path):
     file = tmp_path / "job.yaml"
     file.write_text(invoke_cli("init", unpacked[0], *flags, "--stratify", "kind").stdout)
     options = {"contained_by": "pixels", "cut": CUT, "split": HALVES, "stratify": "kind"}
-    assert Job.from_file(file) == recipe(unpacked[0], **options)
+    assert daskshard.read_job(file) == recipe(unpacked[0], **options)
 
 
 def test_preprocessing_has_the_cuts_and_needs_their_columns_for_nothing_else(unpacked, selected):
@@ -251,8 +251,9 @@ def test_new_folders_take_a_datasets_cuts_or_just_its_scales(unpacked, selected,
         (batch,) = daskshard.load(out)
         np.testing.assert_allclose(batch["y"], rows[LABELS] / scale["labels_scale"], rtol=2e-7)
     shutil.rmtree(tmp_path / "labels")
-    with pytest.warns(DaskshardWarning, match="pt < 2"):
+    with pytest.warns(DaskshardWarning, match="is left out") as left_out:
         job = like_job(Model.at(selected), [str(tmp_path)], fields=["X"])
+    assert any(CUT in str(warning.message) for warning in left_out)
     assert sum(len(batch["X"]) for batch in daskshard.load(build(job))) == is_contained(new).sum()
 
 

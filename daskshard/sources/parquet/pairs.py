@@ -67,18 +67,17 @@ def _usual_folders(folder: str, old: str, new: str) -> dict[str, str]:
 
 
 def _twins(folder: str, old: str, new: str) -> Iterator[str]:
-    """Yield a folder's path with `new` in the place of `old`, from each part that has it on."""
+    """Yield a folder's path with `new` in the last name that has `old`. Higher ones stay."""
     server = _SERVER.match(folder)[0]  # type: ignore[index]
     parts = folder[len(server) :].split("/")
-    for start in reversed([n for n, part in enumerate(parts) if old in part]):
-        choices = []
-        for part, run in itertools.groupby(parts[start:]):
-            depth = len(list(run))
-            # An archive unpacks into a folder of its own name, or doesn't, on either side.
-            depths = dict.fromkeys([depth, 1, 2] if old in part else [depth])
-            choices.append([[part.replace(old, new, 1)] * n for n in depths])
-        for runs in itertools.product(*choices):
-            yield server + "/".join(itertools.chain(parts[:start], *runs))
+    last = max((n for n, part in enumerate(parts) if old in part), default=None)
+    if last is None:
+        return
+    twin = parts[last].replace(old, new, 1)
+    # An archive unpacks into a folder of its own name, or doesn't, on either side.
+    starts = [last, last - 1] if last and parts[last - 1] == parts[last] else [last]
+    for start, depth in itertools.product(starts, (1, 2)):
+        yield server + "/".join([*parts[:start], *[twin] * depth, *parts[last + 1 :]])
 
 
 def _may_be_folder(path: str) -> bool:
@@ -200,12 +199,19 @@ class Pairing:
                     )
 
     def _check_twin(self, own: str, partners: dict[File, File]) -> None:
-        """Check a folder of partners that the user didn't give: it is one, and has no others."""
+        """Check a folder of partners that the user didn't give: it is one, and theirs alone."""
         twin, *more = _by_folder(partners.values())
         if more:
             raise DaskshardError(
                 f"The partners of the files in {redact(own)} are partly in {redact(twin)} and "
                 f"partly in {redact(more[0])}. If both are right, give them too."
+            )
+        file, partner = next(iter(partners.items()))
+        rival = File.find(f"{twin}/{_name_of(file)}")
+        if rival and _real(rival.path) != _real(file.path):
+            raise DaskshardError(
+                f"{file} has no partner, since {partner} seems to belong to the {_name_of(file)} "
+                "beside it. Give the folder of the right one too."
             )
         if {file.path for file in partners} <= set(self.paths):
             return  # the user picked files, and not the folder

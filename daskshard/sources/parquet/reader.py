@@ -6,6 +6,7 @@ The documented class reads columns by name, which costs much time where there ar
 from __future__ import annotations
 
 import contextlib
+import os
 from collections.abc import Iterator
 from typing import Any, BinaryIO
 
@@ -35,12 +36,13 @@ def open_reader(
     The `options` are those of `pyarrow.parquet.ParquetFile`.
     """
     remote = is_url(file.path)
+    size = file.size or stream.seek(0, os.SEEK_END)  # the links on a web page tell none
     with _Unindexed(
         stream if remote else file.path,
         pre_buffer=remote and not in_pages,  # on a disk, it only slows wide files down
         buffer_size=_BUFFER_BYTES[remote] if in_pages else 0,
         thrift_string_size_limit=_FOOTER_LIMIT,
-        thrift_container_size_limit=min(file.size + 1, _FOOTER_LIMIT),
+        thrift_container_size_limit=min(size + 1, _FOOTER_LIMIT),
         page_checksum_verification=True,
         **options,
     ) as opened:

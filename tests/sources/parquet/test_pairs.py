@@ -1,5 +1,9 @@
 """Each file meets its own partner, wherever that lies, or else there is a message."""
 
+import functools
+import http.server
+import threading
+
 import fsspec
 import pandas as pd
 import pytest
@@ -57,6 +61,25 @@ def test_partners_are_found_at_a_url(tmp_path):
         assert located(paths) == (pairs(f"{top}/pixels/pixels", f"{top}/labels"), [])
 
 
+def test_a_glob_on_a_web_server_gives_pairs_that_can_be_read(tmp_path):
+    pytest.importorskip("aiohttp", reason="needs the package aiohttp")
+    for kind in KINDS:
+        write(tmp_path / kind / kind, kind)
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        top = f"http://127.0.0.1:{server.server_port}"
+        try:
+            for glob in (f"{top}/pixels/pixels/*.parquet", f"{top}/*/*/*.parquet"):
+                assert located(glob) == (pairs(f"{top}/pixels/pixels", f"{top}/labels/labels"), [])
+                source = Parquet(glob, partner=KINDS)
+                found = source.describe(source.locate()[0][1], 2**20, False)
+                rows = source.read_rows(found.pieces[0], found.schema)
+                assert {name: list(own) for name, own in rows.items()} == {k: [2] for k in KINDS}
+        finally:
+            server.shutdown()
+
+
 def test_no_partner_is_sought_in_another_bucket(tmp_path):
     for kind in KINDS:
         local = write(tmp_path / kind, kind)
@@ -82,6 +105,18 @@ def test_sets_with_the_same_names_keep_their_own_partners(tmp_path):
         file.unlink()
     with pytest.raises(DaskshardError, match=r"b/pixels/pixels_1\.parquet has no partner"):
         located(tmp_path)
+
+
+def test_another_sets_labels_are_not_taken_for_missing_ones(tmp_path):
+    pixels = write(tmp_path / "pixels_study/pixels/pixels", "pixels")
+    write(tmp_path / "labels_study/labels/labels", "labels")
+    with pytest.raises(DaskshardError, match="has no partner"):
+        located(pixels)
+    labels = write(tmp_path / "pixels_study/labels", "labels")
+    assert located(pixels) == (pairs(pixels, labels), [])
+    write(labels, "pixels")
+    with pytest.raises(DaskshardError, match=r"seems to belong to the pixels_1\.parquet beside it"):
+        located(pixels)
 
 
 def test_folders_of_unrelated_names_are_paired_in_silence_only_if_both_are_given(tmp_path):
