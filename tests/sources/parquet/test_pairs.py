@@ -95,7 +95,7 @@ def test_links_to_folders_are_followed_and_are_no_second_candidate(tmp_path):
     (tmp_path / "elsewhere/labels").symlink_to(".")
     (tmp_path / "short").symlink_to(pixels)
     assert located(top) == (pairs(pixels, top / "labels"), [])
-    assert located(tmp_path / "short") == (pairs(tmp_path / "short", top / "labels/labels"), [])
+    assert located(tmp_path / "short") == (pairs(tmp_path / "short", top / "labels"), [])
 
 
 def test_sets_with_the_same_names_keep_their_own_partners(tmp_path):
