@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field, fields
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from daskshard.core.batch import Array, Batch, row_bytes, take
+from daskshard.core.batch import Array, Batch, concat, row_bytes, take
 from daskshard.core.missing import expose_masks, flatten_batch
 from daskshard.core.statistics import Profile, SizeCounts, Summary, merge
 from daskshard.core.statistics.profile import profile_fields
@@ -71,6 +71,15 @@ class PassSummary(Summary):
         return PassSummary(*(merge(getattr(self, name), getattr(other, name)) for name in names))
 
 
+class _Stepped(NamedTuple):
+    """The rows to stage, any sizes of the rows to fit on, the changed values and the summaries."""
+
+    carried: Batch
+    nbytes: Array
+    changed: dict[str, int]
+    summaries: dict[int, Any]
+
+
 def first_pass(plan: BuildPlan, context: TaskContext) -> Results:
     """Return the reduction of all pieces to one `PassSummary`."""
     survey, starts = plan.survey, plan.survey.starts.tolist()
@@ -127,13 +136,11 @@ class _FirstPass:
         }
 
         def run_on(places: Array) -> None:
-            training = np.isin(rows.splits[places], self.fitted_splits)
-            self._run_steps(take(rows.batch, places), rows.numbers[places], training)
+            self._run_steps(take(rows.batch, places), rows.numbers[places], rows.splits[places])
 
         with naming_the_row(self.context, task, run_on, rows.numbers - task.start):
-            training = self._training(spans)
-            carried, changed, ready, steps = self._run_steps(rows.batch, rows.numbers, training)
-        sizes = self._sizes(ready, rows.keys, spans) if self.measures_sizes else {}
+            carried, nbytes, changed, steps = self._run_steps(rows.batch, rows.numbers, rows.splits)
+        sizes = self._sizes(nbytes, rows.keys, spans) if self.measures_sizes else {}
         blocks = route.keep(task.number, rows._replace(batch=carried), self.context)
 
         measured = changed | touches, steps, before, sizes, watcher.doubts
@@ -148,18 +155,30 @@ class _FirstPass:
         self._report(task, found)
         return found
 
-    def _run_steps(
-        self, batch: Batch, numbers: Array, training: slice | Array
-    ) -> tuple[Batch, dict[str, int], Batch, dict[int, Any]]:
-        """Return the rows to stage and their changes, the rows to fit on, and the summaries."""
+    def _run_steps(self, batch: Batch, numbers: Array, splits: Array) -> _Stepped:
+        """Take rows through the steps that are ready, in the route's portions."""
+        carried, nbytes, measured = [], [], None
+        for own in self.context.route.portions(len(numbers)):
+            part = self._run_on_portion(take(batch, own), numbers[own], splits[own])
+            carried.append(part.carried)
+            nbytes.append(part.nbytes)
+            found = part.changed, part.summaries
+            measured = found if measured is None else merge(measured, found)
+        assert measured is not None
+        joined = {name: concat([own[name] for own in carried]) for name in carried[0]}
+        return _Stepped(joined, np.concatenate(nbytes), *measured)
+
+    def _run_on_portion(self, batch: Batch, numbers: Array, splits: Array) -> _Stepped:
         route, pipeline = self.context.route, self.context.pipeline
         carried, changed = pipeline.apply(batch, 0, route.steps_before, numbers)
         # The writers apply these steps again, and it is they who count the changed values.
         ready, _ = pipeline.apply(carried, route.steps_before, pipeline.ready_count, numbers)
+        training = self._training(splits)
         summaries = pipeline.summarize(
             take(ready, training), pipeline.ready_count, numbers[training]
         )
-        return carried, changed, ready, summaries
+        nbytes = row_bytes(flatten_batch(ready)) if self.measures_sizes else np.zeros(0, np.int64)
+        return _Stepped(carried, nbytes, changed, summaries)
 
     def _choose(
         self, task: PieceTask, batch: Batch, watcher: Watcher, touches: dict[str, int]
@@ -182,12 +201,12 @@ class _FirstPass:
             batch = take(batch, places)
         return SortedRows(batch, splits, task.start + places, keys, task.piece, places)
 
-    def _training(self, spans: list[slice]) -> slice | Array:
-        """Return the sorted rows that statistics come from; as a slice, they need no copy."""
-        own = [spans[number] for number in self.fitted_splits]
-        if all(span.stop == later.start for span, later in pairwise(own)):
-            return slice(own[0].start, own[-1].stop)
-        return np.concatenate([np.arange(span.start, span.stop) for span in own])
+    def _training(self, splits: Array) -> slice | Array:
+        """Return the rows that statistics come from; as a slice, they need no copy."""
+        rows = np.flatnonzero(np.isin(np.arange(len(self.split_rows)), self.fitted_splits)[splits])
+        if rows.size and rows[-1] - rows[0] + 1 == rows.size:
+            return slice(int(rows[0]), int(rows[-1]) + 1)
+        return rows
 
     def _classes(self, chosen: Chosen) -> dict[int, dict[str, ClassCounts]]:
         if not self.class_fields:
@@ -207,9 +226,9 @@ class _FirstPass:
         ends = splits.searchsorted(range(len(self.split_rows) + 1)).tolist()
         return [slice(start, stop) for start, stop in pairwise(ends)]
 
-    def _sizes(self, batch: Batch, keys: Array, spans: list[slice]) -> dict[int, SizeCounts]:
+    def _sizes(self, nbytes: Array, keys: Array, spans: list[slice]) -> dict[int, SizeCounts]:
         width = -(-self.all_rows // SIZE_BINS)
-        bins, nbytes = keys % self.all_rows // width, row_bytes(flatten_batch(batch))
+        bins = keys % self.all_rows // width
         return {split: SizeCounts.of(bins[span], nbytes[span]) for split, span in enumerate(spans)}
 
     def _report(self, task: PieceTask, found: PassSummary) -> None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from daskshard.cluster.connection import Connection
-from daskshard.core.batch import Batch
+from daskshard.core.batch import Batch, row_count, take
 from daskshard.core.statistics import Profile, merge
 from daskshard.display.progress import Progress
 from daskshard.engine.context import TaskContext
@@ -190,4 +190,8 @@ class _FurtherFit:
         batch, numbers = self.route.complete(batch), self.route.row_numbers(batch)
         summarize = functools.partial(self.pipeline.summarize, start=self.route.steps_before)
         with finding_the_row(summarize, batch, numbers, block=block):
-            return summarize(batch, numbers=numbers)
+            summaries = (
+                summarize(take(batch, own), numbers=None if numbers is None else numbers[own])
+                for own in self.route.portions(row_count(batch))
+            )
+            return functools.reduce(merge, summaries)

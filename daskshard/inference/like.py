@@ -141,6 +141,13 @@ def like_job(
         *later,
         *_dropping(fields_after(later, late_inputs), wanted),
     ]
+    if noisy := [
+        name for step in (*derive, *later) if step.is_random for name in step.writes or ()
+    ]:
+        warn(
+            f"{listing(map(repr, noisy))} gets noise, as in {where}. For rows that have noise of "
+            "their own, call daskshard.preprocessing with noise=False instead."
+        )
     job = SlicedJob(
         cast(AnySource, files.reading(fold_schema(inputs))),
         derive=derive,

@@ -33,8 +33,11 @@ def _first_pass(plan: BuildPlan) -> float:
     if not plan.route.has_first_pass:
         return _COPIES * max(piece.nbytes for piece in pieces)
     last = len(plan.pipeline.steps) if plan.pipeline.unfitted_count else plan.route.steps_before
-    work = _SORTING_BYTES + _step_bytes(plan, range(last))
-    task = max(_COPIES * piece.nbytes + work * piece.rows for piece in pieces)
+    work, at_once = _step_bytes(plan, range(last)), plan.route.rows_at_once or math.inf
+    task = max(
+        _COPIES * piece.nbytes + _SORTING_BYTES * piece.rows + work * min(piece.rows, at_once)
+        for piece in pieces
+    )
     return task + _waiting_summaries(plan)
 
 

@@ -87,6 +87,8 @@ class Route(ABC):
         out between it and the row before it in its block.
     numbers_rows
         Whether each row carries its number in the input to the writers.
+    rows_at_once
+        How many rows go through the steps together before they are written, if not a whole piece.
     """
 
     schema: Schema
@@ -94,6 +96,7 @@ class Route(ABC):
     further_fits: int = 0
     flags_breaks: bool = False
     numbers_rows: bool = False
+    rows_at_once: int | None = None
 
     sentence: ClassVar[str]
     task_name: ClassVar[str] = "read-rows"
@@ -111,6 +114,11 @@ class Route(ABC):
         """The fields of the rows that `read` gives."""
         schema = {**self.schema, _BREAK: _FLAG} if self.flags_breaks else self.schema
         return {**schema, _ROW_NUMBER: _INTEGER} if self.numbers_rows else schema
+
+    def portions(self, rows: int) -> list[slice]:
+        """Return the parts, at least one, in which a piece's or a block's rows meet the steps."""
+        size = self.rows_at_once or max(rows, 1)
+        return [slice(start, start + size) for start in range(0, max(rows, 1), size)]
 
     def for_writers(
         self, batch: Batch, piece: Piece, places: Array, numbers: Array, splits: Array | None = None

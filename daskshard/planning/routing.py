@@ -10,29 +10,37 @@ from daskshard.core.missing import flatten_schema
 from daskshard.core.schema import row_width
 from daskshard.job.job import Job
 from daskshard.planning.route import ReadOnce, ReadTwice, Regrouped, Route, Shuffled, Staged
+from daskshard.planning.row_sizes import rows_along
 from daskshard.planning.series import row_order
 from daskshard.planning.shuffle import Shuffle
 from daskshard.planning.splits import Assignment
 from daskshard.planning.survey import Survey
 from daskshard.sources.base import most_piece_rows
+from daskshard.steps.fitting import unfitted
 from daskshard.steps.pipeline import Pipeline
 
 _MOST_PIECES_A_BUCKET = 16  # the writers of all its shards wait for one task
 _NUMBER_BYTES = 8
+_MOST_GROWTH = 4  # of a row in memory, beyond which a whole piece isn't held or staged
 
 
 def choose_route(job: Job, survey: Survey, pipeline: Pipeline, assignment: Assignment) -> Route:
     """Return the route of a job's rows. Every route would give the same rows in the same order."""
     ready = pipeline.ready_count
+    rows_at_once, staged_after = _sparing_memory(job, survey, pipeline)
     after_ready_steps = pipeline.schema_after(survey.input_fields, ready)
     steps_shrink_rows = 2 * row_width(flatten_schema(after_ready_steps)) <= row_width(
         survey.input_fields
     )
-    sparse = any(field.sparse for field in after_ready_steps.values())
+    as_staged = after_ready_steps
+    if staged_after < ready:
+        as_staged = pipeline.schema_after(survey.input_fields, staged_after)
+    sparse = any(field.sparse for field in as_staged.values())
     rows_keep_their_order = assignment.keeps_inputs_whole(survey) and not job.shuffle
     options: dict[str, Any] = {
         "further_fits": pipeline.further_fits(survey.schema),
         "numbers_rows": job.row_id is not None or pipeline.is_random,
+        "rows_at_once": rows_at_once,
     }
     listed = any(isinstance(labels, np.ndarray) for labels in assignment.labels)
     picks_rows = bool(pipeline.filters) or assignment.by_value or listed
@@ -53,7 +61,7 @@ def choose_route(job: Job, survey: Survey, pipeline: Pipeline, assignment: Assig
     options["splits"] = len(job.split_names)
     if wide is None:
         staging_bytes = survey.nbytes
-        options |= {"schema": after_ready_steps, "steps_before": ready}
+        options |= {"schema": as_staged, "steps_before": staged_after}
     else:
         staging_bytes = survey.nbytes - survey.rows * (row_width(wide.schema) - _NUMBER_BYTES)
         options |= {"schema": survey.schema, "wide": wide}
@@ -65,6 +73,27 @@ def choose_route(job: Job, survey: Survey, pipeline: Pipeline, assignment: Assig
     shuffle = Shuffle.of(job.seed, len(survey.pieces), survey.rows, assignment.counts, buckets)
     kind = Shuffled if shuffle.fan_out == 1 else Regrouped
     return kind(shuffle=shuffle, **options)
+
+
+def _sparing_memory(job: Job, survey: Survey, pipeline: Pipeline) -> tuple[int | None, int]:
+    """Return the route's `rows_at_once`, and after how many steps rows are best staged.
+
+    Pieces are cut by the size of sparse rows. A step that fills in their zeros, as noise does, may
+    make them a hundred times as large.
+    """
+    ready = pipeline.ready_count
+    if not any(field.sparse for field in survey.schema.values()):
+        return None, ready
+    sizes = [row.memory for row in rows_along(survey, pipeline)]
+    small = _MOST_GROWTH * sizes[0]
+    waiting = [number for number, step in enumerate(pipeline.steps) if unfitted(step)]
+    largest = max(sizes[: max(waiting, default=ready) + 1])
+    if largest <= small:
+        return None, ready
+    staged_after = max(number for number in range(ready + 1) if sizes[number] <= small)
+    if any(step.runs_user_code for step in pipeline.steps[staged_after:ready]):
+        staged_after = ready  # or else that would run twice
+    return max(1, int(job.piece_bytes / largest)), staged_after
 
 
 def _bucketed_bytes(survey: Survey, pipeline: Pipeline, staging_bytes: int) -> float:

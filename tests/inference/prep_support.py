@@ -20,7 +20,7 @@ def some(rows):
         return raw.iloc[rows]
     return {name: [own[row] for row in rows] if isinstance(own, list) else own[rows]
             for name, own in raw.items()}
-results = [prepare(some(rows), fields=fields) for rows in parts]
+results = [prepare(some(rows), fields=fields, noise=rows) for rows in parts]
 heavy = {"dask", "distributed", "tensorflow", "torch", "keras", "jax"} & sys.modules.keys()
 assert not heavy, heavy
 pickle.dump(results, sys.stdout.buffer)

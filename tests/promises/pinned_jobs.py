@@ -243,6 +243,16 @@ def groups_by_class_weighted(folder):
     )
 
 
+def noise_and_thresholds(folder):
+    chain = [
+        steps.GaussianNoise("image", 3, mean=1, correlation=0.6, axis=2, seed=8),
+        steps.Threshold("image", minimum=-9, maximum=12),
+        steps.GaussianNoise("trace", 0.5),
+        steps.Digitize("value", [-4, 0, 4]),
+    ]
+    return replace(_table(folder), steps=chain, split=Split(HALVES), shuffle=True)
+
+
 JOBS = {
     make.__name__: make
     for make in (
@@ -253,5 +263,6 @@ JOBS = {
         *(wide_rows_split, wide_rows_shuffled, chained_fits, chained_fits_shuffled),
         *(missing_values_through_steps, missing_values_by_name),
         *(split_by_key, split_by_file, stratified_and_balanced, groups_by_class_weighted),
+        noise_and_thresholds,
     )
 }

@@ -79,17 +79,22 @@ def run(steps, batch, cuts=()):
     rows = row_count(batch)
     edges = [0, *sorted(min(cut, rows) for cut in cuts), rows]
     parts = [take(batch, slice(*pair)) for pair in pairwise(edges)]
+    numbered = list(zip(parts, np.split(np.arange(rows), edges[1:-1]), strict=True))
 
     statistics, warnings, passes = [], [], 0
     while pipeline.unfitted_count:
-        summaries = functools.reduce(merge, [pipeline.summarize(part, 0) for part in parts])
+        summaries = functools.reduce(
+            merge, [pipeline.summarize(part, 0, own) for part, own in numbered]
+        )
         pipeline, measured, warned = pipeline.fit(summaries)
         statistics, warnings, passes = statistics + measured, warnings + warned, passes + 1
     text = json.dumps([as_data(pipeline.steps), statistics], allow_nan=False)
     data, statistics = json.loads(text)
     assert s.steps_from_data(data, "here") == pipeline.steps
 
-    results, counts = zip(*map(pipeline.apply, parts), strict=True)
+    results, counts = zip(
+        *(pipeline.apply(part, numbers=own) for part, own in numbered), strict=True
+    )
     result = {name: concat([part[name] for part in results]) for name in results[0]}
     planned = given.schema_after(flatten_schema(schema_of(batch)), len(given.steps))
     assert _types(schema_of(result)) == _types(planned)

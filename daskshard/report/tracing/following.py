@@ -69,6 +69,7 @@ def steps_before(cut: Cut, chooser: Chooser) -> int:
 
 def follow(
     batch: Batch,
+    row_id: int,
     fields: Schema,
     meanings: Meanings,
     steps: Sequence[Step],
@@ -86,7 +87,7 @@ def follow(
         stage = Stage(number, entries[number])
         reads = set(values) | unknown if step.reads is None else lineage.fields(step.reads)
         try:
-            result = None if reads & unknown else _applied(step, batch, along[number])
+            result = None if reads & unknown else _applied(step, batch, row_id, along[number])
         except DaskshardError as error:
             result, stage = None, replace(stage, error=error)
         if number + 1 == len(along):  # not even the types of its results are known
@@ -112,9 +113,9 @@ def follow(
     return Way(as_read, tuple(stages), values)
 
 
-def _applied(step: Step, batch: Batch, fields: Schema) -> Batch:
+def _applied(step: Step, batch: Batch, row_id: int, fields: Schema) -> Batch:
     with np.errstate(all="ignore"):
-        return step.apply(batch, Counter(), list(fields))
+        return step.for_rows(np.array([row_id])).apply(batch, Counter(), list(fields))
 
 
 def _typed_along(steps: Sequence[Step], fields: Schema) -> list[Schema]:

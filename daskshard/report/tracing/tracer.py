@@ -7,8 +7,6 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from daskshard.core.storage.urls import PathLike
 from daskshard.errors import DaskshardError, UsageError, warn
 from daskshard.format.segments import Segment, next_row
@@ -126,9 +124,13 @@ class _Tracer:
                     found, steps = replace(found, cut=fate), steps[: steps_before(fate, chooser)]
                 elif reading.job.split or not self._option("split", Split | None, None):
                     found = replace(found, split=reading.job.split_names[fate])
-            for_row = [step.for_rows(np.array([found.number])) for step in steps]
             way = follow(
-                row.batch, survey.input_fields, survey.meanings, for_row, self.manifest.steps
+                row.batch,
+                found.number,
+                survey.input_fields,
+                survey.meanings,
+                steps,
+                self.manifest.steps,
             )
             self.obstacles += [stage.error for stage in way.stages if stage.error]
             for text in warn_of_other_code(steps, self.manifest.origin.dependencies):
