@@ -24,6 +24,7 @@ COMMANDS = {
     "verify": "Check every shard and record of a dataset.",
     "report": "Write a page that shows a dataset.",
     "trace": "Show what became of one row of an input file.",
+    "export": "Write a split as .npy or .dat files, one for each field.",
 }
 # With any of these flags, a build starts no workers on this machine.
 _NO_LOCAL_WORKERS = ("-h", "--help", "--dry-run", "--scheduler", "--cluster")

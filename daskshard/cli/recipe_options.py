@@ -14,6 +14,7 @@ import click
 from click.core import ParameterSource
 
 from daskshard import recipes
+from daskshard.cli.lists import comma_separated
 from daskshard.core.wording import suggestion
 from daskshard.job.job import Job
 from daskshard.job.options import documented_parameters
@@ -110,7 +111,7 @@ def _flag_type(hint: Any) -> Any:
         return _Parsed("N,N,FIRST-LAST,...", _integers)
     if origin is Sequence:
         item = float if arguments[0] is float else str
-        return _Parsed("A,B,...", lambda text: [item(word) for word in _words(text)])
+        return _Parsed("A,B,...", lambda text: [item(word) for word in comma_separated(text)])
     return hint
 
 
@@ -130,12 +131,6 @@ class _Parsed(click.ParamType):  # type: ignore[type-arg]
             self.fail(f"expected {self.name}, not {value!r}.", param, ctx)
 
 
-def _words(text: str) -> list[str]:
-    """Split at commas; a name that holds one spells it `\\,`."""
-    words = (word.replace("\\,", ",").strip() for word in re.split(r"(?<!\\),", text))
-    return [word for word in words if word]
-
-
 def _pair(text: str) -> tuple[int, int]:
     first, second = re.split("[xX×,]", text)  # noqa: RUF001
     return int(first), int(second)
@@ -144,7 +139,7 @@ def _pair(text: str) -> tuple[int, int]:
 def _integers(text: str) -> list[int]:
     """Parse numbers and inclusive ranges, as in `0,5-9`."""
     numbers: list[int] = []
-    for word in _words(text):
+    for word in comma_separated(text):
         span = re.fullmatch(r"(\d{1,7})-(\d{1,7})", word)
         first, last = map(int, span.groups() if span else (word, word))
         if first > last:
@@ -156,7 +151,7 @@ def _integers(text: str) -> list[int]:
 def _mapping(text: str) -> dict[str, float | str]:
     """Parse pairs whose values are numbers or paths, as in `train=0.8,val=0.2`."""
     pairs: dict[str, float | str] = {}
-    for word in _words(text):
+    for word in comma_separated(text):
         name, value = (part.strip() for part in word.split("=", 1))
         if name in pairs:
             raise ValueError(name)

@@ -84,17 +84,23 @@ class Reader:
         """
         if rows.ndim > 1:
             return self._read_windows(rows)
-        columns, batch = self._columns(rows), {}
-        for feature in self._features:
-            column = columns[feature.name] if feature.name in columns else feature.column(columns)
-            if not isinstance(column, Ragged):
-                batch[feature.name] = column
-                continue
-            try:
-                batch[feature.name] = _padded(column, self._pool)
-            except MemoryError:
-                raise self._too_long(feature.name, column, rows) from None
+        batch = self.read_unpadded(rows)
+        for name, column in batch.items():
+            if isinstance(column, Ragged):
+                try:
+                    batch[name] = _padded(column, self._pool)
+                except MemoryError:
+                    raise self._too_long(name, column, rows) from None
         return cast("dict[str, Array]", batch)
+
+    def read_unpadded(self, rows: Array) -> Columns:
+        """Return each feature of the rows, a ragged field as it is stored."""
+        columns = self._columns(rows)
+        found = {
+            f.name: columns[f.name] if f.name in columns else f.column(columns)
+            for f in self._features
+        }
+        return cast("Columns", found)
 
     def _read_windows(self, rows: Array) -> dict[str, Array]:
         """Read each row once, and copy it to every place that has it."""
