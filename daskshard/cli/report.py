@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import sys
+
 import click
 
 from daskshard.core.storage.files import Folder
 from daskshard.core.storage.probing import is_file
 from daskshard.core.storage.urls import absolute
 from daskshard.core.wording import printable
+from daskshard.display.terminal import show_progress
 from daskshard.errors import UsageError
 
 _SHOWN = 20
@@ -19,7 +22,7 @@ _SHOWN = 20
     "-o", "--output", metavar="FILE", default="report.html", show_default=True, help="The page."
 )
 def command(dataset: str, output: str) -> None:
-    """Write a page that shows a dataset, and print its findings.
+    """Write a page that shows a dataset, and print its findings and its fields' integer bits.
 
     OUT is the dataset's folder or URL. The page is one HTML file that needs no network.
 
@@ -29,7 +32,9 @@ def command(dataset: str, output: str) -> None:
     """
     # Imported here, so that the other commands don't wait for Bokeh.
     from daskshard.report.contents import read_contents
+    from daskshard.report.extremes import extremes_of
     from daskshard.report.findings import findings_of
+    from daskshard.report.integer_bits import bits_lines
     from daskshard.report.page import render
 
     parent, _, name = absolute(output).rpartition("/")
@@ -37,11 +42,14 @@ def command(dataset: str, output: str) -> None:
     contents = read_contents(dataset)
     _refuse_to_replace(folder, name)
     findings = findings_of(contents)
-    page = render(contents, findings)
+    with show_progress(quiet=not sys.stderr.isatty()) as progress:
+        extremes = extremes_of(contents.dataset, progress)
+    page = render(contents, findings, extremes)
     if parent:
         folder.create()
     folder.write(name, [page.encode()], sync=False)
     lines = [f"Wrote {folder / name}", *(f"  {finding}" for finding in findings[:_SHOWN])]
+    lines += bits_lines(extremes, contents.dataset.format.fields)
     click.echo(printable("\n".join(lines)))
 
 

@@ -131,17 +131,23 @@ def _first_rows(dataset: Dataset, name: str, most: int) -> dict[str, Array]:
     shard, codec = split.shards[0], codec_of(format)
     in_first_record = codec.records(split.batches).start(1)
     count = min(most, in_first_record if codec.record_holds == "batch" else shard.rows)
-    # A compressed record is larger in memory than in its file.
-    row_bytes = max(row_width(format.fields), shard.bytes / shard.rows)
-    if (size := max(count, in_first_record) * row_bytes) > RECORD_BYTES:
-        raise DaskshardError(
-            f"Reading them takes {size_text(size)}, and a report reads at most "
-            f"{RECORD_BYTES // 2**20} MiB."
-        )
+    require_small(dataset, name, max(count, in_first_record))
     named_lengths = {field: length for field, length in format.lengths.items() if length}
     with_all_lengths = replace(format, lengths=dict(named_lengths))
     dataset = replace(dataset, manifest=replace(dataset.manifest, records=with_all_lengths))
     return Reader(dataset, name).read(np.arange(count))
+
+
+def require_small(dataset: Dataset, split: str, rows: int) -> None:
+    """Raise if so many rows of a split are more than a report reads at once."""
+    shard = dataset.splits[split].shards[0]
+    # A compressed record is larger in memory than in its file.
+    row_bytes = max(row_width(dataset.format.fields), shard.bytes / shard.rows)
+    if (size := rows * row_bytes) > RECORD_BYTES:
+        raise DaskshardError(
+            f"Reading them takes {size_text(size)}, and a report reads at most "
+            f"{RECORD_BYTES // 2**20} MiB."
+        )
 
 
 def _distributions(rows: dict[str, Array]) -> dict[str, Distribution]:

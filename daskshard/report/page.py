@@ -17,7 +17,9 @@ from daskshard.display.markup import Markup, caption, percent, table, tag, unbro
 from daskshard.format.manifest import Totals
 from daskshard.report.contents import Contents
 from daskshard.report.cut_flow import classes_section, cut_flow
+from daskshard.report.extremes import FieldExtremes, extremes_of
 from daskshard.report.findings import Finding
+from daskshard.report.integer_bits import bits_section
 from daskshard.report.value_sections import (
     MOST_LISTED,
     PagePlots,
@@ -61,15 +63,19 @@ document.querySelectorAll("[data-plot]").forEach(place => watcher.observe(place)
 """
 
 
-def render(contents: Contents, findings: Sequence[Finding]) -> str:
+def render(
+    contents: Contents, findings: Sequence[Finding], extremes: FieldExtremes | None = None
+) -> str:
     """Return the whole page, with its scripts and the data of its plots inside."""
-    name, page_plots = posixpath.basename(str(contents.dataset.folder)), PagePlots()
+    dataset = contents.dataset
+    name, page_plots = posixpath.basename(str(dataset.folder)), PagePlots()
     body = tag(
         "div",
         tag("h1", name),
         *_overview(contents),
         *_findings(findings),
         *fields_section(contents, findings, page_plots),
+        *bits_section(extremes or extremes_of(dataset), dataset.format.fields),
         *rows_section(contents, page_plots),
         *_losses(contents),
         *_shards(contents, page_plots),
