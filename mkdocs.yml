@@ -31,6 +31,7 @@ nav:
       - loading.md
       - windows.md
       - training.md
+      - export.md
       - report.md
   - After the build:
       - inference.md

@@ -45,16 +45,20 @@ def command(
     Example:
       daskshard export out --split val -o arrays --format npy
     """
-    with show_progress(quiet=not sys.stderr.isatty()) as progress:
-        written = export(
-            dataset,
-            output,
-            split=split,
-            format=format,
-            fields=None if fields is None else comma_separated(fields),
-            overwrite=overwrite,
-            progress=progress,
-        )
+    try:
+        with show_progress(quiet=not sys.stderr.isatty()) as progress:
+            written = export(
+                dataset,
+                output,
+                split=split,
+                format=format,
+                fields=None if fields is None else comma_separated(fields),
+                overwrite=overwrite,
+                progress=progress,
+            )
+    except KeyboardInterrupt:  # unlike a build, it keeps nothing to go on from
+        click.echo("Interrupted. The same command again starts the export anew.", err=True)
+        sys.exit(130)
     click.echo("\n".join(_lines(written)))
 
 

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 import daskshard
 from daskshard import DaskshardError, DaskshardWarning, UsageError
 from daskshard.core.cuts import fill
-from daskshard.loading import scalars, weights
+from daskshard.loading import blocks, weights
 from daskshard.samplers import Weighted
 from tests.datasets import (
     FORMS,
@@ -126,7 +126,7 @@ def test_the_draws_are_those_of_numpys_choice(tmp_path):
 
 
 def test_a_shard_is_read_in_blocks_for_its_weights(tmp_path, monkeypatch):
-    monkeypatch.setattr(scalars, "_BLOCK_BYTES", 500)
+    monkeypatch.setattr(blocks, "_BLOCK_BYTES", 500)
     folder = weighted(tmp_path, np.arange(50) % 3, batch_size=11)
     loader = daskshard.load(folder, batch_size=5000, sampler=Weighted("w"))
     assert_in_proportion(loader[0]["row"], np.arange(50) % 3)

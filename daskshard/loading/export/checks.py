@@ -71,18 +71,18 @@ def check_folder(folder: Folder) -> None:
 
 
 def check_places(dataset: Dataset, folder: Folder, names: Iterable[str], overwrite: bool) -> None:
-    """Refuse to replace a file unasked, and ever to replace a dataset's own or its input."""
+    """Refuse to replace a file unasked, and ever to replace one that the dataset was built from.
+
+    The dataset's own files have other endings.
+    """
     found = {name: own for name in names if (own := status(folder.path(name), follow=False))}
     if not found:
         return
-    needed = set(_identities(dataset))
+    needed = set(_inputs(dataset))
     for name, own in found.items():
         path = folder.path(name)
         if (own.st_dev, own.st_ino) in needed:
-            raise UsageError(
-                f"{path} is a file of the dataset {dataset.folder}, or one that it was built "
-                "from. Export to another folder."
-            )
+            raise UsageError(f"{dataset.folder} was built from {path}. Export to another folder.")
         if not (is_file(path) or is_link(path)):
             raise UsageError(f"{path} exists, and is no plain file. Export to another folder.")
     if not overwrite:
@@ -92,10 +92,10 @@ def check_places(dataset: Dataset, folder: Folder, names: Iterable[str], overwri
         )
 
 
-def _identities(dataset: Dataset) -> Iterator[tuple[int, int]]:
-    """Yield what tells the dataset's files and inputs by any path, and the links that they are."""
-    manifest = dataset.manifest
-    for path in [*map(dataset.folder.path, manifest.files()), *manifest.origin.inputs]:
+def _inputs(dataset: Dataset) -> Iterator[tuple[int, int]]:
+    """Yield what tells the build's inputs by any path, and the links that they are."""
+    origin = dataset.manifest.origin
+    for path in [*origin.inputs, *origin.dependencies]:
         for follow in () if is_url(path) else (True, False):
             if found := status(path, follow=follow, skip_closed=True):
                 yield found.st_dev, found.st_ino

@@ -57,28 +57,28 @@ class Drafts:
         Every old file leaves before the first new one comes, so that not even a kill mixes them.
         """
         places = {self._folder.path(name): draft for name, draft in self._paths.items()}
-        with contextlib.ExitStack() as undo:
-            for place, draft in places.items():
-                if status(place, follow=False):
-                    _move(place, f"{draft}.old", place, undo)
-            self._folder.sync()
-            for place, draft in places.items():
-                _move(draft, place, place, undo)
-            self._folder.sync()
-            undo.pop_all()
+        leaving = [(old, f"{draft}.old") for old, draft in places.items() if _exists(old)]
+        coming = [(draft, place) for place, draft in places.items()]
+        begun = []
+        try:
+            for moves in (leaving, coming):
+                for move in moves:
+                    begun.append(move)  # first, since Ctrl-C may come right after the move
+                    self._move(*move)
+                self._folder.sync()
+        except BaseException:
+            for source, target in reversed(begun):
+                if not _exists(source):
+                    self._move(target, source)
+            raise
+
+    def _move(self, source: str, target: str) -> None:
+        with explained(self._folder.url, "write"):
+            os.replace(source, target)
 
 
-def _move(source: str, target: str, place: str, undo: contextlib.ExitStack) -> None:
-    """Rename a file, to or from its `place` in the folder."""
-
-    def move_back() -> None:
-        with explained(place, "restore"):
-            if status(source, follow=False) is None:
-                os.replace(target, source)
-
-    undo.callback(move_back)  # first, since Ctrl-C may come right after the move
-    with explained(place, "write"):
-        os.replace(source, target)
+def _exists(path: str) -> bool:
+    return status(path, follow=False) is not None
 
 
 @contextlib.contextmanager

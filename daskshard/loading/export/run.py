@@ -43,9 +43,10 @@ def export(
     dataset, folder = open_dataset(path), Folder(absolute(output))
     checks.check_split(dataset, split)
     dataset, split = dataset.chosen(split)
-    features, rows = chosen_features(dataset, fields), dataset.splits[split].rows
+    rows, known = dataset.splits[split].rows, [f.name for f in dataset.format.loaded_features()]
+    features = chosen_features(dataset, fields and _as_stored(fields, known))
     # Named among all fields, so that `fields` doesn't change which file is whose.
-    stems = file_stems(feature.name for feature in dataset.format.loaded_features())
+    stems = file_stems(known)
     names = [f"{stems[feature.name]}.{format}" for feature in features]
     check_places = functools.partial(checks.check_places, dataset, folder, names, overwrite)
     checks.check_types(dataset, features, format)
@@ -74,3 +75,9 @@ def export(
     checks.warn_of_other_files(folder, (name for name in possible if name not in files))
     checks.warn_of_values(encoders.values())
     return Export(folder, split, rows, files)
+
+
+def _as_stored(names: Sequence[str], known: Sequence[str]) -> list[str]:
+    """Give names the spaces around them back, which a list on the command line loses."""
+    spellings = {name.strip(): name for name in known} | {name: name for name in known}
+    return [spellings.get(name, name) for name in names]
