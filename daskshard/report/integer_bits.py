@@ -21,8 +21,8 @@ def bits_section(extremes: FieldExtremes, schema: Schema) -> Iterator[Markup]:
         return
     yield tag("h2", "Integer bits for ap_fixed<W,I>")
     yield caption(
-        "I counts the sign, and is the least that saturates no value of any split, for any W if "
-        "values are truncated, as by default; a type that rounds also needs the W shown."
+        "The fewest integer bits, with the sign, that saturate no value of any split: at any width "
+        "W if values are truncated, as by default, and from the W shown if they are rounded."
     )
     if extremes.unknown:
         yield caption("Some are unknown, since the shards weren't read. ", extremes.unknown)

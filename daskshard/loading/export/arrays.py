@@ -14,7 +14,7 @@ from daskshard.core.batch import Array, Ragged, values_of
 from daskshard.core.schema import TEXT
 from daskshard.format.layout import Columns, Feature
 
-_CHUNK_BYTES = 2**20
+_CHUNK_BYTES = 2**18
 _LEAST_VALUE_BYTES = 8  # a narrow number grows on its way to text
 
 

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import io
+import itertools
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Protocol
 
 import numpy as np
@@ -11,6 +14,9 @@ import numpy as np
 from daskshard.core.batch import Array, Ragged
 from daskshard.core.schema import Field
 from daskshard.loading.export.arrays import WholeArray
+from daskshard.loading.prefetch import thread_count
+
+_MOST_THREADS = 8
 
 
 class Encoder(Protocol):
@@ -86,12 +92,19 @@ class Dat:
     def encode(self, column: Array | Ragged) -> Iterator[bytes]:
         if not (row_size := self.array.row_size):
             yield b"\n" * len(column)
-        for chunk in self.array.chunks(column):
-            self.not_finite += len(chunk) - int(np.count_nonzero(np.isfinite(chunk)))
-            text, spaces = _spaced(chunk)
-            text[spaces[(-self._written - 1) % row_size :: row_size]] = ord("\n")
-            self._written += len(chunk)
-            yield text.tobytes()
+        chunks = self.array.chunks(column)
+        while group := list(itertools.islice(chunks, thread_count(_MOST_THREADS))):
+            others = _threads().map(_spaced, group[1:])  # Arrow lets go of the GIL
+            for chunk, (text, spaces) in zip(group, [_spaced(group[0]), *others], strict=True):
+                text[spaces[(-self._written - 1) % row_size :: row_size]] = ord("\n")
+                self._written += len(chunk)
+                self.not_finite += len(chunk) - int(np.count_nonzero(np.isfinite(chunk)))
+                yield text.tobytes()
+
+
+@functools.cache
+def _threads() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(_MOST_THREADS, "daskshard-export")
 
 
 def _spaced(values: Array) -> tuple[Array, Array]:
@@ -104,9 +117,10 @@ def _spaced(values: Array) -> tuple[Array, Array]:
     wide = {"b": np.uint8, "f": np.float64}.get(values.dtype.kind, values.dtype)
     with np.errstate(invalid="ignore"):  # a signalling NaN
         words = pa.array(values.astype(wide, copy=False)).cast(pa.string())
-    _, offsets, text = pc.binary_join_element_wise(words, "", " ").buffers()
-    ends = np.frombuffer(offsets, np.int32, len(values) + 1)[1:]
-    return np.frombuffer(text, np.uint8, ends[-1]).copy(), ends - 1
+    joined = pc.binary_join(pa.ListArray.from_arrays([0, len(words)], words), " ")
+    text = np.append(np.frombuffer(joined[0].as_buffer(), np.uint8), np.uint8(ord(" ")))
+    ends = np.frombuffer(words.buffers()[1], np.int32, len(words) + 1)[1:]
+    return text, ends + np.arange(len(words))
 
 
 FORMATS: dict[str, type[Encoder]] = {"npy": Npy, "dat": Dat}

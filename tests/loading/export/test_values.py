@@ -39,7 +39,7 @@ def assert_exports_as_loaded(dataset, out, split=None):
 
 
 @pytest.mark.parametrize(
-    ("form", "chunk_bytes"), list(zip(FORMS, (56, 2**20, 3000, 500), strict=True))
+    ("form", "chunk_bytes"), list(zip(FORMS, (56, 2**18, 3000, 500), strict=True))
 )
 def test_every_type_and_shape_is_as_loaded(tmp_path, monkeypatch, form, chunk_bytes):
     monkeypatch.setattr(arrays, "_CHUNK_BYTES", chunk_bytes)
