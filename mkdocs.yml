@@ -7,6 +7,7 @@ nav:
   - Recipes:
       - recipes/auto.md
       - recipes/smartpixels.md
+      - recipes/smartpixels-benchmark.md
       - recipes/calorimeter.md
       - recipes/radioml.md
       - recipes/brain2text.md

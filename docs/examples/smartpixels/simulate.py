@@ -66,7 +66,10 @@ def pixels(labels, height, width):
 
 def write_pair(recon_folder, labels_folder, number, labels, charge):
     recon = pd.DataFrame(charge.reshape(-1, len(labels)).T).rename(columns=str)
-    for folder, kind, table in [(recon_folder, "recon3D", recon), (labels_folder, "labels", labels)]:
+    for folder, kind, table in [
+        (recon_folder, "recon3D", recon),
+        (labels_folder, "labels", labels),
+    ]:
         folder.mkdir(parents=True, exist_ok=True)
         table.to_parquet(folder / f"{kind}_d{number}.parquet", index=True)
         (folder / f"._{kind}_d{number}.parquet").write_bytes(b"\0\5\26\7" + bytes(28))  # macOS's

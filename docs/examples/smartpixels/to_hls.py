@@ -25,6 +25,10 @@ np.savetxt("bench/qkeras.dat", expected)
 config = hls4ml.utils.config_from_keras_model(model, granularity="name", backend="Vivado")
 layers = config["LayerName"]
 layers["pixels"]["Precision"]["result"] = f"ap_fixed<{bits},{bits}>"  # levels are whole numbers
+# Left to itself, hls4ml gives a mean its input's type, and leaves the outputs unrounded.
+for name in ("y_profile", "x_profile"):
+    layers[name]["Precision"]["result"] = f"ap_fixed<{bits + 4},{bits}>"
+layers["labels"]["Precision"]["result"] = "ap_fixed<8,2,AP_RND_CONV,AP_SAT>"
 hls4ml.converters.convert_from_keras_model(
     model,
     hls_config=config,
@@ -43,5 +47,7 @@ subprocess.run(["./csim"], cwd="hls", check=True, stdout=subprocess.DEVNULL)
 difference = np.abs(np.loadtxt("hls/tb_data/csim_results.log") - expected)
 # The test bench prints six digits. An output's last bit is worth 1/64.
 wrong = np.count_nonzero(difference > 1e-5)
-print(f"{wrong} of {difference.size} outputs differ; the largest difference is {difference.max():g}")
+print(
+    f"{wrong} of {difference.size} outputs differ; the largest difference is {difference.max():g}"
+)
 sys.exit(bool(wrong))

@@ -20,17 +20,18 @@ options = parser.parse_args()
 keras.utils.set_random_seed(0)
 
 
-def dense(units):
+def dense(units, name=None):
     weights = quantized_bits(8, 1, alpha=1)
-    return QDense(units, kernel_quantizer=weights, bias_quantizer=weights)
+    return QDense(units, kernel_quantizer=weights, bias_quantizer=weights, name=name)
 
 
 pixels = keras.Input((16, 16, 2), name="pixels")
-profiles = [Flatten()(AveragePooling2D(size)(pixels)) for size in [(1, 16), (16, 1)]]
-values = Concatenate()(profiles)
+y_profile = AveragePooling2D((1, 16), name="y_profile")(pixels)
+x_profile = AveragePooling2D((16, 1), name="x_profile")(pixels)
+values = Concatenate()([Flatten()(y_profile), Flatten()(x_profile)])
 for units in (28, 24):
     values = QActivation(quantized_relu(8, 2))(dense(units)(values))
-model = keras.Model(pixels, QActivation(quantized_bits(8, 1, alpha=1))(dense(4)(values)))
+model = keras.Model(pixels, QActivation(quantized_bits(8, 1, alpha=1))(dense(4, "labels")(values)))
 
 train = daskshard.load("regression", "train", batch_size=options.batch_size, shuffle=True)
 val = daskshard.load("regression", "val").to_keras(x="X", y="y")
@@ -40,12 +41,12 @@ batches = train.to_keras(x="X", y="y")
 model.fit(batches, validation_data=val, epochs=options.epochs, shuffle=False, verbose=2)
 model.save("regression.h5")
 
-(digitize,) = [step for step in daskshard.read_job("regression.yaml").steps if step.type == "digitize"]
+steps = daskshard.read_job("regression.yaml").steps
 descriptor = {
     "track": "asic",
     "n_params": model.count_params(),
     "slices": [0, 19],
-    "thresholds": digitize.thresholds,
+    "thresholds": next(step.thresholds for step in steps if step.type == "digitize"),
     "weight_bits": 8,
     "activation_bits": 8,
 }
