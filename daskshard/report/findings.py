@@ -145,11 +145,12 @@ def _differing(contents: Contents, split_name: str) -> Remarks:
     training, split = contents.splits[contents.training], contents.splits[split_name]
     # The values of one row may move together, so only rows count as independent.
     usual_rows, rows = min(training.rows, SAMPLE), min(split.rows, SAMPLE)
+    row_id = contents.dataset.manifest.origin.job.get("row_id")  # differs by design
     for name, usual in training.after.items():
         found = split.after.get(name)
         if (
             found is None
-            or name in contents.split_by
+            or name in (*contents.split_by, row_id)
             or not (all_values(usual) and all_values(found))
         ):
             continue

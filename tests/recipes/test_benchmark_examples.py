@@ -149,7 +149,8 @@ def test_the_regression_job_equals_numpy_and_gives_the_test_sets_its_scales(root
 
 
 @pytest.mark.slow
-def test_the_builds_warn_of_nothing(followed):
+def test_the_commands_raise_no_false_alarm(followed):
+    assert "differs from train" not in followed[1].stdout  # as the row ids do
     assert re.findall(r"^Warning: .*", followed[1].stderr, re.MULTILINE) == []
 
 
