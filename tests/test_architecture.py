@@ -49,7 +49,8 @@ def test_one_module_knows_how_batches_ride_in_dask_dataframes():
 
 def test_one_module_below_the_recipes_imports_the_generators_format():
     importers = importers_of(r"daskshard\.format\.generator")
-    below = {name for name in importers if name.split(".")[1] not in ("recipes", "compat")}
+    own_or_above = r"daskshard\.(format\.generator|recipes|compat)\b"
+    below = {name for name in importers if not re.match(own_or_above, name)}
     assert below == {"daskshard.format.descriptions"}
 
 

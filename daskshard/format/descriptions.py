@@ -11,19 +11,22 @@ from typing import Any, NamedTuple
 
 from daskshard.core.batch import Array
 from daskshard.core.cuts import Cuts
+from daskshard.core.declarations import as_data
 from daskshard.core.schema import Schema
 from daskshard.core.storage.files import Folder
 from daskshard.core.storage.names import MANIFEST
+from daskshard.core.storage.probing import tolerating
 from daskshard.errors import DaskshardError
-from daskshard.format import generator, group_classes
+from daskshard.format import group_classes
 from daskshard.format.damage import damaged
+from daskshard.format.generator import folders, writing
+from daskshard.format.generator.account import Account as Account
+from daskshard.format.generator.account import Sorted
 from daskshard.format.job_view import JobView, Tagged
 from daskshard.format.manifest import Manifest, StoredSplit
 
-OTHER_DESCRIPTION = generator.METADATA
+OTHER_DESCRIPTION = folders.METADATA
 """The file that describes a folder which has no manifest."""
-
-NO_DESCRIPTION = f"it has no {MANIFEST}, nor {generator.METADATA_IN_WORDS}"
 
 
 class WrittenSplit(NamedTuple):
@@ -45,18 +48,18 @@ class WrittenSplit(NamedTuple):
 
 def check_layout(job: JobView) -> None:
     """Refuse a job whose layout asks for a description that can't be made of it."""
-    if generator.is_asked_for(job):
-        generator.check_job(job)
+    if writing.is_asked_for(job):
+        writing.check_job(job)
 
 
 def extra_files(
     job: JobView, steps: Sequence[Tagged], splits: Sequence[WrittenSplit]
 ) -> dict[str, bytes]:
     """Return the descriptions that a job's layout asks for besides the manifest, by file name."""
-    if not generator.is_asked_for(job):
+    if not writing.is_asked_for(job):
         return {}
     return {
-        posixpath.join(split.folder, generator.METADATA): generator.metadata_content(
+        posixpath.join(split.folder, folders.METADATA): writing.metadata_content(
             job, steps, split.batch_size, split.batches, split.input_offsets
         )
         for split in splits
@@ -68,40 +71,50 @@ def check_extra_file(folder: Folder, name: str, splits: Iterable[StoredSplit]) -
     if group_classes.is_file_name(name):
         group_classes.read_pairs(folder, name)
     parent, base = posixpath.split(name)
-    if base != generator.METADATA:
+    if base != folders.METADATA:
         return
-    metadata = generator.read_metadata(folder / parent)
-    names = generator.shard_names(metadata) if metadata else []
+    metadata = folders.read_metadata(folder / parent)
+    names = folders.shard_names(metadata) if metadata else []
     listed = [posixpath.join(parent, shard) for shard in names]
     if not any(listed == [shard.name for shard in split.shards] for split in splits):
         raise damaged(folder / name, "it doesn't describe the batches beside it")
 
 
-def as_manifest(folder: Folder, content: bytes, map: generator.MapRequests) -> Manifest | None:
+def why_no_dataset(folder: Folder) -> str:
+    """Return the words for a folder without any description, and what to do."""
+    advice = folders.advice_without_metadata(folder) or "Give the folder that a build wrote."
+    return f"it has no {MANIFEST}, nor {folders.METADATA_IN_WORDS}. {advice}"
+
+
+def as_manifest(
+    folder: Folder, content: bytes, map: folders.MapRequests
+) -> tuple[Manifest, Account] | None:
     """Return the manifest that the content of a folder's `OTHER_DESCRIPTION` amounts to, if any.
 
-    It has no origin, checksums or distributions. `map` makes a request for each shard.
+    It has no origin, checksums or distributions, and the account tells how far its steps are the
+    whole story. `map` makes a request for each shard.
     """
-    metadata = generator.parse_metadata(content)
-    return None if metadata is None else generator.manifest_of(folder, metadata, map)
+    if (metadata := folders.parse_metadata(content)) is None:
+        return None
+    return folders.manifest_of(folder, metadata, map), folders.account_of(folder, metadata)
 
 
 def is_description(name: str) -> bool:
     """Tell whether a reader would take this file of a dataset as proof that it is whole."""
-    return name == MANIFEST or posixpath.basename(name) == generator.METADATA
+    return name == MANIFEST or posixpath.basename(name) == folders.METADATA
 
 
 def other_writer(folder: Folder) -> str | None:
     """Return the name of the other program whose description the folder holds, if any."""
-    return None if generator.read_metadata(folder) is None else generator.WRITER
+    return None if folders.read_metadata(folder) is None else folders.WRITER
 
 
 def listed_files(folder: Folder) -> list[str]:
     """Return the files that the dataset in a folder lists as its own, with its description."""
     if manifest := Manifest.find(folder, to_replace=True):
         return [*manifest.files(), MANIFEST]
-    if metadata := generator.read_metadata(folder):
-        return [*generator.shard_names(metadata), generator.METADATA]
+    if metadata := folders.read_metadata(folder):
+        return [*folders.shard_names(metadata), folders.METADATA]
     return []
 
 
@@ -111,7 +124,7 @@ def follows_their_options(job: JobView) -> bool:
     Such a job stands in for a program whose users take a folder's scales without naming again the
     options that it was built with.
     """
-    return generator.is_asked_for(job)
+    return writing.is_asked_for(job)
 
 
 class Fitted(NamedTuple):
@@ -120,18 +133,34 @@ class Fitted(NamedTuple):
     steps: Sequence[dict[str, Any]]
     input_fields: Schema
     manifest: Manifest | None = None
+    warnings: Sequence[str] = ()
 
 
 def fitted_values(job: JobView, folder: Folder) -> Fitted:
     """Return what the dataset that a job takes its statistics from says of them."""
-    manifest, metadata = Manifest.find(folder), generator.read_metadata(folder)
+    manifest, metadata = Manifest.find(folder), folders.read_metadata(folder)
     if metadata is not None:
-        generator.check_columns(job, metadata, str(folder))
+        writing.check_columns(job, metadata, str(folder))
+        manifest = manifest or _fuller_manifest_above(folder)
     if manifest is not None:
         return Fitted(manifest.steps, manifest.input_fields, manifest)
     if metadata is None:
+        advice = folders.advice_without_metadata(folder) or "Name a dataset's folder."
         raise DaskshardError(
-            f"{folder} has no {MANIFEST} or {generator.METADATA} to take statistics from. "
-            "Name a dataset's folder."
+            f"{folder} has no {MANIFEST} or {folders.METADATA} to take statistics from. {advice}"
         )
-    return Fitted(generator.fitted_steps(metadata), {})
+    account = folders.account_of(folder, metadata)
+    steps, warnings = account.statistics_for(as_data([*job.derive, *job.steps]))
+    return Fitted(steps, {}, None, warnings)
+
+
+def _fuller_manifest_above(folder: Folder) -> Manifest | None:
+    """Return the manifest of the dataset that has this split, if the metadata omits some steps."""
+    parent, _, name = folder.url.rstrip("/").rpartition("/")
+    if parent and not parent.endswith("/"):
+        # The folder above may be closed to us, or hold another program's manifest.
+        with tolerating(DaskshardError):
+            manifest = Manifest.find(Folder(parent))
+            if manifest and posixpath.join(name, folders.METADATA) in manifest.other_files:
+                return manifest if Sorted.of(manifest.steps).others else None
+    return None

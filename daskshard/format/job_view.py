@@ -13,6 +13,11 @@ class Tagged(Protocol):
     def type(self) -> str: ...
 
 
+class FilterView(Tagged, Protocol):
+    @property
+    def reads(self) -> tuple[str, ...]: ...
+
+
 class TensorView(Protocol):
     """A tensor that a source makes of many columns."""
 
@@ -46,7 +51,10 @@ class JobView(Protocol):
     def source(self) -> Tagged: ...
 
     @property
-    def filters(self) -> Sequence[Tagged]: ...
+    def filters(self) -> Sequence[FilterView]: ...
+
+    @property
+    def derive(self) -> Sequence[Tagged]: ...
 
     @property
     def steps(self) -> Sequence[Tagged]: ...

@@ -154,10 +154,10 @@ def _of_dataset(dataset: Dataset) -> Saved:
     unknown_filters = None
     if any(place.startswith("filters") for place in manifest.origin.hidden_options):
         unknown_filters = "one names a URL, whose query or password the dataset doesn't keep"
-    if not dataset.description.is_manifest:
+    if dataset.account:
         from daskshard.recipes._smartpixels_folder import processing_of
 
-        input_fields, data, job, unknown_filters = processing_of(dataset.folder, manifest)
+        input_fields, data, job, unknown_filters = processing_of(dataset.account, manifest)
     meanings = meanings_from_data(manifest.meanings, dataset.folder)
     tables, held_up = _tables(dataset, data, meanings)
     try:

@@ -85,6 +85,8 @@ class Dataset:
         After `chosen`, the splits that it joins.
     copies
         After `cached`, the local copies that are read in place of the folder's files.
+    account
+        For another program's folder, what its description tells of how the rows were made.
     """
 
     folder: Folder
@@ -94,6 +96,7 @@ class Dataset:
     other_files: tuple[str, ...] = ()
     parts: tuple[StoredSplit, ...] = ()
     copies: Copies | None = None
+    account: descriptions.Account | None = None
 
     @property
     def format(self) -> RecordFormat:
@@ -214,10 +217,7 @@ def open_dataset(path: PathLike) -> Dataset:
         raise DaskshardError(
             f"{folder} holds an unfinished build. Wait for it, or run its command again."
         )
-    raise DaskshardError(
-        f"{folder} is no dataset: {descriptions.NO_DESCRIPTION}. "
-        "Give the folder that a build wrote."
-    )
+    raise DaskshardError(f"{folder} is no dataset: {descriptions.why_no_dataset(folder)}")
 
 
 def _from_manifest(folder: Folder, subfolder: str | None = None) -> Dataset | None:
@@ -259,13 +259,12 @@ def _from_other_program(folder: Folder) -> Dataset | None:
     content = read_file(file.path, SIZE_LIMIT)
     description = DescriptionFile(file, content)
     try:
-        manifest = descriptions.as_manifest(
-            folder, content, functools.partial(each_request, folder)
-        )
+        found = descriptions.as_manifest(folder, content, functools.partial(each_request, folder))
     except DaskshardError:
         description.check()  # a shard that is being replaced isn't damaged
         raise
-    if manifest is None:
+    if found is None:
         return None
     description.check()
-    return Dataset(folder, description, manifest, manifest.splits)
+    manifest, account = found
+    return Dataset(folder, description, manifest, manifest.splits, account=account)

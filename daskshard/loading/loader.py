@@ -236,6 +236,8 @@ class Loader:
         manifest, where = self._dataset.manifest, str(self._dataset.description.file)
         steps = stored_steps(manifest.steps, manifest.footprints, where)
         cropped_axes, name = self._known.cropped.get(name, 0), self._known.origins.get(name, name)
+        if account := self._dataset.account:
+            account.check_restorable(name)
         written, values = self._dataset.format.fields.get(name), np.asarray(values)
         restore = functools.partial(
             Pipeline(steps=steps).restore, self._dataset.input_fields, name, written=written

@@ -86,7 +86,7 @@ def adopt(
     adopted = Pipeline(steps=ours).adopt(theirs, other.where, survey.input_fields).steps
     pairs = zip(pipeline.steps, adopted, strict=True)
     pipeline = replace(pipeline, steps=tuple(new if unfitted(old) else old for old, new in pairs))
-    return replace(survey, warnings=survey.warnings + warnings), pipeline
+    return replace(survey, warnings=[*survey.warnings, *other.warnings, *warnings]), pipeline
 
 
 def departures(

@@ -32,13 +32,14 @@ class OtherDataset:
     steps: tuple[Step, ...]
     input_fields: Schema
     manifest: Manifest | None
+    warnings: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, job: Job) -> OtherDataset:
         folder = Folder(str(job.statistics_from))
-        steps, input_fields, manifest = fitted_values(job, folder)
+        steps, input_fields, manifest, warnings = fitted_values(job, folder)
         stored = stored_steps(steps, manifest.footprints if manifest else {}, str(folder))
-        return cls(str(folder), stored, input_fields, manifest)
+        return cls(str(folder), stored, input_fields, manifest, tuple(warnings))
 
     @cached_property
     def inherited_meanings(self) -> Meanings:
@@ -87,7 +88,10 @@ class OtherDataset:
         """
         if self.manifest is None:
             written = {name for step in self.steps for name in named_by(step)}
-            return Processing(self.steps, self.fitted, {}, written)
+            # Only scalings are compared: the description has warned of its other differences.
+            steps = [step for step in self.steps if step.rescales or step.only_measures]
+            fitted = {n for n, step in enumerate(steps) if isinstance(step, FittedStep)}
+            return Processing(steps, fitted, {}, written)
         kept, digests = self.manifest.origin.dependencies, {}
         names = Counter(str(step.function) for step in self.steps if isinstance(step, Function))
         for name, count in names.items():

@@ -10,7 +10,8 @@ import pytest
 import tensorflow as tf
 
 from daskshard import DaskshardError, DaskshardWarning, UsageError
-from daskshard.compat import OptimizedDataGenerator, QKeras_data_prep_quantizer, _tensor
+from daskshard.compat import OptimizedDataGenerator, QKeras_data_prep_quantizer
+from daskshard.compat._tensors import as_tensor
 from daskshard.loading.buffers import Pool
 from daskshard.recipes._smartpixels_sample import simulate_clusters, write_clusters
 from tests.datasets import assert_same
@@ -201,7 +202,7 @@ def test_load_mode_imports_no_dask(written, tmp_path):
 def test_tensorflow_takes_aligned_arrays_without_a_copy(offset, shared):
     array = Pool().empty((2**16 + offset,), np.dtype("float32"))[offset:].reshape(-1, 1, 8)
     array[...] = 0
-    tensor = _tensor(array)
+    tensor = as_tensor(array)
     array[...] = 1
     assert tf.reduce_mean(tensor + tensor) == (2 if shared else 0)
 
@@ -225,8 +226,8 @@ def test_only_unknown_keywords_get_a_warning(generator):
     with warnings.catch_warnings():
         warnings.simplefilter("error", DaskshardWarning)
         generator(file_type="parquet", data_format="3D", include_y_local=False, seed=13)
-    with pytest.warns(DaskshardWarning, match="'quantise'"):
-        generator(quantise=True)
+    with pytest.warns(DaskshardWarning, match="'verbose'"):
+        generator(verbose=True)
 
 
 def test_a_wrong_call_says_what_is_wrong(generator, tmp_path):
