@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from daskshard.core.cuts import Cuts, apportion, best_batch_size, even, fill, top_up
-from daskshard.format.generator import batch_metadata
+from daskshard.format.generator.writing import batch_metadata
 from daskshard.planning.shards import SHARD_BYTES, cut_shards
 
 ROWS, SIZES = st.integers(1, 400), st.integers(1, 60)

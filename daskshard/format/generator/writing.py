@@ -18,6 +18,7 @@ from daskshard.format.generator.folders import METADATA, SHARD_NAMES, Metadata
 from daskshard.format.job_view import FilterView, JobView, Tagged, TensorView
 
 _CONTAINMENT_FIELDS = {"chargeOriginal_atEdge", "original_atEdge", "edge_charge"}
+_KEPT_FINITE = {"X", "y", "edge_pixels"}  # the last is a part of the cut by `edge_charge`
 
 
 def _tensors(job: JobView) -> Mapping[str, TensorView]:
@@ -140,7 +141,7 @@ def _further_keys(job: JobView, own: Sorted) -> dict[str, Any]:
     if own.others:
         keys["other_steps"] = own.others
     for cut in job.filters:
-        usual = _is_containment(cut) or (cut.type == "finite" and set(cut.reads) <= {"X", "y"})
+        usual = _is_containment(cut) or (cut.type == "finite" and set(cut.reads) <= _KEPT_FINITE)
         if not usual:
             keys["other_cuts"] = True
     return keys

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import daskshard
-from daskshard import DaskshardError, DaskshardWarning, filters, steps
+from daskshard import DaskshardError, DaskshardWarning, steps
 from tests.generator_scripts import (
     LABELS,
     V2P5_KEYS,
@@ -153,13 +153,11 @@ def test_our_metadata_tells_noise_and_thresholds_well_enough_to_repeat_them(
 
 
 def test_a_cut_on_labels_is_no_containment_and_no_secret(job, build, frame, tmp_path):
-    plain = job()
-    source = replace(plain.source, fields=["chargeOriginal_atEdge", "cotBeta"])
-    dropping = [steps.Drop(list(source.fields)), *plain.steps]
-    for field, contained in (("chargeOriginal_atEdge", True), ("cotBeta", False)):
-        cuts = [filters.Where(field, below=20)]
-        out = build(replace(plain, source=source, filters=cuts, steps=dropping))
-        assert metadata_of(out)["select_contained"] is contained
+    by_pixels = metadata_of(build(job(contained_by="pixels")))
+    assert by_pixels["select_contained"] is True
+    assert not {"other_steps", "other_cuts"} & by_pixels.keys()
+    out = build(job(cut="abs(cotBeta) <= 0.5"))
+    assert metadata_of(out)["select_contained"] is False
     with pytest.raises(DaskshardError, match="had cuts"):
         daskshard.preprocessing(without_manifest(out, tmp_path)).keep(frame)
 
