@@ -58,7 +58,8 @@ def flags(name, *words):
 
 def surface():
     yield from names(daskshard)
-    yield from names(importlib.import_module("daskshard.compat"))
+    for version in ("", ".v2", ".v2p5"):
+        yield from names(importlib.import_module(f"daskshard.compat{version}"))
     for name in COMMANDS:
         yield f"$ daskshard {name}: {', '.join(flags(name))}"
     for recipe in daskshard.recipes.__all__:
