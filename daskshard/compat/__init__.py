@@ -84,6 +84,8 @@ class OptimizedDataGenerator(KerasPasses):
     """
 
     _at_load: ClassVar[tuple[str, ...]] = ("noise", "quantize", "digitize")
+    # Every script does, but subclasses that were written for release 0.1.0 don't expect it.
+    _ends_an_epoch_at_first: ClassVar[bool] = False
 
     def __init__(
         self,
@@ -153,6 +155,10 @@ class OptimizedDataGenerator(KerasPasses):
         self.epoch_count = 1
         self._opened: tuple[dict[str, Any], Loader] | None = None  # the options, and their loader
         self._loader()  # a damaged folder shouldn't wait for the first batch
+        if self._ends_an_epoch_at_first and _overrides.has(self, _OWN_MEMBERS, "on_epoch_end"):
+            self.epoch_count = 0
+            self.on_epoch_end()
+            self.epoch_count = 1
 
     def _create(self, call: Call) -> None:
         """Build the folder, and set the attributes that the script has only after creating one."""
@@ -164,7 +170,8 @@ class OptimizedDataGenerator(KerasPasses):
         daskshard.build(creation.job, call.tfrecords_dir, overwrite=True, workers=workers)
         self.files = [input.files[0].path for input in creation.inputs]
         self.max_workers = call.max_workers
-        self.custom_standardization = call.custom_standardization
+        if not hasattr(self, "custom_standardization"):  # a subclass's own stays
+            self.custom_standardization = call.custom_standardization
 
     def _take_metadata(self, account: Account) -> None:
         """Set an attribute for each key of the metadata, of the type that the script gives it."""

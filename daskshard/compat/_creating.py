@@ -8,6 +8,7 @@ import math
 import posixpath
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -48,6 +49,11 @@ class Creation:
         if job.shuffle:
             job = replace(job, layout=replace(job.layout, metadata="shuffling_generator"))
         return cls(call, options, plain.steps, job, inputs)
+
+    def unscaled(self) -> Creation:
+        """Return that of the same call without `to_standardize`."""
+        own = {"to_standardize": False, "log_compression": self.options["log_compress"]}
+        return Creation.of(replace(self.call, own={**self.call.own, **own}))
 
 
 def noise_seed(seed: int, inputs: Sequence[Input]) -> int:
@@ -147,7 +153,7 @@ def _steps_on_raw_charges(call: Call, seed: int) -> list[Step]:
         steps.append(daskshard.steps.GaussianNoise("X", std, mean=mean, correlation=rho, seed=seed))
     least, most = native(call.min_threshold), native(call.max_threshold)
     least, most = None if least == -math.inf else least, None if most == math.inf else most
-    if least is not None and most is not None and least > most:
+    if isinstance(least, Real) and isinstance(most, Real) and float(least) > float(most):
         raise UsageError(f"max_threshold is {most}, and so below min_threshold. Are they swapped?")
     if least is not None or most is not None:
         steps.append(daskshard.steps.Threshold("X", minimum=least, maximum=most))

@@ -42,9 +42,13 @@ _INSTEAD = {
     "max_threshold": _THRESHOLD,
     "noise": f"{_V2P5} for noise in the records, or from daskshard.compat for noise at load.",
     **dict.fromkeys(
-        ("log_compression", "labels_scale", "digitize", "custom_standardization"),
+        ("log_compression", "labels_scale", "digitize"),
+        f"{_V2P5}, which has it, and the cut of v2. There, the logarithm needs "
+        "log_compression=True.",
+    ),
+    "custom_standardization": (
         f"{_V3}, which has it. There, the logarithm needs log_compression=True, and "
-        "select_contained goes by chargeOriginal_atEdge.",
+        "select_contained goes by chargeOriginal_atEdge."
     ),
     "data_directory_path": "Give that folder as dataset_base_dir.",
     "labels_directory_path": (

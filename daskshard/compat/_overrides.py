@@ -68,6 +68,8 @@ def check_creating(generator: object, ours: Members, creation: Creation) -> None
     }
     names = [*_WHEN_CREATING, *(name for name, called in only_if.items() if called)]
     if cause := _cause(generator, ours, names):
+        if has(generator, ours, "standardize"):  # whose step takes the place of our scaling
+            creation = creation.unscaled()
         raise UsageError(
             f"{cause} Write what it does as a step, as below, and then open the folder with "
             f"load_from_tfrecords_dir:\n\n{_program(creation)}"
@@ -101,16 +103,23 @@ def _program(creation: Creation) -> str:
         "import daskshard",
         "from daskshard import steps",
         "",
-        'mine = steps.Function(lambda batch: {**batch, "X": batch["X"]})  # change X here',
-        f'# or, for noise: mine = steps.GaussianNoise("X", 80, seed={seed})',
+        f"# Change X here. It comes as {_units(creation.options)}, zeros too.",
+        'mine = steps.Function(lambda batch: {**batch, "X": batch["X"]})',
         f"job = daskshard.recipes.smartpixels({arguments})",
         f'job = replace(job, steps=[{earlier}, mine, steps.Cast("X", "float32")])',
+        "# Or, in the place of that line, noise in electrons on the raw charges:",
+        f'# job = replace(job, steps=[steps.GaussianNoise("X", 80, seed={seed}), {earlier}])',
     ]
     if job.shuffle:
         layout = f"replace(job.layout, metadata={job.layout.metadata!r})"
         lines.append(f"job = replace(job, layout={layout})")
     lines.append(f"daskshard.build(job, {_literal(call.tfrecords_dir)}, overwrite=True)")
     return "\n".join(f"    {line}".rstrip() for line in lines)
+
+
+def _units(options: Mapping[str, Any]) -> str:
+    values = "logarithms of the charges" if options["log_compress"] else "charges"
+    return f"standardized {values}" if options["standardize"] else values
 
 
 def _step_code(step: object) -> str:

@@ -32,6 +32,7 @@ class OptimizedDataGenerator(compat.OptimizedDataGenerator):
     """
 
     _at_load = ("quantize",)
+    _ends_an_epoch_at_first = True
 
     def __init__(
         self,

@@ -40,6 +40,7 @@ class OptimizedDataGenerator(compat.OptimizedDataGenerator):
     """
 
     _at_load = ("quantize", "digitize")
+    _ends_an_epoch_at_first = True
 
     def __init__(
         self,

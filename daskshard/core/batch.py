@@ -171,6 +171,12 @@ def take(batch: Batch, rows: Rows) -> Batch:
     return {name: column[rows] for name, column in batch.items()}
 
 
+def portions(rows: int, most: int | None) -> list[slice]:
+    """Cut rows into parts of at most so many, if that is given. No rows make one empty part."""
+    size = most or max(rows, 1)
+    return [slice(start, start + size) for start in range(0, max(rows, 1), size)]
+
+
 def concat(columns: Sequence[Any]) -> Column:
     """Join columns of one kind, row after row."""
     first = columns[0]

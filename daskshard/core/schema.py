@@ -199,11 +199,13 @@ def unify(schemas: Iterable[tuple[str, Schema]], parts: str = "files") -> Schema
         if unshared := unified.keys() ^ schema.keys():
             name = min(unshared)
             has, lacks = (file, first_file) if name in schema else (first_file, file)
-            raise DaskshardError(
-                f"{lacks} has no field {name!r}, but {has} has. "
-                f"Name the fields that all {parts} share, or leave one of the {parts} out.",
-                file=lacks,
-            )
+            fix = f"Name the fields that all {parts} share, or leave one of the {parts} out."
+            if parts == "files" and unified.keys().isdisjoint(schema):
+                fix = (
+                    "They share none, so leave one out. Parquet files that hold other columns of "
+                    "the same rows need the source's `partner`, or a recipe for such pairs."
+                )
+            raise DaskshardError(f"{lacks} has no field {name!r}, but {has} has. {fix}", file=lacks)
         for name, field in schema.items():
             known = unified[name]
             wide = widen(known, field)

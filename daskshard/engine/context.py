@@ -96,7 +96,7 @@ class TaskContext:
         assert piece is not None
         batch = self.read_input(piece)
         numbers, every = block.start + np.arange(piece.rows), np.ones(piece.rows, bool)
-        places = self.chooser.selection.select(batch, every, rows=numbers).places
+        places = self.chooser.selection.select(batch, every, input_rows=numbers).places
         kept = batch if len(places) == piece.rows else take(batch, places)
         if not self.route.has_first_pass:
             self.note_drift(piece, kept)

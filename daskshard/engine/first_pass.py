@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from daskshard.core.batch import Array, Batch, concat, row_bytes, take
+from daskshard.core.batch import Array, Batch, concat, portions, row_bytes, take
 from daskshard.core.missing import expose_masks, flatten_batch
 from daskshard.core.statistics import Profile, SizeCounts, Summary, merge
 from daskshard.core.statistics.profile import profile_fields
@@ -158,7 +158,7 @@ class _FirstPass:
     def _run_steps(self, batch: Batch, numbers: Array, splits: Array) -> _Stepped:
         """Take rows through the steps that are ready, in the route's portions."""
         carried, nbytes, measured = [], [], None
-        for own in self.context.route.portions(len(numbers)):
+        for own in portions(len(numbers), self.context.route.rows_at_once):
             part = self._run_on_portion(take(batch, own), numbers[own], splits[own])
             carried.append(part.carried)
             nbytes.append(part.nbytes)

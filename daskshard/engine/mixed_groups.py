@@ -164,7 +164,7 @@ def _describe(task: tuple[PieceTask, int], context: TaskContext) -> str:
     assert rule is not None
     row = own.rows(context.read_fields(own.piece, chooser.inputs)).only(np.array([offset]))
     fields = chooser.selection.select(
-        row.batch, np.ones(1, bool), rule.reads, rows=row.numbers
+        row.batch, np.ones(1, bool), rule.reads, input_rows=row.numbers
     ).fields
     (label,) = rule.classes(fields, "stratify").counts()
     group = "the file"

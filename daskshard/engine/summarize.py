@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from daskshard.cluster.connection import Connection
-from daskshard.core.batch import Batch, row_count, take
+from daskshard.core.batch import Batch, portions, row_count, take
 from daskshard.core.statistics import Profile, merge
 from daskshard.display.progress import Progress
 from daskshard.engine.context import TaskContext
@@ -192,6 +192,6 @@ class _FurtherFit:
         with finding_the_row(summarize, batch, numbers, block=block):
             summaries = (
                 summarize(take(batch, own), numbers=None if numbers is None else numbers[own])
-                for own in self.route.portions(row_count(batch))
+                for own in portions(row_count(batch), self.route.rows_at_once)
             )
             return functools.reduce(merge, summaries)

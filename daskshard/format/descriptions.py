@@ -21,7 +21,7 @@ from daskshard.format import group_classes
 from daskshard.format.damage import damaged
 from daskshard.format.generator import folders, writing
 from daskshard.format.generator.account import Account as Account
-from daskshard.format.generator.account import Sorted
+from daskshard.format.generator.account import DescribedSteps
 from daskshard.format.job_view import JobView, Tagged
 from daskshard.format.manifest import Manifest, StoredSplit
 
@@ -162,5 +162,5 @@ def _fuller_manifest_above(folder: Folder) -> Manifest | None:
         with tolerating(DaskshardError):
             manifest = Manifest.find(Folder(parent))
             if manifest and posixpath.join(name, folders.METADATA) in manifest.other_files:
-                return manifest if Sorted.of(manifest.steps).others else None
+                return manifest if DescribedSteps.of(manifest.steps).others else None
     return None

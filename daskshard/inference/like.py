@@ -29,6 +29,7 @@ from daskshard.sources import AnySource
 from daskshard.steps import Cast, Drop, Lookup, Stack
 from daskshard.steps.base import Step, ValueStep
 from daskshard.steps.chain import fields_after
+from daskshard.steps.noise import noisy_fields
 from daskshard.steps.slicing import sliced
 from daskshard.steps.stored import Functions, HandedFunction, Withheld, warn_of_other_code
 
@@ -141,11 +142,9 @@ def like_job(
         *later,
         *_dropping(fields_after(later, late_inputs), wanted),
     ]
-    if noisy := [
-        name for step in (*derive, *later) if step.is_random for name in step.writes or ()
-    ]:
+    if noisy := noisy_fields([*derive, *later]):
         warn(
-            f"{listing(map(repr, noisy))} gets noise, as in {where}. For rows that have noise of "
+            f"Noise is added to {listing(map(repr, noisy))}, as in {where}. For rows that have "
             "their own, call daskshard.preprocessing with noise=False instead."
         )
     job = SlicedJob(

@@ -112,7 +112,7 @@ class Part:
     def keep(self, batch: Batch, numbers: Array | None) -> Array:
         """Return whether each row passes the filters, if these are the steps that they need."""
         kept = np.zeros(row_count(batch), bool)
-        kept[self._selection.select(batch, ~kept, rows=numbers).places] = True
+        kept[self._selection.select(batch, ~kept, input_rows=numbers).places] = True
         return kept
 
 

@@ -27,6 +27,7 @@ from daskshard.errors import DaskshardError, UsageError
 from daskshard.inference.input_types import Misfit, typed
 from daskshard.inference.parts import Part
 from daskshard.inference.raw import Given, Raw
+from daskshard.steps.noise import noisy_fields
 
 Advice = Callable[[set[str]], str]
 """Gives a sentence on how to do without some inputs, or nothing."""
@@ -74,8 +75,7 @@ def read_rows(data: object, part: Part, advice: Advice) -> list[Rows]:
 
 def numbered(groups: list[Rows], part: Part, noise: object) -> list[Rows]:
     """Give rows the numbers that a user passed as `noise`, if a step needs them."""
-    noisy = [name for step in part.steps if step.is_random for name in step.writes or ()]
-    if not noisy:
+    if not (noisy := noisy_fields(part.steps)):
         return groups
     count = sum(row_count(rows.batch) for rows in groups)
     fix = (

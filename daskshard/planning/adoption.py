@@ -30,7 +30,8 @@ from daskshard.steps.comparing import as_compared
 from daskshard.steps.departures import Processing, warn_of_departures
 from daskshard.steps.fitting import FittedStep, unfitted
 from daskshard.steps.footprints import footprints_from_data
-from daskshard.steps.matching import find_match, with_their_options
+from daskshard.steps.matching import find_match, needs_match, with_their_options
+from daskshard.steps.noise import GaussianNoise
 from daskshard.steps.pipeline import Pipeline
 
 _FOR_STATISTICS = (
@@ -86,7 +87,18 @@ def adopt(
     adopted = Pipeline(steps=ours).adopt(theirs, other.where, survey.input_fields).steps
     pairs = zip(pipeline.steps, adopted, strict=True)
     pipeline = replace(pipeline, steps=tuple(new if unfitted(old) else old for old, new in pairs))
+    if other.manifest and not isinstance(job, SlicedJob):
+        warnings += _warn_of_the_same_noise(pipeline.steps, other)
     return replace(survey, warnings=[*survey.warnings, *other.warnings, *warnings]), pipeline
+
+
+def _warn_of_the_same_noise(steps: Sequence[Step], other: OtherDataset) -> list[str]:
+    return [
+        f"The noise of {step.field!r} has the seed {step.seed} in {other.where} too, so rows of "
+        "the same number get the same noise. For independent noise, give the step another seed."
+        for step in steps
+        if isinstance(step, GaussianNoise) and step.draws_like(other.steps)
+    ]
 
 
 def departures(
@@ -132,7 +144,7 @@ def late_departures(job: Job, survey: Survey, steps: Sequence[Step], made: Manif
     steps, their_steps = as_compared(steps, other.steps, survey.input_fields, real)
     lineage = Lineage.of(steps + their_steps, fold_schema(survey.input_fields))
     for number, (step, declared) in enumerate(zip(steps, steps_of(job), strict=True)):
-        if isinstance(step, FittedStep) and unfitted(declared):
+        if isinstance(step, FittedStep) and unfitted(declared) and needs_match(step, their_steps):
             find_match(step, steps[:number], their_steps, lineage, other.where)
     both = _processings(job, replace(other, steps=their_steps), steps, made.records.fields)
     warnings = warn_of_departures(*both, survey.input_fields, other.where)

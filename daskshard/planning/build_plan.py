@@ -238,7 +238,7 @@ def plan_build(job: Job, survey: Survey, base: Base | None = None) -> BuildPlan:
         warnings += split_warnings(job, survey, pipeline, assignment)
     survey = replace(survey, warnings=survey.warnings + warnings)
     route = choose_route(job, survey, pipeline, assignment)
-    chooser = Chooser.of(pipeline, survey.schema, rule)
+    chooser = Chooser.of(pipeline, survey.schema, rule, route.rows_at_once)
     taken = base or other
     model = (taken.manifest, taken.where) if taken and taken.manifest else None
     plan = BuildPlan(job, survey, chooser, assignment, route, format, fitted_under, base, model)

@@ -68,9 +68,11 @@ class Chooser:
     decision: Decision | None = None
 
     @classmethod
-    def of(cls, pipeline: Pipeline, schema: Schema, rule: Rule | None) -> Chooser:
+    def of(
+        cls, pipeline: Pipeline, schema: Schema, rule: Rule | None, rows_at_once: int | None = None
+    ) -> Chooser:
         further = (InASplit(rule.conditions),) if rule and rule.conditions else ()
-        return cls(Selection(pipeline, schema, further), rule)
+        return cls(Selection(pipeline, schema, further, rows_at_once), rule)
 
     @property
     def causes(self) -> list[str]:

@@ -115,11 +115,6 @@ class Route(ABC):
         schema = {**self.schema, _BREAK: _FLAG} if self.flags_breaks else self.schema
         return {**schema, _ROW_NUMBER: _INTEGER} if self.numbers_rows else schema
 
-    def portions(self, rows: int) -> list[slice]:
-        """Return the parts, at least one, in which a piece's or a block's rows meet the steps."""
-        size = self.rows_at_once or max(rows, 1)
-        return [slice(start, start + size) for start in range(0, max(rows, 1), size)]
-
     def for_writers(
         self, batch: Batch, piece: Piece, places: Array, numbers: Array, splits: Array | None = None
     ) -> Batch:

@@ -99,6 +99,8 @@ def find_files(
     """Return the files of one kind in order, and warnings about the others."""
     sought = Sought.STORES if kind == STORE_KIND else Sought.KINDS
     wanted = f"{kind} named {pattern}" if pattern else kind.name
+    if pattern == "*":
+        wanted = f"{kind} directly in a given folder"
     sort_out = functools.partial(_of_kind, kind, pattern)
     return gather(paths, order, listings, sought, sort_out, f"aren't {wanted}")
 

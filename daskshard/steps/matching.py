@@ -47,6 +47,11 @@ def find_match(
     return match
 
 
+def needs_match(step: FittedStep, theirs: Sequence[Step]) -> bool:
+    """Tell whether a step takes its values from `theirs`. One that only measures may do without."""
+    return not step.only_measures or bool(_alike(step, theirs))
+
+
 def with_their_options(step: FittedStep, theirs: Sequence[Step]) -> FittedStep:
     """Return the step with the measuring options of the first of its kind among `theirs`."""
     candidates = _alike(step, theirs)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import KW_ONLY
 from typing import Annotated, Literal
 
@@ -67,7 +67,7 @@ class GaussianNoise(ValueStep):
         return self.std > 0
 
     def for_rows(self, numbers: Array) -> GaussianNoise:
-        step = copy.copy(self)
+        step = copy.copy(self)  # the numbers are no option, so that no job or manifest has them
         object.__setattr__(step, "_rows", numbers)
         return step
 
@@ -110,14 +110,24 @@ class GaussianNoise(ValueStep):
     def invert(self, name: str, values: Array, earlier: Earlier) -> Array:
         return earlier.restore(name, values)  # the noise stays in
 
+    def draws_like(self, others: Sequence[Step]) -> bool:
+        """Tell whether one of some steps draws the very numbers that it does."""
+        alike = (step for step in others if isinstance(step, GaussianNoise) and step.is_random)
+        return self.is_random and (self.field, self.seed) in ((s.field, s.seed) for s in alike)
+
     def doubts(self, fields: Schema, later: Sequence[Step]) -> list[str]:
-        alike = (step for step in later if isinstance(step, GaussianNoise))
-        if any((step.field, step.seed) == (self.field, self.seed) for step in alike):
+        if self.draws_like(later):
             return [
                 f"Two {self.type} steps of {self.field!r} have the seed {self.seed}, so they draw "
                 "the same numbers. For independent noise, give one another seed."
             ]
         return []
+
+
+def noisy_fields(steps: Iterable[Step]) -> list[str]:
+    """Return the fields that steps add noise to, by the names that they have there."""
+    names = (name for step in steps if step.is_random for name in step.writes or ())
+    return list(dict.fromkeys(names))
 
 
 def _correlate(noise: Array, correlation: float) -> None:

@@ -15,7 +15,7 @@ from daskshard.steps.chain import Lineage, fields_after, fields_along, named_by
 from daskshard.steps.changes import Change
 from daskshard.steps.channels import fitted_channels
 from daskshard.steps.fitting import FittedStep, unfitted
-from daskshard.steps.matching import find_match
+from daskshard.steps.matching import find_match, needs_match
 from daskshard.steps.restoring import restore
 from daskshard.steps.touches import touch_counts
 
@@ -205,7 +205,7 @@ class Pipeline:
         lineage = Lineage.of(self.steps + theirs, fold_schema(input_fields))
         steps: list[Step] = []
         for step in self.steps:
-            if unfitted(step):
+            if unfitted(step) and needs_match(step, theirs):
                 step = step.adopt(find_match(step, steps, theirs, lineage, where))
             steps.append(step)
         return replace(self, steps=tuple(steps))

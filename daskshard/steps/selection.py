@@ -10,7 +10,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from daskshard.core.batch import Array, Batch, row_count, take, values_of, with_zeros
+from daskshard.core.batch import (
+    Array,
+    Batch,
+    Rows,
+    concat,
+    portions,
+    row_count,
+    take,
+    values_of,
+    with_zeros,
+)
 from daskshard.core.schema import Schema
 from daskshard.errors import DaskshardError
 from daskshard.steps.chain import Lineage
@@ -47,11 +57,14 @@ class Selection:
     ----------
     further
         Filters that come after the pipeline's own.
+    rows_at_once
+        How many rows are derived together, if not all that are given.
     """
 
     pipeline: Pipeline
     schema: Schema
     further: tuple[RowFilter, ...] = ()
+    rows_at_once: int | None = None
 
     @cached_property
     def filters(self) -> dict[str, RowFilter]:
@@ -94,21 +107,45 @@ class Selection:
         names: Collection[str] = (),
         watch: Watch = unwatched,
         touches: dict[str, int] | None = None,
-        rows: Array | None = None,
+        input_rows: Array | None = None,
     ) -> Selected:
         """Filter the `kept` rows of a batch that has the `inputs` for the fields `names`.
 
         `touches` gets the `touch_counts` of a user's steps, which only here see rows that fail.
-        Random steps need the numbers that the batch's `rows` have in the input.
+        Random steps need `input_rows`, each row's number in the input.
         """
-        touches = {} if touches is None else touches
+        touches, count = {} if touches is None else touches, len(kept)
+        parts = portions(count, self.rows_at_once if self.pipeline.derived else None)
+        if len(parts) == 1:
+            return self._select(batch, kept, names, watch, touches, input_rows)
+        found = [
+            self._select(take(batch, own), kept[own], names, watch, touches, _at(input_rows, own))
+            for own in parts
+        ]
+        return Selected(
+            np.concatenate(
+                [part.start + own.places for part, own in zip(parts, found, strict=True)]
+            ),
+            {name: concat([own.fields[name] for own in found]) for name in found[0].fields},
+            dict(sum((Counter(own.dropped) for own in found), Counter[str]())),
+        )
+
+    def _select(
+        self,
+        batch: Batch,
+        kept: Array,
+        names: Collection[str],
+        watch: Watch,
+        touches: dict[str, int],
+        input_rows: Array | None,
+    ) -> Selected:
         view, used = {name: batch[name] for name in self.inputs(names)}, self._used(names)
         waiting = self._numbers_behind(self._with_filtered(names))
         places, dropped = np.arange(len(kept)), Counter[str]()
         for cause, row_filter in self.filters.items():
             if due := self._due(waiting, row_filter.reads):
                 places = places[kept]
-                view = self._derive(view, kept, due, used, touches, _at(rows, places))
+                view = self._derive(view, kept, due, used, touches, _at(input_rows, places))
                 kept, waiting = kept[kept], [number for number in waiting if number not in due]
             watch(row_filter, view)
             passed = row_filter.keep(view)
@@ -118,7 +155,7 @@ class Selection:
         if not waiting:  # so that a wide field which only a filter read isn't copied
             view = {name: column for name, column in view.items() if name in wanted}
         places = places[kept]
-        fields = self._derive(view, kept, waiting, used, touches, _at(rows, places))
+        fields = self._derive(view, kept, waiting, used, touches, _at(input_rows, places))
         return Selected(places, fields, dict(+dropped))
 
     def _due(self, waiting: list[int], names: Iterable[str]) -> list[int]:
@@ -143,9 +180,9 @@ class Selection:
         numbers: list[int],
         used: set[str],
         touches: dict[str, int],
-        rows: Array | None,
+        input_rows: Array | None,
     ) -> Batch:
-        """Return the `kept` rows, which are `rows` of the input, after the numbered steps."""
+        """Return the `kept` rows, which are `input_rows`, after the numbered steps."""
         batch = take(batch, kept)
         for number in numbers:
             step = self.pipeline.steps[number]
@@ -154,7 +191,7 @@ class Selection:
                 batch = {name: column for name, column in batch.items() if name not in stale}
             # A step that reads no field must still learn the number of rows.
             made, counts = self.pipeline.apply(
-                batch or {_NO_FIELD: kept[kept]}, number, number + 1, rows
+                batch or {_NO_FIELD: kept[kept]}, number, number + 1, input_rows
             )
             if step.runs_user_code:
                 touches |= counts
@@ -177,8 +214,8 @@ class Selection:
                 )
 
 
-def _at(rows: Array | None, places: Array) -> Array | None:
-    return None if rows is None else rows[places]
+def _at(input_rows: Array | None, places: Rows) -> Array | None:
+    return None if input_rows is None else input_rows[places]
 
 
 def _are_alike(one: Array, other: Array) -> bool:

@@ -68,7 +68,7 @@ class Threshold(ValueStep):
         outside = np.zeros(values.shape, bool)
         for bound, beyond in ((self.minimum, np.less), (self.maximum, np.greater)):
             if bound is not None:
-                outside |= beyond(values, _beside(values, [bound]))
+                outside |= beyond(values, _beside(self.field, values, [bound]))
         outside &= values != 0
         count(changed, Change(ChangeKind.ZEROED, self.field), outside)
         return with_values(column, np.where(outside, values.dtype.type(0), values))
@@ -109,7 +109,7 @@ class Digitize(ValueStep):
             )
 
     def transform(self, column: Unmasked, changed: Changed) -> Unmasked:
-        thresholds = _beside(values_of(column), self.thresholds)
+        thresholds = _beside(self.field, values_of(column), self.thresholds)
         given = np.array(self.levels or range(len(thresholds) + 1), np.float64)
         levels = cast(f"the levels for {self.field}", given, "float32")
         if isinstance(column, Sparse) and levels[thresholds.searchsorted(0, "right")]:
@@ -123,8 +123,13 @@ class Digitize(ValueStep):
         raise no_way_back(name, "digitize kept only each value's level")
 
 
-def _beside(values: Array, bounds: Sequence[float]) -> Array:
+def _beside(name: str, values: Array, bounds: Sequence[float]) -> Array:
     """Return bounds rounded as floats were, so that a stored 0.1 equals a given 0.1."""
     exact = np.array(bounds, np.float64)
+    if values.dtype.kind in "iu" and np.abs(exact).max() >= 2**53:
+        raise UsageError(
+            f"A threshold of 2^53 or more would be rounded, unlike the integers of {name!r}. "
+            "Compare those in a Compute step."
+        )
     with np.errstate(over="ignore"):
         return exact.astype(values.dtype) if values.dtype.kind == "f" else exact

@@ -1,5 +1,6 @@
 """What would have changed the data, and isn't followed, is an error. Nothing else is."""
 
+import re
 import textwrap
 import warnings
 
@@ -9,7 +10,7 @@ import pytest
 import daskshard
 from daskshard import DaskshardWarning, UsageError, compat
 from daskshard.compat import v2, v2p5
-from tests.generator_scripts import assert_close, charges_of, scales_of, write_folder
+from tests.generator_scripts import assert_close, charges_of, logarithm, scales_of, write_folder
 
 V2, V2P5, V3 = (module.OptimizedDataGenerator for module in (v2, v2p5, compat))
 pytestmark = pytest.mark.filterwarnings("error::daskshard.DaskshardWarning")
@@ -38,8 +39,8 @@ def loaded(one_file, charges, tmp_path):
         (V3, {"to_standardise": True}, "'to_standardize'"),
         (V3, {"log_compress": True}, "'log_compression'"),
         (V3, {"shufle": True}, "'shuffle'"),
-        (V2, {"log_compression": False}, "from daskshard.compat,"),
-        (V2, {"labels_scale": [1, 2, 3, 4]}, "from daskshard.compat,"),
+        (V2, {"log_compression": False}, "compat.v2p5, which has it"),
+        (V2, {"labels_scale": [1, 2, 3, 4]}, "compat.v2p5, which has it"),
         (V2P5, {"custom_standardization": True, "dataset_mean": 1}, "from daskshard.compat,"),
     ],
 )
@@ -61,7 +62,7 @@ def test_an_argument_for_creating_is_refused_only_then(
         (V3, {"noise": [0, 80, 0.5]}, "compat.v2p5"),
         (V3, {"digitize": True, "digitize_threshold": [1, 2, 3]}, "'digitize_thresholds'"),
         (V2, {"noise": [0, 80]}, "compat.v2p5"),
-        (V2, {"digitize": True}, "from daskshard.compat,"),
+        (V2, {"digitize": True}, "compat.v2p5, which has it"),
     ],
 )
 def test_an_argument_for_loading_is_always_refused(loaded, cls, keywords, fix):
@@ -104,18 +105,32 @@ def test_the_program_for_an_override_builds_the_same_folder_with_a_step(
     options = {**options, "shuffle": True}
     with pytest.raises(UsageError, match="Mixed overrides prepare_batch_data") as error:
         created(Mixed, **options)
-    plain = daskshard.load(created(cls, "plain", **options).tfrecords_dir)[0]["X"]
+    plain = daskshard.load(created(cls, "plain", **options).tfrecords_dir)
 
-    def added_by(program):
+    def built_by(program):
         with client.as_current():
             exec(program, {})
         assert Mixed(load_from_tfrecords_dir=tmp_path / "out").shuffle
-        return daskshard.load(tmp_path / "out")[0]["X"] - plain
+        return daskshard.load(tmp_path / "out")
 
     program = program_in(error)
-    added = added_by(program.replace('"X": batch["X"]', '"X": batch["X"] + 1'))
-    np.testing.assert_allclose(added, 1, atol=1e-3)
-    assert added_by(program.replace("# or, for noise: ", "")).std() == pytest.approx(80, rel=0.03)
+    raised = built_by(program.replace('"X": batch["X"]', '"X": batch["X"] + 1'))
+    np.testing.assert_allclose(raised[0]["X"] - plain[0]["X"], 1, atol=1e-3)
+    noisy = built_by(re.sub(r"job = .* mine, .*\n.*\n# ", "", program))
+    electrons = noisy.restore("X", noisy[0]["X"]) - plain.restore("X", plain[0]["X"])
+    assert electrons.std() == pytest.approx(80, rel=0.03)
+
+
+def test_the_program_for_a_scaling_of_ones_own_leaves_out_ours(created, charges, client, tmp_path):
+    class Own(V2):
+        def standardize(self, x):
+            return x
+
+    with pytest.raises(UsageError, match="It comes as logarithms") as error:
+        created(Own, to_standardize=True, batch_size=len(charges))
+    with client.as_current():
+        exec(program_in(error), {})
+    assert_close(daskshard.load(tmp_path / "out")[0]["X"], logarithm(charges))
 
 
 @pytest.mark.parametrize(

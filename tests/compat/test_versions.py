@@ -62,6 +62,19 @@ def test_a_v2_program_gets_the_logarithm_and_v2s_cut(one_file, client, tmp_path,
     assert metadata_of(tmp_path / "out")["log_compression"] is generator.select_contained is True
 
 
+@pytest.mark.parametrize(("base", "calls"), [(V2, [1]), (V2P5, [1]), (V3, [])])
+def test_a_subclass_may_set_itself_up_in_on_epoch_end(one_file, tmp_path, base, calls):
+    class Own(base):
+        def on_epoch_end(self):
+            super().on_epoch_end()
+            seen.append(self.epoch_count)
+
+    seen, x = [], charges_of(one_file[1])
+    folder = write_folder(tmp_path / "v2", one_file[1], x, scales_of(x))
+    assert Own(load_from_tfrecords_dir=folder).epoch_count == 1
+    assert seen == calls
+
+
 def test_every_class_tells_a_folder_by_its_metadata(one_file, tmp_path):
     x = logarithm(charges_of(one_file[1]))
     folder = write_folder(tmp_path / "old", one_file[1], x, scales_of(x))

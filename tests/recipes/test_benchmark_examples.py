@@ -13,7 +13,7 @@ import pandas as pd
 import pytest
 
 import daskshard
-from tests.support import ROOT, environment, qkeras_python
+from tests.support import ROOT, environment, manifest_of, qkeras_python
 
 EXAMPLES = Path("docs/examples/smartpixels")
 PAGE = ROOT / "docs/recipes/smartpixels-benchmark.md"
@@ -240,6 +240,26 @@ def test_the_filter_puts_values_on_a_boundary_where_the_benchmark_does(tmp_path,
     test = whole_split(out, "test")
     order = test["id"].argsort()
     assert test["y"][order].tolist() == [0, 1, 1, 2, 2, 0, 0, 0]
+
+
+@pytest.mark.parametrize(
+    ("task", "folders", "sensor", "label"),
+    [
+        ("filter", [f"{FILTER}/recon3D/recon3D", f"{FILTER}/labels/labels"], (13, 21), "y-local"),
+        ("regression", [regression_set("3sExtended")] * 2, (16, 16), "cotBeta"),
+    ],
+)
+def test_rows_with_a_nan_are_dropped_and_counted(tmp_path, build, task, folders, sensor, label):
+    pixels = np.zeros((12, 20, *sensor))
+    labels = pd.DataFrame(np.arange(60.0).reshape(12, 5), columns=[*LABELS, "y-local"])
+    labels["pt"] = [-1, -0.1, 0.1, 1] * 3
+    pixels[0, 19, 0, 3], pixels[1, 19, 5, 5], labels.loc[2, label] = np.nan, np.inf, np.nan
+    held_out = {"filter": "test", "regression": "val"}[task]
+    out = build(job_on(tmp_path, task, folders, ["train", held_out], labels, pixels))
+    assert sorted(whole_split(out, held_out)["id"]) == list(range(15, 24))
+    assert all(np.isfinite(values).all() for values in whole_split(out).values())
+    dropped = manifest_of(out)["dropped"]
+    assert sum(count for cause, count in dropped.items() if "not finite" in cause) == 6
 
 
 def test_the_regression_cuts_on_the_signed_sum_of_exactly_the_border(tmp_path, build):

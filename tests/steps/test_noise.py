@@ -171,6 +171,31 @@ def test_filters_and_splits_see_the_noise_that_is_written(build, tmp_path, split
     ]
 
 
+def test_sparse_rows_are_derived_in_portions_for_filters_and_splits(build, tmp_path, monkeypatch):
+    sizes, transform = [], s.GaussianNoise.transform
+
+    def watched(self, column, changed):
+        sizes.append(len(column))
+        return transform(self, column, changed)
+
+    monkeypatch.setattr(s.GaussianNoise, "transform", watched)
+    job = replace(
+        sparse_job(tmp_path),
+        derive=[*SMEARED, s.Compute("high", "first > 2")],
+        filters=[Where("row", at_least=40), Where("first", above=1)],
+        steps=[],
+        split=Split(HALVES, stratify="high"),
+        batches=Batches(8),
+        layout=Layout(records_per_shard=1),
+    )
+    rows, first = all_rows(out := build(job)), with_noise()[:, 0]
+    assert 0 < max(sizes) <= route_of(job).rows_at_once < ROWS / 10
+    assert sorted(rows["row"]) == [row for row in range(40, ROWS) if first[row] > 1]
+    np.testing.assert_array_equal(rows["first"], first[rows["row"]])
+    dropped = {"not row >= 40": 40, "not first > 1": np.count_nonzero(first[40:] <= 1)}
+    assert manifest_of(out)["dropped"] == dropped
+
+
 def test_appended_rows_count_on(build, tmp_path):
     job = write_hdf5(tmp_path, [(0, 110)])
     job = replace(job, derive=SMEARED, filters=[Where("first", above=1)], steps=[])
@@ -194,7 +219,7 @@ def test_preprocessing_asks_which_noise_to_add(build, tmp_path):
 
 def test_new_files_like_a_dataset_get_noise_and_a_warning(build, tmp_path):
     model = Model.at(str(build(write_hdf5(tmp_path))))
-    with pytest.warns(DaskshardWarning, match="'x' gets noise"):
+    with pytest.warns(DaskshardWarning, match="Noise is added to 'x'"):
         job = like_job(model, [str(tmp_path / "part000.h5")])
     np.testing.assert_array_equal(stored(build(job))["x"], with_noise()[:110])
 
@@ -209,6 +234,9 @@ def test_statistics_suit_noise_of_another_seed_but_not_of_another_size(build, tm
     second = scaled(replace(NOISE, seed=1), statistics_from=first)
     assert manifest_of(second)["steps"][1] == manifest_of(first)["steps"][1]
     assert not np.isclose(stored(first)["x"], stored(second)["x"]).all(axis=1).any()
+    assert not manifest_of(second).get("warnings")
+    with pytest.warns(DaskshardWarning, match="get the same noise"):
+        scaled(NOISE, statistics_from=first)
     with pytest.raises(daskshard.DaskshardError, match=r"gaussian_noise with std 2\.0"):
         scaled(replace(NOISE, std=3), statistics_from=first)
 

@@ -69,6 +69,7 @@ def test_levels_have_no_way_back_and_thresholds_are_passed_over():
     [
         (lambda: s.Threshold("a"), "`minimum` or a `maximum`"),
         (lambda: s.Threshold("a", minimum=2, maximum=1), "above the maximum"),
+        (lambda: run([s.Threshold("a", minimum=2**53 + 1)], {"a": np.arange(2)}), "be rounded"),
         (lambda: s.Digitize("a", [2, 1]), "rising order"),
         (lambda: s.Digitize("a", [1, 2], [0, 1]), "one more level"),
     ],

@@ -26,7 +26,7 @@ _KEEP_UNITS = ("cast", "clip", "fill_missing", "gaussian_noise", "threshold")
 _USE_THE_MANIFEST = "Use the folder that the build wrote, with its manifest.json."
 
 
-class Sorted(NamedTuple):
+class DescribedSteps(NamedTuple):
     """A job's steps on X and y.
 
     Attributes
@@ -41,14 +41,14 @@ class Sorted(NamedTuple):
     others: list[dict[str, Any]]
 
     @classmethod
-    def of(cls, steps: Sequence[StepData]) -> Sorted:
+    def of(cls, steps: Sequence[StepData]) -> DescribedSteps:
         found, to_come = cls({}, []), dict(_ORDERS)
         for step in steps:
             for name in _ORDERS:
                 if name in _written_by(step):
                     to_come[name] = found._add(step, name, to_come[name])
         for name, left in to_come.items():
-            if left:  # the scales in the metadata are some other field's
+            if left:  # it lacks its scaling, so the scales in the metadata are another field's
                 found._add({"type": f"no {left[-1]}"}, name, left)
         return found
 
@@ -129,7 +129,8 @@ class Account:
             f"{self.file} doesn't tell all that its generator did to the charges: forks of v2p5 "
             'differ on the logarithm. Add one key to that file: "log_compression": true if your '
             'generator\'s prepare_batch_data takes the logarithm, or "raw_charges": true if it '
-            "neither does that nor standardizes, as where those lines are commented out."
+            "neither does that nor standardizes, as where those lines are commented out. "
+            '("log_compression": false would say that it still standardizes with to_standardize.)'
         )
 
     @property
@@ -204,11 +205,15 @@ class Account:
 
         The job keeps its own noise and thresholds, which change no charge's unit.
         """
-        self._require_logarithm()
-        self._refuse([step for step in self._other_steps if step.get("before_scaling")])
-        own, warnings = Sorted.of(steps), []
+        own, warnings = DescribedSteps.of(steps), []
         pixels = own.described.get("scale_nonzero", {"measure_only": True})
-        if self.stores_raw_charges and not pixels.get("measure_only") and "mean" not in pixels:
+        uses_their_scales = not pixels.get("measure_only") and "mean" not in pixels
+        if uses_their_scales:
+            self._require_logarithm()
+        elif self.question:
+            warnings.append(f"Only the labels' scales are taken. {self.question}")
+        self._refuse([step for step in self._other_steps if step.get("before_scaling")])
+        if self.stores_raw_charges and uses_their_scales:
             raise DaskshardError(
                 f"{self.file} has scales of logarithms, and its records are raw charges. To make "
                 "more like them, neither standardize nor take the logarithm."
@@ -227,7 +232,10 @@ class Account:
                 f"{_names(self._other_steps)}. Check that this job does the same."
             )
         first = [own.described[kind] for kind in _ORDERS["X"][:2] if kind in own.described]
-        return first + self.scalings(), warnings
+        scalings = self.scalings()
+        if self.stores_raw_charges:  # so that the job hands on no scales of logarithms as its own
+            scalings = [step for step in scalings if step["type"] != "scale_nonzero"]
+        return first + scalings, warnings
 
     @property
     def unknown_cuts(self) -> str | None:

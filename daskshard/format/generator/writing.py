@@ -13,7 +13,7 @@ from daskshard.core.batch import Array
 from daskshard.core.cuts import Cuts
 from daskshard.core.declarations import as_data
 from daskshard.errors import DaskshardError, UsageError
-from daskshard.format.generator.account import CLEAN_CHARGES, Sorted
+from daskshard.format.generator.account import CLEAN_CHARGES, DescribedSteps
 from daskshard.format.generator.folders import METADATA, SHARD_NAMES, Metadata
 from daskshard.format.job_view import FilterView, JobView, Tagged, TensorView
 
@@ -89,7 +89,7 @@ def metadata_content(
     file_offsets: Array | None,
 ) -> bytes:
     """Return one split's `metadata.json`. `steps` are the job's, with their fitted values."""
-    own = Sorted.of(as_data(list(steps)))
+    own = DescribedSteps.of(as_data(list(steps)))
     pixels, labels = (_step(steps, own, kind) for kind in ("scale_nonzero", "scale_by_percentile"))
     tensors = _tensors(job)
     label_names = tensors["y"].names()
@@ -121,7 +121,7 @@ def metadata_content(
     return json.dumps(metadata, indent=1).encode()
 
 
-def _step(steps: Sequence[Tagged], own: Sorted, kind: str) -> Any:
+def _step(steps: Sequence[Tagged], own: DescribedSteps, kind: str) -> Any:
     """Return the scaling of a type that the keys describe, or else another field's."""
     alike = [step for step in steps if step.type == kind]
     return next((step for step in alike if as_data(step) == own.described.get(kind)), alike[-1])
@@ -131,7 +131,7 @@ def _is_containment(cut: FilterView) -> bool:
     return cut.type == "where" and set(cut.reads) <= _CONTAINMENT_FIELDS
 
 
-def _further_keys(job: JobView, own: Sorted) -> dict[str, Any]:
+def _further_keys(job: JobView, own: DescribedSteps) -> dict[str, Any]:
     """Return the keys for what v3 doesn't do. Every version's reader passes over unknown ones."""
     keys = {} if own.charge_keys == CLEAN_CHARGES else own.charge_keys
     if noise := own.described.get("gaussian_noise"):

@@ -90,9 +90,12 @@ def _may_be_folder(path: str) -> bool:
 
 def warn_of_guess(paths: Sequence[str], folder: str, other: str, old: str, new: str) -> list[str]:
     """Warn if neither their names nor the user's paths say that two folders belong together."""
-    are_above = (all(f"{one}/".startswith(f"{path}/") for one in (folder, other)) for path in paths)
-    were_chosen = other in paths or (len(paths) > 1 and not any(are_above))
-    if were_chosen or _real(other) in _usual_folders(folder, old, new):
+    # A path chooses a folder by naming it, its files, or the folder of the same name around it.
+    around = posixpath.dirname(other)
+    is_nested = posixpath.basename(around) == posixpath.basename(other)
+    of_files = (posixpath.dirname(path) for path in paths if new in posixpath.basename(path))
+    was_chosen = other in (*paths, *of_files) or (is_nested and around in paths)
+    if was_chosen or _real(other) in _usual_folders(folder, old, new):
         return []
     return [
         f"The files in {redact(folder)} are paired with those in {redact(other)} by their names "
@@ -169,7 +172,8 @@ class Pairing:
         for file in files:
             choices = [held[folder][file] for folder in holders if file in held[folder]]
             if not choices:
-                self._refuse_single(file, holders or list(held), bool(holders))
+                places = holders or [*held, *([] if len(held) > 1 else twins[:1])]
+                self._refuse_single(file, places, bool(holders))
             if len(choices) > 1 and len(_distinct(one.path for one in choices)) > 1:
                 raise DaskshardError(
                     f"{file} has more than one possible partner: {listing(choices, 4)}. Give just "
@@ -245,8 +249,8 @@ class Pairing:
         for file in others:
             if self.new in _name_of(file) or not partners:
                 raise DaskshardError(
-                    f"{file} has no partner with {self.old!r} in its name. Add that, or leave it "
-                    "out.",
+                    f"{file} has no partner with {self.old!r} in its name. Add that or give its "
+                    "folder, or leave this file out.",
                     file=file,
                 )
         if others:

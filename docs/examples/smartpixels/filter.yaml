@@ -17,6 +17,7 @@ derive:
     expression: where(pt < -0.2, 0, where(pt < 0, 1, where(pt <= 0.2, 2, 3)))
 
 filters:
+  - {type: finite, fields: [profile, y-local, pt]}
   - {type: where, field: pt, none_of: [0]}  # which has no class
 
 split:

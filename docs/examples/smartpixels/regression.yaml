@@ -25,6 +25,8 @@ derive:
   - {type: reduce, field: border, statistic: sum}
 
 filters:
+  - {type: finite, fields: [X]}  # which holds the border, whose sum would pass over a NaN
+  - {type: finite, fields: [x-midplane, y-midplane, cotAlpha, cotBeta]}
   - {type: where, field: border, below: 50}
 
 split:

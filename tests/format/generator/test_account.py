@@ -90,6 +90,14 @@ def test_a_v2p5_folder_asks_only_where_the_logarithm_counts(v2_folder, frame, jo
     assert_close(daskshard.load(build(taker))[0]["X"], expected)
 
 
+def test_the_labels_scales_need_no_answer(v2_folder, frame, job, build):
+    add_keys(v2_folder, **V2P5_KEYS, labels_scale=[1, 2, 3, 4])
+    with pytest.warns(DaskshardWarning, match="Only the labels' scales are taken"):
+        (batch,) = daskshard.load(build(job(statistics_from=v2_folder)))
+    assert_close(batch["X"], charges_of(frame))
+    assert_close(batch["y"], frame[LABELS] / [1, 2, 3, 4])
+
+
 def test_a_fork_that_stores_raw_charges_has_scales_that_fit_none(tmp_path, frame, job, build):
     x = charges_of(frame)
     folder = write_folder(tmp_path / "raw", frame, x, scales_of(logarithm(x)), **V2P5_KEYS)
@@ -97,7 +105,8 @@ def test_a_fork_that_stores_raw_charges_has_scales_that_fit_none(tmp_path, frame
         daskshard.preprocessing(folder)
     add_keys(folder, raw_charges=True)
     assert_restores(folder, frame)
-    assert_close(daskshard.load(build(job(statistics_from=folder)))[0]["X"], x)
+    assert_close(daskshard.load(taken := build(job(statistics_from=folder)))[0]["X"], x)
+    assert_close(metadata_of(taken)["dataset_mean"], [x[x != 0].mean()])
     with pytest.raises(DaskshardError, match="scales of logarithms"):
         build(job(standardize=True, statistics_from=folder))
 

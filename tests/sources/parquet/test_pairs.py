@@ -10,6 +10,7 @@ import pytest
 
 from daskshard import DaskshardError
 from daskshard.sources import Parquet, PathField
+from tests.sources.support import surveyed
 
 KINDS = ("pixels", "labels")
 
@@ -130,6 +131,23 @@ def test_folders_of_unrelated_names_are_paired_in_silence_only_if_both_are_given
     write(tmp_path / "more", "pixels")
     with pytest.raises(DaskshardError, match=r"could be the partner of .*images.* and of .*more"):
         located(tmp_path)
+
+
+def test_halves_of_two_sets_are_not_paired_in_silence(tmp_path):
+    pixels, labels = write(tmp_path / "a/pixels", "pixels"), write(tmp_path / "b/labels", "labels")
+    found, (warning,) = located([tmp_path / "a", tmp_path / "b"])
+    assert found == pairs(pixels, labels)
+    assert "by their names alone" in warning
+    assert located([pixels, labels / "labels_*"]) == (found, [])
+    with pytest.raises(DaskshardError, match=r"or \S*/a/labels/labels_1\.parquet"):
+        located(pixels)
+
+
+def test_pairs_that_are_read_as_one_table_get_a_pointer(tmp_path):
+    for kind in KINDS:
+        write(tmp_path, kind)
+    with pytest.raises(DaskshardError, match=r"share none.*`partner`"):
+        surveyed(Parquet(tmp_path))
 
 
 def test_two_possible_partners_are_refused_until_one_is_given(tmp_path):
