@@ -15,6 +15,7 @@ from statistics import NormalDist
 import numpy as np
 
 from daskshard.core.batch import Array
+from daskshard.core.permutation import mixed
 
 _STRIDE = np.uint64(0x9E3779B97F4A7C15)
 _OCTAVES, _BIN_BITS = 53, 8  # 256 lines to an octave are within 1e-6 of the true quantile
@@ -25,7 +26,7 @@ _FIRST_BIN = int(np.float64(0.5).view(np.int64)) >> _BIN_SHIFT
 def streams(rows: Array, *seed: object) -> Array:
     """Return the start of the stream of each row, by the rows' numbers."""
     digest = hashlib.blake2b(":".join(map(str, seed)).encode(), digest_size=8).digest()
-    return _mixed(advanced(np.frombuffer(digest, "<u8"), rows))
+    return mixed(advanced(np.frombuffer(digest, "<u8"), rows))
 
 
 def advanced(starts: Array, draws: Array) -> Array:
@@ -35,7 +36,7 @@ def advanced(starts: Array, draws: Array) -> Array:
 
 def gaussians(starts: Array, shape: tuple[int, ...]) -> Array:
     """Return standard Gaussian float64 of a shape from each stream, with the streams first."""
-    bits = _mixed(advanced(starts[:, None], np.arange(math.prod(shape))))
+    bits = mixed(advanced(starts[:, None], np.arange(math.prod(shape))))
     uniform = (bits.view(np.int64) >> 11) + 0.5  # its sign chooses the side, its size the tail
     tail = np.abs(uniform)
     bins = (tail.view(np.int64) >> _BIN_SHIFT) - _FIRST_BIN
@@ -43,16 +44,6 @@ def gaussians(starts: Array, shape: tuple[int, ...]) -> Array:
     tail *= slopes.take(bins)
     tail += intercepts.take(bins)
     return np.copysign(tail, uniform, out=tail).reshape(len(starts), *shape)
-
-
-def _mixed(bits: Array) -> Array:
-    """Scramble uint64 in place."""
-    bits ^= bits >> np.uint64(30)
-    bits *= np.uint64(0xBF58476D1CE4E5B9)
-    bits ^= bits >> np.uint64(27)
-    bits *= np.uint64(0x94D049BB133111EB)
-    bits ^= bits >> np.uint64(31)
-    return bits
 
 
 @functools.cache

@@ -32,14 +32,24 @@ def permute(numbers: Array, size: int, *seed: object) -> Array:
     return places.astype(np.int64)
 
 
+def mixed(words: Array) -> Array:
+    """Scramble uint64 in place, one to one, by SplitMix64's finalizer."""
+    words ^= words >> np.uint64(30)
+    words *= np.uint64(0xBF58476D1CE4E5B9)
+    words ^= words >> np.uint64(27)
+    words *= np.uint64(0x94D049BB133111EB)
+    words ^= words >> np.uint64(31)
+    return words
+
+
 def _feistel(numbers: Array, bits: int, keys: Array) -> Array:
     """Permute numbers of `bits` bits, with a round for each key."""
     left_bits, right_bits = bits // 2, bits - bits // 2
     left, right = numbers >> np.uint64(right_bits), numbers & np.uint64((1 << right_bits) - 1)
     for key in keys:
-        mixed = (right + key) * np.uint64(0xBF58476D1CE4E5B9)  # the multipliers of SplitMix64
-        mixed ^= mixed >> np.uint64(31)
-        mixed *= np.uint64(0x94D049BB133111EB)
-        left, right = right, left ^ (mixed >> np.uint64(64 - left_bits))
+        word = (right + key) * np.uint64(0xBF58476D1CE4E5B9)  # the multipliers of SplitMix64
+        word ^= word >> np.uint64(31)
+        word *= np.uint64(0x94D049BB133111EB)
+        left, right = right, left ^ (word >> np.uint64(64 - left_bits))
         left_bits, right_bits = right_bits, left_bits
     return np.asarray((left << np.uint64(right_bits)) | right)

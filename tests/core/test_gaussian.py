@@ -30,7 +30,7 @@ def test_each_is_scipys_quantile_of_its_splitmix_word():
 
 def test_the_extreme_words_lie_within_the_table(monkeypatch):
     words = np.array([[0, -1, 2**63 - 1, -(2**63)]]).view(np.uint64)
-    monkeypatch.setattr("daskshard.core.gaussian._mixed", lambda bits: words)
+    monkeypatch.setattr("daskshard.core.gaussian.mixed", lambda bits: words)
     far = stats.norm.isf(2.0**-54)
     found = gaussians(np.zeros(1, np.uint64), (4,))
     np.testing.assert_allclose(found, [[far, -far, 0, 0]], rtol=0, atol=1e-6)

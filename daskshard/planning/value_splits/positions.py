@@ -7,6 +7,7 @@ import hashlib
 import numpy as np
 
 from daskshard.core.batch import Array
+from daskshard.core.permutation import mixed
 
 END = 2**64 - 1
 """Lies beyond every position."""
@@ -23,18 +24,8 @@ def positions_of(values: Array, *seed: object) -> Array:
     for start in range(0, len(values), _BLOCK):
         block = values[start : start + _BLOCK]
         words = _folded(block, first) if block.dtype == object else block.astype(np.uint64)
-        positions[start : start + _BLOCK] = _mixed(_mixed(words + first) + second)
+        positions[start : start + _BLOCK] = mixed(mixed(words + first) + second)
     return np.minimum(positions, np.uint64(END - 1), out=positions)
-
-
-def _mixed(words: Array) -> Array:
-    """SplitMix64's finalizer. It is one to one, so no two integers share a position."""
-    words ^= words >> np.uint64(30)
-    words *= np.uint64(0xBF58476D1CE4E5B9)
-    words ^= words >> np.uint64(27)
-    words *= np.uint64(0x94D049BB133111EB)
-    words ^= words >> np.uint64(31)
-    return words
 
 
 def _folded(texts: Array, key: np.uint64) -> Array:
@@ -44,7 +35,7 @@ def _folded(texts: Array, key: np.uint64) -> Array:
     if len(texts) > 1 and 8 * width * len(texts) > _BLOCK_BYTES:
         return np.concatenate([_folded(half, key) for half in np.array_split(texts, 2)])
     words = texts.astype(f"S{8 * width}").view("<u8").reshape(len(texts), width)
-    folded = _mixed(lengths + key)
+    folded = mixed(lengths + key)
     for place in range(width):
-        folded = np.where(lengths > np.uint64(8 * place), _mixed(folded ^ words[:, place]), folded)
+        folded = np.where(lengths > np.uint64(8 * place), mixed(folded ^ words[:, place]), folded)
     return folded
