@@ -22,6 +22,7 @@ from daskshard.sources.hdf5.members import MOST_DEPTH
 from daskshard.sources.hdf5.opening import reading
 from daskshard.sources.hdf5.other_files import raw_parts
 from daskshard.sources.hdf5.selections import moved
+from daskshard.sources.hdf5.stored_types import has_short_bitfields, memory_type
 from daskshard.sources.hdf5.virtual import Part, is_all_mapped, parts_of
 
 _ALL_ROWS = slice(0, 2**62)
@@ -105,6 +106,8 @@ def read_rows(name: str, dataset: Any, rows: slice, flipped: bool = False) -> Ar
         if not in_place and lies_elsewhere(dataset):
             values = _read_elsewhere(name, dataset, _ALL_ROWS if flipped else rows)
             return values.T[rows] if flipped else values
+        if has_short_bitfields(dataset.id.get_type()):
+            return _read_bitfields(dataset, rows, flipped)
         if flipped:
             return np.asarray(dataset[..., rows]).T
         if not (in_place and dataset.dtype.kind in "iuf" and dataset.size):
@@ -114,17 +117,29 @@ def read_rows(name: str, dataset: Any, rows: slice, flipped: bool = False) -> Ar
         return values
 
 
+def _read_bitfields(dataset: Any, rows: slice, flipped: bool) -> Array:
+    start, shape, axis = [0] * dataset.ndim, list(dataset.shape), -1 if flipped else 0
+    start[axis], stop, _ = rows.indices(shape[axis])
+    shape[axis] = stop - start[axis]
+    values, space = np.zeros(shape, dataset.dtype), dataset.id.get_space()
+    if values.size:
+        space.select_hyperslab(tuple(start), tuple(shape))
+        in_memory = memory_type(dataset.id.get_type(), dataset.dtype)
+        dataset.id.read(h5s.create_simple(tuple(shape)), space, values, in_memory)
+    return values.T if flipped else values
+
+
 def _read_elsewhere(name: str, dataset: Any, rows: slice, depth: int = 0) -> Array:
     rows = slice(*rows.indices(len(dataset))[:2])
     if dataset.external:
         return _read_raw(name, dataset, rows)
     shape = (rows.stop - rows.start, *dataset.shape[1:])
-    values, memory_type = _filled(dataset, shape), h5t.py_create(dataset.dtype)
+    values, in_memory = _filled(dataset, shape), memory_type(dataset.id.get_type(), dataset.dtype)
     for source, taken, place in _parts(name, dataset, rows, depth):
         target = moved(place, shape, rows.start)
         _require_filters(name, source.id.get_create_plist())
         if not (source.shape and lies_elsewhere(source)):
-            source.id.read(target, taken, values, memory_type)
+            source.id.read(target, taken, values, in_memory)
             continue
         # HDF5 mustn't look for this source's own sources, so it picks from a copy of their rows.
         (first, *_), (last, *_) = taken.get_select_bounds()
@@ -135,7 +150,7 @@ def _read_elsewhere(name: str, dataset: Any, rows: slice, depth: int = 0) -> Arr
         with h5py.File(io.BytesIO(), "w") as scratch:
             copy = scratch.create_dataset(None, own_shape, source.dtype)
             copy.id.write(h5s.ALL, h5s.ALL, own, h5t.py_create(source.dtype))
-            copy.id.read(target, taken, values, memory_type)
+            copy.id.read(target, taken, values, in_memory)
     return values
 
 

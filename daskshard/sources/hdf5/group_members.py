@@ -23,7 +23,12 @@ from daskshard.sources.hdf5.attributes import is_convention
 from daskshard.sources.hdf5.datasets import read_rows
 from daskshard.sources.hdf5.meanings import Annotations, with_enum
 from daskshard.sources.hdf5.members import names_in, open_member, walk
-from daskshard.sources.hdf5.stored_types import attribute_values, memory_dtype
+from daskshard.sources.hdf5.stored_types import (
+    attribute_values,
+    has_short_bitfields,
+    memory_dtype,
+    memory_type,
+)
 from daskshard.sources.hdf5.values import (
     Candidate,
     StoredField,
@@ -87,13 +92,18 @@ class Member:
         if self.shape:
             path = self.row.name if self.dataset is self.row else f"{self.row.name}/{self.name}"
             return read_rows(path.lstrip("/"), self.dataset, slice(0, self.shape[0]))
+        if has_short_bitfields(self.id.get_type()):
+            self.read_into(values := np.zeros((), self.dtype))
+            return values
         return np.asarray(self.dataset[()], object if self.dtype.kind == "O" else None)
 
     def read_into(self, place: Array) -> None:
+        stored = self.id.get_type()
+        in_memory = memory_type(stored, self.dtype) if has_short_bitfields(stored) else None
         if self.dataset is None:
-            self.id.read(place)
+            self.id.read(place, in_memory)
         else:
-            self.id.read(h5s.ALL, h5s.ALL, place)
+            self.id.read(h5s.ALL, h5s.ALL, place, in_memory)
 
 
 def open_row(parent: Any, name: str) -> Any:

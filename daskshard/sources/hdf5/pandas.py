@@ -22,6 +22,7 @@ from daskshard.sources.convert import mask_of
 from daskshard.sources.hdf5.datasets import read_rows
 from daskshard.sources.hdf5.literals import Opaque, literal
 from daskshard.sources.hdf5.periods import period_type
+from daskshard.sources.hdf5.stored_types import attribute_values, has_short_bitfields
 from daskshard.sources.hdf5.values import (
     Candidate,
     StoredField,
@@ -122,12 +123,16 @@ def _index_and_columns(index: Columns, columns: Columns) -> Columns:
 
 def _attribute(item: Any, name: str, default: Any = None) -> Any:
     """Return an attribute. PyTables stores text and numbers as they are, and pickles the rest."""
-    value = item.attrs.get(name, default)
+    if name not in item.attrs:
+        return default
+    if has_short_bitfields((opened := item.attrs.get_id(name)).get_type()):
+        return attribute_values(opened)[()]
+    value = item.attrs[name]
     if isinstance(value, h5py.Empty):
         return ""
     if not isinstance(value, bytes):
         return value
-    if value.endswith(b".") and item.attrs.get_id(name).get_type().get_cset() == h5t.CSET_ASCII:
+    if value.endswith(b".") and opened.get_type().get_cset() == h5t.CSET_ASCII:
         return literal(value)
     return value.decode(errors="replace")
 

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from daskshard.errors import DaskshardError
-from daskshard.sources import HDF5
+from daskshard.sources import HDF5, HDF5Groups
 from daskshard.sources.hdf5.literals import Opaque, literal
 from daskshard.sources.hdf5.periods import period_type
 from tests.sources.hdf5.support import described
@@ -118,6 +118,30 @@ def test_frames_that_share_a_file_have_their_keys_in_their_names(saved, format):
         rows_of(source)
     assert as_lists(rows_of(HDF5(source.paths, "sets/test"))) == {"sets/test/x": [3]}
     assert as_lists(rows_of(HDF5(source.paths, group="sets/test"))) == {"x": [3]}
+
+
+def test_the_booleans_of_pytables_are_read_wherever_they_are(tmp_path):
+    """From 3.12 on, they are bitfields of one bit, which h5py by itself can't read."""
+    flags = np.arange(12).reshape(4, 3) % 5 == 0
+    rows = np.zeros(4, [("x", "f4"), ("good", "?"), ("hits", "?", 3), ("in", [("on", "?")])])
+    rows["x"], rows["good"], rows["hits"], rows["in"]["on"] = 1.5, flags[:, 0], flags, flags[:, 2]
+    with tables.open_file(tmp_path / "rows.h5", "w") as file:
+        file.create_array("/", "plain", flags)
+        file.create_carray("/", "chunked", obj=flags, filters=tables.Filters(1))
+        file.create_table("/", "t", rows)
+    expected = {"plain": flags, "chunked": flags, "t.hits": flags, "t.x": rows["x"]}
+    expected |= {"t.good": flags[:, 0], "t.in.on": flags[:, 2]}
+    assert as_lists(rows_of(HDF5(tmp_path / "rows.h5"), 40)) == as_lists(expected)
+
+    with tables.open_file(tmp_path / "groups.h5", "w") as file:
+        for number, own in enumerate(flags):
+            group = file.create_group("/", f"trial_{number}")
+            file.create_array(group, "hits", own)
+            file.create_array(group, "good", own[0])
+            group._v_attrs.on = own[2]
+    source = HDF5Groups(tmp_path / "groups.h5", ["hits", "good", "on"])
+    expected = {"hits": flags, "good": flags[:, 0], "on": flags[:, 2]}
+    assert as_lists(rows_of(source)) == as_lists(expected)
 
 
 def test_the_index_that_pytables_keeps_of_a_table_is_no_field(tmp_path):
