@@ -71,14 +71,15 @@ class Progress:
         rows: int = 0,
         nbytes: int = 0,
         dropped: dict[str, int] | None = None,
+        units: int = 1,
     ) -> None:
-        """Count one unit, once: after losing a worker, Dask runs finished tasks again."""
+        """Count a task's units, once: after losing a worker, Dask runs finished tasks again."""
         with self._lock:
             stage = self.stages.get(name)
             if stage is None or stage.ended or key in self._seen:
                 return
             self._seen.add(key)
-            stage.done += 1
+            stage.done += units
             stage.rows += rows
             stage.bytes += nbytes
             totals = dict(self.dropped)

@@ -6,7 +6,7 @@ The input is read once. Each piece's candidates wait on disk for the passes that
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -21,8 +21,9 @@ from daskshard.engine import mixed_groups
 from daskshard.engine.context import TaskContext
 from daskshard.engine.doubts import Doubts, Watcher
 from daskshard.engine.frames import BatchFrame, Finished, Results
+from daskshard.engine.merging import Branches
 from daskshard.engine.output.checkpoints import Checkpoints
-from daskshard.engine.pieces import PieceTask, naming_the_row, piece_tasks
+from daskshard.engine.pieces import Bundle, PieceTask, bundle_tasks, naming_the_row
 from daskshard.engine.staging import DamagedStaging
 from daskshard.errors import DaskshardError, warn
 from daskshard.planning.build_plan import BuildPlan
@@ -33,7 +34,7 @@ from daskshard.planning.value_splits.rule import Candidates, Decision
 from daskshard.planning.value_splits.search import Tally
 from daskshard.sources.bad_files import BadFiles
 
-_PIECES_A_TASK = 8  # in the later passes, whose work on a piece is less than Dask's on a task
+_BUNDLES_A_TASK = 8  # in the later passes, whose work on a bundle is less than Dask's on a task
 
 
 @dataclass(frozen=True)
@@ -67,23 +68,23 @@ def take_census(
 def _decide(
     plan: BuildPlan, context: TaskContext, connection: Connection, progress: Progress
 ) -> Outcome:
-    rule, tasks = plan.chooser.rule, piece_tasks(plan)
+    rule, tasks = plan.chooser.rule, bundle_tasks(plan)
     assert rule is not None
     context.checkpoints.census.create()
-    progress.begin("split", len(tasks), "pieces")
+    progress.begin("split", len(plan.survey.pieces), "pieces")
     work = _Counting(context, mixed_groups.section_count(rule, plan.survey.rows))
     pieces = BatchFrame.read(work.read, tasks, plan.chooser.inputs, name="read-split-fields")
     with (
         context.following("split", connection, progress),
         context.telling_of_bad_files(connection, progress),
     ):
-        found: _Census = pieces.reduction(work.count).compute(connection)
+        found: _Census = pieces.reduction(work.count).compute(connection).root
     if found.bad:
         raise BadFiles.of_all([found.bad[number] for number in sorted(found.bad)])
 
     def run(tally: Callable[[Candidates], Tally]) -> Tally:
         numbers = range(len(tasks))
-        runs = [numbers[start : start + _PIECES_A_TASK] for start in numbers[::_PIECES_A_TASK]]
+        runs = [numbers[start : start + _BUNDLES_A_TASK] for start in numbers[::_BUNDLES_A_TASK]]
         each = functools.partial(_tally, context.checkpoints, tally)
         result: Tally = Results.reduction(each, runs, name="find-cuts").compute(connection)
         return result
@@ -106,42 +107,55 @@ class _Counting:
     context: TaskContext
     sections: int
 
-    def read(self, task: PieceTask) -> Table | Finished:
-        """Read a piece's deciding fields, unless it is counted already, or bad."""
-        found = self.context.checkpoints.load_census(f"counts-{task.number}")
+    def read(self, bundle: Bundle) -> Table | Finished:
+        """Read a bundle's deciding fields, unless it is counted already, or bad."""
+        context = self.context
+        found = context.checkpoints.load_census(f"counts-{bundle.number}")
         if found is None:
-            try:
-                return to_table(self.context.read_fields(task.piece, self.context.chooser.inputs))
-            except BadFiles as bad:
-                found = _Census(bad={task.number: bad.as_result()})
-        self.context.report("split", task.number, task.piece.rows)
+            read = functools.partial(context.read_fields, schema=context.chooser.inputs)
+            batch, bad = bundle.read(read, context)
+            if not bad:
+                return to_table(batch)
+            found = bundle.failed(_Census(bad=bad), _Census())
+        self._report(bundle)
         return Finished(found)
 
-    def count(self, task: PieceTask, batch: Batch) -> _Census:
+    def count(self, bundle: Bundle, batch: Batch) -> Branches:
         chooser, checkpoints = self.context.chooser, self.context.checkpoints
-        rows, watcher = task.rows(batch), Watcher(task.piece.input)
-        assert chooser.rule is not None
-        with naming_the_row(self.context, task, lambda own: chooser.candidates(rows.only(own))):
-            chosen, candidates = chooser.candidates(rows, watch=watcher)
-        if chooser.rule.deals or chooser.rule.split.balance:
-            checkpoints.save_census(str(task.number), _as_tuples(candidates))
-        if self.sections:
-            mixed_groups.stage(self.sections, task, chosen, candidates, self.context)
-        found = _Census(Counts.of(chooser.rule, candidates), chosen.dropped, watcher.doubts)
-        checkpoints.save_census(f"counts-{task.number}", found)
-        self.context.report("split", task.number, task.piece.rows)
+        rule, saved = chooser.rule, []
+        assert rule is not None
+        pairs = mixed_groups.staging_of(bundle, self.context)
+
+        def count_piece(task: PieceTask, own: Batch) -> _Census:
+            rows, watcher = task.rows(own), Watcher(task.piece.input)
+            with naming_the_row(self.context, task, lambda at: chooser.candidates(rows.only(at))):
+                chosen, candidates = chooser.candidates(rows, watch=watcher)
+            saved.append(_as_tuples(candidates))
+            if self.sections:
+                mixed_groups.stage(self.sections, task, chosen, candidates, pairs)
+            return _Census(Counts.of(rule, candidates), chosen.dropped, watcher.doubts)
+
+        found = bundle.summarize(count_piece, batch, self.context)
+        if rule.deals or rule.split.balance:
+            checkpoints.save_census(str(bundle.number), saved)
+        checkpoints.save_census(f"counts-{bundle.number}", found)
+        self._report(bundle)
         return found
+
+    def _report(self, bundle: Bundle) -> None:
+        self.context.report("split", bundle.number, bundle.rows, 0, {}, len(bundle.tasks))
 
 
 def _as_tuples(candidates: Candidates) -> tuple[Any, ...]:
     return tuple(tuple(part) if isinstance(part, Classes) else part for part in candidates)
 
 
-def _tally(checkpoints: Checkpoints, tally: Callable[[Candidates], Tally], pieces: range) -> Tally:
-    def of_piece(number: int) -> Tally:
-        if (parts := checkpoints.load_census(str(number))) is None:
+def _tally(checkpoints: Checkpoints, tally: Callable[[Candidates], Tally], bundles: range) -> Tally:
+    def of_pieces(bundle: int) -> Iterator[Tally]:
+        if (saved := checkpoints.load_census(str(bundle))) is None:
             raise DamagedStaging(checkpoints.census)
-        own: list[Any] = [Classes(*part) if isinstance(part, tuple) else part for part in parts]
-        return tally(Candidates(*own))
+        for parts in saved:
+            own: list[Any] = [Classes(*part) if isinstance(part, tuple) else part for part in parts]
+            yield tally(Candidates(*own))
 
-    return functools.reduce(Tally.merge, map(of_piece, pieces))
+    return functools.reduce(Tally.merge, (one for bundle in bundles for one in of_pieces(bundle)))

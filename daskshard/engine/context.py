@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import secrets
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,13 +13,13 @@ from distributed import get_worker
 
 from daskshard.cluster.activity import working_on
 from daskshard.cluster.connection import Connection
-from daskshard.core.batch import Array, Batch, offsets_of, take
+from daskshard.core.batch import Array, Batch, take
 from daskshard.core.schema import Schema
 from daskshard.core.tables import to_table
 from daskshard.display.progress import Progress
 from daskshard.engine import staging
 from daskshard.engine.drifted_files import note_drift
-from daskshard.engine.frames import BatchFrame
+from daskshard.engine.heartbeat import Heartbeat
 from daskshard.engine.output.checkpoints import Checkpoints
 from daskshard.engine.valid_ranges import count_invalid
 from daskshard.planning.build_plan import BuildPlan
@@ -66,14 +66,9 @@ class TaskContext:
     def pipeline(self) -> Pipeline:
         return self.chooser.selection.pipeline
 
-    def read_blocks(self, blocks: Sequence[Block]) -> BatchFrame:
-        """On the client: return the blocks' rows in order, as the route's `read` gives them."""
-        starts = offsets_of([block.rows for block in blocks]).tolist()
-        schema, name = self.route.block_schema, self.route.task_name
-        return BatchFrame.read(self._read_block, blocks, schema, name=name, starts=starts)
-
-    def _read_block(self, block: Block) -> Table:
-        return self.route.read(block, self)
+    @property
+    def heartbeat(self) -> Heartbeat:
+        return Heartbeat(f"{self.attempt}-heartbeat")
 
     def read_input(self, piece: Piece) -> Batch:
         """On a worker: return all of a piece's rows."""
@@ -125,12 +120,15 @@ class TaskContext:
         """On a worker: have the client call `Progress.advance` with these arguments."""
         get_worker().log_event(f"{self.attempt}-{stage}", list(advance))
 
-    def following(
-        self, stage: str, connection: Connection, progress: Progress
-    ) -> contextlib.AbstractContextManager[None]:
+    @contextlib.contextmanager
+    def following(self, stage: str, connection: Connection, progress: Progress) -> Iterator[None]:
         """On the client: show what the tasks of a stage `report` within the block."""
         topic = f"{self.attempt}-{stage}"
-        return connection.listening(topic, lambda advance: progress.advance(stage, *advance))
+        with (
+            connection.listening(topic, lambda advance: progress.advance(stage, *advance)),
+            self.heartbeat.heard(connection, progress),
+        ):
+            yield
 
     def telling_of_bad_files(
         self, connection: Connection, progress: Progress

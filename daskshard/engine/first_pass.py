@@ -1,7 +1,8 @@
-"""The tasks of the first pass: each filters, counts and measures a piece, and may stage it."""
+"""The tasks of the first pass: each filters, counts and measures pieces, and may stage them."""
 
 from __future__ import annotations
 
+import functools
 from dataclasses import dataclass, field, fields
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -14,14 +15,16 @@ from daskshard.core.statistics import Profile, SizeCounts, Summary, merge
 from daskshard.core.statistics.profile import profile_fields
 from daskshard.core.statistics.sizes import SIZE_BINS
 from daskshard.core.tables import to_table
+from daskshard.engine.bundled_staging import BundledStaging
 from daskshard.engine.context import TaskContext
 from daskshard.engine.doubts import Doubts, Watcher
 from daskshard.engine.frames import BatchFrame, Finished, Results
-from daskshard.engine.pieces import PieceTask, naming_the_row, piece_tasks
+from daskshard.engine.merging import Branches
+from daskshard.engine.pieces import Bundle, PieceTask, bundle_tasks, naming_the_row
 from daskshard.job.job import fitted_splits
 from daskshard.planning.build_plan import BuildPlan
 from daskshard.planning.choosing import Chosen
-from daskshard.planning.route import Counts, SortedRows, Table, tally
+from daskshard.planning.route import Counts, SortedRows, Stage, Table, tally
 from daskshard.planning.series import Ends
 from daskshard.planning.value_splits.classes import ClassCounts, Classes
 from daskshard.sources.bad_files import BadFiles
@@ -81,8 +84,9 @@ class _Stepped(NamedTuple):
 
 
 def first_pass(plan: BuildPlan, context: TaskContext) -> Results:
-    """Return the reduction of all pieces to one `PassSummary`."""
-    survey, starts = plan.survey, plan.survey.starts.tolist()
+    """Return the reduction of all pieces to `Branches`, whose root is a `PassSummary`."""
+    survey, bundles = plan.survey, bundle_tasks(plan)
+    starts = [*(bundle.tasks[0].start for bundle in bundles), survey.rows]
     work = _FirstPass(
         context=context,
         all_rows=survey.rows,
@@ -91,9 +95,7 @@ def first_pass(plan: BuildPlan, context: TaskContext) -> Results:
         class_fields=plan.class_fields,
         measures_sizes=plan.rows_differ_in_size,
     )
-    pieces = BatchFrame.read(
-        work.read, piece_tasks(plan), survey.schema, name="read", starts=starts
-    )
+    pieces = BatchFrame.read(work.read, bundles, survey.schema, name="read", starts=starts)
     return pieces.reduction(work.summarize)
 
 
@@ -106,20 +108,28 @@ class _FirstPass:
     class_fields: tuple[str, ...]
     measures_sizes: bool
 
-    def read(self, task: PieceTask) -> Table | Finished:
-        """Read a piece, unless it is done already, by a lost worker or an earlier attempt.
+    def read(self, bundle: Bundle) -> Table | Finished:
+        """Read a bundle, unless it is done already, by a lost worker or an earlier attempt.
 
         A bad file doesn't stop the pass: the others are to be found too, and the good work kept.
         """
-        if not (found := self.context.checkpoints.load_staged(str(task.number))):
-            try:
-                return to_table(self.context.read_input(task.piece))
-            except BadFiles as bad:
-                found = PassSummary({}, {}, bad={task.number: bad.as_result()})
-        self._report(task, found)
+        if not (found := self.context.checkpoints.load_staged(str(bundle.number))):
+            batch, bad = bundle.read(self.context.read_input, self.context)
+            if not bad:
+                return to_table(batch)
+            found = bundle.failed(PassSummary({}, {}, bad=bad), PassSummary({}, {}))
+        self._report(bundle, found)
         return Finished(found)
 
-    def summarize(self, task: PieceTask, batch: Batch) -> PassSummary:
+    def summarize(self, bundle: Bundle, batch: Batch) -> Branches:
+        name = str(bundle.number)
+        file = BundledStaging(functools.partial(self.context.stage, name), len(bundle.tasks))
+        found = bundle.summarize(functools.partial(self._of_piece, file.stage), batch, self.context)
+        self.context.checkpoints.save_staged(name, found)
+        self._report(bundle, found)
+        return found
+
+    def _of_piece(self, stage: Stage, task: PieceTask, batch: Batch) -> PassSummary:
         """Filter and sort a piece's rows, measure them, and hand them to the route."""
         route, watcher = self.context.route, Watcher(task.piece.input)
         touches: dict[str, int] = {}  # of a user's steps, in rows that are dropped too
@@ -141,7 +151,7 @@ class _FirstPass:
         with naming_the_row(self.context, task, run_on, rows.numbers - task.start):
             carried, nbytes, changed, steps = self._run_steps(rows.batch, rows.numbers, rows.splits)
         sizes = self._sizes(nbytes, rows.keys, spans) if self.measures_sizes else {}
-        blocks = route.keep(task.number, rows._replace(batch=carried), self.context)
+        blocks = route.keep(task.number, rows._replace(batch=carried), stage)
 
         measured = changed | touches, steps, before, sizes, watcher.doubts
         ends = {
@@ -150,10 +160,7 @@ class _FirstPass:
             if span.start < span.stop
         }
         classes = self._classes(chosen)
-        found = PassSummary(blocks, chosen.dropped, *measured, classes=classes, ends=ends)
-        self.context.checkpoints.save_staged(str(task.number), found)
-        self._report(task, found)
-        return found
+        return PassSummary(blocks, chosen.dropped, *measured, classes=classes, ends=ends)
 
     def _run_steps(self, batch: Batch, numbers: Array, splits: Array) -> _Stepped:
         """Take rows through the steps that are ready, in the route's portions."""
@@ -231,6 +238,8 @@ class _FirstPass:
         bins = keys % self.all_rows // width
         return {split: SizeCounts.of(bins[span], nbytes[span]) for split, span in enumerate(spans)}
 
-    def _report(self, task: PieceTask, found: PassSummary) -> None:
-        piece = task.piece
-        self.context.report("summarize", task.number, piece.rows, piece.nbytes, found.dropped)
+    def _report(self, bundle: Bundle, found: Branches) -> None:
+        nbytes = sum(task.piece.nbytes for task in bundle.tasks)
+        dropped = functools.reduce(merge, (own.dropped for own in found.summaries))
+        advance = bundle.number, bundle.rows, nbytes, dropped, len(bundle.tasks)
+        self.context.report("summarize", *advance)

@@ -25,10 +25,10 @@ from daskshard.core.batch import Batch
 from daskshard.core.schema import Schema, empty_batch
 from daskshard.core.statistics import merge
 from daskshard.core.tables import from_table, to_table
+from daskshard.engine.merging import FAN_IN
 
 # These keep Dask from turning our columns into strings, and from joining our partitions.
 GRAPH_OPTIONS = {"dataframe.convert-string": False, "optimization.tune.active": False}
-_FAN_IN = 8
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,8 @@ class BatchFrame:
     def reduction(self, summarize: Callable[[Any, Batch], Any] | None) -> Results:
         """Merge the results of `summarize(task, batch)` in a tree.
 
-        Its shape depends on the number of partitions alone, so floats add up alike on any cluster.
+        Results merge in the order of their partitions. As `Branches`, their floats add up alike
+        whatever a partition holds.
         No function is needed if every partition is `Finished`.
         """
         with dask.config.set(GRAPH_OPTIONS):
@@ -86,7 +87,7 @@ class BatchFrame:
                 enforce_metadata=False,
                 token="summarize",
             )
-            tree = summaries.reduction(_merge_results, meta=_no_results(), split_every=_FAN_IN)
+            tree = summaries.reduction(_merge_results, meta=_no_results(), split_every=FAN_IN)
             # Optimized here, so that rows are read and summarized in one task, and never travel.
             return Results(tree.optimize())
 

@@ -7,6 +7,7 @@ pairs, unless they are very many, since an append reads no old file.
 
 from __future__ import annotations
 
+import functools
 from typing import NamedTuple
 
 import numpy as np
@@ -16,8 +17,9 @@ from daskshard.core.batch import Array, Batch, row_count, take
 from daskshard.core.schema import Field, Schema
 from daskshard.core.tables import from_table
 from daskshard.engine import staging
+from daskshard.engine.bundled_staging import BundledStaging
 from daskshard.engine.context import TaskContext
-from daskshard.engine.pieces import PieceTask, piece_tasks
+from daskshard.engine.pieces import Bundle, PieceTask, piece_tasks
 from daskshard.errors import DaskshardError
 from daskshard.format import group_classes
 from daskshard.planning.base import REBUILD, Base
@@ -41,8 +43,14 @@ def section_count(rule: Rule, rows: int) -> int:
     return rows // _ROWS_A_SECTION + 1 if rule.has_groups and rule.split.stratify else 0
 
 
+def staging_of(bundle: Bundle, context: TaskContext) -> BundledStaging:
+    """On a worker: return what takes the pairs of a bundle's pieces."""
+    write = functools.partial(staging.stage, context.checkpoints.census, _name(bundle.number))
+    return BundledStaging(write, len(bundle.tasks))
+
+
 def stage(
-    sections: int, task: PieceTask, chosen: Chosen, candidates: Candidates, context: TaskContext
+    sections: int, task: PieceTask, chosen: Chosen, candidates: Candidates, file: BundledStaging
 ) -> None:
     """On a worker: save the first row of each pair of group and class in a piece."""
     assert candidates.positions is not None
@@ -56,7 +64,7 @@ def stage(
     }
     pairs = take(pairs, _distinct(pairs))
     own = (np.asarray(pairs["position"]) >> np.uint64(32)).astype(np.int64) * sections >> 32
-    staging.stage(context.checkpoints.census, _name(task.number), pairs, own, sections)
+    file.stage(pairs, own, sections)
 
 
 class _Section(NamedTuple):
@@ -70,7 +78,7 @@ def check(
     sections: int, plan: BuildPlan, context: TaskContext, connection: Connection
 ) -> list[str]:
     """On the client: refuse a group that has two classes, naming its rows. Return any warning."""
-    shared = context, len(plan.survey.pieces), 2 * group_classes.MOST_GROUPS // max(sections, 1)
+    shared = context, len(plan.bundles), 2 * group_classes.MOST_GROUPS // max(sections, 1)
     results = dict(connection.map(_find, range(sections), shared, name="check-groups"))
     found: list[_Section] = [results[number] for number in range(sections)]
     if rows := next((section.mixed for section in found if section.mixed), None):
@@ -131,8 +139,8 @@ def _described(
     ]
 
 
-def _name(piece: int) -> str:
-    return f"pairs-{piece}"
+def _name(bundle: int) -> str:
+    return f"pairs-{bundle}"
 
 
 def _distinct(pairs: Batch) -> Array:
@@ -145,8 +153,8 @@ def _distinct(pairs: Batch) -> Array:
 
 
 def _find(section: int, shared: tuple[TaskContext, int, int]) -> _Section:
-    context, pieces, most = shared
-    names = map(_name, range(pieces))
+    context, bundles, most = shared
+    names = map(_name, range(bundles))
     pairs = from_table(staging.unstage(context.checkpoints.census, names, section, _PAIRS), _PAIRS)
     pairs = take(pairs, _distinct(pairs))
     twice = np.flatnonzero(np.diff(np.asarray(pairs["position"])) == 0)

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from daskshard.core.batch import Array, Batch
+from daskshard.cluster.activity import working_on
+from daskshard.core.batch import Array, Batch, concat, take
 from daskshard.engine.context import TaskContext
+from daskshard.engine.merging import Branches
 from daskshard.errors import DaskshardError, naming
 from daskshard.planning.build_plan import BuildPlan
 from daskshard.planning.choosing import Rows
 from daskshard.planning.splits import Labels, label_rows
+from daskshard.sources.bad_files import BadFiles
 from daskshard.sources.base import Piece
 from daskshard.steps.failing_row import find_failing_row
 
@@ -30,6 +33,58 @@ class PieceTask(NamedTuple):
         """Return the piece's rows, of which a batch has some fields."""
         numbers = np.arange(self.start, self.start + self.piece.rows)
         return Rows(self.piece, batch, numbers, label_rows(self.labels, self.piece.rows))
+
+
+class Bundle(NamedTuple):
+    """The pieces of one task, with that task's number, and the number of all pieces."""
+
+    number: int
+    tasks: list[PieceTask]
+    all_pieces: int
+
+    @property
+    def rows(self) -> int:
+        return sum(task.piece.rows for task in self.tasks)
+
+    def read(
+        self, read: Callable[[Piece], Batch], context: TaskContext
+    ) -> tuple[Batch, dict[int, BadFiles]]:
+        """Return the rows of all pieces; or else no rows, and each bad piece's error by number."""
+        batches, bad = [], {}
+        for task in context.heartbeat.during(self.tasks):
+            try:
+                batches.append(read(task.piece))
+            except BadFiles as error:
+                bad[task.number] = error.as_result()
+        if bad:
+            return {}, bad
+        return {name: concat([batch[name] for batch in batches]) for name in batches[0]}, {}
+
+    def summarize(
+        self, summarize: Callable[[PieceTask, Batch], Any], batch: Batch, context: TaskContext
+    ) -> Branches:
+        """Summarize each piece by itself, from the rows that `read` gave."""
+
+        def of_piece(task: PieceTask) -> Any:
+            working_on(task.piece.input)
+            start = task.start - self.tasks[0].start
+            return summarize(task, take(batch, slice(start, start + task.piece.rows)))
+
+        summaries = map(of_piece, context.heartbeat.during(self.tasks))
+        return Branches.of(summaries, self.tasks[0].number, self.all_pieces)
+
+    def failed(self, summary: Any, nothing: Any) -> Branches:
+        """Return a summary of the errors that `read` gave, in the place of those of all pieces."""
+        summaries = [summary] + [nothing] * (len(self.tasks) - 1)
+        return Branches.of(summaries, self.tasks[0].number, self.all_pieces)
+
+
+def bundle_tasks(plan: BuildPlan) -> list[Bundle]:
+    tasks = piece_tasks(plan)
+    return [
+        Bundle(number, tasks[own.start : own.stop], len(tasks))
+        for number, own in enumerate(plan.bundles)
+    ]
 
 
 def piece_tasks(plan: BuildPlan) -> list[PieceTask]:

@@ -6,6 +6,7 @@ Work is taken over where the keys are equal, so the dataset is the one that a fr
 
 from __future__ import annotations
 
+import hashlib
 import json
 from dataclasses import replace
 from itertools import pairwise
@@ -27,16 +28,20 @@ from daskshard.sources.base import Piece
 
 
 def keep_pieces(plan: BuildPlan, workspace: Workspace, progress: Progress) -> list[str]:
-    """Take over the first pass's work on pieces that are as they were. Return all pieces' keys."""
+    """Take over the first pass's work on bundles that are as they were. Return all pieces' keys."""
     keys, checkpoints, kept = _piece_keys(plan), workspace.checkpoints, 0
-    checkpoints.save_keys("pieces", keys)
+    bundle_keys = [
+        _digest(keys[own.start : own.stop], own.start, len(keys)) for own in plan.bundles
+    ]
+    checkpoints.save_keys("pieces", bundle_keys)
     for earlier in workspace.earlier_checkpoints:
-        same = _same(keys, earlier.load_keys("pieces"))
-        numbers = earlier.summarized(same, plan.route.stages_rows)
-        _keep_counts([plan.survey.pieces[number] for number in numbers], earlier, checkpoints)
-        earlier.hand_over_pieces(numbers, plan.route.stages_rows, checkpoints)
+        same = _same(bundle_keys, earlier.load_keys("pieces"))
+        bundles = earlier.summarized(same, plan.route.stages_rows)
+        pieces = [plan.survey.pieces[number] for own in bundles for number in plan.bundles[own]]
+        _keep_counts(pieces, earlier, checkpoints)
+        earlier.hand_over_bundles(bundles, plan.route.stages_rows, checkpoints)
         earlier.forget_rows()
-        kept += len(numbers)
+        kept += len(pieces)
     if kept:
         progress.say(f"Keeping the work on {kept:,} of {len(keys):,} pieces.")
     return keys
@@ -65,6 +70,11 @@ def keep_shards(
         for number in numbers:
             earlier.hand_over_shard(number, finished[number].shard.files(), checkpoints)
         earlier.folder.remove_all()
+
+
+def _digest(*parts: object) -> str:
+    """Return a key of plain numbers, texts and lists, which Dask's token would walk one by one."""
+    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:32]
 
 
 def _same(keys: list[str], earlier: list[str]) -> list[int]:
@@ -101,7 +111,7 @@ def _shard_keys(
     fitted = json.dumps(as_data(summary.fitting.pipeline.steps))
     shared = tokenize(fitted, starts, [shard.split for shard in shards])
     if isinstance(plan.route, Shuffled):  # every piece has rows in every shard
-        shared = tokenize(shared, piece_keys)
+        shared = _digest(shared, piece_keys)
         return [tokenize(shared, shard) for shard in shards]
     contents = [
         [(at, piece_keys[one.number], one.rows) for at, one in blocks]
@@ -109,4 +119,7 @@ def _shard_keys(
     ]
     # A break before a shard's first row depends on a piece that the shard has no row of.
     breaks = [within(summary.breaks.left_out, *ends).tolist() for ends in pairwise(starts)]
-    return [tokenize(shared, *own) for own in zip(shards, contents, breaks, strict=True)]
+    return [
+        _digest(tokenize(shared, shard), *own)
+        for shard, *own in zip(shards, contents, breaks, strict=True)
+    ]

@@ -10,8 +10,10 @@ from daskshard.cluster.connection import Connection
 from daskshard.core.batch import Batch, portions, row_count, take
 from daskshard.core.statistics import Profile, merge
 from daskshard.display.progress import Progress
+from daskshard.engine.blocks import BlockTask, read_blocks
 from daskshard.engine.context import TaskContext
 from daskshard.engine.first_pass import PassSummary, first_pass
+from daskshard.engine.merging import Branches
 from daskshard.engine.regroup import regroup_pass
 from daskshard.engine.staging import DamagedStaging
 from daskshard.engine.tracing import finding_the_row, naming_the_row
@@ -80,7 +82,8 @@ def summarize(
     }
     training_blocks = [block for block in blocks if block.split in fitted]
     with naming_the_row(training_blocks, plan, context, connection):
-        fitting = _fit_in_turn(plan.pipeline.fit(found.steps), training_blocks, context, connection)
+        fitting = plan.pipeline.fit(found.steps)
+        fitting = _fit_in_turn(fitting, training_blocks, plan, context, connection)
     warnings = doubts + fitting.warnings
     for warning in plan.survey.warnings + warnings:
         warn(warning)
@@ -111,7 +114,8 @@ def _count_and_measure(
 
     progress.begin("summarize", len(plan.survey.pieces), "pieces")
     with context.following("summarize", connection, progress):
-        found = first_pass(plan, context).compute(connection)
+        found = first_pass(plan, context).compute(connection).root
+    assert found is not None
     if found.bad:
         raise BadFiles.of_all([found.bad[number] for number in sorted(found.bad)])
     if not isinstance(route, Regrouped):
@@ -124,8 +128,8 @@ def _count_and_measure(
     if sum(found.blocks.values()) + sum(found.dropped.values()) != plan.survey.rows:
         raise DamagedStaging(checkpoints.staged)
     checkpoints.save_pass(0, found)
-    for piece in range(len(plan.survey.pieces)):  # their rows are all in the regrouped files now
-        checkpoints.staged.remove(str(piece))
+    for bundle in range(len(plan.bundles)):  # their rows are all in the regrouped files now
+        checkpoints.staged.remove(str(bundle))
     return found
 
 
@@ -166,15 +170,20 @@ def _split_rows(
 
 
 def _fit_in_turn(
-    fitting: Fitting, training: list[Block], context: TaskContext, connection: Connection
+    fitting: Fitting,
+    training: list[Block],
+    plan: BuildPlan,
+    context: TaskContext,
+    connection: Connection,
 ) -> Fitting:
     """Fit the steps that needed others fitted first, in a further pass for each round of them."""
     number = 0
     while fitting.pipeline.unfitted_count:
         number += 1
         if (summaries := context.checkpoints.load_pass(number)) is None:
-            work = _FurtherFit(context.route, fitting.pipeline)
-            summaries = context.read_blocks(training).reduction(work.summarize).compute(connection)
+            work = _FurtherFit(context.route, fitting.pipeline, len(training))
+            tree = read_blocks(training, plan, context).reduction(work.summarize)
+            summaries = tree.compute(connection).root
             context.checkpoints.save_pass(number, summaries)
         pipeline, statistics, warnings = fitting.pipeline.fit(summaries)
         fitting = Fitting(pipeline, fitting.statistics + statistics, fitting.warnings + warnings)
@@ -185,8 +194,13 @@ def _fit_in_turn(
 class _FurtherFit:
     route: Route
     pipeline: Pipeline
+    all_blocks: int
 
-    def summarize(self, block: Block, batch: Batch) -> dict[int, Any]:
+    def summarize(self, task: BlockTask, batch: Batch) -> Branches:
+        summaries = (self._of_block(*own) for own in task.each(batch))
+        return Branches.of(summaries, task.first, self.all_blocks)
+
+    def _of_block(self, block: Block, batch: Batch) -> dict[int, Any]:
         batch, numbers = self.route.complete(batch), self.route.row_numbers(batch)
         summarize = functools.partial(self.pipeline.summarize, start=self.route.steps_before)
         with finding_the_row(summarize, batch, numbers, block=block):

@@ -18,6 +18,7 @@ from daskshard.core.missing import flatten_batch
 from daskshard.core.schema import field_of
 from daskshard.core.statistics.profile import profile_fields
 from daskshard.display.progress import Progress
+from daskshard.engine.blocks import read_blocks
 from daskshard.engine.context import TaskContext
 from daskshard.engine.frames import Results
 from daskshard.engine.output.checkpoints import FinishedShard
@@ -32,6 +33,7 @@ from daskshard.format.layout import RecordFormat, index_name
 from daskshard.format.manifest import Shard
 from daskshard.format.shard import ShardEncoder
 from daskshard.planning.build_plan import BuildPlan
+from daskshard.planning.bundles import bundle_pieces
 from daskshard.planning.route import Block, blocks_of_shards
 from daskshard.planning.series import within
 from daskshard.planning.shards import PlannedShard, PlannedSplit, shard_starts
@@ -69,7 +71,7 @@ def write(
                 finished[missing[place]] = written
                 progress.advance("write", place, written.shard.rows, written.shard.bytes)
     if failed:
-        raise _all_bad_files(failed, summary.blocks, splits, context, connection)
+        raise _all_bad_files(failed, summary.blocks, splits, plan, context, connection)
     return [finished[number] for number in range(len(names))]
 
 
@@ -77,6 +79,7 @@ def _all_bad_files(
     failed: dict[int, BadFiles],
     blocks: list[Block],
     splits: dict[str, PlannedSplit],
+    plan: BuildPlan,
     context: TaskContext,
     connection: Connection,
 ) -> BadFiles:
@@ -89,16 +92,22 @@ def _all_bad_files(
         for piece in pieces.values()
         if piece and piece.input.sole_location() not in found.errors
     ]
-    checked = dict(connection.map(_check, doubtful, context, name="check-files"))
-    return BadFiles.of_all([found, *filter(None, map(checked.get, sorted(checked)))])
+    tasks = [
+        doubtful[own.start : own.stop] for own in bundle_pieces(doubtful, plan.job.piece_bytes)
+    ]
+    checked = dict(connection.map(_check, tasks, context, name="check-files"))
+    return BadFiles.of_all([found, *(bad for task in sorted(checked) for bad in checked[task])])
 
 
-def _check(piece: Piece, context: TaskContext) -> BadFiles | None:
-    try:
-        read_piece(context.source, piece, context.schema)
-    except BadFiles as bad:
-        return bad.as_result()
-    return None
+def _check(pieces: list[Piece], context: TaskContext) -> list[BadFiles]:
+    found = []
+    for piece in pieces:
+        working_on(piece.input)
+        try:
+            read_piece(context.source, piece, context.schema)
+        except BadFiles as bad:
+            found.append(bad.as_result())
+    return found
 
 
 def write_pass(
@@ -127,7 +136,7 @@ def write_pass(
         row_id=plan.job.row_id,
     )
     blocks = plan.route.align(summary.blocks, starts, context.source, plan.survey)
-    rows = context.read_blocks(blocks).repartition(starts.tolist())
+    rows = read_blocks(blocks, plan, context).repartition(starts.tolist())
     return rows.map_partitions(writer.write, name="write-shard", only=numbers)
 
 

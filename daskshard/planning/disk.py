@@ -25,6 +25,7 @@ _CENSUS_BYTES = 10  # a row's split, position and class
 _ENTRY_BYTES = 24  # of each section of a staged file
 _SECTION_BYTES, _COLUMN_BYTES = 90, 60  # of Arrow's header, in a section that holds rows
 _SUMMARY_BYTES, _PROFILE_BYTES = 700, 110  # that pickle adds
+_BLOCK_BYTES = 30  # for the count and the ends of a split's rows in each further piece
 _FILLED_SHARE = 0.75  # of a sketch's bins, since a further shift about halves them
 
 
@@ -49,12 +50,12 @@ def output_bytes(plan: BuildPlan, splits: dict[str, PlannedSplit]) -> int:
 
 
 def staging_bytes(plan: BuildPlan, splits: dict[str, PlannedSplit]) -> int:
-    """Return the size of the staged rows, and of the checkpoints of all pieces and shards."""
-    pieces, shards = len(plan.survey.pieces), sum(len(split.shards) for split in splits.values())
+    """Return the size of the staged rows, and of the checkpoints of all bundles and shards."""
+    bundles, shards = len(plan.bundles), sum(len(split.shards) for split in splits.values())
     share = len(splits) / shards  # of its split, in a shard
     total = shards * _SUMMARY_BYTES + _profile_bytes(plan, -1, share) / share
     if plan.route.has_first_pass:
-        total += pieces * summary_bytes(plan, 1 / pieces) + summary_bytes(plan, 1)
+        total += bundles * summary_bytes(plan, 1 / bundles) + summary_bytes(plan, 1)
     elif plan.pipeline.steps:  # the writers profile their rows before the steps, too
         total += _profile_bytes(plan, 0, share) / share
     census = _CENSUS_BYTES * plan.survey.rows * plan.awaits_census  # gone before rows are staged
@@ -70,7 +71,7 @@ def staged_row_bytes(plan: BuildPlan) -> float:
 
 
 def _staged_rows(plan: BuildPlan) -> float:
-    route, pieces, rows = plan.route, len(plan.survey.pieces), sum(plan.assignment.counts)
+    route, bundles, rows = plan.route, len(plan.bundles), sum(plan.assignment.counts)
     if not isinstance(route, Staged):
         return 0
     header = _SECTION_BYTES + _COLUMN_BYTES * (len(route.block_schema) + 1)
@@ -83,14 +84,16 @@ def _staged_rows(plan: BuildPlan) -> float:
     if isinstance(route, Regrouped):  # both kinds of files are there until the regrouping ends
         shuffle = route.shuffle
         regrouped = len(shuffle.piece_groups) * sum(shuffle.buckets)
-        return files(pieces * shuffle.coarse_buckets) + files(regrouped)
+        return files(bundles * shuffle.coarse_buckets) + files(regrouped)
     buckets = sum(route.shuffle.buckets) if isinstance(route, Shuffled) else route.splits
-    return files(pieces * buckets)
+    return files(bundles * buckets)
 
 
 def summary_bytes(plan: BuildPlan, share: float) -> float:
     """Return the size of the summary of a share of all rows."""
-    total = _SUMMARY_BYTES + _profile_bytes(plan, 0, share)
+    pieces = len(plan.survey.pieces)
+    total = _SUMMARY_BYTES + _profile_bytes(plan, 0, share, pieces)
+    total += _BLOCK_BYTES * (pieces * share - 1) * len(plan.assignment.counts)
     if plan.rows_differ_in_size:
         bins = min(SIZE_BINS, plan.survey.rows) * (1 if plan.job.shuffle else share)
         total += 6 * sum(min(bins, rows * share) for rows in plan.assignment.counts)
@@ -120,12 +123,15 @@ def _fit_bytes(summary: Any, values: float, itemsize: int) -> Iterator[float]:
             yield len(summary) * _FILLED_SHARE * summary.bins * (2 * edge + 2)
 
 
-def _profile_bytes(plan: BuildPlan, place: int, share: float) -> float:
-    """Return the size of the profiles of a share of the rows, at a place along the steps."""
+def _profile_bytes(plan: BuildPlan, place: int, share: float, parts: int = 1) -> float:
+    """Return the size of the profiles of a share of the rows, at a place along the steps.
+
+    Each of the `parts` that all rows are profiled in adds a value to the sample, at the least.
+    """
     row, total = plan.rows_along[place], 0.0
     for name, field in row.fields.items():
         if field.numpy_dtype.kind in "biuf":
             for rows in plan.assignment.counts:
-                sample = math.ceil(min(SAMPLE, rows * row.held_values(name)) * share)
+                sample = math.ceil(min(max(SAMPLE, parts), rows * row.held_values(name)) * share)
                 total += _PROFILE_BYTES + 8 * sample
     return total

@@ -31,14 +31,22 @@ def worker_memory(plan: BuildPlan, splits: dict[str, PlannedSplit]) -> int:
 def _first_pass(plan: BuildPlan) -> float:
     pieces = plan.survey.pieces
     if not plan.route.has_first_pass:
-        return _COPIES * max(piece.nbytes for piece in pieces)
+        return _COPIES * _largest_bundle(plan)
     last = len(plan.pipeline.steps) if plan.pipeline.unfitted_count else plan.route.steps_before
     work, at_once = _step_bytes(plan, range(last)), plan.route.rows_at_once or math.inf
     task = max(
         _COPIES * piece.nbytes + _SORTING_BYTES * piece.rows + work * min(piece.rows, at_once)
         for piece in pieces
     )
-    return task + _waiting_summaries(plan)
+    # A bundle of several pieces is held as it was read, and as it is to be staged.
+    shared = (pieces[own.start : own.stop] for own in plan.bundles if len(own) > 1)
+    row = plan.rows_along[0].memory + staged_row_bytes(plan) * plan.route.stages_rows
+    bundle = _COPIES * row * max((sum(piece.rows for piece in own) for own in shared), default=0)
+    return max(task, bundle) + _waiting_summaries(plan)
+
+
+def _largest_bundle(plan: BuildPlan) -> int:
+    return max(sum(plan.survey.pieces[number].nbytes for number in own) for own in plan.bundles)
 
 
 def _waiting_summaries(plan: BuildPlan) -> float:
@@ -60,7 +68,7 @@ def _writing(plan: BuildPlan, splits: dict[str, PlannedSplit]) -> float:
         bucket_rows = sum(plan.assignment.counts) / sum(route.shuffle.buckets)
         block = bucket_rows * staged_row_bytes(plan)
     else:
-        block = max(piece.nbytes for piece in plan.survey.pieces)
+        block = _largest_bundle(plan)
     encoding = _GROUP_BYTES + rows * _RECORD_BYTES if plan.format.layout == "rows" else 0
     return rows * row + encoding + _BLOCKS * block
 

@@ -8,7 +8,7 @@ chosen once, by `choose_route`, and it doesn't grow with the input, since every 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from typing import Any, ClassVar, NamedTuple, Protocol, TypeAlias
@@ -32,6 +32,9 @@ Counts: TypeAlias = "dict[tuple[int, int], int]"
 
 Table: TypeAlias = Any
 """Rows as the engine carries them. A route only passes them on."""
+
+Stage: TypeAlias = "Callable[[Batch, Array, int], None]"
+"""Does `Store.stage` for a piece, in the file that is named by the number of its bundle."""
 
 
 class Block(NamedTuple):
@@ -145,7 +148,7 @@ class Route(ABC):
         """Return keys that order rows for the output: ``split * all_rows + place in it``."""
         return splits.astype(np.int64) * all_rows + numbers
 
-    def keep(self, piece: int, rows: SortedRows, store: Store) -> Counts:
+    def keep(self, piece: int, rows: SortedRows, stage: Stage) -> Counts:
         """In the first pass, save what the second needs of a piece, and count its blocks."""
         return {(split, piece): count for split, count in tally(rows.splits).items()}
 
@@ -258,11 +261,12 @@ class Staged(Route):
         light = {name: f for name, f in schema.items() if name not in self.wide.schema}
         return {**light, _ROW_NUMBER: _INTEGER}
 
-    def keep(self, piece: int, rows: SortedRows, store: Store) -> Counts:
-        store.stage(str(piece), self._staged_columns(rows), rows.splits, self.splits)
-        return super().keep(piece, rows, store)
+    def keep(self, piece: int, rows: SortedRows, stage: Stage) -> Counts:
+        stage(self._staged_columns(rows), rows.splits, self.splits)
+        return super().keep(piece, rows, stage)
 
     def read(self, block: Block, store: Store) -> Table:
+        # The engine joins a bundle's blocks into one, with the bundle's number.
         return store.unstage([str(block.number)], block.split, self.block_schema, block.rows)
 
     def complete(self, batch: Batch) -> Batch:
@@ -290,9 +294,9 @@ class Shuffled(Staged):
     def sort_keys(self, splits: Array, numbers: Array, all_rows: int) -> Array:
         return self.shuffle.keys(splits, numbers)
 
-    def keep(self, piece: int, rows: SortedRows, store: Store) -> Counts:
+    def keep(self, piece: int, rows: SortedRows, stage: Stage) -> Counts:
         buckets = self.shuffle.bucket_of(rows.keys)
-        store.stage(str(piece), self._staged_columns(rows), buckets, sum(self.shuffle.buckets))
+        stage(self._staged_columns(rows), buckets, sum(self.shuffle.buckets))
         return self._counts(buckets)
 
     def read(self, block: Block, store: Store) -> Table:
@@ -341,9 +345,9 @@ class Regrouped(Shuffled):
         "ones, and written bucket by bucket."
     )
 
-    def keep(self, piece: int, rows: SortedRows, store: Store) -> Counts:
+    def keep(self, piece: int, rows: SortedRows, stage: Stage) -> Counts:
         coarse = self.shuffle.bucket_of(rows.keys) // self.shuffle.fan_out
-        store.stage(str(piece), self._staged_columns(rows), coarse, self.shuffle.coarse_buckets)
+        stage(self._staged_columns(rows), coarse, self.shuffle.coarse_buckets)
         return {}  # a count for each piece and bucket would be too many, so `regroup` counts
 
     def regroupings(self) -> list[Regrouping]:

@@ -9,6 +9,7 @@ import numpy as np
 from daskshard.core.missing import flatten_schema
 from daskshard.core.schema import row_width
 from daskshard.job.job import Job
+from daskshard.planning.bundles import bundle_pieces
 from daskshard.planning.route import ReadOnce, ReadTwice, Regrouped, Route, Shuffled, Staged
 from daskshard.planning.row_sizes import rows_along
 from daskshard.planning.series import row_order
@@ -70,7 +71,8 @@ def choose_route(job: Job, survey: Survey, pipeline: Pipeline, assignment: Assig
 
     buckets = _bucketed_bytes(survey, pipeline, staging_bytes) / job.piece_bytes
     buckets = max(buckets, survey.rows / most_piece_rows(job.piece_bytes))
-    shuffle = Shuffle.of(job.seed, len(survey.pieces), survey.rows, assignment.counts, buckets)
+    staged_files = len(bundle_pieces(survey.pieces, job.piece_bytes))
+    shuffle = Shuffle.of(job.seed, staged_files, survey.rows, assignment.counts, buckets)
     kind = Shuffled if shuffle.fan_out == 1 else Regrouped
     return kind(shuffle=shuffle, **options)
 

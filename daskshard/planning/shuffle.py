@@ -23,7 +23,7 @@ MOST_READS = 2**20
 
 @dataclass(frozen=True)
 class Shuffle:
-    """A shuffle of `rows` input rows, which lie in `pieces`.
+    """A shuffle of `rows` input rows, which lie in `pieces`. A bundle counts as one.
 
     Attributes
     ----------

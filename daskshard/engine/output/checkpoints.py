@@ -150,14 +150,14 @@ class Checkpoints:
             and (finished := self.load_shard(number, files.get(name)))
         }
 
-    def summarized(self, pieces: list[int], with_rows: bool) -> list[int]:
-        """Return those of the pieces that have a summary here and, if asked, their staged rows."""
+    def summarized(self, bundles: list[int], with_rows: bool) -> list[int]:
+        """Return those of the bundles that have a summary here and, if asked, their staged rows."""
         files = self.staged.files().keys()
-        return [number for number in pieces if files >= {*_files_of_piece(number, with_rows)}]
+        return [number for number in bundles if files >= {*_files_of_bundle(number, with_rows)}]
 
-    def hand_over_pieces(self, pieces: list[int], with_rows: bool, target: Checkpoints) -> None:
-        for number in pieces:
-            for name in _files_of_piece(number, with_rows):
+    def hand_over_bundles(self, bundles: list[int], with_rows: bool, target: Checkpoints) -> None:
+        for number in bundles:
+            for name in _files_of_bundle(number, with_rows):
                 self.staged.move(name, target.staged)
 
     def hand_over_findings(self, names: set[str], target: Checkpoints) -> None:
@@ -191,7 +191,7 @@ class Checkpoints:
             return None
 
 
-def _files_of_piece(number: int, with_rows: bool) -> list[str]:
+def _files_of_bundle(number: int, with_rows: bool) -> list[str]:
     """The checkpoint comes last, since it says that the rows are there."""
     return [str(number), f"{number}{_ENDING}"] if with_rows else [f"{number}{_ENDING}"]
 

@@ -1,0 +1,154 @@
+"""Tasks that take several pieces give all that tasks of one piece give."""
+
+import contextlib
+import time
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import daskshard
+from daskshard import Batches, DaskshardError, Job, Layout, Split, filters, sources, steps
+from daskshard.cluster.connection import Connection
+from daskshard.display.progress import Progress
+from daskshard.engine import heartbeat
+from daskshard.engine.context import TaskContext
+from daskshard.planning import bundles, shuffle
+from tests.cluster.builds import contents
+from tests.engine.spoiling import (
+    ROUTES,
+    ROWS,
+    files_read,
+    job_on,
+    spoil_page,
+    stop_before_the_commit,
+    write_part,
+    write_parts,
+)
+
+pytestmark = pytest.mark.filterwarnings("ignore::daskshard.DaskshardWarning")
+
+FILES = 13
+SHARES = {"train": 0.7, "val": 0.3}
+FITS = [steps.Standardize("x"), steps.Clip("x", percentiles=(5, 90)), steps.Standardize("x")]
+JOBS = {
+    "read once": {"row_id": "row"},
+    "read twice": {"filters": [filters.Where("file", at_least=2)], "steps": FITS},
+    "staged": {"split": Split(SHARES), "steps": FITS},
+    "contiguous": {
+        "split": Split(SHARES, contiguous=True),
+        "filters": [filters.Where("file", at_least=2), filters.Where("x", above=1e6 - 1)],
+    },
+    "by file": {"split": Split(SHARES, by_file=True)},
+    "shuffled": {"split": Split(SHARES), "shuffle": True, "steps": FITS[:1]},
+    "regrouped": {"split": Split(SHARES), "shuffle": True, "piece_bytes": 3000},
+    "groups by class": {"split": Split(SHARES, by="group", stratify="label")},
+    "balanced": {"split": Split(SHARES, stratify="label", balance="label")},
+}
+
+
+@contextlib.contextmanager
+def in_bundles():
+    """Thirteen small files then make bundles of four, four, four and one."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(bundles, "FEWEST_TASKS", 2)
+        patch.setattr(bundles, "_SHARE_OF_A_PIECE", 1)
+        yield
+
+
+@pytest.fixture(scope="module")
+def mixed(tmp_path_factory):
+    folder, random = tmp_path_factory.mktemp("mixed"), np.random.default_rng(0)
+    for number, rows in enumerate([5, 1, 9, 3, 0, 12, 7, 2, 30, 4, 6, 1, 8, 5]):
+        group = random.integers(0, 20, rows)
+        columns = {
+            "file": np.full(rows, number),
+            "x": random.normal(1e6, 1, rows),
+            "group": group,
+            "label": group % 2,
+            "gaps": pa.array(group, mask=(group < 9) & (number == 5)),
+            "hits": pa.array([[1.5] * (n % 4) for n in group], pa.list_(pa.float32())),
+            "name": pa.array(["a" * n for n in group], pa.string()),
+        }
+        pq.write_table(pa.table(columns), folder / f"p{number}.parquet")
+    return folder
+
+
+@pytest.mark.parametrize("name", JOBS)
+def test_every_byte_is_that_of_single_pieces(name, mixed, build, monkeypatch):
+    if name == "regrouped":
+        monkeypatch.setattr(shuffle, "MOST_READS", 1)
+    sizes = {"batches": Batches(8), "layout": Layout(records_per_shard=4)}
+    job = Job(sources.Parquet(mixed), **sizes, **JOBS[name])
+    alone = contents(build(job))
+    with in_bundles():
+        assert contents(build(job)) == alone
+
+
+def test_a_bundle_stages_one_file_and_counts_all_its_pieces(build, tmp_path, monkeypatch):
+    write_parts(tmp_path / "in", FILES)
+    reports = []
+    monkeypatch.setattr(TaskContext, "report", lambda _, *report: reports.append(report))
+    with in_bundles():
+        stop_before_the_commit(build, job_on(tmp_path / "in", "shuffled"), tmp_path / "out")
+    assert len(list(tmp_path.glob("out/.build/*/staged/*"))) == 2 * 4  # with their checkpoints
+    progress = Progress()
+    progress.begin("summarize", FILES)
+    for report in reports * 2:  # as after the loss of a worker
+        progress.advance(*report)
+    stage = progress.stages["summarize"]
+    assert (stage.done, stage.rows) == (FILES, FILES * ROWS)
+
+
+@pytest.mark.parametrize("route", ["read once", "staged"])
+def test_all_bad_files_of_a_bundle_are_named_and_a_repair_keeps_the_others(route, build, tmp_path):
+    parts, out = write_parts(tmp_path / "in", FILES), tmp_path / "out"
+    spoil_page(parts[5])
+    spoil_page(parts[7])
+    job = job_on(tmp_path / "in", route)
+    with in_bundles():
+        with pytest.raises(DaskshardError, match=r"(?s)p5\.parquet.*p7\.parquet"):
+            build(job, out)
+        write_part(tmp_path / "in", 5)
+        write_part(tmp_path / "in", 7)
+        with files_read() as numbers:
+            build(job, out)
+    # Where rows are read once, a shard that failed has rows of the bundles on either side too.
+    assert sorted(numbers) == [*(range(4, 8) if route == "staged" else range(12))]
+    assert contents(out) == contents(build(job))
+
+
+def test_a_skipped_file_takes_no_other_of_its_bundle_along(build, tmp_path):
+    spoil_page(write_parts(tmp_path / "in", FILES)[6])
+    with in_bundles():
+        out = build(job_on(tmp_path / "in", "shuffled", skip_bad_files=1))
+    ids = np.concatenate([batch["id"] for batch in daskshard.load(out)])
+    assert sorted(ids) == [n * 1000 + row for n in range(FILES) if n != 6 for row in range(ROWS)]
+
+
+def refuse_a_row(batch):
+    if (batch["id"] == 6017).any():
+        raise ValueError("not this one")
+    return batch
+
+
+@pytest.mark.parametrize("route", ["read once", "staged", "shuffled"])
+@pytest.mark.parametrize("fits", [[], [steps.Standardize("x")]])
+def test_an_error_names_the_file_and_the_row(route, fits, build, tmp_path):
+    write_parts(tmp_path / "in", FILES)
+    job = Job(sources.Parquet(tmp_path / "in"), steps=[*fits, refuse_a_row], **ROUTES[route])
+    with in_bundles(), pytest.raises(DaskshardError, match=r"p6\.parquet, row 17: .*not this one"):
+        build(job)
+
+
+def test_a_long_task_shows_that_it_is_not_stalled(client, monkeypatch):
+    monkeypatch.setattr(heartbeat, "_BEAT_SECONDS", 0)
+    own, progress, beats = heartbeat.Heartbeat("long-task"), Progress(), []
+    progress.listeners.append(beats.append)
+    with own.heard(Connection(client), progress):
+        assert client.submit(lambda: list(own.during("abc"))).result() == ["a", "b", "c"]
+        deadline = time.monotonic() + 60
+        while len(beats) < 3 and time.monotonic() < deadline:
+            time.sleep(0.01)
+    assert len(beats) == 3
