@@ -13,6 +13,8 @@ from numpy.typing import NDArray
 Array: TypeAlias = NDArray[Any]
 Rows: TypeAlias = "slice | Array"
 
+_MANY_ROWS, _CACHED_BYTES = 2**12, 2**22
+
 
 def offsets_of(lengths: Array | Sequence[int]) -> Array:
     """Return where each of consecutive runs starts, and where the last one ends."""
@@ -168,7 +170,19 @@ def take(batch: Batch, rows: Rows) -> Batch:
     """Return some rows of a batch, by a slice, a mask or their numbers."""
     if isinstance(rows, np.ndarray) and rows.dtype == bool and rows.all():
         return batch
-    return {name: column[rows] for name, column in batch.items()}
+    if isinstance(rows, slice) or len(rows) < _MANY_ROWS or not batch:
+        return {name: column[rows] for name, column in batch.items()}
+    # This checks the numbers, so that no column has to.
+    numbers = np.arange(row_count(batch))[rows]
+    return {name: _many_rows(column, numbers) for name, column in batch.items()}
+
+
+def _many_rows(column: Column, numbers: Array) -> Column:
+    if not (isinstance(column, np.ndarray) and column.flags.c_contiguous):
+        return column[numbers]
+    if column.nbytes <= _CACHED_BYTES and 2 * len(numbers) > len(column):
+        column = column.copy()  # which brings it into the cache far sooner than random reads do
+    return column.take(numbers, axis=0, mode="wrap")
 
 
 def portions(rows: int, most: int | None) -> list[slice]:

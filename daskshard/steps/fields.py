@@ -19,6 +19,7 @@ from daskshard.core.batch import (
     with_values,
     with_zeros,
 )
+from daskshard.core.blocks import join_channels
 from daskshard.core.declarations import Names, declaration, tag
 from daskshard.core.missing import Mask, with_nans
 from daskshard.core.schema import Schema, field_of
@@ -176,7 +177,7 @@ class Stack(Step):
         parts = [self._channels(values_of(column)) for column in columns]
         for name, data, part in zip(self.fields, columns, parts, strict=True):
             self._check_shape(columns[0], parts[0], name, data, part)
-        stacked = np.concatenate(parts, axis=-1)
+        stacked = join_channels(parts)
         if stacked.dtype.kind in "fc":
             self._check_exact(batch, stacked.dtype.name)
         # A ragged field has no place for NaN in a missing row.

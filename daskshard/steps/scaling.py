@@ -8,7 +8,8 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 
-from daskshard.core.batch import Array, Batch, Column, Unmasked, with_values, with_zeros
+from daskshard.core.batch import Array, Batch, Column, Sparse, Unmasked, with_values, with_zeros
+from daskshard.core.blocks import blocks_of, repeated
 from daskshard.core.declarations import Numbers, Percent, declaration, tag
 from daskshard.core.statistics import Moments, Sketches
 from daskshard.errors import DaskshardError, UsageError
@@ -53,13 +54,26 @@ class Scaling(PlacewiseValueStep, InvertibleStep):
 
     def transform(self, column: Unmasked, changed: Changed) -> Unmasked:
         offset, divisor = (self.laid_out(term, column) for term in self.terms)
-        if offset.any():
+        if shifts := offset.any():
             column = with_zeros(column)
-        values = self.numbers(column).astype(np.float64)
-        if offset.any():
-            values -= offset
-        values /= for_stored_values(column, divisor)
-        return with_values(column, cast(self.field, values, self.result_dtype))
+        values, divisor = self.numbers(column), for_stored_values(column, divisor)
+        result = np.empty(values.shape, self.result_dtype)
+        blocks = blocks_of(values)
+        offsets = repeated(offset, blocks[0]) if shifts else offset
+        if isinstance(column, Sparse):  # then the divisors are laid out like all stored values
+            divisors = blocks_of(np.broadcast_to(divisor, values.shape))
+        else:
+            divisors = [repeated(divisor, blocks[0])] * len(blocks)
+        for block, own, scaled in zip(blocks, divisors, blocks_of(result), strict=True):
+            exact = block.astype(np.float64)
+            if shifts:
+                exact -= offsets[: len(block)]
+            exact /= own[: len(block)]
+            with np.errstate(over="ignore"):
+                scaled[...] = exact
+            if np.isinf(scaled).any():
+                cast(self.field, exact, self.result_dtype)  # refuses a value that was finite
+        return with_values(column, result)
 
     def undo(self, values: Array) -> Array:
         rows = np.atleast_2d(values)

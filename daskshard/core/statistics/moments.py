@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from daskshard.core.batch import Array
+from daskshard.core.blocks import blocks_of, repeated
 from daskshard.core.statistics.summary import Summary
 
 
@@ -27,23 +29,18 @@ class Moments(Summary):
     @classmethod
     def of(cls, values: Array) -> Moments:
         """Return the moments of the finite ones among some values."""
-        given, values = values, np.asarray(values, np.float64)
-        low, high = values.min(0, initial=np.inf), values.max(0, initial=-np.inf)
-        count = np.full(values.shape[1:], len(values))
-        missing = None
-        if not (np.isfinite(low).all() and np.isfinite(high).all()):
-            finite = np.isfinite(values)
-            low = values.min(0, initial=np.inf, where=finite)
-            high = values.max(0, initial=-np.inf, where=finite)
-            count, missing, values = finite.sum(0), ~finite, np.where(finite, values, 0.0)
+        blocks, count = blocks_of(values), np.full(values.shape[1:], len(values))
         with np.errstate(over="ignore", invalid="ignore"):
+            low, high = _least(blocks), _greatest(blocks)
+            terms: Iterable[Array] = blocks
+            if not (complete := bool(np.isfinite(low).all() and np.isfinite(high).all())):
+                count = _sum(map(np.isfinite, blocks)).astype(np.int64)
+                low = _least(_finite_or(np.inf, block) for block in blocks)
+                high = _greatest(_finite_or(-np.inf, block) for block in blocks)
+                terms = (_finite_or(0, block) for block in blocks)
             # A sum can round a constant's mean away from it, which would invent a spread.
-            mean = np.where(low == high, low, values.sum(0) / np.maximum(count, 1))
-            is_copy = values is not given and values.flags.owndata
-            distances = np.subtract(values, mean, out=values if is_copy else None)
-            if missing is not None:
-                distances[missing] = 0
-            return cls(count, mean, np.square(distances, out=distances).sum(0), low, high)
+            mean = np.where(low == high, low, _sum(terms) / np.maximum(count, 1))
+            return cls(count, mean, _sum(_squared_distances(blocks, mean, complete)), low, high)
 
     @classmethod
     def of_zeros(cls, count: int) -> Moments:
@@ -69,3 +66,43 @@ class Moments(Summary):
     def variance(self) -> Array:
         """The population's variance; 0 where there is no value."""
         return np.asarray(self.m2 / np.maximum(self.count, 1))
+
+
+def _lanes(combine: np.ufunc, blocks: Iterable[Array], dtype: type | None = None) -> Array:
+    """Combine blocks place by place into one, in float64.
+
+    That is far quicker than a reduction along the first axis of short rows, and rounds less.
+    """
+    rest = iter(blocks)
+    lanes = np.array(next(rest), dtype, order="C")
+    for block in rest:
+        own = lanes[: len(block)]
+        combine(own, block, out=own)
+    return lanes.astype(np.float64, copy=False)
+
+
+def _sum(blocks: Iterable[Array]) -> Array:
+    return np.asarray(_lanes(np.add, blocks, np.float64).sum(0))
+
+
+def _least(blocks: Iterable[Array]) -> Array:
+    return np.asarray(_lanes(np.minimum, blocks).min(0, initial=np.inf))
+
+
+def _greatest(blocks: Iterable[Array]) -> Array:
+    return np.asarray(_lanes(np.maximum, blocks).max(0, initial=-np.inf))
+
+
+def _finite_or(filler: float, block: Array) -> Array:
+    return np.where(np.isfinite(block), block, filler)
+
+
+def _squared_distances(blocks: list[Array], mean: Array, complete: bool) -> Iterator[Array]:
+    """Yield each block's squared distances from the mean. A value that isn't finite has none."""
+    means = repeated(mean, blocks[0])
+    for block in blocks:
+        distances = block.astype(np.float64)
+        distances -= means[: len(block)]
+        if not complete:
+            distances[~np.isfinite(block)] = 0
+        yield np.square(distances, out=distances)

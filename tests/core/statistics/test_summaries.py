@@ -1,3 +1,4 @@
+import math
 from fractions import Fraction
 from functools import reduce
 
@@ -52,6 +53,35 @@ def test_channels_have_moments_of_their_own():
     moments = merge(Moments.of(values[:11]), Moments.of(values[11:]))
     np.testing.assert_allclose(moments.mean, np.nanmean(values, 0))
     np.testing.assert_allclose(moments.variance, np.nanvar(values, 0))
+
+
+@pytest.mark.parametrize("shape", [(100_001,), (30_001, 3), (9000, 2, 4)])
+@pytest.mark.parametrize("with_gaps", [False, True])
+@pytest.mark.parametrize(
+    ("dtype", "offset", "spread"),
+    [
+        ("f2", 0, 9),
+        ("f4", 1e6, 1),
+        ("f8", 1e9, 1),
+        ("f8", 0, 1e150),
+        ("f8", 0, 1e-150),
+        ("i2", 3e4, 99),
+    ],
+)
+def test_many_rows_have_the_moments_of_exact_sums(shape, with_gaps, dtype, offset, spread):
+    rng = np.random.default_rng(0)
+    values = rng.normal(offset, spread, shape).astype(dtype)
+    if with_gaps and values.dtype.kind == "f":
+        values.flat[rng.integers(values.size, size=900)] = [np.nan, np.inf, -np.inf]
+    moments = Moments.of(np.asfortranarray(values))
+    for place in np.ndindex(shape[1:]):
+        own = values[(slice(None), *place)].astype(np.float64)
+        own = own[np.isfinite(own)]
+        mean = math.fsum(own) / len(own)
+        assert moments.count[place] == len(own)
+        assert (moments.minimum[place], moments.maximum[place]) == (own.min(), own.max())
+        assert abs(moments.mean[place] - mean) <= 1e-14 * (offset + spread)
+        assert moments.m2[place] == pytest.approx(math.fsum((own - mean) ** 2), rel=1e-10, abs=0)
 
 
 @given(partitioned(), st.integers(2, 40))
