@@ -63,9 +63,11 @@ class Shuffle:
 
     def bucket_of(self, keys: Array) -> Array:
         """Return each key's bucket. The buckets of a split are equal ranges of its keys."""
-        splits, places = np.divmod(keys, self.rows)
-        widths = -(-self.rows // np.array(self.buckets))
-        return np.asarray(offsets_of(self.buckets)[splits] + places // widths[splits])
+        starts = [
+            split * self.rows + np.minimum(np.arange(count) * -(-self.rows // count), self.rows)
+            for split, count in enumerate(self.buckets)
+        ]
+        return np.concatenate(starts).searchsorted(keys, "right") - 1
 
     def split_of(self, buckets: Array) -> Array:
         return offsets_of(self.buckets).searchsorted(buckets, "right") - 1

@@ -45,7 +45,10 @@ def label_rows(labels: Labels, rows: int) -> Array:
         places = np.arange(labels.offset, labels.offset + rows)
         if labels.seed is not None:
             places = permute(places, labels.ends[-1], "split", *labels.seed)
-        return np.searchsorted(labels.ends, places, "right").astype(np.int8)
+        splits = np.zeros(rows, np.int8)
+        for end in labels.ends[:-1]:
+            splits += places >= end
+        return splits
     return np.full(rows, labels, np.int8)
 
 
