@@ -8,6 +8,7 @@ without knowing which. Sparse cells and null masks are columns beside it.
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -50,6 +51,33 @@ def from_table(table: Any, schema: Schema) -> Batch:
     if not table.num_rows:
         return empty_batch(schema)
     return {name: _column(table, name, field) for name, field in schema.items()}
+
+
+def gathered(parts: Iterable[tuple[Any, Array]], schema: Schema, rows: int) -> Any:
+    """Return a table of so many `rows`: those at some places of each table, which is then let go.
+
+    Rows of one size are copied straight into one array, which spares joining them later.
+    """
+    dense = {
+        name: np.empty((rows, *field.item_shape), field.numpy_dtype)
+        for name, field in schema.items()
+        if field.fixed_size and not field.sparse
+    }
+    names = to_table(empty_batch(schema)).column_names
+    others: dict[str, list[Any]] = {name: [] for name in names if name not in dense}
+    start = 0
+    for table, places in parts:
+        own, start = slice(start, start + len(places)), start + len(places)
+        for name, values in dense.items():
+            # No place needs the clipping, but in its default mode `take` goes through a buffer.
+            values_of(_data(table, name, schema[name])).take(places, 0, values[own], "clip")
+        for name, chunks in others.items():
+            chunks += table[name].take(places).chunks
+    assert start == rows
+    columns = {name: pa.chunked_array(chunks) for name, chunks in others.items()}
+    for name, values in dense.items():
+        columns |= _arrays(name, values)
+    return pa.table({name: columns[name] for name in names})
 
 
 def _is_number(field: Field) -> bool:

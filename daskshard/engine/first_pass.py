@@ -10,6 +10,7 @@ import numpy as np
 
 from daskshard.core.batch import Array, Batch, concat, portions, row_bytes, take
 from daskshard.core.missing import expose_masks, flatten_batch
+from daskshard.core.permutation import sorting_order
 from daskshard.core.statistics import Profile, SizeCounts, Summary, merge
 from daskshard.core.statistics.profile import profile_fields
 from daskshard.core.statistics.sizes import SIZE_BINS
@@ -171,6 +172,8 @@ class _FirstPass:
     def _run_on_portion(self, batch: Batch, numbers: Array, splits: Array) -> _Stepped:
         route, pipeline = self.context.route, self.context.pipeline
         carried, changed = pipeline.apply(batch, 0, route.steps_before, numbers)
+        if not (pipeline.unfitted_count or self.measures_sizes):
+            return _Stepped(carried, np.zeros(0, np.int64), changed, {})
         # The writers apply these steps again, and it is they who count the changed values.
         ready, _ = pipeline.apply(carried, route.steps_before, pipeline.ready_count, numbers)
         training = self._training(splits)
@@ -193,9 +196,9 @@ class _FirstPass:
         """Return the chosen rows in the order of the output."""
         places, splits = chosen.places, chosen.splits
         keys = self.context.route.sort_keys(splits, task.start + places, self.all_rows)
-        if not (np.diff(keys) > 0).all():  # then one copy both filters and sorts
-            order = np.argsort(keys, kind="stable")
-            places, splits, keys = places[order], splits[order], keys[order]
+        if not (keys[1:] > keys[:-1]).all():  # then one copy both filters and sorts
+            order = sorting_order(keys)
+            places, splits, keys = places.take(order), splits.take(order), keys.take(order)
             batch = take(batch, places)
         elif len(places) < task.piece.rows:
             batch = take(batch, places)

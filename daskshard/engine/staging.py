@@ -1,12 +1,12 @@
 """Rows on disk between the passes, so that memory stays flat and a lost worker loses none.
 
 A staged file holds its rows in sections, one for each split or, in a shuffle, for each bucket.
-It starts with each section's offset, length and CRC32C, and a section is an Arrow record batch.
+It starts with each section's offset and length. A section is an Arrow record batch and its CRC32C.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -15,12 +15,13 @@ import pyarrow as pa
 from daskshard.core.batch import Array, Batch
 from daskshard.core.schema import Schema, empty_batch
 from daskshard.core.storage.files import Folder
+from daskshard.core.storage.remote import Buffer
 from daskshard.core.tables import to_table
 from daskshard.errors import DaskshardError, MissingFileError
 from daskshard.format.frames import crc32c
 from daskshard.planning.route import tally
 
-_ENTRY_BYTES = 24
+_ENTRY_BYTES, _CHECKSUM_BYTES = 16, 8  # Arrow aligns its batches to 8 bytes
 
 
 class DamagedStaging(DaskshardError):
@@ -32,15 +33,28 @@ class DamagedStaging(DaskshardError):
 
 def stage(folder: Folder, name: str, batch: Batch, sections: Array, count: int) -> None:
     """Write rows that are in the order of their `sections`, which are numbers below `count`."""
-    table = to_table(batch)
-    entries, chunks = np.zeros((count, 3), "<i8"), []
+    folder.write(name, _chunks(to_table(batch), tally(sections), count), sync=False)
+
+
+def _chunks(table: Any, rows: dict[int, int], count: int) -> Iterator[Buffer]:
+    """Yield a file's parts. Each section is checksummed and written while it is in the cache."""
+    entries, sections = np.zeros((count, 2), "<i8"), {}
     place, row = entries.nbytes, 0
-    for section, rows in tally(sections).items():
-        chunk = memoryview(table.slice(row, rows).to_batches()[0].serialize()).cast("B")
-        entries[section] = place, len(chunk), crc32c(chunk)
-        chunks.append(chunk)
-        place, row = place + len(chunk), row + rows
-    folder.write(name, [entries.tobytes(), *chunks], sync=False)
+    for number, own in rows.items():
+        (sections[number],) = table.slice(row, own).to_batches()
+        length = pa.ipc.get_record_batch_size(sections[number]) + _CHECKSUM_BYTES
+        entries[number] = place, length
+        place, row = place + length, row + own
+    yield entries.tobytes()
+    for number, section in sections.items():
+        content = memoryview(section.serialize()).cast("B")
+        yield content
+        yield _checksum(content, number)
+
+
+def _checksum(content: Buffer, section: int) -> bytes:
+    # It starts from the section's number, so that a damaged entry can't pass off another section.
+    return crc32c(content, section).to_bytes(_CHECKSUM_BYTES, "little")
 
 
 def unstage(folder: Folder, names: Iterable[str], section: int, schema: Schema) -> Any:
@@ -54,12 +68,13 @@ def unstage(folder: Folder, names: Iterable[str], section: int, schema: Schema) 
     return pa.Table.from_batches(batches, columns)
 
 
-def _read_section(folder: Folder, name: str, section: int) -> bytes:
+def _read_section(folder: Folder, name: str, section: int) -> Buffer:
     entry = folder.read(name, section * _ENTRY_BYTES, _ENTRY_BYTES)
-    place, length, crc = np.frombuffer(entry.ljust(_ENTRY_BYTES, b"\0"), "<i8").tolist()
+    place, length = np.frombuffer(entry.ljust(_ENTRY_BYTES, b"\0"), "<i8").tolist()
     if length <= 0:
         return b""
-    content = folder.read(name, place, length)
-    if crc32c(content) != crc:
+    stored = memoryview(folder.read(name, place, length))
+    content = stored[:-_CHECKSUM_BYTES]
+    if stored[-_CHECKSUM_BYTES:] != _checksum(content, section):
         raise DamagedStaging(folder)
     return content

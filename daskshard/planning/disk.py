@@ -22,8 +22,8 @@ _LISTED_BYTES = {"bool": 1, "uint8": 1.5, "uint16": 2.5}
 _LISTED_INTEGER_BYTES = 3.5
 _KEY_BYTES = 8
 _CENSUS_BYTES = 10  # a row's split, position and class
-_ENTRY_BYTES = 24  # of each section of a staged file
-_SECTION_BYTES, _COLUMN_BYTES = 90, 60  # of Arrow's header, in a section that holds rows
+_ENTRY_BYTES = 16  # of each section of a staged file
+_SECTION_BYTES, _COLUMN_BYTES = 98, 60  # of the header and checksum of a section that holds rows
 _SUMMARY_BYTES, _PROFILE_BYTES = 700, 110  # that pickle adds
 _FILLED_SHARE = 0.75  # of a sketch's bins, since a further shift about halves them
 

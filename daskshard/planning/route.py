@@ -10,7 +10,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import groupby, pairwise
 from typing import Any, ClassVar, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
@@ -26,6 +26,7 @@ from daskshard.sources.base import Piece, RowReader, Source
 _KEY, _ROW_NUMBER, _BREAK = "\0key", "\0number", "\0break"
 _INTEGER, _FLAG = Field("int64"), Field("bool")
 _KEYS_AT_ONCE = 2**20
+_MOST_REREADING = 1.3  # rows read for each that is written
 
 Counts: TypeAlias = "dict[tuple[int, int], int]"
 """The rows of each block, by its split and its number."""
@@ -35,13 +36,26 @@ Table: TypeAlias = Any
 
 
 class Block(NamedTuple):
-    """Consecutive rows of the output: a split's part of one piece, or a shuffle's bucket."""
+    """Consecutive rows of the output: a split's part of one piece, or a shuffle's bucket.
+
+    A shard's rows of a shuffle may be one block too. They begin `start` rows into its `buckets`.
+    """
 
     split: int
     number: int
     rows: int
     piece: Piece | None = None  # only where the rows come from the input again
     start: int = 0  # and then the input number of the piece's first row
+    buckets: tuple[Block, ...] = ()
+
+
+class Bucket(NamedTuple):
+    """Where a bucket's `rows` are staged, and which are `wanted` once they are sorted."""
+
+    names: Iterable[str]
+    section: int
+    rows: int
+    wanted: range
 
 
 def blocks_of_shards(blocks: Sequence[Block], starts: Array) -> list[list[tuple[int, Block]]]:
@@ -61,13 +75,11 @@ class Store(Protocol):
     def stage(self, name: str, batch: Batch, sections: Array, count: int) -> None:
         """Save rows, which are sorted by their `sections`, as a file of `count` sections."""
 
-    def unstage(
-        self, names: Iterable[str], section: int, schema: Schema, rows: int, key: str | None = None
-    ) -> Table:
-        """Gather a section of these files, which has `rows` rows.
+    def unstage(self, names: Iterable[str], section: int, schema: Schema, rows: int) -> Table:
+        """Gather a section of these files, which has `rows` rows."""
 
-        With `key`, sort them by that column, and leave it out of the result.
-        """
+    def unstage_sorted(self, buckets: Sequence[Bucket], schema: Schema, key: str) -> Table:
+        """Join the wanted rows of buckets, each sorted by the column `key`, which is left out."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -295,8 +307,31 @@ class Shuffled(Staged):
         store.stage(str(piece), self._staged_columns(rows), buckets, sum(self.shuffle.buckets))
         return self._counts(buckets)
 
+    def align(
+        self, blocks: Sequence[Block], cuts: Array, source: Source, survey: Survey
+    ) -> Sequence[Block]:
+        """Give each shard one block, unless the buckets that shards share are too much to reread.
+
+        Rows then go from the disk straight to their place, and never travel between workers.
+        """
+        aligned, read = [], 0
+        for (start, stop), held in zip(
+            pairwise(cuts.tolist()), blocks_of_shards(blocks, cuts), strict=True
+        ):
+            (first_row, first), buckets = held[0], tuple(bucket for _, bucket in held)
+            aligned.append(
+                first._replace(rows=stop - start, start=start - first_row, buckets=buckets)
+            )
+            read += sum(bucket.rows for bucket in buckets)
+        return aligned if read <= _MOST_REREADING * cuts[-1] else blocks
+
     def read(self, block: Block, store: Store) -> Table:
-        return store.unstage(*self._sections(block), self.staged_schema, block.rows, _KEY)
+        buckets, start = [], block.start
+        for own in block.buckets or (block,):
+            wanted = range(max(start, 0), min(start + block.rows, own.rows))
+            buckets.append(Bucket(*self._sections(own), own.rows, wanted))
+            start -= own.rows
+        return store.unstage_sorted(buckets, self.staged_schema, _KEY)
 
     def input_number(self, block: Block, place: int, store: Store) -> int:
         """Return the number in the input of a block's row. It is slow, and only for messages."""

@@ -20,6 +20,8 @@ from daskshard.steps.fitting import unfitted
 from daskshard.steps.pipeline import Pipeline
 
 _MOST_PIECES_A_BUCKET = 16  # the writers of all its shards wait for one task
+_SMALL_BUCKET_BYTES = 2**23
+_LEAST_READ_BYTES, _LEAST_COLUMN_BYTES, _MOST_SMALL_READS = 2**17, 2**12, 2**16
 _NUMBER_BYTES = 8
 _MOST_GROWTH = 4  # of a row in memory, beyond which a whole piece isn't held or staged
 
@@ -70,6 +72,8 @@ def choose_route(job: Job, survey: Survey, pipeline: Pipeline, assignment: Assig
 
     buckets = _bucketed_bytes(survey, pipeline, staging_bytes) / job.piece_bytes
     buckets = max(buckets, survey.rows / most_piece_rows(job.piece_bytes))
+    if pipeline.unfitted_count <= 1:
+        buckets = max(buckets, _small_buckets(survey, staging_bytes, len(as_staged)))
     shuffle = Shuffle.of(job.seed, len(survey.pieces), survey.rows, assignment.counts, buckets)
     kind = Shuffled if shuffle.fan_out == 1 else Regrouped
     return kind(shuffle=shuffle, **options)
@@ -103,3 +107,14 @@ def _bucketed_bytes(survey: Survey, pipeline: Pipeline, staging_bytes: int) -> f
         return survey.nbytes
     # Where little is staged, fewer buckets mean fewer reads.
     return max(staging_bytes, survey.nbytes / _MOST_PIECES_A_BUCKET)
+
+
+def _small_buckets(survey: Survey, staging_bytes: int, fields: int) -> float:
+    """Return a number of buckets that fit the cache, as far as reads stay few and large.
+
+    Shards then also share little of a bucket, so that each can gather its own rows.
+    """
+    reads = staging_bytes / (_LEAST_READ_BYTES + _LEAST_COLUMN_BYTES * fields)
+    return min(
+        staging_bytes / _SMALL_BUCKET_BYTES, min(reads, _MOST_SMALL_READS) / len(survey.pieces)
+    )

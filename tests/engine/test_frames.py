@@ -2,6 +2,7 @@ import pickle
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -10,7 +11,7 @@ from daskshard.core.batch import Masked, Ragged, Sparse, offsets_of, take, with_
 from daskshard.core.missing import flatten_batch
 from daskshard.core.schema import DTYPES, schema_of
 from daskshard.core.storage.files import Folder
-from daskshard.core.tables import to_table
+from daskshard.core.tables import from_table, gathered, to_table
 from daskshard.engine import frames
 from daskshard.engine.staging import DamagedStaging, stage, unstage
 
@@ -54,12 +55,24 @@ def test_rows_survive_what_dask_does_to_a_frame(batch, cut):
     assert as_lists(found) == as_lists(take(batch, order))
 
 
+@given(batches(), st.integers(0, 9), st.integers(0, 99))
+def test_gathered_rows_are_those_of_each_table_in_turn(batch, cut, seed):
+    table, rng = to_table(batch), np.random.default_rng(seed)
+    in_chunks = pa.concat_tables([table[:cut], table[cut:]])
+    places = [rng.integers(table.num_rows, size=count) for count in (4, 0, 7)]
+    found = gathered(zip([table, table, in_chunks], places, strict=True), schema_of(batch), 11)
+    assert found.schema == table.schema
+    expected = take(batch, np.concatenate(places))
+    assert as_lists(from_table(found, schema_of(batch))) == as_lists(expected)
+
+
 def test_damaged_staged_rows_are_never_read(tmp_path):
     batch, folder = {"a": np.arange(6.0)}, Folder(str(tmp_path))
     stage(folder, "0", batch, np.array([0, 0, 2, 2, 2, 2]), 3)
     assert unstage(folder, ["0"], 2, schema_of(batch))["a"].to_pylist() == [2, 3, 4, 5]
     whole = (tmp_path / "0").read_bytes()
-    for damaged in (whole[:-1] + b"\1", whole[:-8]):
+    misled = whole[:32] + whole[:16] + whole[48:]  # the first section's entry, for the last's
+    for damaged in (whole[:-1] + b"\1", whole[:-9] + b"\1" + whole[-8:], whole[:-8], misled):
         (tmp_path / "0").write_bytes(damaged)
         with pytest.raises(DamagedStaging):
             unstage(folder, ["0"], 2, schema_of(batch))

@@ -9,6 +9,7 @@ import pytest
 from scipy import stats
 
 from daskshard import Batches, DaskshardError, Job, Layout, Split
+from daskshard.core.permutation import permute
 from daskshard.engine import stages
 from daskshard.filters import Where
 from daskshard.planning.shuffle import Shuffle
@@ -70,6 +71,22 @@ def test_a_shuffle_that_regroups_gives_the_same_bytes(build, job, monkeypatch):
     monkeypatch.setattr("daskshard.planning.shuffle.MOST_READS", 1)
     assert Shuffle.of(0, 10, ROWS, [2400, 600], 12.0).fan_out == 3
     assert shard_bytes(build(replace(job, piece_bytes=20_000))) == direct
+
+
+@pytest.mark.parametrize(("most_rereading", "travels"), [(0, True), (100, False)])
+def test_shards_have_the_same_rows_whether_or_not_they_gather_their_own(
+    build, client, job, monkeypatch, most_rereading, travels
+):
+    from distributed import get_task_stream
+
+    monkeypatch.setattr("daskshard.planning.route._MOST_REREADING", most_rereading)
+    with get_task_stream(client) as stream:
+        out = build(replace(job, shuffle=True, split=HALVES, piece_bytes=20_000))
+    assert any("repartition" in str(task["key"]) for task in stream.data) == travels
+    for split in HALVES.names:
+        rows = rows_of(out, split)
+        assert (np.diff(permute(rows, ROWS, "shuffle", job.seed)) > 0).all()
+    assert sorted([*rows_of(out), *rows]) == [*range(ROWS)]
 
 
 def test_splits_are_exact_and_are_drawn_before_filters(build, job):

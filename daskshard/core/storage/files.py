@@ -27,6 +27,7 @@ _VERSION_KEYS = (
     *("updated", "modify", "created"),
 )
 _REMOVERS = 8
+_WRITE_BYTES = 2**20  # the system takes a few large writes sooner than many small ones
 _LOST_WRITES = {errno.EIO, errno.ESTALE, errno.ENOSPC, errno.EDQUOT}
 
 
@@ -241,7 +242,7 @@ def _write_to_disk(
     """Write a file under a temporary name, and then give it its own."""
     temporary = path + remote.temporary_ending()
     try:
-        with open(temporary, "wb") as file:
+        with open(temporary, "wb", _WRITE_BYTES) as file:
             file.writelines(chunks)
             if sync:
                 file.flush()
