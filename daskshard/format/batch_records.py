@@ -5,10 +5,11 @@ A record is streamed out without a copy of the whole, and read without a copy of
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Collection, Iterable, Iterator
-from itertools import chain, pairwise
-from typing import TypeAlias
+from itertools import chain, pairwise, zip_longest
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -22,17 +23,19 @@ from daskshard.core.batch import (
     values_of,
 )
 from daskshard.core.cuts import Cuts
-from daskshard.core.schema import TEXT, field_of
+from daskshard.core.schema import TEXT, Field, field_of
 from daskshard.core.storage.remote import Buffer
 from daskshard.core.wording import size_text
 from daskshard.errors import DaskshardError
 from daskshard.format import example, frames
 from daskshard.format.damage import BadRecord
-from daskshard.format.frames import FOOTER_BYTES, FRAME_BYTES, HEADER_BYTES, Allocate, EncodedFrames
+from daskshard.format.frames import FOOTER_BYTES, FRAME_BYTES, HEADER_BYTES, EncodedFrames
 from daskshard.format.layout import RECORD_LIMIT, Columns, Feature, RecordFormat
-from daskshard.format.protobuf import delimited, nested
+from daskshard.format.protobuf import Level, delimited, nested
+from daskshard.format.spans import Allocate
 
 _CHUNK_BYTES = 2**20  # stays in the cache from its filling, through the checksums, to its writing
+_KEPT_SIZES = 4  # of records, whose expected entries are kept
 
 
 class BatchCodec:
@@ -47,6 +50,9 @@ class BatchCodec:
             for feature in self._features
             if only is None or feature.name in only or feature.lengths_of in only
         ]
+        self._expected = functools.lru_cache(_KEPT_SIZES)(
+            functools.partial(_expected_entries, self._features)
+        )
 
     def records(self, batches: Cuts) -> Cuts:
         """Return the rows of each record of a split that has these planned batches."""
@@ -74,15 +80,59 @@ class BatchCodec:
 
     def decode(self, frame: Array, rows: int) -> Columns:
         """Return the rows in a checked frame. Numbers stay in its memory, and may be unaligned."""
-        found = example.byte_strings(frame.data[HEADER_BYTES:-FOOTER_BYTES])
+        found: dict[str, Array | list[memoryview]] = {}
+        entries = example.entries(frame.data[HEADER_BYTES:-FOOTER_BYTES])
+        for entry, known in zip_longest(entries, self._expected(rows)):
+            if entry is None:
+                break
+            if known and len(entry) == known.size and entry[: len(known.head)] == known.head:
+                found[known.name] = np.ndarray(known.shape, known.dtype, entry, len(known.head))
+            else:
+                name, strings = example.named_strings(entry)
+                found[name] = strings
         columns: Columns = {}
         for feature in self._decoded:
-            tensor = _parse(feature, found.get(feature.name, []), rows)
+            tensor = _tensor(feature, found.get(feature.name, []), rows)
             if (ragged := feature.lengths_of) is None or ragged not in columns:
                 columns[feature.name] = tensor
             else:
                 columns[ragged] = _ragged(ragged, values_of(columns[ragged]), lengths=tensor)
         return columns
+
+
+class _Entry(NamedTuple):
+    """A feature as we write it: `size` bytes, of which all but the values are its `head`."""
+
+    name: str
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]
+    head: bytes
+    size: int
+
+
+def _expected_entries(features: list[Feature], rows: int) -> list[_Entry | None]:
+    """Return the entries of a record of so many rows, which then need no parsing.
+
+    That of a ragged field or of text depends on the values, and is None.
+    """
+    expected: list[_Entry | None] = []
+    for name, field, encoding, _ in features:
+        size = rows * field.item_bytes if field.fixed_size else 0
+        if not size:
+            expected.append(None)
+            continue
+        head = _head(example.feature_path(name, encoding)[1:], field, rows, size)
+        shape = rows, *field.item_shape
+        expected.append(_Entry(name, field.numpy_dtype, shape, head, len(head) + size))
+    return expected
+
+
+def _head(path: tuple[Level, ...], field: Field, count: int, size: int) -> bytes:
+    """Return the bytes along a path up to a tensor's values: `count` items, in `size` bytes."""
+    start = nested(example.shape_path(field.dtype), example.dimensions((count, *field.item_shape)))
+    if size and field.dtype != TEXT:
+        start += delimited(example.TENSOR_CONTENT, b"", size)
+    return nested(path, start, size)
 
 
 _Encoded: TypeAlias = "tuple[bytes, int, Iterable[Buffer]]"
@@ -115,11 +165,9 @@ class _TensorWriter:
     def __init__(self, feature: Feature, column: Column) -> None:
         self._offsets = column.offsets if isinstance(column, Ragged) else None
         self._items = column.values if isinstance(column, Ragged) else column
-        field = field_of(self._items)
+        self._field = field = field_of(self._items)
         self._is_text, self._item_bytes = field.dtype == TEXT, field.item_bytes
-        self._feature_path = example.feature_path(feature.name, feature.encoding)
-        self._shape_path = example.shape_path(field.dtype)
-        self._item_dimensions = example.dimensions(field.item_shape)
+        self._path = example.feature_path(feature.name, feature.encoding)
         self._heads: dict[int, bytes] = {}  # by the number of items
         self._content = None
         if isinstance(self._items, np.ndarray) and self._items.flags.c_contiguous:
@@ -132,16 +180,11 @@ class _TensorWriter:
         if self._is_text:
             values = values_of(self._items)[start:stop]
             texts = b"".join(delimited(example.TENSOR_STRINGS, text) for text in values.flat)
-            return self._head(count, b"", len(texts)), len(texts), [texts]
+            return _head(self._path, self._field, count, len(texts)), len(texts), [texts]
         size = count * self._item_bytes
         if (head := self._heads.get(count)) is None:
-            before = delimited(example.TENSOR_CONTENT, b"", size) if size else b""
-            head = self._heads[count] = self._head(count, before, size)
+            head = self._heads[count] = _head(self._path, self._field, count, size)
         return head, size, self._chunks(start, stop) if size else ()
-
-    def _head(self, count: int, before_values: bytes, size: int) -> bytes:
-        shape = nested(self._shape_path, example.dimensions((count,)) + self._item_dimensions)
-        return nested(self._feature_path, shape + before_values, size)
 
     def _chunks(self, start: int, stop: int) -> Iterable[Buffer]:
         if self._content is not None:
@@ -171,8 +214,10 @@ def _with_zeros(column: Sparse) -> Iterator[Buffer]:
         yield buffer[: len(rows) * size].view(np.uint8).data
 
 
-def _parse(feature: Feature, strings: list[memoryview], rows: int) -> Array:
+def _tensor(feature: Feature, strings: Array | list[memoryview], rows: int) -> Array:
     """Return the one tensor among a feature's byte strings, which must have the field's type."""
+    if not isinstance(strings, list):  # it was as expected
+        return strings
     if len(strings) != 1:
         raise BadRecord(f"a record has no tensor {feature.name!r}")
     tensor, field = example.parse_tensor(strings[0]), feature.field

@@ -15,7 +15,7 @@ Both layouts write and read along the paths that are given here.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -97,11 +97,18 @@ def dimensions(shape: tuple[int, ...]) -> bytes:
 
 def byte_strings(example: memoryview) -> dict[str, list[memoryview]]:
     """Return the values of each feature's `bytes_list`, in whatever order an Example has them."""
-    found = {}
+    return dict(map(named_strings, entries(example)))
+
+
+def entries(example: memoryview) -> Iterator[memoryview]:
+    """Yield the entry of each feature. A later one replaces an earlier one of its name."""
     for features in parts(example, EXAMPLE_FEATURES):
-        for entry in parts(features, FEATURES_ENTRY):
-            found[_name_of(entry)] = _byte_strings_of(entry)
-    return found
+        yield from parts(features, FEATURES_ENTRY)
+
+
+def named_strings(entry: memoryview) -> tuple[str, list[memoryview]]:
+    """Return an entry's name, and the values of its `bytes_list`."""
+    return _name_of(entry), _byte_strings_of(entry)
 
 
 def _name_of(entry: memoryview) -> str:

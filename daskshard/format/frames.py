@@ -5,24 +5,30 @@ from __future__ import annotations
 import functools
 import struct
 import zlib
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Iterable, Iterator
+from itertools import pairwise
+from typing import Any, NamedTuple
 
+import numpy as np
 from fastcrc import crc32
 
 from daskshard.core.batch import Array
 from daskshard.core.storage.remote import Buffer
+from daskshard.format import spans
 from daskshard.format.damage import BadRecord
 from daskshard.format.layout import RECORD_LIMIT, RecordFormat
+from daskshard.format.spans import Allocate
 
 HEADER_BYTES = 12  # a record's length, and the masked CRC of that length
 FOOTER_BYTES = 4  # the masked CRC of its data
 FRAME_BYTES = HEADER_BYTES + FOOTER_BYTES
 DEFLATE_RATIO = 1032  # no deflate stream expands further
 
-Allocate: TypeAlias = Callable[[int], Array]  # gives that many bytes of memory, as uint8
-
 _CRC = struct.Struct("<I")
+_MASK = 0xA282EAD8
+_ALL_ONES = 0xFFFFFFFF  # a CRC's register starts so, and the CRC is its complement
+_RESTART = np.void(bytes(8) + _CRC.pack(0x641F6454))  # takes the register from zero to all ones
+_HEADER = _RESTART.dtype
 _FEATURE_BYTES = 1024  # at most, around a field's name and values
 _GZIP_HEADER = b"\x1f\x8b\x08\x00\x00\x00\x00\x00\x00\xff"  # names no time, no operating system
 _GZIP_LEVEL = 1  # higher levels take several times as long, and gain little on floats
@@ -34,7 +40,7 @@ class EncodedFrames(NamedTuple):
     """Consecutive frames, and the size of each. A chunk is valid until the next is asked for."""
 
     chunks: Iterable[Buffer]
-    sizes: list[int]
+    sizes: list[int] | Array
 
 
 def crc32c(data: Buffer, before: int = 0) -> int:
@@ -43,8 +49,8 @@ def crc32c(data: Buffer, before: int = 0) -> int:
 
 
 def masked(crc: Any) -> Any:
-    """Scramble a CRC, or an int64 array of them, as TFRecord stores it."""
-    return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
+    """Scramble a CRC, or a uint32 array of them, as TFRecord stores it."""
+    return ((crc >> 15 | crc << 17) + _MASK) & _ALL_ONES
 
 
 @functools.lru_cache(maxsize=4096)
@@ -62,6 +68,24 @@ def framed(length: int, chunks: Iterable[Buffer]) -> Iterator[Buffer]:
         crc = crc32c(chunk, crc)
         yield chunk
     yield _CRC.pack(masked(crc))
+
+
+def fill_frames(data: Array, offsets: Array) -> None:
+    """Write the header and the footer of each frame between `offsets`, around its record."""
+    starts, lengths = offsets[:-1], np.diff(offsets) - FRAME_BYTES
+    records = spans.each(data, starts + HEADER_BYTES, lengths)
+    crcs = np.fromiter(map(crc32.iscsi, records), np.uint32, len(starts))  # type: ignore[arg-type]
+    spans.at_every_byte(data, _HEADER)[starts] = _headers(lengths)
+    spans.at_every_byte(data, "<u4")[offsets[1:] - FOOTER_BYTES] = masked(crcs)
+
+
+def _headers(lengths: Array) -> Array:
+    """Return the bytes before records of these lengths."""
+    least, most = int(lengths.min()), int(lengths.max())
+    if most - least < len(lengths):
+        table = b"".join(map(header, range(least, most + 1)))
+        return np.frombuffer(table, _HEADER).take(lengths - least)
+    return np.frombuffer(b"".join(map(header, lengths.tolist())), _HEADER)
 
 
 def claimed_length(start: Buffer, room: int) -> int:
@@ -89,6 +113,28 @@ def check_frame(frame: memoryview, crc: int | None = None) -> None:
     (stored,) = _CRC.unpack_from(frame, size - FOOTER_BYTES)
     if masked(crc) != stored:
         raise BadRecord("a record fails its checksum")
+
+
+def check_frames(data: Array, offsets: Array) -> None:
+    """Raise unless a sound frame lies between each two `offsets`. `data` must be writable.
+
+    One pass checks them all. A record that is followed by its CRC's register leaves that register
+    at zero, from where `_RESTART` prepares it for the next. So with those two in place of footers
+    and headers, it ends at zero. A fault within one record shows just as in that record's own CRC.
+    """
+    starts, lengths = offsets[:-1], np.diff(offsets) - FRAME_BYTES
+    if lengths.min() >= 0:
+        headers, footers = spans.at_every_byte(data, _HEADER), spans.at_every_byte(data, "<u4")
+        ends = offsets[1:] - FOOTER_BYTES
+        found, stored = headers[starts], footers[ends]
+        rotated = stored - np.uint32(_MASK)
+        headers[starts], footers[ends] = _RESTART, ~(rotated >> 17 | rotated << 15)
+        crc = crc32c(data[offsets[0] : offsets[-1]].data, _ALL_ONES)
+        headers[starts], footers[ends] = found, stored
+        if crc == _ALL_ONES and found.tobytes() == _headers(lengths).tobytes():
+            return
+    for start, stop in pairwise(offsets.tolist()):  # singly, to tell what is wrong
+        check_frame(data.data[start:stop])
 
 
 def largest_frame(format: RecordFormat, copies: int) -> int:

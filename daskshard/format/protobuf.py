@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -28,6 +29,7 @@ def varint(number: int) -> bytes:
     return bytes(encoded)
 
 
+@functools.cache
 def key(field: int, wire_type: int = DELIMITED) -> bytes:
     """Return the bytes that a field starts with."""
     return varint(field << 3 | wire_type)
@@ -47,6 +49,8 @@ def nested(path: tuple[Level, ...], content: bytes, following: int = 0) -> bytes
 
 def read_varint(data: memoryview, at: int = 0) -> tuple[int, int]:
     """Return the number at a place, and the place after it."""
+    if at < len(data) and (number := data[at]) < 0x80:
+        return number, at + 1
     number = 0
     for place, byte in enumerate(data[at : at + LONGEST_VARINT]):
         number |= (byte & 0x7F) << 7 * place

@@ -6,17 +6,18 @@ each step of writing or reading is taken for all of them together, in arrays.
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from daskshard.core.batch import Array, offsets_of
+from daskshard.format import spans
 from daskshard.format.damage import BadRecord
-from daskshard.format.frames import Allocate
-from daskshard.format.protobuf import LONGEST_VARINT, Level, delimited, key
+from daskshard.format.protobuf import LONGEST_VARINT, Level, delimited, key, read_varint
+from daskshard.format.spans import Allocate
 
-_LONG_RUN = 128  # bytes, from which a copy for each row beats an index for each byte
 _LENGTH_BITS = 35  # five bytes of a varint hold any length within a record
 
 
@@ -47,11 +48,22 @@ class Messages:
         same = sizes.size and sizes.min() == sizes.max()
         return cls((part,), int(sizes[0]) if same else sizes)
 
+    @classmethod
+    def chain(cls, messages: Iterable[Messages]) -> Messages:
+        """Give each row its bytes of all these messages, one after the other."""
+        parts: list[bytes | _OwnBytes] = [b""]
+        sizes = 0
+        for message in messages:
+            sizes = sizes + message.sizes
+            for part in message.parts:
+                if isinstance(part, bytes) and isinstance(last := parts[-1], bytes):
+                    parts[-1] = last + part
+                else:
+                    parts.append(part)
+        return cls(tuple(parts), sizes)
+
     def __add__(self, other: Messages) -> Messages:
-        left, right, sizes = self.parts[-1], other.parts[0], self.sizes + other.sizes
-        if isinstance(left, bytes) and isinstance(right, bytes):
-            return Messages((*self.parts[:-1], left + right, *other.parts[1:]), sizes)
-        return Messages(self.parts + other.parts, sizes)
+        return Messages.chain([self, other])
 
     def inside(self, field: int, before: bytes = b"") -> Messages:
         """Return these messages as a length-delimited field of others, after the bytes `before`."""
@@ -91,6 +103,8 @@ def varints(numbers: Array) -> tuple[Array, Array]:
     """Return the varints of int64 numbers, back to back, and their offsets."""
     rest = numbers.reshape(-1).astype(np.int64).view(np.uint64)
     width = max(1, (int(rest.max(initial=0)).bit_length() + 6) // 7)
+    if width == 1:
+        return rest.astype(np.uint8), np.arange(len(rest) + 1)
     digits = np.empty((len(rest), width), np.uint8)
     used = np.ones((len(rest), width + 1), bool)
     for place in range(width):
@@ -102,24 +116,26 @@ def varints(numbers: Array) -> tuple[Array, Array]:
     return digits[used[:, :-1]], offsets_of(used[:, :-1].sum(axis=1))
 
 
-def read_varints(content: Array) -> tuple[Array, Array]:
-    """Return the int64 numbers that fill some bytes, and the place of each one's last byte."""
+def read_varints(content: Array, sizes: Array) -> tuple[Array, Array]:
+    """Return the int64 numbers in messages of these sizes, back to back, and how many each has."""
     ends = np.flatnonzero(content < 0x80)
     if len(ends) == len(content):
-        return content.astype(np.int64), ends
+        return content.astype(np.int64), sizes
     widths = np.diff(ends, prepend=-1)
     if content[-1] >= 0x80 or widths.max() > LONGEST_VARINT:
         raise BadRecord("a number in a record has no end")
     numbers = content[ends].astype(np.uint64)
     for back in range(1, widths.max()):
-        longer = np.flatnonzero(widths > back)
+        longer = slice(None) if widths.min() > back else np.flatnonzero(widths > back)
         numbers[longer] = numbers[longer] << np.uint64(7) | content[ends[longer] - back] & 0x7F
-    return numbers.view(np.int64), ends
+    one_each = np.array_equal(widths, sizes)
+    counts = np.ones_like(sizes) if one_each else np.diff(ends.searchsorted(offsets_of(sizes)))
+    return numbers.view(np.int64), counts
 
 
 def require(holds: Any) -> None:
     """Raise `BadRecord` unless a condition holds for every message."""
-    if not np.all(holds):
+    if not (holds.all() if isinstance(holds, np.ndarray) else holds):
         raise BadRecord("a record doesn't hold the dataset's fields")
 
 
@@ -132,13 +148,17 @@ class Cursors:
 
     def enter(self, field: int, before: bytes = b"") -> Array:
         """Step over the bytes `before` and into a length-delimited field, and return its sizes."""
-        self._expect(before + key(field))
-        return self._read_lengths()
+        return self.follow((Level(field, before),))
 
     def follow(self, path: tuple[Level, ...]) -> Array:
         """Step into each level of a path, and return the sizes of the innermost."""
+        # Mostly, all messages have the lengths of the first, and one comparison shows that.
+        head, size = self._head_of_first(path)
+        if self._step_over(head):
+            return np.full(len(self.at), size)
         for level in path:
-            sizes = self.enter(level.field, level.before)
+            require(self._step_over(level.before + key(level.field)))
+            sizes = self._read_lengths()
         return sizes
 
     def skip(self, sizes: Array) -> tuple[Array, Array]:
@@ -154,23 +174,28 @@ class Cursors:
 
     def content(self, sizes: Array) -> Array:
         """Read the next bytes of every message into one array, back to back."""
-        total = int(sizes.sum())
-        if total < _LONG_RUN * len(sizes):
-            starts, _ = self.skip(sizes)
-            shifts = starts - (sizes.cumsum() - sizes)
-            return np.asarray(self._data.take(np.repeat(shifts, sizes) + np.arange(total)))
-        runs = self.slices(sizes)  # checks the sizes, before they take any memory
-        joined = self._allocate(total)
-        view, filled = joined.data, 0
-        for run in runs:
-            view[filled : filled + len(run)] = run
-            filled += len(run)
-        return joined
+        starts, _ = self.skip(sizes)  # checks the sizes, before they take any memory
+        return spans.joined(self._data, starts, sizes, self._allocate)
 
-    def _expect(self, content: bytes) -> None:
-        found = self._data.take(self.at[:, None] + np.arange(len(content)), mode="clip")
-        require(found.tobytes() == content * len(self.at))
-        self.at = self.at + len(content)
+    def _head_of_first(self, path: tuple[Level, ...]) -> tuple[bytes, int]:
+        """Return the first message's bytes up to a path's innermost content, and its size."""
+        message, at = self._data.data[self.at[0] :], 0
+        for level in path:
+            start = level.before + key(level.field)
+            require(message[at : at + len(start)] == start)
+            size, at = read_varint(message, at + len(start))
+        require(size < 2**_LENGTH_BITS)
+        return bytes(message[:at]), size
+
+    def _step_over(self, content: bytes) -> bool:
+        """Step over these bytes if every message goes on with them, and tell if it did."""
+        try:
+            found = spans.at_every_byte(self._data, f"V{len(content)}")[self.at]
+        except IndexError:
+            return False
+        if everywhere := found.tobytes() == content * len(self.at):
+            self.at = self.at + len(content)
+        return everywhere
 
     def _read_lengths(self) -> Array:
         byte = self._data.take(self.at, mode="clip").astype(np.int64)

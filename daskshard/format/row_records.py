@@ -14,7 +14,6 @@ from daskshard.core.batch import (
     Ragged,
     offsets_of,
     row_bytes,
-    row_count,
     take,
     values_of,
     with_zeros,
@@ -23,10 +22,11 @@ from daskshard.core.cuts import Cuts
 from daskshard.core.schema import TEXT, field_of
 from daskshard.errors import DaskshardError
 from daskshard.format import example, frames
-from daskshard.format.frames import FOOTER_BYTES, HEADER_BYTES, Allocate, EncodedFrames
+from daskshard.format.frames import FOOTER_BYTES, HEADER_BYTES, EncodedFrames
 from daskshard.format.layout import RECORD_LIMIT, Columns, Encoding, Feature, RecordFormat
 from daskshard.format.protobuf import LONGEST_VARINT, parts
 from daskshard.format.protobuf_rows import Cursors, Messages, read_varints, require, varints
+from daskshard.format.spans import Allocate
 
 _GROUP_BYTES = 8 * 2**20  # of rows that are encoded together
 _FEATURE_BYTES = 32  # about, around a field's values
@@ -64,17 +64,25 @@ class RowCodec:
         for start, stop in pairwise([*starts, len(sizes)]):
             content, offsets = self._encode_group(take(batch, slice(start, stop)))
             if self.format.compression == "none":
-                yield EncodedFrames([content], np.diff(offsets).tolist())
+                yield EncodedFrames([content], np.diff(offsets))
                 continue
             for first, end in pairwise(offsets.tolist()):
                 yield EncodedFrames([content[first:end]], [end - first])
 
     def _encode_group(self, batch: Batch) -> tuple[memoryview, Array]:
-        features = Messages.shared(b"")
-        for feature, path in self._features:
-            column = with_zeros(feature.column(batch))
-            features += _encode_feature(column, feature.encoding).nested(path)
-        return _framed(features.nested(example.FEATURES_PATH), row_count(batch))
+        features = Messages.chain(
+            _encode_feature(with_zeros(feature.column(batch)), feature.encoding).nested(path)
+            for feature, path in self._features
+        )
+        examples = features.nested(example.FEATURES_PATH)
+        if np.max(examples.sizes) > RECORD_LIMIT:
+            raise DaskshardError(
+                "A row takes over 2 GiB, the limit of a record. Make rows smaller."
+            )
+        header, footer = Messages.shared(bytes(HEADER_BYTES)), Messages.shared(bytes(FOOTER_BYTES))
+        content, offsets = (header + examples + footer).joined()
+        frames.fill_frames(content, offsets)
+        return content.data, offsets
 
     def check(self, stored: Array, offsets: Array, records: Cuts, allocate: Allocate) -> None:
         """Raise `BadRecord` unless sound records of these rows lie between `offsets`."""
@@ -82,15 +90,12 @@ class RowCodec:
 
     def unpack(self, stored: Array, offsets: Array, allocate: Allocate) -> tuple[Array, Array]:
         """Return the checked frames of the records between `offsets`, and the frames' offsets."""
-        view = stored.data
-        records = [view[start:stop] for start, stop in pairwise(offsets.tolist())]
         if self.format.compression == "gzip":
-            unpacked = [frames.inflate(member, self._largest_frame, _scratch) for member in records]
+            members = (stored.data[start:stop] for start, stop in pairwise(offsets.tolist()))
+            unpacked = [frames.inflate(member, self._largest_frame, _scratch) for member in members]
             offsets = offsets_of(list(map(len, unpacked)))
             stored = np.concatenate(unpacked, out=allocate(int(offsets[-1])))
-            records = [frame.data for frame in unpacked]
-        for frame in records:
-            frames.check_frame(frame)
+        frames.check_frames(stored, offsets)
         return stored, offsets
 
     def decode(self, data: Array, offsets: Array, allocate: Allocate) -> Columns:
@@ -115,27 +120,6 @@ class RowCodec:
                 columns[ragged] = _ragged(*awaiting_lengths.pop(ragged), lengths=rows)
         require(cursors.at == cursors.stops)
         return columns
-
-
-def _framed(examples: Messages, rows: int) -> tuple[memoryview, Array]:
-    """Return the frames of some rows' Examples, back to back, and their offsets."""
-    sizes = np.broadcast_to(examples.sizes, rows)
-    if sizes.max() > RECORD_LIMIT:
-        raise DaskshardError("A row takes over 2 GiB, the limit of a record. Make rows smaller.")
-    distinct, which = np.unique(sizes, return_inverse=True)
-    by_size = np.frombuffer(b"".join(map(frames.header, distinct.tolist())), np.uint8)
-    by_row = by_size.reshape(-1, HEADER_BYTES)[which]
-    headers = Messages.cut(by_row, np.arange(rows + 1) * HEADER_BYTES)
-    content, offsets = (headers + examples + Messages.shared(bytes(FOOTER_BYTES))).joined()
-
-    view = content.data
-    crcs = [
-        frames.crc32c(view[start + HEADER_BYTES : stop - FOOTER_BYTES])
-        for start, stop in pairwise(offsets.tolist())
-    ]
-    footers = frames.masked(np.array(crcs, np.int64)).astype("<u4").view(np.uint8)
-    content[offsets[1:, None] + np.arange(-FOOTER_BYTES, 0)] = footers.reshape(rows, FOOTER_BYTES)
-    return view, offsets
 
 
 def _encode_feature(column: Array | Ragged, encoding: Encoding) -> Messages:
@@ -171,8 +155,7 @@ def _decode_feature(cursors: Cursors, sizes: Array, feature: Feature) -> tuple[A
         text_sizes = cursors.enter(example.LIST_VALUE)
         return example.texts(cursors.slices(text_sizes)), np.ones_like(sizes)
     if encoding == "int64":
-        numbers, ends = read_varints(cursors.content(sizes))
-        counts = np.diff(ends.searchsorted(offsets_of(sizes)))
+        numbers, counts = read_varints(cursors.content(sizes), sizes)
         return numbers.astype(field.dtype, copy=False), counts
 
     stored = _LIST_FLOAT if encoding == "float" else field.numpy_dtype

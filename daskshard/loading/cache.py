@@ -35,9 +35,10 @@ from daskshard.format import breaks, columns, groups
 from daskshard.format.batch_records import BatchCodec
 from daskshard.format.damage import BadRecord, damaged, missing
 from daskshard.format.frames import crc32c
+from daskshard.format.index import INDEX_LINE_BYTES
 from daskshard.format.layout import breaks_name, columns_name, groups_name, index_name
 from daskshard.format.manifest import Manifest, Shard
-from daskshard.format.shard import INDEX_LINE_BYTES, TAIL_BYTES
+from daskshard.format.shard import TAIL_BYTES
 from daskshard.loading.shards import each_request
 from daskshard.loading.threads import DaemonThreads
 

@@ -20,9 +20,9 @@ from daskshard.core.wording import size_text
 from daskshard.errors import DaskshardError
 from daskshard.format.damage import BadRecord, damaged, missing
 from daskshard.format.frames import FOOTER_BYTES, FRAME_BYTES, HEADER_BYTES, check_frame, crc32c
+from daskshard.format.index import INDEX_LINE_BYTES, parse_index
 from daskshard.format.layout import RECORD_LIMIT, index_name
 from daskshard.format.manifest import Shard
-from daskshard.format.shard import INDEX_LINE_BYTES, parse_index
 from daskshard.loading.buffers import Pool
 
 T = TypeVar("T")

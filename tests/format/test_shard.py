@@ -3,8 +3,8 @@ import sys
 
 import pytest
 
+from daskshard.format.index import parse_index
 from daskshard.format.manifest import Shard
-from daskshard.format.shard import parse_index
 from tests.datasets import FORMS, numbered, write_dataset
 from tests.support import environment
 

@@ -22,8 +22,9 @@ def targets(scratch):
     import daskshard
     from daskshard.core.batch import Ragged
     from daskshard.format import example, frames
+    from daskshard.format.index import parse_index
     from daskshard.format.manifest import Manifest
-    from daskshard.format.shard import codec_of, parse_index
+    from daskshard.format.shard import codec_of
     from tests.datasets import framed, numbered, write_dataset
 
     def allocate(size):

@@ -47,8 +47,8 @@ def test_no_other_field_is_decoded_but_its_damage_is_found(
     tmp_path, monkeypatch, layout, compression
 ):
     write_dataset(tmp_path, numbered(8, 500), layout=layout, compression=compression)
-    decoded, parse, decode = set(), batch_records._parse, row_records._decode_feature
-    monkeypatch.setattr(batch_records, "_parse", lambda *a: decoded.add(a[0].name) or parse(*a))
+    decoded, parse, decode = set(), batch_records._tensor, row_records._decode_feature
+    monkeypatch.setattr(batch_records, "_tensor", lambda *a: decoded.add(a[0].name) or parse(*a))
     monkeypatch.setattr(
         row_records, "_decode_feature", lambda *a: decoded.add(a[2].name) or decode(*a)
     )
