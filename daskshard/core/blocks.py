@@ -9,7 +9,7 @@ import numpy as np
 
 from daskshard.core.batch import Array, portions
 
-_BLOCK_VALUES = 2**15
+_BLOCK_VALUES = 2**16
 _TILE_ROWS, _TILE_CHANNELS = 2**12, 32
 
 
