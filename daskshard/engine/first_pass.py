@@ -205,7 +205,8 @@ class _FirstPass:
         keys = self.context.route.sort_keys(splits, task.start + places, self.all_rows)
         if not (keys[1:] > keys[:-1]).all():  # then one copy both filters and sorts
             order = sorting_order(keys)
-            places, splits, keys = places.take(order), splits.take(order), keys.take(order)
+            places = order if len(places) == task.piece.rows else places.take(order)
+            splits, keys = splits.take(order), keys.take(order)
             batch = take(batch, places)
         elif len(places) < task.piece.rows:
             batch = take(batch, places)

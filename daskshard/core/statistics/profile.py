@@ -98,6 +98,8 @@ class Profile(Summary):
 def _extremes(values: Array) -> tuple[float, float]:
     if not values.size:
         return math.inf, -math.inf
+    if values.size <= _BLOCK:
+        return float(values.min()), float(values.max())
     blocks = (values[start : start + _BLOCK] for start in range(0, values.size, _BLOCK))
     lows, highs = zip(*((block.min(), block.max()) for block in blocks), strict=True)
     return float(np.min(lows)), float(np.max(highs))

@@ -7,7 +7,7 @@ import errno
 import functools
 import os
 import shutil
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
@@ -27,7 +27,7 @@ _VERSION_KEYS = (
     *("updated", "modify", "created"),
 )
 _REMOVERS = 8
-_WRITE_BYTES = 2**20  # the system takes a few large writes sooner than many small ones
+_WRITE_BYTES = 2**17
 _LOST_WRITES = {errno.EIO, errno.ESTALE, errno.ENOSPC, errno.EDQUOT}
 
 
@@ -243,7 +243,7 @@ def _write_to_disk(
     temporary = path + remote.temporary_ending()
     try:
         with open(temporary, "wb", _WRITE_BYTES) as file:
-            file.writelines(chunks)
+            file.writelines(chunks if sync else _in_even_writes(chunks))
             if sync:
                 file.flush()
                 with waiting():
@@ -254,6 +254,23 @@ def _write_to_disk(
         with contextlib.suppress(OSError):
             os.remove(temporary)
         raise
+
+
+def _in_even_writes(chunks: Iterable[Buffer]) -> Iterator[Buffer]:
+    """Cut the bytes of a file that stays in the page cache at each multiple of `_WRITE_BYTES`.
+
+    Linux finds one run of free pages for each write. Longer runs are mostly memory that a virtual
+    machine has handed back to its host, and that takes five times as long to fill.
+    """
+    room = _WRITE_BYTES
+    for chunk in chunks:
+        rest = memoryview(chunk)
+        while rest.nbytes >= room:
+            rest = rest.cast("B")
+            yield rest[:room]
+            rest, room = rest[room:], _WRITE_BYTES
+        yield rest
+        room -= rest.nbytes
 
 
 def _release_cache(descriptor: int) -> None:
