@@ -20,13 +20,14 @@ lint: $(VENV)/.has-lint
 docs: $(VENV)/.has-docs
 	$(BIN)/mkdocs build --strict
 
-# To race the Smart Pixels script too: make bench ARGS="--script FILE --script-python PYTHON"
-bench: $(VENV)/.has-bench
-	$(BIN)/python -m compileall -q daskshard benchmarks
-	$(BIN)/python -m benchmarks.speed $(ARGS)
+# ARGS="--help" lists the cases. The peers pin packages of ours, so they get their own environment.
+bench:
+	$(MAKE) --no-print-directory VENV=$(VENV)-bench $(VENV)-bench/.has-bench
+	$(VENV)-bench/bin/python -m compileall -q daskshard benchmarks
+	$(VENV)-bench/bin/python -m benchmarks $(ARGS)
 
 clean:
-	rm -rf $(VENV) demo site benchmarks/data
+	rm -rf $(VENV) $(VENV)-bench demo site benchmarks/data
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)

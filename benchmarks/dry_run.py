@@ -3,6 +3,7 @@
 Usage: python -m benchmarks.dry_run [SHAPE ...]. It fails if a figure is out of its bounds.
 """
 
+import argparse
 import contextlib
 import re
 import sys
@@ -14,8 +15,7 @@ from threading import Event
 import psutil
 
 import daskshard
-from benchmarks.inputs import kept
-from benchmarks.measuring import DATA
+from benchmarks.comparison import DATA, Input
 from benchmarks.shapes import SHAPES
 from daskshard.cluster import Local
 
@@ -55,13 +55,13 @@ def megabytes(size):
     return f"{size / 1e6:,.{0 if size >= 10**7 else 2}f}"
 
 
-def measure(name):
+def measure(name, data):
     """Print a shape's row of the table, and tell whether its figures are within their bounds."""
     write, declare = SHAPES[name]
-    job = declare(kept(DATA / f"shape-{name}", write))
+    job = declare(Input(data / f"shape-{name}", write).ready())
     plan, done = daskshard.plan(job), Event()
     cluster = Local(1, f"{int(plan.worker_bytes * MOST_MEMORY)}B", dashboard_address="0")
-    with tempfile.TemporaryDirectory(dir=DATA) as folder, ThreadPoolExecutor(1) as pool:
+    with tempfile.TemporaryDirectory(dir=data) as folder, ThreadPoolExecutor(1) as pool:
         out = Path(folder, "out")
         watching = pool.submit(watch, out, done)
         try:
@@ -84,7 +84,11 @@ def measure(name):
 
 
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("shapes", nargs="*", default=SHAPES, help=f"of {', '.join(SHAPES)}")
+    parser.add_argument("--data", type=Path, default=DATA)
+    options = parser.parse_args()
     print("| Shape | Memory said | took | Output said | took | Staging said | took |")
     print("|---" * 7 + "|")
-    if missed := [name for name in sys.argv[1:] or SHAPES if not measure(name)]:
+    if missed := [name for name in options.shapes if not measure(name, options.data)]:
         sys.exit(f"Out of bounds: {', '.join(missed)}")

@@ -1,4 +1,4 @@
-"""Seeded, simulated inputs in the recipes' layouts. Each is written once, and then kept."""
+"""Seeded, simulated inputs in the recipes' layouts."""
 
 import shutil
 
@@ -12,31 +12,20 @@ import xarray as xr
 from daskshard.recipes._smartpixels_sample import simulate_clusters, write_clusters
 
 
-def kept(folder, write, *arguments):
-    if not folder.exists():
-        print(f"Simulating {folder}", flush=True)
-        partial = folder.with_name(f"{folder.name}.partial")
-        shutil.rmtree(partial, ignore_errors=True)
-        partial.mkdir(parents=True)
-        write(partial, *arguments)
-        partial.rename(folder)
-    return folder
-
-
-def pixels(folder, files=24):
-    write_clusters(folder, files, rows=5000)
+def pixels(folder, files=24, rows=5000):
+    write_clusters(folder, files, rows)
 
 
 def copies(folder, source, files):
     """More files of the same kind, sooner than they could be simulated."""
-    originals = sorted(source.glob("*.parquet"))
+    originals = sorted(source.ready().glob("*.parquet"))
     for number in range(files):
         shutil.copy(originals[number % len(originals)], folder / f"part.{number}.parquet")
 
 
-def wide_pixels(folder):
-    """Two files of a 48x192 sensor: 184,320 pixel columns and 4,000 rows in one row group."""
-    table = pa.table(simulate_clusters(4000, sensor=(48, 192)))
+def wide_pixels(folder, rows):
+    """Two files of a 48x192 sensor: 184,320 pixel columns, with all rows in one row group."""
+    table = pa.table(simulate_clusters(rows, sensor=(48, 192)))
     pq.write_table(table, folder / "part.0.parquet")
     shutil.copy(folder / "part.0.parquet", folder / "part.1.parquet")
 

@@ -1,88 +1,125 @@
-"""Run a command, for its time and its memory."""
+"""Run contenders in turns, for their time and their memory."""
 
 import contextlib
+import importlib.util
 import os
+import resource
 import shutil
-import statistics
 import subprocess
 import sys
-import tempfile
 import time
-from pathlib import Path
+from concurrent.futures import ThreadPoolExecutor
+from threading import Event
 from typing import NamedTuple
 
 import psutil
 
-DATA = Path(__file__).parent / "data"
-PIXELS = ["--recipe", "smartpixels", "--log-compress", "--standardize", "--transpose", "0,2,3,1"]
+SAMPLE_SECONDS = 0.1
+EXTRAS = {"uproot": "root", "zarr": "zarr"}  # any other module comes with `bench`
+ENVIRONMENT = {"TF_CPP_MIN_LOG_LEVEL": "3", "HF_HUB_OFFLINE": "1"}
 
 
 class Run(NamedTuple):
     seconds: float
-    output: str
+    cpu: float  # of all its processes, in user and system mode
     peak: int  # the most that all its processes held at once, shared pages counted in each
     largest: int  # the most that one process held
+    output: str
+
+    @property
+    def printed(self):
+        return float(self.output.split()[-1])
 
 
-def run(*command):
+def run(command):
+    """Measure a command with all the processes that it starts, and exit if it fails."""
+    words, ended = list(map(str, command)), Event()
     os.sync()
-    peak = largest = 0
-    with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
-        start = time.perf_counter()
-        process = psutil.Popen(list(map(str, command)), stdout=output, stderr=errors)
-        while process.poll() is None:
-            with contextlib.suppress(psutil.Error):
-                held = [p.memory_info().rss for p in [process, *process.children(recursive=True)]]
-                peak, largest = max(peak, sum(held)), max(largest, *held)
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                process.communicate(timeout=0.1)
-        seconds = time.perf_counter() - start
-        output.seek(0), errors.seek(0)
-        said = errors.read()
-        if process.returncode or "Warning: Replaced" in said:  # a worker was killed
-            sys.exit(f"{command} failed:\n{said[-2000:]}")
-        return Run(seconds, output.read(), peak, largest)
+    cpu_before, start = _cpu_of_ended_children(), time.perf_counter()
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with (
+        psutil.Popen(words, env=os.environ | ENVIRONMENT, **pipes) as process,
+        ThreadPoolExecutor(1) as pool,
+    ):
+        watching = pool.submit(_watch, process, ended)
+        try:
+            output, errors = process.communicate()
+            seconds = time.perf_counter() - start
+        finally:
+            ended.set()
+    if process.returncode or "Replaced" in errors:  # a worker went over its memory
+        sys.exit(f"{' '.join(words)} failed:\n{errors[-2000:]}")
+    sampled_cpu, peak, largest = watching.result()
+    # The kernel's count is exact, but lacks any process whose parent didn't wait for it.
+    cpu = max(_cpu_of_ended_children() - cpu_before, sampled_cpu)
+    return Run(seconds, cpu, peak, largest, output)
 
 
-def build(source, out, *options):
-    shutil.rmtree(out, ignore_errors=True)
-    return run(sys.executable, "-m", "daskshard", "build", source, "-o", out, *options)
+def _cpu_of_ended_children():
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
 
 
-def race_with_plain_read(read, inputs, out, rounds, *options):
-    """Print how builds compare with a library's own read, in alternating runs.
+def _watch(process, ended):
+    """Sample a process and its descendants, for their CPU time, peak memory and largest member."""
+    cpu, peak, largest = {}, 0, 0
+    while not ended.is_set():
+        with contextlib.suppress(psutil.Error):
+            family = [process, *process.children(recursive=True)]
+            held = [member.memory_info().rss for member in family]
+            peak, largest = max(peak, sum(held)), max(largest, *held)
+            cpu |= {member.pid: sum(member.cpu_times()[:2]) for member in family}
+        ended.wait(SAMPLE_SECONDS)
+    return sum(cpu.values()), peak, largest
 
-    `inputs` are the one that `read` takes, a quarter of it, and one that only times start-up.
-    """
-    whole, quarter, tiny = inputs
-    contenders = {
-        "the plain read": read,
-        "our start-up": lambda: build(tiny, out, *options),
-        "a build": lambda: build(whole, out, *options),
-        "a build of a quarter": lambda: build(quarter, out, *options),
-    }
-    runs = {name: [] for name in contenders}
-    for _ in range(rounds):
-        for name, contender in contenders.items():
-            runs[name].append(contender())
-    shutil.rmtree(out)
-    for name, own in runs.items():
-        seconds, peak, largest = (
-            statistics.median(getattr(one, measure) for one in own)
-            for measure in ("seconds", "peak", "largest")
-        )
-        print(
-            f"  {name:<21} {seconds:5.1f} s, {peak / 1e9:.2f} GB in all, "
-            f"{largest / 1e9:.2f} GB in the largest"
-        )
-    each = zip(runs["the plain read"], runs["our start-up"], runs["a build"], strict=True)
-    ratios = [(ours.seconds - start.seconds) / plain.seconds for plain, start, ours in each]
-    print(
-        f"  After its start-up, a build takes {statistics.median(ratios):.2f} times the plain read "
-        f"({min(ratios):.2f} to {max(ratios):.2f}). The target is at most 2."
+
+def why_left_out(contender):
+    """Say what a contender lacks and how to get it, or return None if it can run."""
+    if contender.needs is None or importlib.util.find_spec(contender.needs):
+        return None
+    extra = EXTRAS.get(contender.needs, "bench")
+    return (
+        f"{contender.name} is left out, since {contender.needs} isn't installed. "
+        f'`pip install ".[{extra}]"` brings it, if it is made for this system and Python.'
     )
 
 
-def radioml_options(folder):
-    lists = ["--train-indexes", folder / "train.csv", "--test-indexes", folder / "test.csv"]
-    return ["--recipe", "radioml", *lists]
+def alternate(comparison, out, turns):
+    """Run each contender once a turn, so that a machine whose speed drifts treats all alike.
+
+    The result is plain data, for `report`, `picture` and a JSON file.
+    """
+    left_out = {own.name: why for own in comparison.contenders if (why := why_left_out(own))}
+    contenders = [own for own in comparison.contenders if own.name not in left_out]
+    for contender in contenders:
+        contender.write_inputs()
+    results = {
+        own.name: {"ours": own.ours, "against": own.against, "without": own.without, "runs": []}
+        for own in contenders
+    }
+    shutil.rmtree(out, ignore_errors=True)
+    for turn in range(turns):
+        for contender in contenders:
+            done = run(contender.command)
+            results[contender.name]["runs"].append(
+                {
+                    "figure": getattr(done, comparison.measure) * comparison.factor,
+                    "seconds": done.seconds,
+                    "cpu": done.cpu,
+                    "peak": done.peak,
+                    "largest": done.largest,
+                    "written": sum(p.stat().st_size for p in out.rglob("*") if p.is_file()),
+                }
+            )
+            if contender.check and turn == 0:
+                try:
+                    contender.check(out)
+                except AssertionError as error:
+                    sys.exit(f"The output of {contender.name}, in {out}, is wrong: {error}")
+            shutil.rmtree(out, ignore_errors=True)
+    return {
+        "title": comparison.title,
+        "unit": comparison.unit,
+        "contenders": results,
+        "left_out": list(left_out.values()),
+    }

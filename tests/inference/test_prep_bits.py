@@ -10,7 +10,7 @@ import pytest
 import xarray as xr
 
 import daskshard
-from benchmarks.prepare import taxi_job, write_trips
+from benchmarks.cases.preprocessing import taxi_job, write_trips
 from daskshard import Batches, Job, recipes, sources, steps
 from daskshard.filters import Finite, Where
 from tests.inference.prep_functions import doubled

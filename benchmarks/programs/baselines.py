@@ -1,7 +1,4 @@
-"""What daskshard is measured against, each run as `python -m benchmarks.baselines NAME ARG...`.
-
-Libraries are imported where they are used, so that each pays for its own only.
-"""
+"""What the recipes, the sources and `export` are held against: plain reads, and a script."""
 
 import os
 import sys
@@ -119,5 +116,33 @@ def tf_data_epoch(dataset):
     _second_epoch(lambda: records.map(parse, tf.data.AUTOTUNE).prefetch(tf.data.AUTOTUNE))
 
 
-if __name__ == "__main__":
-    globals()[sys.argv[1]](*sys.argv[2:])
+def root_read(source, step):
+    """Read every value in one process, as uproot's manual does for a large file."""
+    import uproot
+
+    with uproot.open(f"{source}/events.root", array_cache=None) as file:
+        tree = file["Events"]
+        rows = sum(len(arrays) for arrays in tree.iterate(step_size=int(step)))
+        assert rows == tree.num_entries
+
+
+def zarr_read(source):
+    """Read every value in one process, 32 MiB at a time, as a build's pieces do."""
+    import zarr
+
+    array = zarr.open_array(f"{source}/temperature", mode="r")
+    for start in range(0, array.shape[0], 64):
+        array[start : start + 64]
+
+
+def numpy_export(dataset, out, format):
+    import numpy as np
+
+    import daskshard
+
+    rows = np.concatenate([batch["X"] for batch in daskshard.load(dataset)])
+    Path(out).mkdir()
+    if format == "npy":
+        np.save(f"{out}/X.npy", rows)
+    else:
+        np.savetxt(f"{out}/X.dat", rows.reshape(len(rows), -1), "%.9g")
