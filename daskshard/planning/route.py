@@ -8,9 +8,9 @@ chosen once, by `choose_route`, and it doesn't grow with the input, since every 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import groupby, pairwise
 from typing import Any, ClassVar, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
@@ -26,6 +26,7 @@ from daskshard.sources.base import Piece, RowReader, Source
 _KEY, _ROW_NUMBER, _BREAK = "\0key", "\0number", "\0break"
 _INTEGER, _FLAG = Field("int64"), Field("bool")
 _KEYS_AT_ONCE = 2**20
+_MOST_REREADING = 1.3  # rows read for each that is written
 
 Counts: TypeAlias = "dict[tuple[int, int], int]"
 """The rows of each block, by its split and its number."""
@@ -33,15 +34,31 @@ Counts: TypeAlias = "dict[tuple[int, int], int]"
 Table: TypeAlias = Any
 """Rows as the engine carries them. A route only passes them on."""
 
+Stage: TypeAlias = "Callable[[Batch, Array, int], None]"
+"""Does `Store.stage` for a piece, in the file that is named by the number of its bundle."""
+
 
 class Block(NamedTuple):
-    """Consecutive rows of the output: a split's part of one piece, or a shuffle's bucket."""
+    """Consecutive rows of the output: a split's part of one piece, or a shuffle's bucket.
+
+    A shard's rows of a shuffle may be one block too. They begin `start` rows into its `buckets`.
+    """
 
     split: int
     number: int
     rows: int
     piece: Piece | None = None  # only where the rows come from the input again
     start: int = 0  # and then the input number of the piece's first row
+    buckets: tuple[Block, ...] = ()
+
+
+class Bucket(NamedTuple):
+    """Where a bucket's `rows` are staged, and which are `wanted` once they are sorted."""
+
+    names: Iterable[str]
+    section: int
+    rows: int
+    wanted: range
 
 
 def blocks_of_shards(blocks: Sequence[Block], starts: Array) -> list[list[tuple[int, Block]]]:
@@ -61,13 +78,11 @@ class Store(Protocol):
     def stage(self, name: str, batch: Batch, sections: Array, count: int) -> None:
         """Save rows, which are sorted by their `sections`, as a file of `count` sections."""
 
-    def unstage(
-        self, names: Iterable[str], section: int, schema: Schema, rows: int, key: str | None = None
-    ) -> Table:
-        """Gather a section of these files, which has `rows` rows.
+    def unstage(self, names: Iterable[str], section: int, schema: Schema, rows: int) -> Table:
+        """Gather a section of these files, which has `rows` rows."""
 
-        With `key`, sort them by that column, and leave it out of the result.
-        """
+    def unstage_sorted(self, buckets: Sequence[Bucket], schema: Schema, key: str) -> Table:
+        """Join the wanted rows of buckets, each sorted by the column `key`, which is left out."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -145,7 +160,7 @@ class Route(ABC):
         """Return keys that order rows for the output: ``split * all_rows + place in it``."""
         return splits.astype(np.int64) * all_rows + numbers
 
-    def keep(self, piece: int, rows: SortedRows, store: Store) -> Counts:
+    def keep(self, piece: int, rows: SortedRows, stage: Stage) -> Counts:
         """In the first pass, save what the second needs of a piece, and count its blocks."""
         return {(split, piece): count for split, count in tally(rows.splits).items()}
 
@@ -258,11 +273,12 @@ class Staged(Route):
         light = {name: f for name, f in schema.items() if name not in self.wide.schema}
         return {**light, _ROW_NUMBER: _INTEGER}
 
-    def keep(self, piece: int, rows: SortedRows, store: Store) -> Counts:
-        store.stage(str(piece), self._staged_columns(rows), rows.splits, self.splits)
-        return super().keep(piece, rows, store)
+    def keep(self, piece: int, rows: SortedRows, stage: Stage) -> Counts:
+        stage(self._staged_columns(rows), rows.splits, self.splits)
+        return super().keep(piece, rows, stage)
 
     def read(self, block: Block, store: Store) -> Table:
+        # The engine joins a bundle's blocks into one, with the bundle's number.
         return store.unstage([str(block.number)], block.split, self.block_schema, block.rows)
 
     def complete(self, batch: Batch) -> Batch:
@@ -290,13 +306,36 @@ class Shuffled(Staged):
     def sort_keys(self, splits: Array, numbers: Array, all_rows: int) -> Array:
         return self.shuffle.keys(splits, numbers)
 
-    def keep(self, piece: int, rows: SortedRows, store: Store) -> Counts:
+    def keep(self, piece: int, rows: SortedRows, stage: Stage) -> Counts:
         buckets = self.shuffle.bucket_of(rows.keys)
-        store.stage(str(piece), self._staged_columns(rows), buckets, sum(self.shuffle.buckets))
+        stage(self._staged_columns(rows), buckets, sum(self.shuffle.buckets))
         return self._counts(buckets)
 
+    def align(
+        self, blocks: Sequence[Block], cuts: Array, source: Source, survey: Survey
+    ) -> Sequence[Block]:
+        """Give each shard one block, unless the buckets that shards share are too much to reread.
+
+        Rows then go from the disk straight to their place, and never travel between workers.
+        """
+        aligned, read = [], 0
+        for (start, stop), held in zip(
+            pairwise(cuts.tolist()), blocks_of_shards(blocks, cuts), strict=True
+        ):
+            (first_row, first), buckets = held[0], tuple(bucket for _, bucket in held)
+            aligned.append(
+                first._replace(rows=stop - start, start=start - first_row, buckets=buckets)
+            )
+            read += sum(bucket.rows for bucket in buckets)
+        return aligned if read <= _MOST_REREADING * cuts[-1] else blocks
+
     def read(self, block: Block, store: Store) -> Table:
-        return store.unstage(*self._sections(block), self.staged_schema, block.rows, _KEY)
+        buckets, start = [], block.start
+        for own in block.buckets or (block,):
+            wanted = range(max(start, 0), min(start + block.rows, own.rows))
+            buckets.append(Bucket(*self._sections(own), own.rows, wanted))
+            start -= own.rows
+        return store.unstage_sorted(buckets, self.staged_schema, _KEY)
 
     def input_number(self, block: Block, place: int, store: Store) -> int:
         """Return the number in the input of a block's row. It is slow, and only for messages."""
@@ -341,9 +380,9 @@ class Regrouped(Shuffled):
         "ones, and written bucket by bucket."
     )
 
-    def keep(self, piece: int, rows: SortedRows, store: Store) -> Counts:
+    def keep(self, piece: int, rows: SortedRows, stage: Stage) -> Counts:
         coarse = self.shuffle.bucket_of(rows.keys) // self.shuffle.fan_out
-        store.stage(str(piece), self._staged_columns(rows), coarse, self.shuffle.coarse_buckets)
+        stage(self._staged_columns(rows), coarse, self.shuffle.coarse_buckets)
         return {}  # a count for each piece and bucket would be too many, so `regroup` counts
 
     def regroupings(self) -> list[Regrouping]:
