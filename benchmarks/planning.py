@@ -3,9 +3,12 @@
 No file is read and no task runs. Usage: python -m benchmarks.planning [PIECES]
 """
 
-import resource
+import re
 import sys
 import time
+from pathlib import Path
+
+import numpy as np
 
 from daskshard import Job, Split
 from daskshard.core.cuts import even
@@ -19,6 +22,7 @@ from daskshard.engine.summarize import RowSummary
 from daskshard.engine.write import write_pass
 from daskshard.planning.build_plan import plan_build
 from daskshard.planning.route import Block, Regrouped
+from daskshard.planning.series import Breaks
 from daskshard.planning.survey import survey_inputs
 from daskshard.sources import Parquet
 from daskshard.sources.base import Description, Piece
@@ -36,7 +40,8 @@ def main(pieces):
     start = time.perf_counter()
 
     def report(stage):
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3
+        # getrusage would start from the peak of the process that ran this one.
+        peak = int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1e3
         print(f"{stage:<44} {time.perf_counter() - start:5.1f} s {peak:6.0f} MB", flush=True)
 
     job = Job(Parquet("simulated"), split=Split({"train": 0.8, "val": 0.2}), shuffle=True)
@@ -54,7 +59,8 @@ def main(pieces):
         for first, stop in even(plan.assignment.counts[split], buckets)
     ]
     blocks = [Block(split, number, rows) for number, (split, rows) in enumerate(sizes)]
-    summary = RowSummary(blocks, [], plan.pipeline.fit({}), {}, {}, {})
+    no_breaks = Breaks(*np.zeros((3, 0), np.int64))
+    summary = RowSummary(blocks, no_breaks, [], plan.pipeline.fit({}), {}, {}, {})
     passes = {"summarize": first_pass(plan, context)}
     if isinstance(plan.route, Regrouped):
         passes["regroup"] = regroup_pass(plan.route, context)
