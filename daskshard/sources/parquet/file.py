@@ -15,7 +15,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from daskshard.core.batch import Column, offsets_of
+from daskshard.core.batch import offsets_of
 from daskshard.core.schema import Field
 from daskshard.core.storage.failures import explained
 from daskshard.core.storage.files import File, open_file
@@ -27,12 +27,11 @@ from daskshard.sources.convert import NOT_A_TIME
 from daskshard.sources.kinds import Kind, require_kind
 from daskshard.sources.parquet import texts
 from daskshard.sources.parquet.reader import open_reader
-from daskshard.sources.parquet.sparse_pages import decoder as pages
 
 PARQUET = Kind("parquet", (".parquet", ".pq", ".parq", ".pqt"), starts=(b"PAR1",))
 UNNAMED_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
+FLOATS = {"FLOAT": pa.float32(), "DOUBLE": pa.float64()}
 
-_FLOATS = {"FLOAT": pa.float32(), "DOUBLE": pa.float64()}
 _SIZE_RUNS = 128  # runs of rows in a file whose sizes a scan tells apart
 _SCAN_BYTES = 2**24
 _COLUMNS_AT_ONCE = 4
@@ -114,7 +113,7 @@ class ParquetFile:
         if column in self._last_leaves and len(self._last_leaves) == len(self._column_of_leaf):
             leaf = self._leaf(column)
             if leaf.path == column and not leaf.max_repetition_level:
-                return _FLOATS.get(leaf.physical_type) or self.types[column]
+                return FLOATS.get(leaf.physical_type) or self.types[column]
         return self.types[column]
 
     @cached_property
@@ -344,16 +343,9 @@ class ParquetFile:
             table = pa.table({name: array}) if table is None else table.append_column(name, array)
         return table
 
-    def read_sparse(
-        self, columns: Sequence[str], start: int, stop: int, field: Field
-    ) -> Column | None:
-        """Return rows of a sparse tensor, or None if Arrow should read them."""
-        groups, whole = self._groups(start, stop)
-        pays = pages.pays((stop - start) * len(columns))
-        if not (whole and pays and self._last_leaves.keys() >= set(columns)):
-            return None
-        numbers = [self._last_leaves[column] for column in columns]
-        return pages.read_sparse(self._stream, self._footer, groups, numbers, field)
+    def are_whole_groups(self, start: int, stop: int) -> bool:
+        """Tell whether some rows are all that their row groups hold."""
+        return self._groups(start, stop)[1]
 
     def _groups(self, start: int, stop: int) -> tuple[range, bool]:
         """Return the row groups that hold some rows, and whether they hold no others."""

@@ -27,10 +27,11 @@ from daskshard.sources.field_order import entries_of
 from daskshard.sources.file_source import FileSource
 from daskshard.sources.kinds import Kind
 from daskshard.sources.parquet.columns import Columns
-from daskshard.sources.parquet.file import PARQUET, UNNAMED_INDEX, ParquetFile, open_parquet
+from daskshard.sources.parquet.file import FLOATS, PARQUET, UNNAMED_INDEX, ParquetFile, open_parquet
 from daskshard.sources.parquet.meanings import meanings_of, meanings_of_numbers, tensor_meaning
 from daskshard.sources.parquet.pairs import Pair, Pairing, folder_of
 from daskshard.sources.parquet.spans import span_of
+from daskshard.sources.parquet.sparse_pages import decoder
 from daskshard.sources.parquet.tables import current_files
 from daskshard.sources.parquet.tensors import Tensor, read_tensor
 from daskshard.sources.path_fields import fields_from_paths
@@ -115,14 +116,16 @@ class Parquet(FileSource):
                 found.add(file, own, exact)
             found.choose_tensors(wanted or ())
             fields, left_out = _chosen(input, found.fields, wanted or columns, wanted is not None)
-            pieces = list(_pieces(input, files[0], found.memory, piece_bytes))
+            decimals = [n for n, f in fields.items() if f.decimal and f.dtype != "float64"]
+            pieces = [
+                dataclasses.replace(piece, detail=_detail(piece, decimals, folded, files))
+                for piece in _pieces(input, files[0], found.memory, piece_bytes)
+            ]
             meanings = self._tensor_meanings(file_of, files)
             spans: list[Span] = []
             for file, own in columns_of.items():
                 meanings |= meanings_of(file, own, fields)
                 spans += filter(None, [span_of(file, own, exact)])
-        if exact_ones := [n for n, f in fields.items() if f.decimal and f.dtype != "float64"]:
-            pieces = [dataclasses.replace(piece, detail=exact_ones) for piece in pieces]
         schema = tensors | fields
         rounded = [name for name, tensor in folded.items() if tensor.rounds]
         rounded += [name for name in found.rounded if name in fields]
@@ -173,17 +176,21 @@ class Parquet(FileSource):
         return _columns_of(wanted, file_of)
 
     def read_rows(self, piece: Piece, schema: Schema) -> Batch:
+        detail = piece.detail or _Detail()
+        _refuse_rounding(detail.exact_decimals, schema)
         batch: Batch = {}
-        _refuse_rounding(piece.detail or (), schema)
+        for number, file in enumerate(piece.input.files):
+            names = [name for name, own in detail.decoded if own == number and name in schema]
+            if cells := {name: self.tensors[name].names() for name in names}:
+                batch |= decoder.decode(file, piece.start, piece.stop, cells, schema)
+        if batch.keys() == schema.keys():
+            return batch
         with _opened(piece.input) as files:
             file_of = _file_of_columns(files)
             read = partial(_read, file_of, piece)
-            for name in (name for name in self.tensors if name in schema):
-                cells, field = self.tensors[name].names(), schema[name]
-                decoded = None
-                if field.sparse:
-                    decoded = files[0].read_sparse(cells, piece.start, piece.stop, field)
-                batch[name] = decoded or read_tensor(read, cells, piece.rows, field)
+            for name, tensor in self.tensors.items():
+                if name in schema and name not in batch:
+                    batch[name] = read_tensor(read, tensor.names(), piece.rows, schema[name])
             columns = _columns_of([name for name in schema if name not in batch], file_of)
             table = read(columns)
             for column in columns:
@@ -194,6 +201,26 @@ class Parquet(FileSource):
 
     def reader_bytes(self, schema: Schema) -> int:
         return _NUMBA_BYTES if any(field.sparse for field in schema.values()) else 0
+
+
+class _Detail(NamedTuple):
+    """What the survey has learnt of how to read a piece."""
+
+    exact_decimals: Sequence[str] = ()  # the fields that only integers keep exact
+    decoded: Sequence[tuple[str, int]] = ()  # the page decoder's tensors, and their files' numbers
+
+
+def _detail(
+    piece: Piece, decimals: list[str], folded: dict[str, _Folded], files: list[ParquetFile]
+) -> _Detail | None:
+    numbers = {
+        name: files.index(tensor.floats_in)
+        for name, tensor in folded.items()
+        if tensor.floats_in and tensor.floats_in.are_whole_groups(piece.start, piece.stop)
+    }
+    names = decoder.worth_decoding({name: folded[name].field for name in numbers}, piece.rows)
+    decoded = [(name, numbers[name]) for name in names]
+    return _Detail(decimals, decoded) if decimals or decoded else None
 
 
 def _refuse_rounding(names: Sequence[str], schema: Schema) -> None:
@@ -287,6 +314,7 @@ def _chosen(
 class _Folded(NamedTuple):
     field: Field
     rounds: bool  # some of its columns' decimals
+    floats_in: ParquetFile | None  # the file that has all its columns, if they are floats
 
 
 def _fold(input: Input, tensor: Tensor, file_of: dict[str, ParquetFile], exact: bool) -> _Folded:
@@ -299,12 +327,12 @@ def _fold(input: Input, tensor: Tensor, file_of: dict[str, ParquetFile], exact: 
             file=input,
         )
     names = tensor.names()
-    dtypes, last, field, rounds = {"float32"}, None, None, False
+    dtypes, last, field, rounds, floats = {"float32"}, None, None, False, True
     for name in names:
         if name not in file_of:
             _refuse(input, name, file_of)
         type = file_of[name].type_of(name)
-        if last is None or type != last:  # thousands of columns mostly have one type
+        if type is not last and type != last:  # thousands of columns mostly have one type
             last, field = type, scalar_field(type)
             if field is None or field.dtype == TEXT or field.unit:
                 raise DaskshardError(
@@ -313,11 +341,14 @@ def _fold(input: Input, tensor: Tensor, file_of: dict[str, ParquetFile], exact: 
                     file=input,
                 )
             dtypes.add("float32" if field.all_null else field.dtype)
+            floats = floats and type in FLOATS.values()
         if field and field.decimal and not rounds and file_of[name].leaves_doubt(name, field):
             digits = file_of[name].scan([name], exact).digits.get(name)
             rounds = digits is not None and (digits.rounded or digits.needs_integers)
     dtype = np.result_type(*dtypes).name
-    return _Folded(Field(dtype, tensor.shape or (len(names),), sparse=tensor.sparse), rounds)
+    file, *others = set(map(file_of.__getitem__, names))
+    field = Field(dtype, tensor.shape or (len(names),), sparse=tensor.sparse)
+    return _Folded(field, rounds, file if floats and not others else None)
 
 
 def _tensor_memory(field: Field, files: Sequence[ParquetFile]) -> float:

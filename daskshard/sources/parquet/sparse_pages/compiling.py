@@ -1,6 +1,6 @@
 """How the kernels are compiled. What Numba doesn't document is used here and nowhere else.
 
-Numba compiles a cached kernel again when `kernels.py` changes, but not when this file does.
+Numba compiles a cached kernel again when its own file changes, but not when another does.
 """
 
 from __future__ import annotations
@@ -9,15 +9,24 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numba
+from llvmlite import ir
 from llvmlite.binding import get_host_cpu_name
-from numba.extending import register_jitable
+from numba.extending import intrinsic, register_jitable
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
+
+# Kernels allocate nothing, so they needn't count references to their arrays.
+_OPTIONS = {"boundscheck": True, "no_cfunc_wrapper": True, "_nrt": False}
 
 
 def helper(function: _Function) -> _Function:
     """Let kernels call a function, which is compiled into each of them."""
-    return cast(_Function, register_jitable(boundscheck=True)(function))
+    return cast(_Function, register_jitable(**_OPTIONS)(function))
+
+
+def unchecked_helper(function: _Function) -> _Function:
+    """Make a `helper` of a tight loop that checks its ranges itself, once."""
+    return cast(_Function, register_jitable(**_OPTIONS | {"boundscheck": False})(function))
 
 
 def kernel(function: _Function) -> _Function:
@@ -28,8 +37,40 @@ def kernel(function: _Function) -> _Function:
     its files by `__qualname__`.
     """
     function.__qualname__ += "_" + get_host_cpu_name().replace("-", "_")
-    options = {"boundscheck": True, "nogil": True, "no_cfunc_wrapper": True}
     try:
-        return cast(_Function, numba.njit(function, cache=True, **options))
+        return cast(_Function, numba.njit(function, cache=True, nogil=True, **_OPTIONS))
     except RuntimeError:  # no folder can be written
-        return cast(_Function, numba.njit(function, **options))
+        return cast(_Function, numba.njit(function, nogil=True, **_OPTIONS))
+
+
+def _intrinsic(typing: Callable[..., Any]) -> Callable[..., Any]:
+    return cast(Callable[..., Any], intrinsic(typing))
+
+
+def _pointer(context: Any, builder: Any, kind: Any, data: Any, at: Any, target: Any) -> Any:
+    start = context.make_array(kind)(context, builder, data).data
+    return builder.bitcast(builder.gep(start, [at]), target.as_pointer())
+
+
+@_intrinsic
+def load_word(_: Any, data: Any, at: Any) -> Any:
+    """Return the eight bytes from `at` on, as a signed number. The caller checks the place."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        array, place = arguments
+        return builder.load(_pointer(context, builder, data, array, place, ir.IntType(64)), align=1)
+
+    return numba.int64(data, numba.int64), generate
+
+
+@_intrinsic
+def move_16(_: Any, data: Any, source: Any, target: Any) -> Any:
+    """Read 16 bytes, and then write them at another place. The caller checks both places."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        array, *places = arguments
+        vector = ir.VectorType(ir.IntType(8), 16)
+        read, written = (_pointer(context, builder, data, array, at, vector) for at in places)
+        builder.store(builder.load(read, align=1), written, align=1)
+
+    return numba.void(data, numba.int64, numba.int64), generate

@@ -1,5 +1,6 @@
 """The compiled page decoder gives what Arrow gives, or leaves the file to Arrow."""
 
+import contextlib
 import gc
 import subprocess
 import sys
@@ -31,7 +32,7 @@ EDGES = [np.nan, np.inf, -np.inf, -0.0, 1e-45]
 @pytest.fixture(autouse=True)
 def for_any_size(monkeypatch):
     monkeypatch.setattr(pages, "LEAST_CELLS", 0)
-    monkeypatch.setattr(pages, "_BLOCK_CELLS", 1000)
+    monkeypatch.setattr("daskshard.sources.parquet.sparse_pages.groups._BLOCK_CELLS", 1000)
 
 
 def simulated(rows, seed=0, dtype="f8"):
@@ -50,10 +51,11 @@ def save(path, values, nullable=True, changed=None, **options):
     return path
 
 
-def compiled(path, names=NAMES, dtype="float64"):
-    with open_parquet(File.find(str(path))) as file:
-        found = file.read_sparse(names, 0, file.rows, Field(dtype, (len(names),), sparse=True))
-    return None if found is None else with_zeros(found)
+def compiled(path, names=NAMES, dtype="float64", sparse=True):
+    file, field = File.find(str(path)), Field(dtype, (len(names),), sparse=sparse)
+    with open_parquet(file) as opened:
+        found = pages.decode(file, 0, opened.rows, {"x": names}, {"x": field})
+    return with_zeros(found["x"]) if found else None
 
 
 def source_of(path, names=NAMES):
@@ -88,6 +90,8 @@ def test_it_gives_the_values_that_were_saved(
     path = save(tmp_path / "a.parquet", values, nullable, **options)
     found = compiled(path, list(map(str, chosen)), dtype)
     np.testing.assert_array_equal(found, values[:, chosen], strict=True)
+    dense = compiled(path, list(map(str, chosen)), dtype, sparse=False)
+    assert dense.tobytes() == values[:, chosen].tobytes()  # with the signs of its zeros
 
 
 def test_indices_of_over_16_bits_and_floats_of_two_widths_are_read(tmp_path):
@@ -122,6 +126,72 @@ def test_parts_of_a_row_group_are_read_whole(tmp_path):
     values = simulated(2000)
     path = save(tmp_path / "a.parquet", values, row_group_size=1990)
     np.testing.assert_array_equal(rows_of(source_of(path), 1000)["x"], values)
+
+
+def test_columns_are_found_among_lists_structs_and_maps(tmp_path):
+    values, path = simulated(50), tmp_path / "a.parquet"
+    others = {
+        "list": pa.array([[1.0, 2.0]] * 50),
+        "struct": pa.array([{"0": 9.0, "inner": {"1": [8.0], "text": "a"}}] * 50),
+        "map": pa.array([[("k", 1.0)]] * 50, pa.map_(pa.string(), pa.float64())),
+        "été": pa.array(np.arange(50).astype("M8[ms]")),
+    }
+    columns = [*others.items(), *zip(NAMES, values.T, strict=True)]
+    order = np.random.default_rng(0).permutation(len(columns))
+    pq.write_table(pa.table(dict(columns[number] for number in order)), path)
+    np.testing.assert_array_equal(compiled(path), values)
+    assert [compiled(path, [name]) for name in others] == [None] * 4
+
+
+def test_each_piece_has_its_own_row_groups_despite_empty_ones(tmp_path):
+    values, path = simulated(900), tmp_path / "a.parquet"
+    table = pa.table(dict(zip(NAMES, values.T, strict=True)))
+    with pq.ParquetWriter(path, table.schema) as writer:
+        for start, rows in (0, 0), (0, 300), (300, 0), (300, 200), (500, 400), (900, 0):
+            writer.write_table(table.slice(start, rows))
+    file, schema = File.find(str(path)), {"x": Field("float64", (COLUMNS,), sparse=True)}
+    for start, stop in (0, 300), (300, 900), (500, 900):
+        found = pages.decode(file, start, stop, {"x": NAMES}, schema)["x"]
+        np.testing.assert_array_equal(with_zeros(found), values[start:stop])
+    assert pages.decode(file, 0, 301, {"x": NAMES}, schema) == {}
+
+
+@pytest.mark.parametrize(("label", "opened"), [(np.arange(60.0), 0), (np.arange(60), 2)])
+def test_arrow_parses_no_footer_again_for_a_few_floats(tmp_path, monkeypatch, label, opened):
+    values = simulated(60)
+    save(tmp_path / "pixels.parquet", values)
+    pq.write_table(pa.table({"label": label}), tmp_path / "labels.parquet")
+    tensors = {"x": Tensor(NAMES * 3, sparse=True), "y": Tensor(["label"])}
+    source = Parquet(tmp_path, [], tensors=tensors, partner=("pixels", "labels"))
+    described = source.describe(source.locate()[0][0], 2**25, exact=True)
+    files = []
+    monkeypatch.setattr(
+        "daskshard.sources.parquet.source.open_parquet",
+        lambda file: files.append(file) or open_parquet(file),
+    )
+    batch = source.read_rows(described.pieces[0], described.schema)
+    np.testing.assert_array_equal(with_zeros(batch["x"]), np.tile(values, 3))
+    assert (batch["y"].tolist(), len(files)) == (label[:, None].tolist(), opened)
+
+
+def test_a_damaged_footer_gives_no_wrong_value(tmp_path):
+    """The survey has shown Arrow the footer, so only damage that it takes can get here."""
+    values, path = simulated(40, seed=1), tmp_path / "a.parquet"
+    sound = save(path, values, store_schema=False, row_group_size=25).read_bytes()
+    start, random = (
+        len(sound) - 8 - pq.read_metadata(path).serialized_size,
+        np.random.default_rng(0),
+    )
+    compared = 0
+    for place in random.integers(start, len(sound) - 8, 500):
+        damaged = bytearray(sound)
+        damaged[place] ^= 1 << random.integers(8)
+        path.write_bytes(damaged)
+        with contextlib.suppress(DaskshardError):
+            if (found := compiled(path)) is not None:
+                compared += 1
+                np.testing.assert_array_equal(found, values, f"at byte {place}")
+    assert 0 < compared < 500
 
 
 @pytest.mark.parametrize("version", ["1.0", "2.0"])
@@ -174,11 +244,11 @@ def test_a_damaged_page_is_a_short_error(tmp_path):
 def test_a_dataset_is_the_same_with_either_decoder(build, tmp_path, monkeypatch):
     path = save(tmp_path / "a.parquet", simulated(900, seed=3), row_group_size=400)
     job = Job(source_of(path, NAMES[:6]), steps=[ScaleNonzero("x")], batches=Batches(250))
-    read_sparse, found = pages.read_sparse, []
-    monkeypatch.setattr(pages, "read_sparse", lambda *a: found.append(read_sparse(*a)) or found[-1])
+    decode, found = pages.decode, []
+    monkeypatch.setattr(pages, "decode", lambda *a: found.append(decode(*a)) or found[-1])
     ours = build(job)
-    assert list(map(len, found)) == [900]
-    monkeypatch.setattr(pages, "read_sparse", lambda *_: None)
+    assert [len(batch["x"]) for batch in found] == [900]
+    monkeypatch.setattr(pages, "decode", lambda *_: {})
     arrows = build(job)
     assert (shard_bytes(ours), manifest_of(ours)) == (shard_bytes(arrows), manifest_of(arrows))
 
