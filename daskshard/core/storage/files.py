@@ -27,7 +27,7 @@ _VERSION_KEYS = (
     *("updated", "modify", "created"),
 )
 _REMOVERS = 8
-_WRITE_BYTES = 2**17
+_WRITE_BYTES, _WRITE_BACK_BYTES = 2**17, 2**22
 _LOST_WRITES = {errno.EIO, errno.ESTALE, errno.ENOSPC, errno.EDQUOT}
 
 
@@ -243,7 +243,7 @@ def _write_to_disk(
     temporary = path + remote.temporary_ending()
     try:
         with open(temporary, "wb", _WRITE_BYTES) as file:
-            file.writelines(chunks if sync else _in_even_writes(chunks))
+            file.writelines(_writing_behind(chunks, file) if sync else _in_even_writes(chunks))
             if sync:
                 file.flush()
                 with waiting():
@@ -254,6 +254,17 @@ def _write_to_disk(
         with contextlib.suppress(OSError):
             os.remove(temporary)
         raise
+
+
+def _writing_behind(chunks: Iterable[Buffer], file: BinaryIO) -> Iterator[Buffer]:
+    """Have the disk start on what is written, so that little is left to wait for at the end."""
+    started = written = 0
+    for chunk in chunks:
+        yield chunk
+        written += len(chunk)
+        if written - started >= _WRITE_BACK_BYTES + _WRITE_BYTES:  # the last may be in the buffer
+            _release_cache(file.fileno(), started, _WRITE_BACK_BYTES)
+            started += _WRITE_BACK_BYTES
 
 
 def _in_even_writes(chunks: Iterable[Buffer]) -> Iterator[Buffer]:
@@ -273,8 +284,11 @@ def _in_even_writes(chunks: Iterable[Buffer]) -> Iterator[Buffer]:
         room -= rest.nbytes
 
 
-def _release_cache(descriptor: int) -> None:
-    """Let the next file have this one's pages, rather than push the input out of the cache."""
+def _release_cache(descriptor: int, start: int = 0, length: int = 0) -> None:
+    """Let the next file have this one's pages, rather than push the input out of the cache.
+
+    Linux starts to write those that aren't on the disk yet. A `length` of 0 stands for all.
+    """
     if hasattr(os, "posix_fadvise"):
         with contextlib.suppress(OSError):
-            os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
+            os.posix_fadvise(descriptor, start, length, os.POSIX_FADV_DONTNEED)
