@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from daskshard.core.batch import Batch, offsets_of, take
+from daskshard.core.batch import Array, Batch, offsets_of, take
 from daskshard.engine.context import TaskContext
 from daskshard.engine.frames import BatchFrame
 from daskshard.planning.build_plan import BuildPlan
@@ -34,7 +34,26 @@ class BlockTask(NamedTuple):
 
 def read_blocks(blocks: Sequence[Block], plan: BuildPlan, context: TaskContext) -> BatchFrame:
     """Return the blocks' rows in order, as the route gives them, for each `BlockTask`."""
-    tasks, route = list(_block_tasks(blocks, plan)), context.route
+    return _read_tasks(list(_block_tasks(blocks, plan)), context)
+
+
+def read_for_shards(
+    blocks: Sequence[Block], cuts: Array, plan: BuildPlan, context: TaskContext
+) -> BatchFrame:
+    """Return the same rows, in partitions that end at the shards' `cuts` where that is cheap."""
+    align = functools.partial(
+        plan.route.align, cuts=cuts, source=context.source, survey=plan.survey
+    )
+    if not plan.route.stages_rows:
+        return read_blocks(align(blocks), plan, context)
+    staged = align([block for task in _block_tasks(blocks, plan) for block in task.reads])
+    return _read_tasks(
+        [BlockTask(first, [own], [own]) for first, own in enumerate(staged)], context
+    )
+
+
+def _read_tasks(tasks: list[BlockTask], context: TaskContext) -> BatchFrame:
+    route = context.route
     starts = offsets_of([sum(block.rows for block in task.reads) for task in tasks]).tolist()
     read = functools.partial(_read, context)
     return BatchFrame.read(read, tasks, route.block_schema, name=route.task_name, starts=starts)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import secrets
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,9 +14,8 @@ from distributed import get_worker
 from daskshard.cluster.activity import working_on
 from daskshard.cluster.connection import Connection
 from daskshard.core.batch import Array, Batch, take
-from daskshard.core.permutation import sorting_order
 from daskshard.core.schema import Schema
-from daskshard.core.tables import gathered, to_table
+from daskshard.core.tables import to_table
 from daskshard.display.progress import Progress
 from daskshard.engine import staging
 from daskshard.engine.drifted_files import note_drift
@@ -27,7 +26,7 @@ from daskshard.planning.build_plan import BuildPlan
 from daskshard.planning.choosing import Chooser
 from daskshard.planning.distances import Sizes
 from daskshard.planning.drift import usual_sizes
-from daskshard.planning.route import Block, Bucket, Route, Table
+from daskshard.planning.route import Block, Route, Section, Table
 from daskshard.sources.bad_files import BadFiles
 from daskshard.sources.base import ChangedInput, Piece, Source
 from daskshard.sources.reading import read_piece
@@ -105,22 +104,10 @@ class TaskContext:
         note_drift(piece, kept, self.usual_sizes, self.checkpoints)
 
     def stage(self, name: str, batch: Batch, sections: Array, count: int) -> None:
-        staging.stage(self.checkpoints.staged, name, batch, sections, count)
+        staging.stage(self.checkpoints.staged, name, batch, *self.route.divide(sections, count))
 
-    def unstage(self, names: Iterable[str], section: int, schema: Schema, rows: int) -> Table:
-        table = staging.unstage(self.checkpoints.staged, names, section, schema)
-        if table.num_rows != rows:
-            raise staging.DamagedStaging(self.checkpoints.staged)
-        return table
-
-    def unstage_sorted(self, buckets: Sequence[Bucket], schema: Schema, key: str) -> Table:
-        def with_order(bucket: Bucket) -> tuple[Table, Array]:
-            table = self.unstage(bucket.names, bucket.section, schema, bucket.rows)
-            order = sorting_order(table[key].to_numpy())
-            return table, order[bucket.wanted.start : bucket.wanted.stop]
-
-        fields = {name: field for name, field in schema.items() if name != key}
-        return gathered(map(with_order, buckets), fields, sum(len(own.wanted) for own in buckets))
+    def unstage(self, sections: Sequence[Section], schema: Schema, key: str | None = None) -> Table:
+        return staging.gather(self.checkpoints.staged, sections, schema, key)
 
     def report(self, stage: str, *advance: Any) -> None:
         """On a worker: have the client call `Progress.advance` with these arguments."""

@@ -1,25 +1,26 @@
 """Rows on disk between the passes, so that memory stays flat and a lost worker loses none.
 
-A staged file holds its rows in sections, one for each split or, in a shuffle, for each bucket.
+A staged file holds its rows in sections, a few for each split or one for each shuffled bucket.
 It starts with each section's offset and length. A section is an Arrow record batch and its CRC32C.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from daskshard.core.batch import Array, Batch
+from daskshard.core.permutation import sorting_order
 from daskshard.core.schema import Schema, empty_batch
 from daskshard.core.storage.files import Folder
 from daskshard.core.storage.remote import Buffer
-from daskshard.core.tables import to_table
+from daskshard.core.tables import gathered, to_table
 from daskshard.errors import DaskshardError, MissingFileError
 from daskshard.format.frames import crc32c
-from daskshard.planning.route import tally
+from daskshard.planning.route import Section, tally
 
 _ENTRY_BYTES, _CHECKSUM_BYTES = 16, 8  # Arrow aligns its batches to 8 bytes
 
@@ -59,7 +60,28 @@ def _checksum(content: Buffer, section: int) -> bytes:
 
 def unstage(folder: Folder, names: Iterable[str], section: int, schema: Schema) -> Any:
     """Return a table of one section of each of the files. The caller checks its number of rows."""
+    return _read_table(folder, names, section, to_table(empty_batch(schema)).schema)
+
+
+def gather(folder: Folder, sections: Sequence[Section], schema: Schema, key: str | None) -> Any:
+    """Return a table of the wanted rows of sections. With `key`, each is sorted by that first."""
     columns = to_table(empty_batch(schema)).schema
+
+    def read(section: Section) -> tuple[Any, slice]:
+        table = _read_table(folder, section.names, section.number, columns)
+        if table.num_rows != section.rows:
+            raise DamagedStaging(folder)
+        return table, slice(section.wanted.start, section.wanted.stop)
+
+    tables = map(read, sections)
+    if key is None:
+        return pa.concat_tables([table[wanted] for table, wanted in tables])
+    places = ((table, sorting_order(table[key].to_numpy())[wanted]) for table, wanted in tables)
+    fields = {name: field for name, field in schema.items() if name != key}
+    return gathered(places, fields, sum(len(section.wanted) for section in sections))
+
+
+def _read_table(folder: Folder, names: Iterable[str], section: int, columns: Any) -> Any:
     try:
         contents = [_read_section(folder, name, section) for name in names]
     except MissingFileError:

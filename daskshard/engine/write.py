@@ -18,7 +18,7 @@ from daskshard.core.missing import flatten_batch
 from daskshard.core.schema import field_of
 from daskshard.core.statistics.profile import profile_fields
 from daskshard.display.progress import Progress
-from daskshard.engine.blocks import read_blocks
+from daskshard.engine.blocks import read_for_shards
 from daskshard.engine.context import TaskContext
 from daskshard.engine.frames import Results
 from daskshard.engine.output.checkpoints import FinishedShard
@@ -135,8 +135,7 @@ def write_pass(
         profiles_input=not summary.before,
         row_id=plan.job.row_id,
     )
-    blocks = plan.route.align(summary.blocks, starts, context.source, plan.survey)
-    rows = read_blocks(blocks, plan, context).repartition(starts.tolist())
+    rows = read_for_shards(summary.blocks, starts, plan, context).repartition(starts.tolist())
     return rows.map_partitions(writer.write, name="write-shard", only=numbers)
 
 

@@ -86,7 +86,7 @@ def _staged_rows(plan: BuildPlan) -> float:
         regrouped = len(shuffle.piece_groups) * sum(shuffle.buckets)
         return files(bundles * shuffle.coarse_buckets) + files(regrouped)
     buckets = sum(route.shuffle.buckets) if isinstance(route, Shuffled) else route.splits
-    return files(bundles * buckets)
+    return files(bundles * buckets * route.parts)
 
 
 def summary_bytes(plan: BuildPlan, share: float) -> float:

@@ -8,7 +8,7 @@ chosen once, by `choose_route`, and it doesn't grow with the input, since every 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby, pairwise
 from typing import Any, ClassVar, NamedTuple, Protocol, TypeAlias
@@ -26,7 +26,7 @@ from daskshard.sources.base import Piece, RowReader, Source
 _KEY, _ROW_NUMBER, _BREAK = "\0key", "\0number", "\0break"
 _INTEGER, _FLAG = Field("int64"), Field("bool")
 _KEYS_AT_ONCE = 2**20
-_MOST_REREADING = 1.3  # rows read for each that is written
+_MOST_REREADING = 0.3  # of all rows
 
 Counts: TypeAlias = "dict[tuple[int, int], int]"
 """The rows of each block, by its split and its number."""
@@ -41,7 +41,7 @@ Stage: TypeAlias = "Callable[[Batch, Array, int], None]"
 class Block(NamedTuple):
     """Consecutive rows of the output: a split's part of one piece, or a shuffle's bucket.
 
-    A shard's rows of a shuffle may be one block too. They begin `start` rows into its `buckets`.
+    A shard's staged rows may be one block too. They begin `start` rows into the blocks `within`.
     """
 
     split: int
@@ -49,14 +49,21 @@ class Block(NamedTuple):
     rows: int
     piece: Piece | None = None  # only where the rows come from the input again
     start: int = 0  # and then the input number of the piece's first row
-    buckets: tuple[Block, ...] = ()
+    within: tuple[Block, ...] = ()
+
+    def staged_rows(self) -> Iterator[tuple[Block, range]]:
+        """Yield the blocks that its rows were staged in, and their places in each."""
+        start = self.start
+        for own in self.within or (self,):
+            yield own, range(max(start, 0), min(start + self.rows, own.rows))
+            start -= own.rows
 
 
-class Bucket(NamedTuple):
-    """Where a bucket's `rows` are staged, and which are `wanted` once they are sorted."""
+class Section(NamedTuple):
+    """A section of some staged files, its `rows`, and those of them that are `wanted`."""
 
     names: Iterable[str]
-    section: int
+    number: int
     rows: int
     wanted: range
 
@@ -78,11 +85,11 @@ class Store(Protocol):
     def stage(self, name: str, batch: Batch, sections: Array, count: int) -> None:
         """Save rows, which are sorted by their `sections`, as a file of `count` sections."""
 
-    def unstage(self, names: Iterable[str], section: int, schema: Schema, rows: int) -> Table:
-        """Gather a section of these files, which has `rows` rows."""
+    def unstage(self, sections: Sequence[Section], schema: Schema, key: str | None = None) -> Table:
+        """Join the wanted rows of sections.
 
-    def unstage_sorted(self, buckets: Sequence[Bucket], schema: Schema, key: str) -> Table:
-        """Join the wanted rows of buckets, each sorted by the column `key`, which is left out."""
+        With `key`, sort each section by that column first, and leave it out of the result.
+        """
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -163,6 +170,10 @@ class Route(ABC):
     def keep(self, piece: int, rows: SortedRows, stage: Stage) -> Counts:
         """In the first pass, save what the second needs of a piece, and count its blocks."""
         return {(split, piece): count for split, count in tally(rows.splits).items()}
+
+    def divide(self, sections: Array, count: int) -> tuple[Array, int]:
+        """Return the rows' sections in a file and their count, from those that were staged."""
+        return sections, count
 
     def blocks(self, counts: Counts, survey: Survey) -> list[Block]:
         """Return the blocks in the order of the output."""
@@ -249,10 +260,13 @@ class Staged(Route):
     wide
         Reads the fields that stay in the input. Only the numbers of their rows are staged, which
         spares writing a copy of the input and reading it back.
+    parts
+        How many sections a block is cut into, so that a shard can read its own rows alone.
     """
 
     splits: int
     wide: RowReader | None = None
+    parts: int = 1
 
     sentence = "Rows are read once, staged on disk by split, and written from there."
     stages_rows = True
@@ -277,9 +291,43 @@ class Staged(Route):
         stage(self._staged_columns(rows), rows.splits, self.splits)
         return super().keep(piece, rows, stage)
 
+    def divide(self, sections: Array, count: int) -> tuple[Array, int]:
+        if self.parts == 1:
+            return sections, count
+        rows = [len(part) for own in np.bincount(sections).tolist() for part in self._parts(own)]
+        return np.repeat(np.arange(len(rows)), rows), count * self.parts
+
+    def _parts(self, rows: int) -> list[range]:
+        ends = (rows * number // self.parts for number in range(self.parts + 1))
+        return [range(start, stop) for start, stop in pairwise(ends)]
+
+    def align(
+        self, blocks: Sequence[Block], cuts: Array, source: Source, survey: Survey
+    ) -> Sequence[Block]:
+        """Give each shard one block, unless the sections that shards share are too much to reread.
+
+        Rows then go from the disk straight to their shard, and never travel between workers.
+        """
+        aligned = []
+        for (start, stop), held in zip(
+            pairwise(cuts.tolist()), blocks_of_shards(blocks, cuts), strict=True
+        ):
+            (first_row, first), within = held[0], tuple(block for _, block in held)
+            aligned.append(
+                first._replace(rows=stop - start, start=start - first_row, within=within)
+            )
+        reread = sum(block.within[0].rows for block in aligned if block.start) / self.parts
+        return aligned if reread <= _MOST_REREADING * cuts[-1] else blocks
+
     def read(self, block: Block, store: Store) -> Table:
+        sections = []
         # The engine joins a bundle's blocks into one, with the bundle's number.
-        return store.unstage([str(block.number)], block.split, self.block_schema, block.rows)
+        for own, wanted in block.staged_rows():
+            for number, part in enumerate(self._parts(own.rows), own.split * self.parts):
+                start, stop = max(wanted.start, part.start), min(wanted.stop, part.stop)
+                if places := range(start - part.start, stop - part.start):
+                    sections.append(Section([str(own.number)], number, len(part), places))
+        return store.unstage(sections, self.block_schema)
 
     def complete(self, batch: Batch) -> Batch:
         if self.wide is not None:
@@ -311,35 +359,16 @@ class Shuffled(Staged):
         stage(self._staged_columns(rows), buckets, sum(self.shuffle.buckets))
         return self._counts(buckets)
 
-    def align(
-        self, blocks: Sequence[Block], cuts: Array, source: Source, survey: Survey
-    ) -> Sequence[Block]:
-        """Give each shard one block, unless the buckets that shards share are too much to reread.
-
-        Rows then go from the disk straight to their place, and never travel between workers.
-        """
-        aligned, read = [], 0
-        for (start, stop), held in zip(
-            pairwise(cuts.tolist()), blocks_of_shards(blocks, cuts), strict=True
-        ):
-            (first_row, first), buckets = held[0], tuple(bucket for _, bucket in held)
-            aligned.append(
-                first._replace(rows=stop - start, start=start - first_row, buckets=buckets)
-            )
-            read += sum(bucket.rows for bucket in buckets)
-        return aligned if read <= _MOST_REREADING * cuts[-1] else blocks
-
     def read(self, block: Block, store: Store) -> Table:
-        buckets, start = [], block.start
-        for own in block.buckets or (block,):
-            wanted = range(max(start, 0), min(start + block.rows, own.rows))
-            buckets.append(Bucket(*self._sections(own), own.rows, wanted))
-            start -= own.rows
-        return store.unstage_sorted(buckets, self.staged_schema, _KEY)
+        sections = [
+            Section(*self._sections(own), own.rows, wanted) for own, wanted in block.staged_rows()
+        ]
+        return store.unstage(sections, self.staged_schema, _KEY)
 
     def input_number(self, block: Block, place: int, store: Store) -> int:
         """Return the number in the input of a block's row. It is slow, and only for messages."""
-        staged = store.unstage(*self._sections(block), self.staged_schema, block.rows)
+        whole = Section(*self._sections(block), block.rows, range(block.rows))
+        staged = store.unstage([whole], self.staged_schema)
         key = np.sort(staged[_KEY].to_numpy())[place]
         for start in range(0, self.shuffle.rows, _KEYS_AT_ONCE):
             numbers = np.arange(start, min(start + _KEYS_AT_ONCE, self.shuffle.rows))

@@ -23,6 +23,7 @@ from daskshard.steps.pipeline import Pipeline
 _MOST_PIECES_A_BUCKET = 16  # the writers of all its shards wait for one task
 _SMALL_BUCKET_BYTES = 2**23
 _LEAST_READ_BYTES, _LEAST_COLUMN_BYTES, _MOST_SMALL_READS = 2**17, 2**12, 2**16
+_MOST_PARTS = 16
 _NUMBER_BYTES = 8
 _MOST_GROWTH = 4  # of a row in memory, beyond which a whole piece isn't held or staged
 
@@ -69,7 +70,9 @@ def choose_route(job: Job, survey: Survey, pipeline: Pipeline, assignment: Assig
         staging_bytes = survey.nbytes - survey.rows * (row_width(wide.schema) - _NUMBER_BYTES)
         options |= {"schema": survey.schema, "wide": wide}
     if not job.shuffle:
-        return Staged(flags_breaks=flags_breaks, **options)
+        block_bytes = staging_bytes / len(survey.pieces) / len(job.split_names)
+        parts = int(np.clip(block_bytes / _least_read(len(as_staged)), 1, _MOST_PARTS))
+        return Staged(flags_breaks=flags_breaks, parts=parts, **options)
 
     buckets = _bucketed_bytes(survey, pipeline, staging_bytes) / job.piece_bytes
     buckets = max(buckets, survey.rows / most_piece_rows(job.piece_bytes))
@@ -116,5 +119,10 @@ def _small_buckets(files: int, staging_bytes: int, fields: int) -> float:
 
     Shards then also share little of a bucket, so that each can gather its own rows.
     """
-    reads = staging_bytes / (_LEAST_READ_BYTES + _LEAST_COLUMN_BYTES * fields)
+    reads = staging_bytes / _least_read(fields)
     return min(staging_bytes / _SMALL_BUCKET_BYTES, min(reads, _MOST_SMALL_READS) / files)
+
+
+def _least_read(fields: int) -> int:
+    """Return the size of a staged section whose fixed costs matter little."""
+    return _LEAST_READ_BYTES + _LEAST_COLUMN_BYTES * fields

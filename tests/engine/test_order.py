@@ -73,20 +73,23 @@ def test_a_shuffle_that_regroups_gives_the_same_bytes(build, job, monkeypatch):
     assert shard_bytes(build(replace(job, piece_bytes=20_000))) == direct
 
 
+@pytest.mark.parametrize("shuffle", [False, True])
 @pytest.mark.parametrize(("most_rereading", "travels"), [(0, True), (100, False)])
 def test_shards_have_the_same_rows_whether_or_not_they_gather_their_own(
-    build, client, job, monkeypatch, most_rereading, travels
+    build, client, job, monkeypatch, shuffle, most_rereading, travels
 ):
     from distributed import get_task_stream
 
     monkeypatch.setattr("daskshard.planning.route._MOST_REREADING", most_rereading)
+    monkeypatch.setattr("daskshard.planning.routing._least_read", lambda fields: 1000)
     with get_task_stream(client) as stream:
-        out = build(replace(job, shuffle=True, split=HALVES, piece_bytes=20_000))
+        out = build(replace(job, shuffle=shuffle, split=HALVES, piece_bytes=20_000))
     assert any("repartition" in str(task["key"]) for task in stream.data) == travels
-    for split in HALVES.names:
-        rows = rows_of(out, split)
-        assert (np.diff(permute(rows, ROWS, "shuffle", job.seed)) > 0).all()
-    assert sorted([*rows_of(out), *rows]) == [*range(ROWS)]
+    train, val = rows_of(out), rows_of(out, "val")
+    assert (len(val), sorted([*train, *val])) == (600, [*range(ROWS)])
+    for rows in train, val:
+        keys = permute(rows, ROWS, "shuffle", job.seed) if shuffle else rows
+        assert (np.diff(keys) > 0).all()
 
 
 def test_splits_are_exact_and_are_drawn_before_filters(build, job):
