@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 import daskshard
 from daskshard import Batches, DaskshardError, DaskshardWarning, Job, Layout, filters, sources
+from daskshard.engine import reuse
 from daskshard.planning import shuffle
 from tests.cluster.builds import contents
 from tests.engine.spoiling import (
@@ -166,3 +167,11 @@ def test_summaries_alone_do_not_stand_in_the_way_of_another_job(build, tmp_path)
     assert list(tmp_path.glob("out/.build/*/staged/*"))
     other = Job(sources.Parquet(tmp_path / "in", ["x"]))
     assert manifest_of(build(other, tmp_path / "out"))["rows_read"] == FILES * ROWS
+
+
+def test_a_pieces_key_goes_by_values_and_not_by_the_objects_that_hold_them():
+    key, shared = reuse._PieceDigest.of, [1.5, "a"]
+    assert key(shared, shared, {0, 8}) == key([1.5, "a"], [1.5, "a"], {8, 0})
+    labels = np.zeros(5000, np.int8)
+    others = (labels, labels[1:], np.where(np.arange(5000) == 2500, 1, labels), {0, 8}, {0, 9})
+    assert len({key(shared, other) for other in others}) == len(others)
