@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import posixpath
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import Any
 
 import h5py
@@ -29,7 +29,8 @@ def choose_with_advice(
         families = _families(group, wanted)
         advice = _advice(families, below) if families else ""
         raise UnequalLengths(error.choices, file, advice) from None
-    if len(chosen.items) < FEW or not (families := _families(group, wanted)):
+    datasets = {own.path for own, item in chosen.items.items() if isinstance(item, h5py.Dataset)}
+    if len(chosen.items) < FEW or not (families := _families(group, wanted, datasets)):
         return chosen
     # Other arrays beside them make the members columns, unless those have a row for each member.
     others = [t.path for t in chosen.items if not any(own.holds(t.path) for own in families)]
@@ -63,12 +64,14 @@ def _advice(families: list[Family], below: str, others: Sequence[str] = ()) -> s
     return f"{advice} That leaves out {listing(left_out)}.{besides}" if left_out else advice
 
 
-def _families(group: Any, wanted: Sequence[str] | None) -> list[Family]:
+def _families(
+    group: Any, wanted: Sequence[str] | None, datasets: Container[str] = ()
+) -> list[Family]:
     """Return the families that are taken whole, without their members being named."""
     if wanted and not any(isinstance(open_member(group, name), h5py.Group) for name in wanted):
         return []
     found: list[Family] = []
     with contextlib.suppress(DaskshardError, *FAILURES):  # in a part that nobody asked for
-        found.extend(families_in(group))
+        found.extend(families_in(group, datasets))
     above = tuple(f"{name.strip('/')}/" for name in wanted or ())
     return [family for family in found if not above or f"{family.parent}/".startswith(above)]

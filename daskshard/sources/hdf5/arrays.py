@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import h5py
+from h5py import h5a
 
 from daskshard.core.batch import Array, Batch
 from daskshard.core.meaning.meaning import UNKNOWN, Meanings
@@ -50,7 +51,7 @@ class Table:
                 return {self.path: Unreadable("is a link to nothing")}
             if is_frame(item):
                 return {self.prefix + name: own for name, own in frame_fields(item).items()}
-            if "MATLAB_class" in item.attrs:
+            if h5a.exists(item.id, b"MATLAB_class"):
                 return matlab_fields(self.path, item, self.flipped)
             return dataset_fields(self.path, item)
 

@@ -8,11 +8,11 @@ from typing import Any, TypeAlias
 
 import h5py
 import numpy as np
-from h5py import h5a, h5d
+from h5py import h5a, h5d, h5g, h5i
 
 from daskshard.core.storage.probing import tolerating
 from daskshard.sources.hdf5.opening import FAILURES, marked_as_netcdf
-from daskshard.sources.hdf5.stored_types import attribute_values
+from daskshard.sources.hdf5.stored_types import attribute_values, plist_of
 
 Attributes: TypeAlias = "dict[str, Any]"
 
@@ -62,7 +62,7 @@ def own_fill(dataset: Any, attributes: Attributes) -> Attributes:
 
     A virtual dataset's gaps are found exactly, and NetCDF gives a fill value to every variable.
     """
-    plist = dataset.id.get_create_plist()
+    plist = plist_of(dataset)
     is_given = plist.fill_value_defined() == h5d.FILL_VALUE_USER_DEFINED
     if not is_given or plist.get_layout() == h5d.VIRTUAL or dataset.dtype.kind not in "iuf":
         return {}
@@ -78,8 +78,8 @@ def inherited_classes(path: str, dataset: Any, attributes: Attributes) -> Attrib
     has_own = any(folded(key) in CLASS_LISTS for key in attributes)
     if has_own or not _LABELS.fullmatch(posixpath.basename(path)):
         return {}
-    for holder in (dataset.parent, dataset.file["/"]):
-        for key, names in attributes_of(holder).items():
+    for folder in dict.fromkeys([posixpath.dirname(h5i.get_name(dataset.id)), b"/"]):
+        for key, names in attributes_of(h5py.Group(h5g.open(dataset.id, folder))).items():
             if folded(key) in CLASS_LISTS and isinstance(names, list):
                 return {key: names}
     return {}

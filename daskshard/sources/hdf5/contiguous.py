@@ -1,22 +1,50 @@
-"""Reading single rows of wide datasets that lie back to back in a file on a disk."""
+"""Reading rows that lie back to back in a file on a disk, as in memory, without the library."""
 
 from __future__ import annotations
 
+import contextlib
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
 from daskshard.core.batch import Array, Batch, offsets_of
-from daskshard.core.schema import Schema
+from daskshard.core.schema import Field, Schema
 from daskshard.core.storage.failures import explained
 from daskshard.core.storage.files import File
 from daskshard.sources.base import ChangedInput, Description
+from daskshard.sources.hdf5.opening import refuse_if_being_written
 
 _LEAST_BYTES = 4096  # a page: reading less takes as long
 _MOST_FILES = 64  # each shard opens them all, and each task carries their names
+
+
+class Place(NamedTuple):
+    """Where in its file a field's first row starts, and the field as that file has it."""
+
+    offset: int
+    field: Field
+
+
+def read_range(file: File, places: dict[str, Place], rows: range) -> Batch | None:
+    """Return consecutive rows of some fields, or None if the file doesn't give them all.
+
+    The survey has checked their headers, which take far longer to read than a few rows do.
+    """
+    batch: Batch = {}
+    with contextlib.suppress(OSError):  # the library will say what is wrong
+        refuse_if_being_written(file.path)
+        with open(file.path, "rb") as stream:
+            for name, (offset, field) in places.items():
+                batch[name] = values = np.empty((len(rows), *field.item_shape), field.numpy_dtype)
+                stream.seek(offset + rows.start * field.item_bytes)
+                if stream.readinto(values.reshape(-1).view(np.uint8).data) != values.nbytes:
+                    return None
+        return batch
+    return None
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,7 +59,7 @@ class ContiguousRows:
     @classmethod
     def find(cls, descriptions: Sequence[Description], schema: Schema) -> ContiguousRows | None:
         """Return a reader of the fields that are as cheaply read row by row, if there are any."""
-        # The `detail` of an HDF5 file's description has the offsets of such fields.
+        # The `detail` of an HDF5 file's description has the `Place` of such fields.
         filled = [description for description in descriptions if description.pieces]
         # Rows that are taken here pass by what converts or counts the values of a piece.
         inputs = (description.pieces[0].input for description in filled)
@@ -48,7 +76,7 @@ class ContiguousRows:
             schema=wide,
             files=tuple(one.pieces[0].input.files[0] for one in filled),
             starts=offsets_of([sum(piece.rows for piece in one.pieces) for one in filled]),
-            offsets={name: [one.detail[name] for one in filled] for name in wide},
+            offsets={name: [one.detail[name].offset for one in filled] for name in wide},
         )
 
     def take(self, numbers: Array) -> Batch:

@@ -7,12 +7,13 @@ from __future__ import annotations
 
 import io
 import math
+import os
 from collections.abc import Iterator
 from typing import Any
 
 import h5py
 import numpy as np
-from h5py import h5d, h5s, h5t, h5z
+from h5py import h5d, h5f, h5s, h5t, h5z
 
 from daskshard.core.batch import Array
 from daskshard.core.storage.files import File
@@ -22,7 +23,7 @@ from daskshard.sources.hdf5.members import MOST_DEPTH
 from daskshard.sources.hdf5.opening import reading
 from daskshard.sources.hdf5.other_files import raw_parts
 from daskshard.sources.hdf5.selections import moved
-from daskshard.sources.hdf5.stored_types import has_short_bitfields, memory_type
+from daskshard.sources.hdf5.stored_types import memory_type, plist_of, type_of
 from daskshard.sources.hdf5.virtual import Part, is_all_mapped, parts_of
 
 _ALL_ROWS = slice(0, 2**62)
@@ -30,28 +31,27 @@ _ALL_ROWS = slice(0, 2**62)
 
 def is_filtered(dataset: Any) -> bool:
     """Tell whether a dataset's chunks are compressed or otherwise decoded as a whole."""
-    return bool(dataset.id.get_create_plist().get_nfilters())
+    return bool(plist_of(dataset).get_nfilters())
 
 
 def raw_offset(dataset: Any, file: File) -> int | None:
     """Return where a dataset's numbers start in a local file, if they lie there as in memory."""
-    if is_url(file.path) or dataset.file.filename != file.path or dataset.dtype.kind not in "iufc":
+    holder = os.fsdecode(h5f.get_name(dataset.id))
+    if is_url(file.path) or holder != file.path or dataset.dtype.kind not in "iufc":
         return None
-    # HDF5 converts odd types, such as 12-bit integers, and h5py names them like the usual ones.
-    usual = dataset.id.get_type() == h5t.py_create(np.dtype(dataset.dtype.name), logical=True)
     whole = dataset.id.get_storage_size() == dataset.nbytes
-    return dataset.id.get_offset() if usual and whole else None
+    return dataset.id.get_offset() if type_of(dataset).is_as_in_memory and whole else None
 
 
 def lies_elsewhere(dataset: Any) -> bool:
     """Tell whether a dataset's values are those of other datasets, or lie in raw files."""
-    plist = dataset.id.get_create_plist()
+    plist = plist_of(dataset)
     return bool(plist.get_layout() == h5d.VIRTUAL or plist.get_external_count())
 
 
 def sources_of(name: str, dataset: Any, depth: int = 0) -> Iterator[Any]:
     """Yield a virtual dataset's sources, and theirs. Each is open only until the next comes."""
-    if dataset.id.get_create_plist().get_layout() == h5d.VIRTUAL:
+    if plist_of(dataset).get_layout() == h5d.VIRTUAL:
         for part in _parts(name, dataset, _ALL_ROWS, depth):
             yield part.source
             yield from sources_of(name, part.source, depth + 1)
@@ -59,7 +59,7 @@ def sources_of(name: str, dataset: Any, depth: int = 0) -> Iterator[Any]:
 
 def check_storage(name: str, dataset: Any) -> bool:
     """Raise if a filter or a raw file is absent. Tell whether all values are written or mapped."""
-    plist = dataset.id.get_create_plist()
+    plist = plist_of(dataset)
     _require_filters(name, plist)
     layout = plist.get_layout()
     if layout == h5d.VIRTUAL:
@@ -93,7 +93,7 @@ def _parts(name: str, dataset: Any, rows: slice, depth: int) -> Iterator[Part]:
 
 def reads_in_place(name: str, dataset: Any) -> bool:
     """Raise if a filter is absent, and tell whether HDF5 sets every value that it is asked for."""
-    plist = dataset.id.get_create_plist()
+    plist = plist_of(dataset)
     _require_filters(name, plist)
     elsewhere = plist.get_layout() == h5d.VIRTUAL or plist.get_external_count()
     return not elsewhere and plist.get_fill_time() != h5d.FILL_TIME_NEVER
@@ -106,14 +106,17 @@ def read_rows(name: str, dataset: Any, rows: slice, flipped: bool = False) -> Ar
         if not in_place and lies_elsewhere(dataset):
             values = _read_elsewhere(name, dataset, _ALL_ROWS if flipped else rows)
             return values.T[rows] if flipped else values
-        if has_short_bitfields(dataset.id.get_type()):
+        if type_of(dataset).has_short_bitfields:
             return _read_bitfields(dataset, rows, flipped)
         if flipped:
             return np.asarray(dataset[..., rows]).T
         if not (in_place and dataset.dtype.kind in "iuf" and dataset.size):
             return np.asarray(dataset[rows])
         values = np.empty((rows.stop - rows.start, *dataset.shape[1:]), dataset.dtype)
-        dataset.read_direct(values, rows)  # unlike indexing, this doesn't zero the array first
+        if values.shape == dataset.shape:  # which needs no selection
+            dataset.id.read(h5s.ALL, h5s.ALL, values, type_of(dataset).in_memory)
+        else:
+            dataset.read_direct(values, rows)  # unlike indexing, this doesn't zero the array first
         return values
 
 
@@ -137,7 +140,7 @@ def _read_elsewhere(name: str, dataset: Any, rows: slice, depth: int = 0) -> Arr
     values, in_memory = _filled(dataset, shape), memory_type(dataset.id.get_type(), dataset.dtype)
     for source, taken, place in _parts(name, dataset, rows, depth):
         target = moved(place, shape, rows.start)
-        _require_filters(name, source.id.get_create_plist())
+        _require_filters(name, plist_of(source))
         if not (source.shape and lies_elsewhere(source)):
             source.id.read(target, taken, values, in_memory)
             continue
@@ -160,7 +163,7 @@ def _filled(dataset: Any, shape: tuple[int, ...]) -> Array:
     if dataset.dtype.hasobject:  # only h5py knows the empty value of each such type
         with h5py.File(io.BytesIO(), "w") as scratch:
             values[...] = scratch.create_dataset(None, (1,), dataset.dtype)[:]
-    elif dataset.id.get_create_plist().fill_value_defined() == h5d.FILL_VALUE_USER_DEFINED:
+    elif plist_of(dataset).fill_value_defined() == h5d.FILL_VALUE_USER_DEFINED:
         values[...] = dataset.fillvalue
     return values
 

@@ -7,7 +7,7 @@ import glob
 import posixpath
 import re
 from collections import defaultdict, deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -60,8 +60,11 @@ def are_rows(root: Any) -> bool:
     return len(names) >= (FEW if numbered else _MANY) and _are_like_groups(_sample(root, names))
 
 
-def families_in(top: Any) -> Iterator[Family]:
-    """Yield the families below a group, from the top down, as far as a short search goes."""
+def families_in(top: Any, datasets: Container[str] = ()) -> Iterator[Family]:
+    """Yield the families below a group, from the top down, as far as a short search goes.
+
+    Paths that are known to be `datasets` needn't be opened to see whether they are groups.
+    """
     queue, left = deque([("", top)]), _MOST_SEARCHED
     while queue:
         path, group = queue.popleft()
@@ -71,6 +74,8 @@ def families_in(top: Any) -> Iterator[Family]:
         members = {name for family in families for name in family.names}
         names = [name for name in names if name not in members]
         for name in names[: max(left, 0)]:
+            if posixpath.join(path, name) in datasets:
+                continue
             if isinstance(item := open_member(group, name), h5py.Group) and not is_whole(item):
                 queue.append((posixpath.join(path, name), item))
         left -= len(names)

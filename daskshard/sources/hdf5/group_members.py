@@ -23,12 +23,7 @@ from daskshard.sources.hdf5.attributes import is_convention
 from daskshard.sources.hdf5.datasets import read_rows
 from daskshard.sources.hdf5.meanings import Annotations, with_enum
 from daskshard.sources.hdf5.members import names_in, open_member, walk
-from daskshard.sources.hdf5.stored_types import (
-    attribute_values,
-    has_short_bitfields,
-    memory_dtype,
-    memory_type,
-)
+from daskshard.sources.hdf5.stored_types import StoredType, attribute_values, type_of
 from daskshard.sources.hdf5.values import (
     Candidate,
     StoredField,
@@ -42,7 +37,7 @@ from daskshard.sources.hdf5.values import (
 OWN_VALUES = "data"  # the field of a row that is a dataset
 
 
-@dataclass(frozen=True)
+@dataclass
 class Member:
     """A dataset or an attribute of one row, opened but not read."""
 
@@ -50,8 +45,12 @@ class Member:
     name: str
     dataset: Any
     id: Any
-    dtype: np.dtype[Any]
+    stored_type: StoredType
     shape: tuple[int, ...] | None
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.stored_type.dtype
 
     @cached_property
     def _annotations(self) -> Annotations:
@@ -65,6 +64,14 @@ class Member:
             (name := ".".join((self.name, *keys))): self._candidate(name, keys, field, decode)
             for keys, field in type_fields(self.dtype, self.shape)
         }
+
+    def plain_field(self) -> Field | None:
+        """Return its one field if it is just numbers, of which the file says nothing more."""
+        dtype = self.stored_type.plain_numbers
+        if dtype is None or self.shape is None or name_problem(self.name):
+            return None
+        is_plain = self.dataset is None or self._annotations.are_blank
+        return Field(dtype, self.shape) if is_plain else None
 
     def _candidate(
         self, name: str, keys: tuple[str, ...], field: Field | Unreadable, decode: bool
@@ -92,14 +99,13 @@ class Member:
         if self.shape:
             path = self.row.name if self.dataset is self.row else f"{self.row.name}/{self.name}"
             return read_rows(path.lstrip("/"), self.dataset, slice(0, self.shape[0]))
-        if has_short_bitfields(self.id.get_type()):
+        if self.stored_type.has_short_bitfields:
             self.read_into(values := np.zeros((), self.dtype))
             return values
         return np.asarray(self.dataset[()], object if self.dtype.kind == "O" else None)
 
     def read_into(self, place: Array) -> None:
-        stored = self.id.get_type()
-        in_memory = memory_type(stored, self.dtype) if has_short_bitfields(stored) else None
+        in_memory = self.stored_type.in_memory
         if self.dataset is None:
             self.id.read(place, in_memory)
         else:
@@ -117,14 +123,18 @@ def open_in_row(row: Any, name: str) -> Member | None:
     """Open the dataset of a name, or else the attribute, which may be that of a subgroup."""
     is_own = isinstance(row, h5py.Dataset) and name == OWN_VALUES
     if isinstance(dataset := row if is_own else open_member(row, name), h5py.Dataset):
-        return Member(row, name, dataset, dataset.id, dataset.dtype, dataset.shape)
+        return _of_dataset(row, name, dataset)
     holder, key = row, name.encode(errors="surrogateescape")
     if not h5a.exists(row.id, key):
         holder, key = open_member(row, posixpath.dirname(name)), posixpath.basename(key)
         if holder is None or holder is row or not key or not h5a.exists(holder.id, key):
             return None
     attribute = h5a.open(holder.id, key)
-    return Member(row, name, None, attribute, memory_dtype(attribute.get_type()), attribute.shape)
+    return Member(row, name, None, attribute, StoredType.of(attribute), attribute.shape)
+
+
+def _of_dataset(row: Any, name: str, dataset: Any) -> Member:
+    return Member(row, name, dataset, dataset.id, type_of(dataset), dataset.shape)
 
 
 def open_for_field(row: Any, name: str) -> Member | None:
@@ -147,15 +157,24 @@ def holds_field(row: Any, name: str) -> bool:
     return bool(name) and bool(open_for_field(row, name) or datasets_in(row, name))
 
 
-def contents(row: Any) -> list[str]:
-    """Return the names of a row's datasets at any depth, and then of its attributes."""
-    datasets, attributes = datasets_in(row, ""), list(row.attrs)
+def contents(row: Any) -> dict[str, Member | None]:
+    """Return the names of a row's datasets at any depth, and then of its attributes.
+
+    Each has its member, if finding it has opened that already.
+    """
+    attributes = list(row.attrs) if h5a.get_num_attrs(row.id) else []
+    datasets: dict[str, Member | None]
     if isinstance(row, h5py.Dataset):
-        datasets, attributes = [OWN_VALUES], [n for n in attributes if not is_convention(n)]
+        datasets, attributes = {OWN_VALUES: None}, [n for n in attributes if not is_convention(n)]
+    else:
+        datasets = {
+            path: None if item is None else _of_dataset(row, path, item)
+            for path, item in walk(row, lambda _: False)
+        }
     if both := set(datasets).intersection(attributes):
         name = str(row.name).lstrip("/")
         raise DaskshardError(f"{name!r} has a dataset and an attribute {min(both)!r}.")
-    return [*datasets, *attributes]
+    return datasets | dict.fromkeys(attributes)
 
 
 def lacking(row_name: str, row: Any, name: str) -> DaskshardError:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,37 +16,52 @@ from daskshard.sources.hdf5.group_members import Member, lacking, open_for_field
 from daskshard.sources.hdf5.opening import reading
 from daskshard.sources.hdf5.values import StoredField, in_type, masked, missing_in, native
 
+_SMALL_BYTES = 8192
+
+
+class _Found(NamedTuple):
+    """A field's values in each row, or the member that has them, and any flags of missing ones."""
+
+    values: dict[str, Member | Array]
+    missing: dict[str, Array]
+
 
 def read_groups(
     parent: Any, rows: Sequence[str], schema: Schema, defaults: dict[str, Any], decode: bool
 ) -> Batch:
     """Return the named groups as rows."""
-    groups = {}
+    found: dict[str, _Found] = {name: _Found({}, {}) for name in schema}
+    # Group by group, since HDF5's cache holds the headers of only some hundreds.
     for row in rows:
         with reading(row):
-            groups[row] = open_row(parent, row)
-    return {
-        name: _read_field(groups, name, field, defaults, decode) for name, field in schema.items()
-    }
+            group = open_row(parent, row)
+        for name, field in schema.items():
+            with reading(f"{row}/{name}".lstrip("/")):
+                member, (values, missing) = open_for_field(group, name), found[name]
+                if member is None and name not in defaults:
+                    raise lacking(row, group, name)
+                if member is None:
+                    values[row] = _default(name, defaults[name], field)
+                elif _is_direct(member, name, field, decode):
+                    values[row] = _read_if_small(member)
+                else:
+                    values[row], missing[row] = _converted(member, name, field, decode)
+    return {name: _column(name, field, *found.pop(name)) for name, field in schema.items()}
 
 
-def _read_field(
-    groups: dict[str, Any], name: str, field: Field, defaults: dict[str, Any], decode: bool
+def _read_if_small(member: Member) -> Member | Array:
+    """Return a member's values, unless they take more memory than it does while it is open."""
+    if member.shape is None or math.prod(member.shape) * member.dtype.itemsize > _SMALL_BYTES:
+        return member
+    if (values := np.empty(member.shape, member.dtype)).size:
+        member.read_into(values)
+    return values
+
+
+def _column(
+    name: str, field: Field, found: dict[str, Member | Array], missing: dict[str, Array]
 ) -> Column:
-    """Return one field. Where types agree, each group's values are read straight into place."""
-    found: dict[str, Member | Array] = {}
-    missing: dict[str, Array] = {}
-    for row, group in groups.items():
-        with reading(f"{row}/{name}".lstrip("/")):
-            member = open_for_field(group, name)
-            if member is None and name not in defaults:
-                raise lacking(row, group, name)
-            if member is None:
-                found[row] = _default(name, defaults[name], field)
-            elif _is_direct(member, name, field, decode):
-                found[row] = member
-            else:
-                found[row], missing[row] = _converted(member, name, field, decode)
+    """Return one field. The values of members that are still open are read straight into place."""
     lengths = [item.shape[0] if field.ragged and item.shape else 1 for item in found.values()]
     offsets = offsets_of(lengths)
     column = np.empty((offsets[-1], *field.item_shape), field.numpy_dtype)
@@ -55,10 +71,10 @@ def _read_field(
         place = column[where]
         if item.shape != place.shape:
             raise DaskshardError(f"{name!r} of {row!r} has the shape {item.shape}, unlike {field}.")
-        with reading(f"{row}/{name}".lstrip("/")):
-            if isinstance(item, np.ndarray):
-                place[...] = item
-            elif place.size:
+        if isinstance(item, np.ndarray):
+            place[...] = item
+        elif place.size:
+            with reading(f"{row}/{name}".lstrip("/")):
                 item.read_into(place)
         if flags is not None and row in missing:
             flags[where] = missing[row]

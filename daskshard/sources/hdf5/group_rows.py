@@ -13,7 +13,7 @@ from typing import Any
 import h5py
 import numpy as np
 
-from daskshard.core.meaning.meaning import Meanings
+from daskshard.core.meaning.meaning import UNKNOWN, Meanings
 from daskshard.core.meaning.span import Span
 from daskshard.core.schema import TEXT, Field, Schema, widen
 from daskshard.core.storage.files import File
@@ -135,8 +135,10 @@ class RowHeaders:
         self._row_meanings = {}
         with reading(row):
             group = open_row(self._parent, row)
-            names = self._wanted or dict.fromkeys([*contents(group), *self._defaults])
-            own = dict(pair for name in names for pair in self._fields(row, group, name))
+            opened = {} if self._wanted else contents(group)
+            own: Schema = {}
+            for name in self._wanted or dict.fromkeys([*opened, *self._defaults]):
+                own.update(self._fields(row, group, name, opened.pop(name, None)))
         if not self.sizes:
             self._first_row = row
         elif unshared := self._schema.keys() ^ own.keys():
@@ -178,14 +180,20 @@ class RowHeaders:
         warnings = [f"left out {listing(self._left_out)}."] if self._left_out else []
         return warnings + self._caveats.warnings() + self._meanings.warnings(schema)
 
-    def _fields(self, row: str, group: Any, name: str) -> Iterator[tuple[str, Field]]:
+    def _fields(
+        self, row: str, group: Any, name: str, member: Member | None = None
+    ) -> Iterator[tuple[str, Field]]:
         """Yield what a name stands for in one row: a member, a part of one, or a subgroup's."""
-        member = open_for_field(group, name)
+        member = member or open_for_field(group, name)
+        if member and member.name == name and (field := member.plain_field()):
+            self._check_storage(row, member)
+            self._row_meanings[name] = UNKNOWN
+            yield name, field
+            return
         fields = member.fields(self._decode) if member else {}
         found = {n: own for n, own in fields.items() if n == name or n.startswith(f"{name}.")}
         if member and found:
-            if member.dataset is not None:
-                self._caveats.check(member.name, member.dataset, f"{row}/".lstrip("/"))
+            self._check_storage(row, member)
             for own_name, stored in found.items():
                 if isinstance(stored, Unreadable):
                     self._leave_out(row, own_name, stored)
@@ -202,6 +210,10 @@ class RowHeaders:
                 raise lacking(row, group, name)
             for path in within:
                 yield from self._fields(row, group, path)
+
+    def _check_storage(self, row: str, member: Member) -> None:
+        if member.dataset is not None:
+            self._caveats.check(member.name, member.dataset, f"{row}/".lstrip("/"))
 
     def _leave_out(self, row: str, name: str, why: Unreadable) -> None:
         if why.fatal or name in self._wanted:

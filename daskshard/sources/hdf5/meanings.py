@@ -45,9 +45,14 @@ class Annotations:
         self._attributes = own | own_fill(dataset, own) | inherited_classes(path, dataset, own)
         self._packings: dict[Keys, Packing | None] = {}
 
+    @property
+    def are_blank(self) -> bool:
+        """Whether the dataset's type is all that tells of its values."""
+        return not self._attributes and self._name not in _WITH_NEIGHBOURS
+
     def applied(self, name: str, stored: StoredField, decode: bool) -> StoredField:
         """Return a field with the times that are missing and, if `decode`, unpacked."""
-        if not self._attributes and self._name not in _WITH_NEIGHBOURS:
+        if self.are_blank:
             return stored
         is_plain = stored.field.dtype == "int64" and not stored.keys
         counts_time = is_plain and _counts_time(self._attributes)
@@ -67,7 +72,7 @@ class Annotations:
     def meaning(self, stored: StoredField, decode: bool, first_axis: int) -> Meaning:
         """Return the meaning of a field whose rows have the dataset's axes from `first_axis` on."""
         meaning = UNKNOWN
-        if self._attributes or self._name in _WITH_NEIGHBOURS:
+        if not self.are_blank:
             if packing := self._packing(stored):
                 unapplied = () if decode else packing.names
                 meaning = meaning_of(self._about(stored), packing.coding, unapplied)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import h5py
-from h5py import h5d, h5l, h5o, h5t
+from h5py import h5, h5d, h5g, h5l, h5o, h5p, h5t
 
 from daskshard.core.wording import listing
 from daskshard.errors import DaskshardError
@@ -25,11 +25,11 @@ def open_member(group: Any, path: str, hops: int = 0) -> Any:
     item = group
     for name in (part for part in path.split("/") if part not in ("", ".")):
         key = name.encode(errors="surrogateescape")
-        if not isinstance(item, h5py.Group) or not item.id.links.exists(key):
+        if not isinstance(item, h5py.Group) or not (id := item.id).links.exists(key):
             return None
-        kind = item.id.links.get_info(key).type
+        kind = id.links.get_info(key).type
         if kind == h5l.TYPE_HARD:
-            item = _wrapped(h5o.open(item.id, key))
+            item = _wrapped(h5o.open(id, key))
         elif kind == h5l.TYPE_SOFT:
             item = _linked(item, key, hops)
         else:
@@ -79,7 +79,13 @@ def absent_part(name: str, place: str) -> DaskshardError:
 
 def names_in(group: Any) -> list[str]:
     """Return the names of a group's members as text, also those that aren't UTF-8."""
-    return [n if isinstance(n, str) else n.decode(errors="surrogateescape") for n in group]
+    # In h5py's order, but in one call: h5py searches the group anew for each name.
+    # A file's own properties don't tell whether its root keeps the order of creation.
+    id = h5g.open(group.id, b"/") if isinstance(group, h5py.File) else group.id
+    is_tracked = id.get_create_plist().get_link_creation_order() & h5p.CRT_ORDER_TRACKED
+    names: list[bytes] = []
+    id.links.iterate(names.append, idx_type=h5.INDEX_CRT_ORDER if is_tracked else h5.INDEX_NAME)
+    return [name.decode(errors="surrogateescape") for name in names]
 
 
 class _Visit(NamedTuple):

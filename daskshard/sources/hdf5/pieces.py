@@ -13,6 +13,7 @@ from daskshard.core.wording import listing
 from daskshard.sources.base import TEXT_OVERHEAD, Description, Input, Piece, most_piece_rows
 from daskshard.sources.hdf5.arrays import ChosenFields, read_fields
 from daskshard.sources.hdf5.caveats import Caveats
+from daskshard.sources.hdf5.contiguous import Place
 from daskshard.sources.hdf5.datasets import is_filtered, raw_offset
 from daskshard.sources.hdf5.opening import reading
 from daskshard.sources.hdf5.scanning import Findings
@@ -30,7 +31,10 @@ _MOST_FOR_MAIN, _MOST_FOR_OTHERS = 256 * 2**20, 64 * 2**20
 def describe_arrays(
     input: Input, chosen: ChosenFields, caveats: Caveats, piece_bytes: int, exact: bool
 ) -> Description:
-    """Describe the chosen fields. The description's `detail` is their `_raw_offsets`."""
+    """Describe the chosen fields.
+
+    The description's `detail` is their `_places`, and a piece's is its tables and the same places.
+    """
     fields, warnings = chosen.fields, list(chosen.warnings)
     rows = next((stored.rows for stored in fields.values()), 0)
     if not rows:
@@ -51,15 +55,16 @@ def describe_arrays(
         )
     cuts = [*range(0, rows, piece_rows), rows]
     largest_chunk = max(map(_chunk_bytes, datasets.values()))
+    places = _places(fields, input.files[0])
+    detail = chosen.tables, places
     pieces = [
-        Piece(input, start, stop, max((stop - start) * row_memory, largest_chunk), chosen.tables)
+        Piece(input, start, stop, max((stop - start) * row_memory, largest_chunk), detail)
         for start, stop in pairwise(cuts)
     ]
     schema = _schema(fields, cuts if exact else cuts[:2])
-    offsets = _raw_offsets(fields, input.files[0])
     spans = spans_of(input.files[0], chosen, piece_rows, exact)
     return Description(
-        schema, pieces, row_sizes, file_warnings=warnings, detail=offsets, spans=spans
+        schema, pieces, row_sizes, file_warnings=warnings, detail=places, spans=spans
     )
 
 
@@ -173,11 +178,11 @@ def _schema(fields: dict[str, StoredField], cuts: list[int]) -> Schema:
     return schema | {name: own.settled(schema[name]) for name, own in findings.items()}
 
 
-def _raw_offsets(fields: dict[str, StoredField], file: File) -> dict[str, int]:
+def _places(fields: dict[str, StoredField], file: File) -> dict[str, Place]:
     """Return where each field starts whose rows lie back to back on a disk, as in memory."""
     offsets = {
         name: raw_offset(stored.dataset, file)
         for name, stored in fields.items()
         if _needs_no_copy(stored) and not stored.missing
     }
-    return {name: offset for name, offset in offsets.items() if offset is not None}
+    return {name: Place(at, fields[name].field) for name, at in offsets.items() if at is not None}

@@ -13,7 +13,7 @@ from daskshard.core.wording import suggestion
 from daskshard.errors import DaskshardError
 from daskshard.sources.base import Description, Input, Piece, RowReader
 from daskshard.sources.file_source import FileSource
-from daskshard.sources.hdf5.contiguous import ContiguousRows
+from daskshard.sources.hdf5.contiguous import ContiguousRows, read_range
 from daskshard.sources.hdf5.opening import HDF5_KIND, open_hdf5
 from daskshard.sources.kinds import Kind
 
@@ -79,12 +79,18 @@ class HDF5(FileSource):
         from daskshard.sources.hdf5.members import group_at
         from daskshard.sources.hdf5.values import in_type
 
-        with open_hdf5(piece.input.files[0]) as root:
-            fields = reopen(group_at(root, self.group), piece.detail, schema, self.decode)
-            batch = read_fields(fields, slice(piece.start, piece.stop))
+        file, (tables, places) = piece.input.files[0], piece.detail
+        batch, own = None, {name: places[name].field for name in schema if name in places}
+        if len(own) == len(schema):
+            wanted = {name: places[name] for name in schema}
+            batch = read_range(file, wanted, range(piece.start, piece.stop))
+        if batch is None:
+            with open_hdf5(file) as root:
+                fields = reopen(group_at(root, self.group), tables, schema, self.decode)
+                batch = read_fields(fields, slice(piece.start, piece.stop))
+            own = {name: stored.field for name, stored in fields.items()}
         return {
-            name: in_type(name, batch[name], stored.field, schema[name])
-            for name, stored in fields.items()
+            name: in_type(name, batch[name], field, schema[name]) for name, field in own.items()
         }
 
     def row_reader(self, descriptions: Sequence[Description], schema: Schema) -> RowReader | None:

@@ -7,7 +7,7 @@ leaves some of its bits unused at all, and that is how PyTables 3.12 stores bool
 
 from __future__ import annotations
 
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import h5py
@@ -15,16 +15,82 @@ import numpy as np
 from h5py import h5t
 
 from daskshard.core.batch import Array
+from daskshard.core.schema import DTYPES
 
 _LEAST_EXPONENT_BITS = 5  # with fewer, formats differ on whether the largest exponent is infinity
 
 
-class Dataset(h5py.Dataset):  # type: ignore[misc]
-    """A dataset that is read into its `memory_dtype`."""
+class StoredType:
+    """A type in a file, and how it is read. Each of these is worked out once."""
+
+    def __init__(self, id: Any) -> None:
+        self.id = id
+
+    @staticmethod
+    def of(member: Any) -> StoredType:
+        """Return the type of a low-level dataset or attribute. Equal types of numbers are one."""
+        stored = member.get_type()
+        if stored.get_class() in (h5t.INTEGER, h5t.FLOAT):
+            return _type_of_numbers(stored.encode())
+        return StoredType(stored)
 
     @cached_property
     def dtype(self) -> np.dtype[Any]:
-        return memory_dtype(self.id.get_type())
+        return memory_dtype(self.id)
+
+    @cached_property
+    def plain_numbers(self) -> str | None:
+        """The name of a field's `dtype`, if these are integers or floats that one can hold."""
+        is_number = self.id.get_class() in (h5t.INTEGER, h5t.FLOAT)
+        return self.dtype.name if is_number and self.dtype.name in DTYPES else None
+
+    @cached_property
+    def has_short_bitfields(self) -> bool:
+        return has_short_bitfields(self.id)
+
+    @cached_property
+    def in_memory(self) -> Any:
+        """HDF5's type for reading into `dtype`."""
+        return memory_type(self.id, self.dtype)
+
+    @cached_property
+    def is_as_in_memory(self) -> bool:
+        """Whether these are numbers whose stored bytes are NumPy's."""
+        # HDF5 converts odd types, such as 12-bit integers, and h5py names them like the usual ones.
+        usual = self.dtype.kind in "iufc" and h5t.py_create(np.dtype(self.dtype.name), logical=True)
+        return usual is not False and bool(self.id == usual)
+
+
+@lru_cache(maxsize=256)
+def _type_of_numbers(encoded: bytes) -> StoredType:
+    return StoredType(h5t.decode(encoded))  # a copy, which outlives its file
+
+
+class Dataset(h5py.Dataset):  # type: ignore[misc]
+    """A dataset that is read into its `memory_dtype`, and asks HDF5 for each header once."""
+
+    @cached_property
+    def stored_type(self) -> StoredType:
+        return StoredType.of(self.id)
+
+    @cached_property
+    def dtype(self) -> np.dtype[Any]:
+        return self.stored_type.dtype
+
+    @cached_property
+    def plist(self) -> Any:
+        """The properties that it was created with: its layout, filters and fill value."""
+        return self.id.get_create_plist()
+
+
+def type_of(dataset: Any) -> StoredType:
+    """Return the type of any dataset. One of ours has it at hand."""
+    return dataset.stored_type if isinstance(dataset, Dataset) else StoredType.of(dataset.id)
+
+
+def plist_of(dataset: Any) -> Any:
+    """Return the properties that any dataset was created with."""
+    return dataset.plist if isinstance(dataset, Dataset) else dataset.id.get_create_plist()
 
 
 def memory_dtype(stored: Any) -> np.dtype[Any]:
@@ -94,7 +160,7 @@ def _parts(stored: Any) -> list[Any]:
 
 def attribute_values(attribute: Any) -> Array:
     """Return an open attribute's values. Text is bytes."""
-    dtype = memory_dtype(attribute.get_type())
-    values = np.zeros(attribute.shape, dtype)
-    attribute.read(values, mtype=memory_type(attribute.get_type(), dtype))
+    stored = StoredType.of(attribute)
+    values = np.zeros(attribute.shape, stored.dtype)
+    attribute.read(values, mtype=stored.in_memory)
     return values

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -109,12 +110,17 @@ def type_fields(
             yield from type_fields(np.dtype(inner), (None,), keys)
     elif dtype.kind in "mM":
         yield keys, Field("int64", shape, dtype.name)
-    elif dtype.name in DTYPES:
+    elif (name := _name_of(dtype)) in DTYPES:
         numbers = h5py.check_enum_dtype(dtype)
-        yield keys, Field(dtype.name, shape, enum_unit(numbers) if numbers else None)
+        yield keys, Field(name, shape, enum_unit(numbers) if numbers else None)
     else:
         what = "references" if dtype.kind == "O" else dtype.name
         yield keys, Unreadable(f"holds {what}, which no tensor can")
+
+
+@functools.lru_cache(maxsize=256)
+def _name_of(dtype: np.dtype[Any]) -> str:
+    return dtype.name  # which NumPy spells out anew each time, in Python
 
 
 def name_problem(name: str) -> Unreadable | None:
@@ -209,7 +215,7 @@ def native(values: Array) -> Array:
     if values.dtype.kind in "mM":
         return values.astype(np.int64)
     # By name, since h5py's dtypes carry metadata that Arrow and pickles don't expect.
-    return np.asarray(values, values.dtype.name, order="C").view(values.dtype.name)
+    return np.asarray(values, name := _name_of(values.dtype), order="C").view(name)
 
 
 def _ragged(stored: Array, keys: Keys) -> Ragged:
