@@ -9,7 +9,7 @@ WORKER_ENVIRONMENT = {
     # A worker is one core's worth of work.
     **dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1"),
     # Keep freed memory for the next task, since the system is slow to hand out fresh pages.
-    "MIMALLOC_PURGE_DELAY": "1000",  # Arrow's allocator, in milliseconds
+    "ARROW_DEFAULT_MEMORY_POOL": "system",  # so that Arrow and NumPy reuse each other's
     "MALLOC_TRIM_THRESHOLD_": str(256 * 2**20),
     "MALLOC_MMAP_MAX_": "0",
     "MALLOC_ARENA_MAX": "1",
@@ -21,10 +21,9 @@ WORKER_ENVIRONMENT = {
     "DASK_DISTRIBUTED__WORKER__USE_FILE_LOCKING": "False",
 }
 
-# What the allocators keep, and Numba, each take up to a quarter of a gigabyte.
+# What the allocator keeps, and Numba, each take up to a quarter of a gigabyte.
 _SMALL_WORKER_BYTES = 10**9
 _SMALL_WORKER_ENVIRONMENT = {
-    "MIMALLOC_PURGE_DELAY": "0",
     "MALLOC_TRIM_THRESHOLD_": str(2**22),
     "MALLOC_MMAP_THRESHOLD_": str(2**22),
     "MALLOC_MMAP_MAX_": "65536",
