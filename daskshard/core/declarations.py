@@ -24,6 +24,7 @@ from daskshard.errors import UsageError
 
 T = TypeVar("T")
 
+_PLAIN = frozenset({str, int, float, bool, type(None)})
 _CONFIG = pydantic.ConfigDict(extra="forbid", coerce_numbers_to_str=True)
 
 
@@ -196,15 +197,26 @@ def as_data(value: Any) -> Any:
 
     An ``opaque`` option holds a user's object as it is, and is given as its text.
     """
+    if type(value) in _PLAIN:
+        return value
     if dataclasses.is_dataclass(value):
         data = {"type": getattr(value, "type")} if hasattr(value, "type") else {}  # noqa: B009
-        for field in dataclasses.fields(value):
-            if not _same(item := getattr(value, field.name), default_of(field)):
-                name = field.metadata.get("alias", field.name)
-                data[name] = str(item) if field.metadata.get("opaque") else as_data(item)
+        for name, alias, default, opaque in _options(value.__class__):
+            item = getattr(value, name)
+            if item is not default and not _same(item, default):
+                data[alias] = str(item) if opaque else as_data(item)
         return data
     if isinstance(value, dict):
         return {key: as_data(item) for key, item in value.items()}
     if isinstance(value, (tuple, list)):
-        return [as_data(item) for item in value]
+        return list(value) if _PLAIN.issuperset(map(type, value)) else list(map(as_data, value))
     return value
+
+
+@functools.lru_cache(maxsize=256)
+def _options(cls: Any) -> list[tuple[str, str, Any, bool]]:
+    """Return each option's name, its name in data, its default, and whether it is opaque."""
+    return [
+        (one.name, one.metadata.get("alias", one.name), default_of(one), "opaque" in one.metadata)
+        for one in dataclasses.fields(cls)
+    ]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -104,12 +105,16 @@ def field_of(column: Column) -> Field:
         rows, items = column.null_rows is not None, column.null_items is not None
         return replace(field_of(column.data), null_rows=rows, null_items=items)
     values = values_of(column)
-    dtype = TEXT if values.dtype == object else values.dtype.name
     if isinstance(column, Sparse):
-        return Field(dtype, column.shape, sparse=True)
+        return _field(values.dtype, tuple(column.shape), sparse=True)
     if isinstance(column, Ragged):
-        return Field(dtype, (None, *values.shape[1:]))
-    return Field(dtype, values.shape[1:])
+        return _field(values.dtype, (None, *values.shape[1:]))
+    return _field(values.dtype, values.shape[1:])
+
+
+@functools.lru_cache(maxsize=256)  # thousands of columns mostly have a few types
+def _field(dtype: np.dtype[Any], shape: tuple[int | None, ...], sparse: bool = False) -> Field:
+    return Field(TEXT if dtype.kind == "O" else dtype.name, shape, sparse=sparse)
 
 
 def row_width(schema: Schema) -> int:

@@ -30,6 +30,10 @@ from daskshard.engine.merging import FAN_IN
 # These keep Dask from turning our columns into strings, and from joining our partitions.
 GRAPH_OPTIONS = {"dataframe.convert-string": False, "optimization.tune.active": False}
 
+# Dask and pandas pay for each column at every step, so a wider table rides as one of structs.
+_MOST_COLUMNS = 100
+_ALL = "\0all"
+
 
 @dataclass(frozen=True)
 class Finished:
@@ -197,6 +201,9 @@ def _in_reading_order(name: str, key: Any) -> int:
 
 def to_frame(table: Any, start: int = 0) -> pd.DataFrame:
     """Return a frame of the table's rows, whose index counts from `start`."""
+    if table.num_columns > _MOST_COLUMNS:
+        parts = [part.to_struct_array() for part in table.to_batches()]
+        table = pa.table({_ALL: pa.chunked_array(parts, pa.struct(table.schema))})
     columns = map(pd.arrays.ArrowExtensionArray, table.columns)
     index = pd.RangeIndex(start, start + table.num_rows)
     return pd.DataFrame(dict(zip(table.column_names, columns, strict=True)), index, copy=False)
@@ -204,6 +211,8 @@ def to_frame(table: Any, start: int = 0) -> pd.DataFrame:
 
 def to_batch(frame: pd.DataFrame, schema: Schema) -> Batch:
     table = pa.table({name: column.array.__arrow_array__() for name, column in frame.items()})
+    if table.column_names == [_ALL]:
+        table = pa.table(table[_ALL].flatten(), [member.name for member in table[_ALL].type])
     return from_table(table, schema)
 
 

@@ -112,8 +112,8 @@ def _piece_keys(plan: BuildPlan) -> list[str]:
         route = replace(route, wide=None)  # it knows every file's version
     schemas = (survey.input_fields, survey.schema, plan.route.block_schema, plan.format.fields)
     shared = tokenize(
-        route,
-        [list(schema.items()) for schema in schemas],  # a dict's token ignores its order
+        replace(route, schema={}),
+        repr([route.schema, *schemas]),  # a dict's token ignores its order, and is slow if wide
         (plan.pipeline.orders, survey.rows, plan.assignment.counts, plan.rows_differ_in_size),
         json.dumps(as_data(plan.chooser.decision)),
     )

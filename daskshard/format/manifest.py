@@ -304,10 +304,17 @@ class Manifest:
 
     def to_json(self) -> str:
         """Return the file's text, with one line for each key and for each split."""
+        return self._json
+
+    @functools.cached_property
+    def _json(self) -> str:
+        """Kept, since a commit measures it before it writes it, and many fields make it slow."""
         data = as_data(self)
         splits = ",\n".join(f"  {_compact(k)}: {_compact(v)}" for k, v in data["splits"].items())
-        texts = {key: _compact(value) for key, value in data.items()}
-        texts["splits"] = f"{{\n{splits}\n }}"
+        texts = {
+            key: f"{{\n{splits}\n }}" if key == "splits" else _compact(value)
+            for key, value in data.items()
+        }
         return "{\n" + ",\n".join(f' "{key}": {text}' for key, text in texts.items()) + "\n}\n"
 
     @classmethod

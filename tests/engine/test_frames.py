@@ -45,9 +45,11 @@ def as_lists(batch):
     }
 
 
-@given(batches(), st.integers(0, 9))
-def test_rows_survive_what_dask_does_to_a_frame(batch, cut):
+@given(batches(), st.integers(0, 9), st.sampled_from([1, 40]))
+def test_rows_survive_what_dask_does_to_a_frame(batch, cut, copies):
+    batch = {f"{name}{copy}": column for copy in range(copies) for name, column in batch.items()}
     frame = frames.to_frame(to_table(batch), 100)
+    assert (len(frame.columns) == 1) == (copies > 1)
     parts = [pickle.loads(pickle.dumps(frame.iloc[cut:])), frame.iloc[:cut]]
     found = frames.to_batch(pd.concat(parts), schema_of(batch))
     order = np.concatenate([part.index for part in parts]) - 100

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +14,7 @@ from daskshard.core.statistics.summary import Summary
 
 SAMPLE = 4096
 HISTOGRAM_BINS = 32
+_QUANTILES = np.arange(0, 101, 5) / 100
 _BLOCK = 2**17  # values whose maximum is found while they are still in the cache
 
 
@@ -61,9 +64,15 @@ class Profile(Summary):
             values = values[np.isfinite(values)]
             low, high = _extremes(values)
         size = min(values.size, math.ceil(SAMPLE * share))
-        chosen = np.random.default_rng(seed).choice(values.size, size, replace=False)
-        sample = values[chosen].astype(np.float64)
+        sample = values[_chosen(values.size, size, seed)].astype(np.float64)
         return cls(values.size, stored - values.size, unstored_zeros(column), low, high, sample)
+
+    # Bytes pickle sooner than an array, which Dask would also send as a frame of its own.
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"sample": self.sample.tobytes()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, sample=np.frombuffer(state["sample"]))
 
     def merge(self, other: Profile) -> Profile:
         return Profile(
@@ -82,8 +91,11 @@ class Profile(Summary):
         # Halved, so that a span near the largest float doesn't overflow.
         span = self.maximum / 2 - self.minimum / 2 or 1.0
         places = (self.sample / 2 - self.minimum / 2) / span
-        histogram = np.histogram(places, HISTOGRAM_BINS, (0, 1))[0]
-        quantiles = np.percentile(self.sample, np.arange(0, 101, 5), method="nearest")
+        # NumPy's `histogram` and `percentile` give the same, but take long for thousands of fields.
+        bins = np.minimum((places * HISTOGRAM_BINS).astype(np.intp), HISTOGRAM_BINS - 1)
+        histogram = np.bincount(bins, minlength=HISTOGRAM_BINS)
+        ranks = np.rint((len(self.sample) - 1) * _QUANTILES).astype(np.intp)
+        quantiles = np.sort(self.sample)[ranks]
         return Distribution(
             self.count,
             self.missing,
@@ -93,6 +105,11 @@ class Profile(Summary):
             tuple(histogram.tolist()),
             tuple((quantiles + 0.0).tolist()),
         )
+
+
+@functools.lru_cache(maxsize=8)  # the fields of a table all ask for the same
+def _chosen(count: int, size: int, seed: int) -> Array:
+    return np.random.default_rng(seed).choice(count, size, replace=False)
 
 
 def _extremes(values: Array) -> tuple[float, float]:

@@ -1,4 +1,5 @@
 import math
+import pickle
 from fractions import Fraction
 from functools import reduce
 
@@ -134,3 +135,17 @@ def test_a_profile_counts_every_cell_once():
     found = reduce(merge, parts).distribution()
     assert (found.count, found.missing, found.zeros) == (3, 2, 4)
     assert (found.minimum, found.quantiles[10], found.maximum) == (-2, 1.5, 4)
+
+
+@given(partitioned(ANY | st.floats()))
+def test_a_profile_is_spread_as_numpy_finds_it(data):
+    finite, parts = data
+    profiles = (pickle.loads(pickle.dumps(Profile.of(part, 1, 0))) for part in parts)
+    found = reduce(merge, profiles).distribution()
+    assert found.count == len(finite)
+    if len(finite):
+        low, high = finite.min() / 2, finite.max() / 2
+        places = (finite / 2 - low) / (high - low or 1)
+        assert list(found.histogram) == np.histogram(places, 32, (0, 1))[0].tolist()
+        percentiles = np.percentile(finite, np.arange(0, 101, 5), method="nearest")
+        assert list(found.quantiles) == percentiles.tolist()
