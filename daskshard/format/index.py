@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import functools
+
 import numpy as np
 
-from daskshard.core.batch import Array, offsets_of
+from daskshard.core.batch import Array, offsets_of, portions
 from daskshard.format.frames import FRAME_BYTES
 from daskshard.format.manifest import Shard
 from daskshard.format.spans import at_every_byte
@@ -12,6 +14,7 @@ from daskshard.format.spans import at_every_byte
 INDEX_LINE_BYTES = 40  # at most
 
 _BLOCK_BYTES = 2**17  # of lines that are parsed together, so that their numbers stay in the cache
+_BLOCK_LINES = 2**14  # that are written together
 _MOST_DIGITS = 16
 _LOW_NIBBLES = 0x0F0F0F0F0F0F0F0F
 # Keeps the values of a word's last 0 to 8 characters, if those are digits.
@@ -20,18 +23,36 @@ _LAST_DIGITS = np.array([_LOW_NIBBLES >> 8 * n << 8 * n for n in range(8, -1, -1
 
 def index_text(sizes: Array) -> bytes:
     """Return the index of records of these sizes."""
-    # Imported here, since the loader reads with this module and must not pay for Arrow.
-    import pyarrow as pa
-    from pyarrow import csv
+    offsets = offsets_of(sizes)[:-1]
+    return b"".join(_lines(offsets[own], sizes[own]) for own in portions(len(sizes), _BLOCK_LINES))
 
-    def in_arrow(numbers: Array) -> object:
-        return pa.Array.from_buffers(pa.int64(), len(numbers), [None, pa.py_buffer(numbers)])
 
-    columns = {"offset": offsets_of(sizes)[:-1], "size": sizes.astype(np.int64)}
-    table = pa.Table.from_arrays(list(map(in_arrow, columns.values())), list(columns))
-    text = pa.BufferOutputStream()
-    csv.write_csv(table, text, csv.WriteOptions(include_header=False, delimiter=" "))
-    return text.getvalue().to_pybytes()
+def _lines(offsets: Array, sizes: Array) -> bytes:
+    space, line_end = np.frombuffer(b" ", np.uint8), np.frombuffer(b"\n", np.uint8)
+    columns = [*_in_fours(offsets), space, *_in_fours(sizes), line_end]
+    lines = np.empty(len(sizes), [(str(n), column.dtype) for n, column in enumerate(columns)])
+    for number, column in enumerate(columns):
+        lines[str(number)] = column
+    return lines.tobytes().translate(None, b"\0")
+
+
+def _in_fours(numbers: Array) -> list[Array]:
+    """Return the numbers' digits in words of four, with null bytes for leading zeros."""
+    words: list[Array] = []
+    while not words or numbers.any():
+        higher = numbers // 10**4
+        words.insert(0, _four_digits().take(np.minimum(numbers, numbers - (higher - 1) * 10**4)))
+        numbers = higher
+    words[-1] |= ord("0") << 24  # 0 has a digit too
+    return words
+
+
+@functools.cache
+def _four_digits() -> Array:
+    """Return the words of all numbers below 10,000: without leading zeros, and then with them."""
+    numbers, powers = np.arange(10**4)[:, None], np.array([1000, 100, 10, 1])
+    digits = (numbers // powers % 10 + ord("0")).astype(np.uint8)
+    return np.concatenate([digits * (numbers >= powers), digits]).view("<u4").reshape(-1)
 
 
 def parse_index(text: bytes, shard: Shard) -> Array | None:
