@@ -31,19 +31,31 @@ from daskshard.core.schema import TEXT, Field, Schema, empty_batch, field_of
 _CELLS, _NULL_ROWS, _NULL_ITEMS = "\0cells", "\0null rows", "\0null items"
 
 
-def to_table(batch: Batch) -> Any:
-    """Return a table of the batch's rows, which `from_table` turns back."""
+def to_table(batch: Batch, *, packed: bool = False) -> Any:
+    """Return a table of the batch's rows, which `from_table` turns back.
+
+    If it is `packed`, rows of one size have no offsets. Dask takes it only once it is `unpacked`.
+    """
     arrays: dict[str, Any] = {}
     for name, column in batch.items():
         if isinstance(column, Masked):
-            arrays |= _arrays(name, column.data)
+            arrays |= _arrays(name, column.data, packed)
             if column.null_rows is not None:
-                arrays |= _arrays(name + _NULL_ROWS, column.null_rows)
+                arrays |= _arrays(name + _NULL_ROWS, column.null_rows, packed)
             if column.null_items is not None:
-                arrays |= _arrays(name + _NULL_ITEMS, column.null_items)
+                arrays |= _arrays(name + _NULL_ITEMS, column.null_items, packed)
         else:
-            arrays |= _arrays(name, column)
+            arrays |= _arrays(name, column, packed)
     return pa.table(arrays)
+
+
+def unpacked(table: Any) -> Any:
+    """Return a packed table with offsets for all rows of bytes."""
+    columns = [
+        column.cast(pa.large_binary()) if pa.types.is_fixed_size_binary(column.type) else column
+        for column in table.columns
+    ]
+    return pa.table(columns, table.column_names)
 
 
 def from_table(table: Any, schema: Schema) -> Batch:
@@ -77,7 +89,7 @@ def gathered(parts: Iterable[tuple[Any, Array]], schema: Schema, rows: int) -> A
     columns = {name: pa.chunked_array(chunks) for name, chunks in others.items()}
     for name, values in dense.items():
         columns |= _arrays(name, values)
-    return pa.table({name: columns[name] for name in names})
+    return unpacked(pa.table({name: columns[name] for name in names}))
 
 
 def _is_number(field: Field) -> bool:
@@ -86,10 +98,13 @@ def _is_number(field: Field) -> bool:
     )
 
 
-def _arrays(name: str, column: Unmasked) -> dict[str, Any]:
+def _arrays(name: str, column: Unmasked, packed: bool = False) -> dict[str, Any]:
     field, values = field_of(column), values_of(column)
     if _is_number(field):
         return {name: pa.array(values)}
+    if packed and field.fixed_size and not field.sparse and 0 < field.item_bytes < 2**31:
+        row = pa.binary(field.item_bytes)
+        return {name: pa.Array.from_buffers(row, len(values), [None, _buffer_of(values)])}
     items = np.arange(len(column) + 1) if isinstance(column, np.ndarray) else column.offsets
     offsets = items * math.prod(values.shape[1:])
     if field.dtype == TEXT:
@@ -101,9 +116,12 @@ def _arrays(name: str, column: Unmasked) -> dict[str, Any]:
 
 
 def _as_bytes(values: Array, offsets: Array) -> Any:
-    content = np.ascontiguousarray(values).reshape(-1).view(np.uint8)
-    buffers = [None, pa.py_buffer(offsets * values.itemsize), pa.py_buffer(content)]
+    buffers = [None, pa.py_buffer(offsets * values.itemsize), _buffer_of(values)]
     return pa.Array.from_buffers(pa.large_binary(), len(offsets) - 1, buffers)
+
+
+def _buffer_of(values: Array) -> Any:
+    return pa.py_buffer(np.ascontiguousarray(values).reshape(-1).view(np.uint8))
 
 
 def _column(table: Any, name: str, field: Field) -> Column:
@@ -122,6 +140,10 @@ def _data(table: Any, name: str, field: Field) -> Unmasked:
     array = _whole(table[name])
     if _is_number(field) or (field.dtype == TEXT and not field.shape):
         return np.asarray(array.to_numpy(zero_copy_only=False))
+    if pa.types.is_fixed_size_binary(array.type):
+        count, start = len(array) * math.prod(field.item_shape), array.offset * field.item_bytes
+        values = np.frombuffer(array.buffers()[1] or b"", field.numpy_dtype, count, start)
+        return values.reshape(len(array), *field.item_shape)
     if field.dtype == TEXT:
         values, offsets = array.flatten().to_numpy(zero_copy_only=False), array.offsets.to_numpy()
         offsets = offsets - offsets[0]

@@ -17,7 +17,7 @@ from daskshard.core.permutation import sorting_order
 from daskshard.core.schema import Schema, empty_batch
 from daskshard.core.storage.files import Folder
 from daskshard.core.storage.remote import Buffer
-from daskshard.core.tables import gathered, to_table
+from daskshard.core.tables import gathered, to_table, unpacked
 from daskshard.errors import DaskshardError, MissingFileError
 from daskshard.format.frames import crc32c
 from daskshard.planning.route import Section, tally
@@ -34,7 +34,7 @@ class DamagedStaging(DaskshardError):
 
 def stage(folder: Folder, name: str, batch: Batch, sections: Array, count: int) -> None:
     """Write rows that are in the order of their `sections`, which are numbers below `count`."""
-    folder.write(name, _chunks(to_table(batch), tally(sections), count), sync=False)
+    folder.write(name, _chunks(to_table(batch, packed=True), tally(sections), count), sync=False)
 
 
 def _chunks(table: Any, rows: dict[int, int], count: int) -> Iterator[Buffer]:
@@ -60,12 +60,12 @@ def _checksum(content: Buffer, section: int) -> bytes:
 
 def unstage(folder: Folder, names: Iterable[str], section: int, schema: Schema) -> Any:
     """Return a table of one section of each of the files. The caller checks its number of rows."""
-    return _read_table(folder, names, section, to_table(empty_batch(schema)).schema)
+    return unpacked(_read_table(folder, names, section, _columns_of(schema)))
 
 
 def gather(folder: Folder, sections: Sequence[Section], schema: Schema, key: str | None) -> Any:
     """Return a table of the wanted rows of sections. With `key`, each is sorted by that first."""
-    columns = to_table(empty_batch(schema)).schema
+    columns = _columns_of(schema)
 
     def read(section: Section) -> tuple[Any, slice]:
         table = _read_table(folder, section.names, section.number, columns)
@@ -75,10 +75,14 @@ def gather(folder: Folder, sections: Sequence[Section], schema: Schema, key: str
 
     tables = map(read, sections)
     if key is None:
-        return pa.concat_tables([table[wanted] for table, wanted in tables])
+        return unpacked(pa.concat_tables([table[wanted] for table, wanted in tables]))
     places = ((table, sorting_order(table[key].to_numpy())[wanted]) for table, wanted in tables)
     fields = {name: field for name, field in schema.items() if name != key}
     return gathered(places, fields, sum(len(section.wanted) for section in sections))
+
+
+def _columns_of(schema: Schema) -> Any:
+    return to_table(empty_batch(schema), packed=True).schema
 
 
 def _read_table(folder: Folder, names: Iterable[str], section: int, columns: Any) -> Any:

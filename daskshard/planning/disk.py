@@ -62,12 +62,13 @@ def staging_bytes(plan: BuildPlan, splits: dict[str, PlannedSplit]) -> int:
     return int(total + max(_staged_rows(plan), census))
 
 
-def staged_row_bytes(plan: BuildPlan) -> float:
-    """Return what a row takes between the passes, if it is staged, and as a writer gets it."""
+def staged_row_bytes(plan: BuildPlan, *, on_disk: bool = False) -> float:
+    """Return what a row takes between the passes, if it is staged: in memory, or `on_disk`."""
     route = plan.route
     row = plan.rows_along[route.steps_before]
     wide = route.wide.schema if isinstance(route, Staged) and route.wide else {}
-    return row.without(wide).table_bytes + _KEY_BYTES * (bool(wide) + isinstance(route, Shuffled))
+    row, keys = row.without(wide), bool(wide) + isinstance(route, Shuffled)
+    return row.table_bytes - row.spared_bytes * on_disk + _KEY_BYTES * keys
 
 
 def _staged_rows(plan: BuildPlan) -> float:
@@ -75,11 +76,10 @@ def _staged_rows(plan: BuildPlan) -> float:
     if not isinstance(route, Staged):
         return 0
     header = _SECTION_BYTES + _COLUMN_BYTES * (len(route.block_schema) + 1)
+    values = rows * staged_row_bytes(plan, on_disk=True)
 
     def files(sections: int) -> float:
-        return (
-            rows * staged_row_bytes(plan) + sections * _ENTRY_BYTES + min(sections, rows) * header
-        )
+        return values + sections * _ENTRY_BYTES + min(sections, rows) * header
 
     if isinstance(route, Regrouped):  # both kinds of files are there until the regrouping ends
         shuffle = route.shuffle

@@ -54,7 +54,7 @@ class TypicalRow:
 
     @property
     def table_bytes(self) -> float:
-        """Its size in a table of `core.tables`, which is how it travels and is staged."""
+        """Its size in a table of `core.tables`, which is how it travels."""
         total = 0.0
         for name, field in self.fields.items():
             each = self.value_bytes(name)
@@ -64,6 +64,12 @@ class TypicalRow:
                 each += _OFFSET_BYTES * bool(field.shape) - 2
             total += self.held_values(name) * each + _OFFSET_BYTES * _offset_columns(field)
         return total
+
+    @property
+    def spared_bytes(self) -> int:
+        """What a packed table, which is how it is staged, spares of the `table_bytes`."""
+        dense = (field for field in self.fields.values() if field.fixed_size and not field.sparse)
+        return _OFFSET_BYTES * sum(map(_offset_columns, dense))
 
     @property
     def memory(self) -> float:

@@ -11,7 +11,7 @@ from daskshard.core.batch import Masked, Ragged, Sparse, offsets_of, take, with_
 from daskshard.core.missing import flatten_batch
 from daskshard.core.schema import DTYPES, schema_of
 from daskshard.core.storage.files import Folder
-from daskshard.core.tables import from_table, gathered, to_table
+from daskshard.core.tables import from_table, gathered, to_table, unpacked
 from daskshard.engine import frames
 from daskshard.engine.staging import DamagedStaging, stage, unstage
 
@@ -59,13 +59,22 @@ def test_rows_survive_what_dask_does_to_a_frame(batch, cut, copies):
 
 @given(batches(), st.integers(0, 9), st.integers(0, 99))
 def test_gathered_rows_are_those_of_each_table_in_turn(batch, cut, seed):
-    table, rng = to_table(batch), np.random.default_rng(seed)
+    table, rng = to_table(batch, packed=True), np.random.default_rng(seed)
     in_chunks = pa.concat_tables([table[:cut], table[cut:]])
     places = [rng.integers(table.num_rows, size=count) for count in (4, 0, 7)]
     found = gathered(zip([table, table, in_chunks], places, strict=True), schema_of(batch), 11)
-    assert found.schema == table.schema
+    assert found.schema == to_table(batch).schema
     expected = take(batch, np.concatenate(places))
     assert as_lists(from_table(found, schema_of(batch))) == as_lists(expected)
+
+
+@given(batches(), st.integers(0, 8))
+def test_any_rows_of_a_packed_table_are_those_of_a_plain_one(batch, cut):
+    packed = to_table(batch, packed=True)[cut:]
+    assert unpacked(packed).equals(to_table(batch)[cut:])
+    if packed.num_rows:
+        expected = take(batch, slice(cut, None))
+        assert as_lists(from_table(packed, schema_of(batch))) == as_lists(expected)
 
 
 def test_damaged_staged_rows_are_never_read(tmp_path):

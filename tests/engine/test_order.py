@@ -14,7 +14,7 @@ from daskshard.engine import stages
 from daskshard.filters import Where
 from daskshard.planning.shuffle import Shuffle
 from daskshard.sources import Parquet, PathField
-from daskshard.steps import Standardize
+from daskshard.steps import Function, Standardize
 from tests.support import manifest_of, shard_bytes, shard_paths, tensorflow_batches
 
 ROWS = 3000
@@ -185,3 +185,17 @@ def test_tasks_say_on_the_dashboard_what_they_do(build, client, job):
         "write",
     ):
         assert name in names
+
+
+def test_steps_that_nothing_measures_run_only_as_rows_are_written(build, tmp_path):
+    log = tmp_path / "seen"
+
+    def watch(batch):
+        with log.open("a") as file:
+            file.writelines(f"{row}\n" for row in batch["row"] if row >= 50)
+        return batch
+
+    pq.write_table(pa.table({"row": np.arange(100)}), tmp_path / "a.parquet")
+    source = Parquet(tmp_path / "a.parquet")
+    build(Job(source, filters=[Where("row", at_least=60)], steps=[Function(watch)]))
+    assert log.read_text().split() == [*map(str, range(60, 100))]
