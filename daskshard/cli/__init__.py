@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import gc
 import importlib
+import os
 import sys
 import warnings
 from typing import Any
@@ -91,5 +92,8 @@ def _head_start(words: list[str]) -> contextlib.AbstractContextManager[None]:
     if words[:1] != ["build"] or any(word.startswith(_NO_LOCAL_WORKERS) for word in words):
         return contextlib.nullcontext()
     from daskshard.cluster.local.launching import head_start
+
+    # This process only plans. OpenBLAS would start a thread for each core, and those spin at first.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
     return head_start()

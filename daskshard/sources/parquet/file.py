@@ -30,8 +30,8 @@ from daskshard.sources.parquet.reader import open_reader
 
 PARQUET = Kind("parquet", (".parquet", ".pq", ".parq", ".pqt"), starts=(b"PAR1",))
 UNNAMED_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
-FLOATS = {"FLOAT": pa.float32(), "DOUBLE": pa.float64()}
 
+_FLOATS = {("FLOAT", 0): "float32", ("DOUBLE", 0): "float64"}  # by type and repetition level
 _SIZE_RUNS = 128  # runs of rows in a file whose sizes a scan tells apart
 _SCAN_BYTES = 2**24
 _COLUMNS_AT_ONCE = 4
@@ -108,13 +108,14 @@ class ParquetFile:
             )
         return types | dict.fromkeys(self._range_index, pa.int64())
 
-    def type_of(self, column: str) -> Any:
-        """Return a column's Arrow type. Floats get by without `types`, which is slow if wide."""
-        if column in self._last_leaves and len(self._last_leaves) == len(self._column_of_leaf):
-            leaf = self._leaf(column)
-            if leaf.path == column and not leaf.max_repetition_level:
-                return FLOATS.get(leaf.physical_type) or self.types[column]
-        return self.types[column]
+    def float_dtypes(self, columns: Sequence[str]) -> set[str] | None:
+        """Return the dtypes of columns if all hold single floats, sooner than `types` would."""
+        numbers = self._flat_leaves
+        if not all(map(numbers.__contains__, columns)):
+            return None
+        leaves = map(self._schema.column, map(numbers.__getitem__, columns))
+        kinds = {(leaf.physical_type, leaf.max_repetition_level) for leaf in leaves}
+        return {_FLOATS[kind] for kind in kinds} if kinds <= _FLOATS.keys() else None
 
     @cached_property
     def pandas_index(self) -> list[Any]:
@@ -153,7 +154,21 @@ class ParquetFile:
     @cached_property
     def _column_of_leaf(self) -> list[str]:
         """The column of each leaf."""
-        return [path[0] for path in self._reader.column_paths]
+        return [path[0] for path in self._paths]
+
+    @cached_property
+    def _paths(self) -> list[list[str]]:
+        """The names on the way to each leaf."""
+        return list(self._reader.column_paths)
+
+    @cached_property
+    def _flat_leaves(self) -> dict[str, int]:
+        """The leaves of columns that are no structs or lists. It is empty if two have one name."""
+        flat = [path[0] for path in self._paths if len(path) == 1]
+        nested = {path[0] for path in self._paths if len(path) > 1}
+        if len(nested.union(flat)) < len(nested) + len(flat):
+            return {}
+        return {name: self._last_leaves[name] for name in flat} if nested else self._last_leaves
 
     def _leaf(self, column: str) -> Any:
         return self._schema.column(self._last_leaves[column])
@@ -183,7 +198,7 @@ class ParquetFile:
 
     def member_batches(self, members: Mapping[str, Collection[str]]) -> Any:
         """Return Arrow batches of some structs, each with just some of its members."""
-        paths = enumerate(self._reader.column_paths)
+        paths = enumerate(self._paths)
         numbers = [n for n, path in paths if len(path) > 1 and path[1] in members.get(path[0], ())]
         return self._batches(2**14, numbers)
 

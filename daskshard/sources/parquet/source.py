@@ -27,7 +27,7 @@ from daskshard.sources.field_order import entries_of
 from daskshard.sources.file_source import FileSource
 from daskshard.sources.kinds import Kind
 from daskshard.sources.parquet.columns import Columns
-from daskshard.sources.parquet.file import FLOATS, PARQUET, UNNAMED_INDEX, ParquetFile, open_parquet
+from daskshard.sources.parquet.file import PARQUET, UNNAMED_INDEX, ParquetFile, open_parquet
 from daskshard.sources.parquet.meanings import meanings_of, meanings_of_numbers, tensor_meaning
 from daskshard.sources.parquet.pairs import Pair, Pairing, folder_of
 from daskshard.sources.parquet.spans import span_of
@@ -327,12 +327,17 @@ def _fold(input: Input, tensor: Tensor, file_of: dict[str, ParquetFile], exact: 
             file=input,
         )
     names = tensor.names()
-    dtypes, last, field, rounds, floats = {"float32"}, None, None, False, True
+    shape, first = tensor.shape or (len(names),), file_of.get(names[0])
+    in_one_file = len(set(map(file_of.get, names))) == 1
+    if first and in_one_file and (floats := first.float_dtypes(names)):
+        dtype = np.result_type(*floats).name
+        return _Folded(Field(dtype, shape, sparse=tensor.sparse), rounds=False, floats_in=first)
+    dtypes, last, field, rounds = {"float32"}, None, None, False
     for name in names:
         if name not in file_of:
             _refuse(input, name, file_of)
-        type = file_of[name].type_of(name)
-        if type is not last and type != last:  # thousands of columns mostly have one type
+        type = file_of[name].types[name]
+        if last is None or type != last:  # thousands of columns mostly have one type
             last, field = type, scalar_field(type)
             if field is None or field.dtype == TEXT or field.unit:
                 raise DaskshardError(
@@ -341,14 +346,11 @@ def _fold(input: Input, tensor: Tensor, file_of: dict[str, ParquetFile], exact: 
                     file=input,
                 )
             dtypes.add("float32" if field.all_null else field.dtype)
-            floats = floats and type in FLOATS.values()
         if field and field.decimal and not rounds and file_of[name].leaves_doubt(name, field):
             digits = file_of[name].scan([name], exact).digits.get(name)
             rounds = digits is not None and (digits.rounded or digits.needs_integers)
     dtype = np.result_type(*dtypes).name
-    file, *others = set(map(file_of.__getitem__, names))
-    field = Field(dtype, tensor.shape or (len(names),), sparse=tensor.sparse)
-    return _Folded(field, rounds, file if floats and not others else None)
+    return _Folded(Field(dtype, shape, sparse=tensor.sparse), rounds, floats_in=None)
 
 
 def _tensor_memory(field: Field, files: Sequence[ParquetFile]) -> float:
