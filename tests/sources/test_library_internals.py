@@ -41,21 +41,16 @@ def test_arrows_reader_takes_columns_by_number(parquet):
         assert batch.schema.names == ["s"]
 
 
-def test_numba_names_its_cache_by_qualname_and_takes_our_options(tmp_path, monkeypatch):
-    import numba
-    from llvmlite.binding import get_host_cpu_name
+def test_numba_takes_our_options_and_passes_arguments_as_we_do(tmp_path, monkeypatch):
+    from daskshard.sources.parquet.sparse_pages.kernels import kernel
 
-    from daskshard.sources.parquet.sparse_pages.compiling import kernel
-
-    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
 
     @kernel
-    def double(number):
-        return 2 * number
+    def double(numbers, place):
+        return 2 * numbers[place]
 
-    assert double(2) == 4  # an unknown option raises here
-    (index,) = tmp_path.rglob("*.nbi")
-    assert f"double_{get_host_cpu_name().replace('-', '_')}" in index.name
+    assert double(np.array([5, 7]), 1) == 14  # an unknown option or another order raises here
 
 
 def test_h5py_lets_a_dataset_have_another_dtype(tmp_path):

@@ -1,7 +1,7 @@
 """The numbers that all kernels read from bytes.
 
-In every kernel, damage raises `IndexError`, and anything else that isn't as expected raises
-`ValueError`. The layouts are those of parquet.thrift and Encodings.md.
+A kernel raises at damage, and at anything else that isn't as expected. The layouts are those of
+parquet.thrift and Encodings.md.
 """
 
 from __future__ import annotations
@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from daskshard.core.batch import Array
-from daskshard.sources.parquet.sparse_pages.compiling import helper, load_word
+from daskshard.sources.parquet.sparse_pages.kernels import helper
+from daskshard.sources.parquet.sparse_pages.unchecked import load_word
 
 SLACK = 16
 """The spare bytes that must follow pages in memory, since kernels take several at a time."""
@@ -29,8 +30,7 @@ def read_word(data: Array, at: int) -> int:
     """Return eight bytes as one number, the first of them lowest."""
     if at < 0 or at > len(data) - 8:
         raise IndexError
-    word: int = load_word(data, at)
-    return word
+    return load_word(data, at)
 
 
 @helper

@@ -1,50 +1,61 @@
-"""How the kernels are compiled. What Numba doesn't document is used here and nowhere else.
-
-Numba compiles a cached kernel again when its own file changes, but not when another does.
-"""
+"""How a kernel is compiled. Only this module imports Numba, or uses what that doesn't document."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any, TypeVar, cast
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import numba
-from llvmlite import ir
-from llvmlite.binding import get_host_cpu_name
-from numba.extending import intrinsic, register_jitable
+import numpy as np
+from llvmlite import binding, ir
+from numba.extending import lower_builtin, register_jitable, type_callable
 
-_Function = TypeVar("_Function", bound=Callable[..., Any])
+from daskshard.sources.parquet.sparse_pages.unchecked import load_word, move_16
 
-# Kernels allocate nothing, so they needn't count references to their arrays.
-_OPTIONS = {"boundscheck": True, "no_cfunc_wrapper": True, "_nrt": False}
-
-
-def helper(function: _Function) -> _Function:
-    """Let kernels call a function, which is compiled into each of them."""
-    return cast(_Function, register_jitable(**_OPTIONS)(function))
+# With no counting of references and no wrappers, the code needs neither Numba's runtime nor Python.
+_OPTIONS = {"_nrt": False, "no_cfunc_wrapper": True, "no_cpython_wrapper": True}
 
 
-def unchecked_helper(function: _Function) -> _Function:
-    """Make a `helper` of a tight loop that checks its ranges itself, once."""
-    return cast(_Function, register_jitable(**_OPTIONS | {"boundscheck": False})(function))
+def compile_kernel(
+    function: Callable[..., Any],
+    signature: Sequence[tuple[str, int]],
+    helpers: Mapping[Callable[..., Any], bool],
+    entry: str,
+    machine: Any,
+) -> bytes:
+    """Return an object file in which the function has the name `entry`.
 
-
-def kernel(function: _Function) -> _Function:
-    """Compile a function on its first use, and keep the result on disk.
-
-    Processes that save two forms of a function at once can mix up their files. So each kernel is
-    called with one set of types only, and has another name on each kind of processor: Numba names
-    its files by `__qualname__`.
+    It raises unless the code stands alone and takes its arguments as `kernel` passes them, so that
+    a change in Numba costs time, and never crashes a worker.
     """
-    function.__qualname__ += "_" + get_host_cpu_name().replace("-", "_")
-    try:
-        return cast(_Function, numba.njit(function, cache=True, nogil=True, **_OPTIONS))
-    except RuntimeError:  # no folder can be written
-        return cast(_Function, numba.njit(function, nogil=True, **_OPTIONS))
+    for one, checked in helpers.items():
+        _register(one, checked)
+    types = tuple(
+        numba.types.Array(numba.from_dtype(np.dtype(dtype)), axes, "C") if axes else numba.int64
+        for dtype, axes in signature
+    )
+    compiled = numba.njit(types, boundscheck=True, **_OPTIONS)(function)
+    module, own = binding.parse_assembly(compiled.inspect_llvm(types)), compiled.overloads[types]
+    found = module.get_function(own.fndesc.llvm_func_name)
+    words = "".join("*" if one.type.is_pointer else f"<{one.type}>" for one in found.arguments)
+    expected = "**" + "".join(
+        "**<i64><i64>*" + "<i64>" * 2 * axes if axes else "<i64>" for _, axes in signature
+    )
+    needed = [
+        one.name
+        for one in (*module.functions, *module.global_variables)
+        if one.is_declaration and not one.name.startswith("llvm.")
+    ]
+    if needed or words != expected or own.signature.return_type not in (numba.int64, numba.none):
+        raise TypeError(f"{function.__name__} is {own.signature} as {words}, and needs {needed}.")
+    found.name = entry
+    return bytes(machine.emit_object(module))
 
 
-def _intrinsic(typing: Callable[..., Any]) -> Callable[..., Any]:
-    return cast(Callable[..., Any], intrinsic(typing))
+@functools.cache
+def _register(function: Callable[..., Any], checked: bool) -> None:
+    register_jitable(boundscheck=checked, **_OPTIONS)(function)
 
 
 def _pointer(context: Any, builder: Any, kind: Any, data: Any, at: Any, target: Any) -> Any:
@@ -52,25 +63,21 @@ def _pointer(context: Any, builder: Any, kind: Any, data: Any, at: Any, target: 
     return builder.bitcast(builder.gep(start, [at]), target.as_pointer())
 
 
-@_intrinsic
-def load_word(_: Any, data: Any, at: Any) -> Any:
-    """Return the eight bytes from `at` on, as a signed number. The caller checks the place."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        array, place = arguments
-        return builder.load(_pointer(context, builder, data, array, place, ir.IntType(64)), align=1)
-
-    return numba.int64(data, numba.int64), generate
+def _load_word(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    data, at = arguments
+    pointer = _pointer(context, builder, signature.args[0], data, at, ir.IntType(64))
+    return builder.load(pointer, align=1)
 
 
-@_intrinsic
-def move_16(_: Any, data: Any, source: Any, target: Any) -> Any:
-    """Read 16 bytes, and then write them at another place. The caller checks both places."""
+def _move_16(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    (data, *places), vector = arguments, ir.VectorType(ir.IntType(8), 16)
+    source, to = (_pointer(context, builder, signature.args[0], data, at, vector) for at in places)
+    builder.store(builder.load(source, align=1), to, align=1)
+    return context.get_dummy_value()
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        array, *places = arguments
-        vector = ir.VectorType(ir.IntType(8), 16)
-        read, written = (_pointer(context, builder, data, array, at, vector) for at in places)
-        builder.store(builder.load(read, align=1), written, align=1)
 
-    return numba.void(data, numba.int64, numba.int64), generate
+_BYTES = numba.uint8[::1]
+type_callable(load_word)(lambda _: lambda data, at: numba.int64)
+lower_builtin(load_word, _BYTES, numba.int64)(_load_word)
+type_callable(move_16)(lambda _: lambda data, source, to: numba.none)
+lower_builtin(move_16, _BYTES, numba.int64, numba.int64)(_move_16)

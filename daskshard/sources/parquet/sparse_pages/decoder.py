@@ -1,7 +1,7 @@
 """Tensors straight from their columns' pages, without ever writing out a sparse one's zeros.
 
 This is quicker than Arrow for floats without nulls, as the common writers store them. Whatever else
-it meets, sound or damaged, it leaves to Arrow. The other modules here import Numba.
+it meets, sound or damaged, it leaves to Arrow. The other modules here import LLVM.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ from daskshard.core.batch import Batch, concat
 from daskshard.core.schema import Schema
 from daskshard.core.storage.files import File, open_file
 
-LEAST_CELLS = 2**23  # in a piece: smaller ones rarely earn back the time that Numba takes to start
+LEAST_CELLS = 2**23  # in a piece: smaller ones rarely earn back the time that compiling takes
 
 # Arrow is quicker for a dense tensor, but for a small one it would mostly be parsing the footer.
 _DENSE_SHARE = 1 / 16
@@ -52,6 +52,6 @@ def decode(
             for name, names in columns.items():
                 chunks = (footer.chunks(group, names) for group in groups)
                 batch[name] = concat([read_group(stream, *own, schema[name]) for own in chunks])
-    except Exception:  # also where Numba fails to import, to compile or to keep its files
+    except Exception:  # also where Numba fails to import or to compile
         logger.debug("Arrow reads these pages instead.", exc_info=True)
     return batch

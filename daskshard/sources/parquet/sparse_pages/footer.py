@@ -24,8 +24,9 @@ class Footer:
         self._data_end = stream.seek(tail - size)
         content = stream.read(size)
         footer, found = np.frombuffer(content, np.uint8), headers.room_for_fields()
-        columns = np.empty((size // _COLUMN_BYTES, 5), np.int64)
-        count, leaves, groups = headers.list_columns(footer, found, columns)
+        columns, counts = np.empty((size // _COLUMN_BYTES, 5), np.int64), np.empty(3, np.int64)
+        headers.list_columns(footer, found, columns, counts)
+        count, leaves, groups = counts.tolist()
         self._columns = columns[:count].copy()
         starts, ends = self._columns[:, 3:].T.tolist()
         self._numbers = {

@@ -9,7 +9,7 @@ import numpy as np
 
 from daskshard.core.batch import Array
 from daskshard.sources.parquet.sparse_pages.bytes import after_ones, read_byte, read_varint
-from daskshard.sources.parquet.sparse_pages.compiling import helper, kernel
+from daskshard.sources.parquet.sparse_pages.kernels import helper, kernel
 
 FACTS = CHUNK, KIND, START, STORED, SIZE, COUNT, ENCODING, COMPRESSED = tuple(range(8))
 """What `list_pages` tells of a page. `STORED` and `SIZE` are its bytes, packed and unpacked."""
@@ -82,10 +82,10 @@ def _struct(data: Array, at: int, found: Array, until: int) -> int:
 
 
 @kernel
-def list_columns(footer: Array, found: Array, columns: Array) -> tuple[int, int, int]:
+def list_columns(footer: Array, found: Array, columns: Array, counts: Array) -> None:
     """Fill `columns` with each one's leaf, its `types`, and the start and end of its name.
 
-    The leaf of a list or a struct is -1. Return the numbers of columns, leaves and row groups.
+    The leaf of a list or a struct is -1. `counts` are of columns, leaves and row groups.
     """
     elements, _, at = _list(footer, _struct(footer, 0, found, 2))
     at = _struct(footer, at, found, -1)  # the root
@@ -103,7 +103,8 @@ def list_columns(footer: Array, found: Array, columns: Array) -> tuple[int, int,
             count += 1
         leaves += not children and physical >= 0
         members += children
-    return count, leaves, _list(footer, _struct(footer, 0, found, 4))[0]
+    groups, _, _ = _list(footer, _struct(footer, 0, found, 4))
+    counts[0], counts[1], counts[2] = count, leaves, groups
 
 
 @kernel

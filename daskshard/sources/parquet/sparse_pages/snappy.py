@@ -11,7 +11,8 @@ import numpy as np
 
 from daskshard.core.batch import Array
 from daskshard.sources.parquet.sparse_pages.bytes import SLACK, read_varint, read_word
-from daskshard.sources.parquet.sparse_pages.compiling import kernel, move_16
+from daskshard.sources.parquet.sparse_pages.kernels import kernel
+from daskshard.sources.parquet.sparse_pages.unchecked import move_16
 
 _LONGEST_IN_TAG = 60  # a longer literal's length follows its tag, in up to four bytes
 

@@ -14,12 +14,6 @@ from daskshard.sources.parquet.sparse_pages.bytes import (
     read_varint,
     read_word,
 )
-from daskshard.sources.parquet.sparse_pages.compiling import (
-    helper,
-    kernel,
-    load_word,
-    unchecked_helper,
-)
 from daskshard.sources.parquet.sparse_pages.headers import (
     CHUNK,
     COUNT,
@@ -30,6 +24,8 @@ from daskshard.sources.parquet.sparse_pages.headers import (
     SIZE,
     START,
 )
+from daskshard.sources.parquet.sparse_pages.kernels import helper, kernel, unchecked_helper
+from daskshard.sources.parquet.sparse_pages.unchecked import load_word
 
 GROUP = 8
 """Packed indices come in groups of so many, and the last one may be padded."""

@@ -280,11 +280,13 @@ def test_small_local_workers_do_without_numba(tmp_path, monkeypatch):
             assert (compiled(path) is not None) == used
 
 
-def test_a_numba_that_cant_be_imported_costs_only_time(tmp_path):
+@pytest.mark.parametrize("module", ["numba", "llvmlite"])
+def test_a_numba_that_cant_be_imported_costs_only_time(tmp_path, monkeypatch, module):
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path / "empty"))
     path = save(tmp_path / "a.parquet", np.eye(COLUMNS))
     program = f"""
 import sys
-sys.modules["numba"] = None
+sys.modules[{module!r}] = None
 from tests.sources.parquet.sparse_pages.test_decoder import *
 pages.LEAST_CELLS = 0
 print(compiled({str(path)!r}), rows_of(source_of({str(path)!r}), 2**25)["x"].trace())
