@@ -6,9 +6,11 @@ The input is read once. Each piece's candidates wait on disk for the passes that
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
+
+import numpy as np
 
 from daskshard.cluster.connection import Connection
 from daskshard.core.batch import Batch
@@ -130,14 +132,14 @@ class _Counting:
             rows, watcher = task.rows(own), Watcher(task.piece.input)
             with naming_the_row(self.context, task, lambda at: chooser.candidates(rows.only(at))):
                 chosen, candidates = chooser.candidates(rows, watch=watcher)
-            saved.append(_as_tuples(candidates))
+            saved.append(candidates)
             if self.sections:
                 mixed_groups.stage(self.sections, task, chosen, candidates, pairs)
             return _Census(Counts.of(rule, candidates), chosen.dropped, watcher.doubts)
 
         found = bundle.summarize(count_piece, batch, self.context)
         if rule.deals or rule.split.balance:
-            checkpoints.save_census(str(bundle.number), saved)
+            checkpoints.save_census(str(bundle.number), _as_tuples(_joined(saved)))
         checkpoints.save_census(f"counts-{bundle.number}", found)
         self._report(bundle)
         return found
@@ -146,16 +148,26 @@ class _Counting:
         self.context.report("split", bundle.number, bundle.rows, 0, {}, len(bundle.tasks))
 
 
+def _joined(pieces: list[Candidates]) -> Candidates:
+    """Return the candidates of a bundle's pieces as one, so that each later pass tallies once."""
+
+    def join(parts: tuple[Any, ...]) -> Any:
+        if len(parts) == 1 or parts[0] is None:
+            return parts[0]
+        return Classes.joined(parts) if isinstance(parts[0], Classes) else np.concatenate(parts)
+
+    return Candidates(*map(join, zip(*pieces, strict=True)))
+
+
 def _as_tuples(candidates: Candidates) -> tuple[Any, ...]:
     return tuple(tuple(part) if isinstance(part, Classes) else part for part in candidates)
 
 
 def _tally(checkpoints: Checkpoints, tally: Callable[[Candidates], Tally], bundles: range) -> Tally:
-    def of_pieces(bundle: int) -> Iterator[Tally]:
-        if (saved := checkpoints.load_census(str(bundle))) is None:
+    def of_bundle(number: int) -> Tally:
+        if (parts := checkpoints.load_census(str(number))) is None:
             raise DamagedStaging(checkpoints.census)
-        for parts in saved:
-            own: list[Any] = [Classes(*part) if isinstance(part, tuple) else part for part in parts]
-            yield tally(Candidates(*own))
+        own: list[Any] = [Classes(*part) if isinstance(part, tuple) else part for part in parts]
+        return tally(Candidates(*own))
 
-    return functools.reduce(Tally.merge, (one for bundle in bundles for one in of_pieces(bundle)))
+    return functools.reduce(Tally.merge, map(of_bundle, bundles))

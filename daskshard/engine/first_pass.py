@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass, field, fields
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -31,6 +32,8 @@ from daskshard.planning.value_splits.classes import ClassCounts, Classes
 from daskshard.sources.bad_files import BadFiles
 
 MOST_LISTED_CLASSES = 1000
+
+_SortKeys = Callable[[Array, Array], Array]  # of rows, by their splits and their numbers in the input
 
 
 @dataclass(frozen=True)
@@ -125,17 +128,27 @@ class _FirstPass:
     def summarize(self, bundle: Bundle, batch: Batch) -> Branches:
         name = str(bundle.number)
         file = BundledStaging(functools.partial(self.context.stage, name), len(bundle.tasks))
-        found = bundle.summarize(functools.partial(self._of_piece, file.stage), batch, self.context)
+        of_piece = functools.partial(self._of_piece, file.stage, self._sort_keys(bundle))
+        found = bundle.summarize(of_piece, batch, self.context)
         self.context.checkpoints.save_staged(name, found)
         self._report(bundle, found)
         return found
 
-    def _of_piece(self, stage: Stage, task: PieceTask, batch: Batch) -> PassSummary:
+    def _sort_keys(self, bundle: Bundle) -> _SortKeys:
+        """Return the route's `sort_keys`. Small pieces look theirs up among those of the bundle."""
+        sort_keys = functools.partial(self.context.route.sort_keys, all_rows=self.all_rows)
+        if len(bundle.tasks) == 1:
+            return sort_keys
+        start = bundle.tasks[0].start
+        ranks = sort_keys(np.zeros(bundle.rows, np.int8), np.arange(start, start + bundle.rows))
+        return lambda splits, rows: splits.astype(np.int64) * self.all_rows + ranks[rows - start]
+
+    def _of_piece(self, stage: Stage, sort_keys: _SortKeys, task: PieceTask, batch: Batch) -> PassSummary:
         """Filter and sort a piece's rows, measure them, and hand them to the route."""
         route, watcher = self.context.route, Watcher(task.piece.input)
         touches: dict[str, int] = {}  # of a user's steps, in rows that are dropped too
         chosen = self._choose(task, batch, watcher, touches)
-        rows = self._in_order(task, batch, chosen)
+        rows = self._in_order(task, batch, chosen, sort_keys)
         spans = self._spans(rows.splits)
         self.context.note_drift(task.piece, rows.batch)
         before = {
@@ -199,10 +212,10 @@ class _FirstPass:
         ):
             return choose(rows, self.class_fields, watcher, touches)
 
-    def _in_order(self, task: PieceTask, batch: Batch, chosen: Chosen) -> SortedRows:
+    def _in_order(self, task: PieceTask, batch: Batch, chosen: Chosen, sort_keys: _SortKeys) -> SortedRows:
         """Return the chosen rows in the order of the output."""
         places, splits = chosen.places, chosen.splits
-        keys = self.context.route.sort_keys(splits, task.start + places, self.all_rows)
+        keys = sort_keys(splits, task.start + places)
         if not (keys[1:] > keys[:-1]).all():  # then one copy both filters and sorts
             order = sorting_order(keys)
             places = order if len(places) == task.piece.rows else places.take(order)
@@ -214,7 +227,8 @@ class _FirstPass:
 
     def _training(self, splits: Array) -> slice | Array:
         """Return the rows that statistics come from; as a slice, they need no copy."""
-        rows = np.flatnonzero(np.isin(np.arange(len(self.split_rows)), self.fitted_splits)[splits])
+        is_fitted = np.array([own in self.fitted_splits for own in range(len(self.split_rows))])
+        rows = np.flatnonzero(is_fitted[splits])
         if rows.size and rows[-1] - rows[0] + 1 == rows.size:
             return slice(int(rows[0]), int(rows[-1]) + 1)
         return rows

@@ -15,7 +15,7 @@ from daskshard.engine.merging import Branches
 from daskshard.errors import DaskshardError, naming
 from daskshard.planning.build_plan import BuildPlan
 from daskshard.planning.choosing import Rows
-from daskshard.planning.splits import Labels, label_rows
+from daskshard.planning.splits import Labels, drawn_together, label_rows
 from daskshard.sources.bad_files import BadFiles
 from daskshard.sources.base import Piece
 from daskshard.steps.failing_row import find_failing_row
@@ -70,7 +70,10 @@ class Bundle(NamedTuple):
             start = task.start - self.tasks[0].start
             return summarize(task, take(batch, slice(start, start + task.piece.rows)))
 
-        summaries = map(of_piece, context.heartbeat.during(self.tasks))
+        rows = [task.piece.rows for task in self.tasks]
+        labels = drawn_together([task.labels for task in self.tasks], rows)
+        tasks = [task._replace(labels=own) for task, own in zip(self.tasks, labels, strict=True)]
+        summaries = map(of_piece, context.heartbeat.during(tasks))
         return Branches.of(summaries, self.tasks[0].number, self.all_pieces)
 
     def failed(self, summary: Any, nothing: Any) -> Branches:

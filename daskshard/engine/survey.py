@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import secrets
+from collections import UserList
 from collections.abc import Sequence
 from itertools import pairwise
 from typing import TypeAlias
@@ -67,7 +68,8 @@ def _describe_on_workers(
     step = len(bundles) // _MOST_TASKS + 1
     starts = [own.start for own in bundles[::step]]
     groups = [new[start:stop] for start, stop in pairwise([*starts, len(new)])]
-    tasks = [[inputs[number] for number in group] for group in groups]
+    # Not plain lists, which Dask would search for futures, down to each input's attributes.
+    tasks = [UserList(inputs[number] for number in group) for group in groups]
     heartbeat = Heartbeat(f"survey-{secrets.token_hex(8)}")
     with heartbeat.heard(connection, progress):
         results = connection.map(

@@ -7,11 +7,12 @@ import posixpath
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
-from daskshard.core.batch import Array
+from daskshard.core.batch import Array, offsets_of
 from daskshard.core.cuts import apportion, top_up
 from daskshard.core.permutation import permute
 from daskshard.core.storage.urls import redact
@@ -50,6 +51,21 @@ def label_rows(labels: Labels, rows: int) -> Array:
             splits += places >= end
         return splits
     return np.full(rows, labels, np.int8)
+
+
+def drawn_together(labels: Sequence[Labels], rows: Sequence[int]) -> list[Labels]:
+    """Return the labels of consecutive pieces, with one draw made for all where they share a pool.
+
+    A draw for a few rows takes as long as one for thousands.
+    """
+    first, edges = labels[0], offsets_of(rows).tolist()
+    if len(labels) == 1 or not isinstance(first, Drawn):
+        return list(labels)
+    for own, edge in zip(labels, edges, strict=False):
+        if not (isinstance(own, Drawn) and own == Drawn(first.offset + edge, first.ends, first.seed)):
+            return list(labels)
+    splits = label_rows(first, edges[-1])
+    return [splits[start:stop] for start, stop in pairwise(edges)]
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
@@ -42,6 +43,13 @@ class Classes(NamedTuple):
             codes[missing] = len(labels)
             labels.append(None)
         return cls(labels, narrowed(codes))
+
+    @classmethod
+    def joined(cls, parts: Sequence[Classes]) -> Classes:
+        """Return the classes of the parts' rows, one part after another."""
+        labels = list(dict.fromkeys(label for part in parts for label in part.labels))
+        numbers = {label: number for number, label in enumerate(labels)}
+        return cls(labels, narrowed(np.concatenate([part.numbered(numbers) for part in parts])))
 
     def counts(self, wanted: Array | None = None) -> dict[Label, int]:
         """Return the rows of each class that has any, among all rows or the `wanted` ones."""

@@ -90,7 +90,9 @@ def no_such_field(field: str, known: Collection[str]) -> DaskshardError:
 
 
 def rows_between(array: Any, start: int, stop: int) -> Any:
-    return (array.iloc if isinstance(array, pd.Series) else array)[start:stop]
+    if not isinstance(array, pd.Series):
+        return array[start:stop]
+    return array if start == 0 and stop >= len(array) else array.iloc[start:stop]
 
 
 def named_arrays(data: Any, fields: Sequence[str] | None) -> dict[str, Any]:
@@ -161,6 +163,8 @@ class _Members:
 
 def _members(data: Any) -> _Members | None:
     """Return what a table, a mapping or an array of records holds; None for anything else."""
+    if isinstance(data, pd.Series):  # at once, since it seeks unknown attributes in its index
+        return None
     if isinstance(data, pd.DataFrame):
         # A named index is a field, as in parquet, unless a column stands for it.
         index = [

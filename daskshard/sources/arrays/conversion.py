@@ -105,7 +105,7 @@ def _chosen(names: list[str], fields: Sequence[str] | None) -> list[str]:
 def _convert(name: str, array: Any, rows: int) -> Iterator[_Converted]:
     if isinstance(array, (pa.Array, pa.ChunkedArray)):
         yield from _from_arrow(name, array)
-    elif hasattr(array, "toarray"):
+    elif hasattr(type(array), "toarray"):
         yield _Converted(name, "a sparse matrix (toarray() gives its values)")
     elif isinstance(array, (list, tuple, range)):
         yield from _from_objects(name, array)

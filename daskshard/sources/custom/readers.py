@@ -93,7 +93,7 @@ class UsersReader(Reader):
 
     def read(self, file: File, path: str, fields: Sequence[str] | None, check: bool) -> Given:
         data = self._code.resolved.function(path)
-        if hasattr(data, "npartitions") and hasattr(data, "index"):  # Dask's, with no row numbers
+        if hasattr(type(data), "npartitions") and hasattr(data, "index"):  # Dask's frame
             data = data.compute(scheduler="synchronous")
         return Given(data)
 
