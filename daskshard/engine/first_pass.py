@@ -33,7 +33,9 @@ from daskshard.sources.bad_files import BadFiles
 
 MOST_LISTED_CLASSES = 1000
 
-_SortKeys = Callable[[Array, Array], Array]  # of rows, by their splits and their numbers in the input
+_SortKeys = Callable[
+    [Array, Array], Array
+]  # of rows, by their splits and their numbers in the input
 
 
 @dataclass(frozen=True)
@@ -143,7 +145,9 @@ class _FirstPass:
         ranks = sort_keys(np.zeros(bundle.rows, np.int8), np.arange(start, start + bundle.rows))
         return lambda splits, rows: splits.astype(np.int64) * self.all_rows + ranks[rows - start]
 
-    def _of_piece(self, stage: Stage, sort_keys: _SortKeys, task: PieceTask, batch: Batch) -> PassSummary:
+    def _of_piece(
+        self, stage: Stage, sort_keys: _SortKeys, task: PieceTask, batch: Batch
+    ) -> PassSummary:
         """Filter and sort a piece's rows, measure them, and hand them to the route."""
         route, watcher = self.context.route, Watcher(task.piece.input)
         touches: dict[str, int] = {}  # of a user's steps, in rows that are dropped too
@@ -212,7 +216,9 @@ class _FirstPass:
         ):
             return choose(rows, self.class_fields, watcher, touches)
 
-    def _in_order(self, task: PieceTask, batch: Batch, chosen: Chosen, sort_keys: _SortKeys) -> SortedRows:
+    def _in_order(
+        self, task: PieceTask, batch: Batch, chosen: Chosen, sort_keys: _SortKeys
+    ) -> SortedRows:
         """Return the chosen rows in the order of the output."""
         places, splits = chosen.places, chosen.splits
         keys = sort_keys(splits, task.start + places)

@@ -62,7 +62,9 @@ def drawn_together(labels: Sequence[Labels], rows: Sequence[int]) -> list[Labels
     if len(labels) == 1 or not isinstance(first, Drawn):
         return list(labels)
     for own, edge in zip(labels, edges, strict=False):
-        if not (isinstance(own, Drawn) and own == Drawn(first.offset + edge, first.ends, first.seed)):
+        if not (
+            isinstance(own, Drawn) and own == Drawn(first.offset + edge, first.ends, first.seed)
+        ):
             return list(labels)
     splits = label_rows(first, edges[-1])
     return [splits[start:stop] for start, stop in pairwise(edges)]
