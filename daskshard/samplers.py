@@ -27,10 +27,10 @@ from daskshard.loading.orders import (
     AllRows,
     Order,
     Request,
-    generator,
     shuffled,
 )
 from daskshard.loading.runs import find_runs
+from daskshard.loading.seeding import generator
 from daskshard.loading.weights import WeightedDraws, read_weights
 from daskshard.loading.windows import WindowOrder
 
@@ -300,7 +300,7 @@ def _groups_of(dataset: Dataset, split: str, sample: Sample) -> list[_Group]:
     ]
 
 
-class _WithinGroups:
+class _WithinGroups(Order):
     """The order of `ByGroup`. Ranks take a stretch each of the list of all batches."""
 
     def __init__(self, groups: list[_Group], request: Request) -> None:
@@ -318,7 +318,11 @@ class _WithinGroups:
         self._count, spare = divmod(len(batches), ranks)
         if not self._count or (spare and not request.drop_remainder):
             raise request.too_few(rows)
-        self.left_out = rows - self._count * ranks * size if request.drop_remainder else 0
+        self._left_out = rows - self._count * ranks * size if request.drop_remainder else 0
+
+    @property
+    def left_out(self) -> int:
+        return self._left_out
 
     def __len__(self) -> int:
         return self._count
@@ -346,7 +350,7 @@ def _cut_finer(cuts: list[Cuts], more: int) -> None:
 
 
 @dataclass(frozen=True, eq=False)
-class _Draws:
+class _Draws(Order):
     """The order of `RandomGroups`."""
 
     required: list[_Group]

@@ -50,7 +50,17 @@ class Cuts:
 
     def start(self, part: int) -> int:
         """Return the first row of a part; of the part after the last, the number of rows."""
-        return self.between(0, part).rows
+        row = 0
+        for count, size in self.runs:
+            if part <= count:
+                return row + max(part, 0) * size
+            part, row = part - count, row + count * size
+        return row
+
+    def edges(self) -> Array:
+        """Return where each part starts, and where the last one ends."""
+        counts, sizes = zip(*self.runs, strict=True)
+        return offsets_of(np.repeat(sizes, counts))
 
     def part_at(self, row: int) -> int:
         """Return the part that holds a row; for the row after the last, the number of parts."""

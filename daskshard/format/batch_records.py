@@ -99,6 +99,38 @@ class BatchCodec:
                 columns[ragged] = _ragged(ragged, values_of(columns[ragged]), lengths=tensor)
         return columns
 
+    def decode_alike(
+        self, stored: Array, offsets: Array, rows: int, allocate: Allocate
+    ) -> Columns | None:
+        """Check and decode several stored records of `rows` rows each, all at once.
+
+        Return None unless they are sound, and differ only in their values. They must then be taken
+        singly.
+        """
+        entries, count = self._expected(rows), len(offsets) - 1
+        known = [entry for entry in entries if entry]
+        if len(known) < len(entries) or self.format.compression == "gzip":
+            return None
+        starts = [delimited(example.FEATURES_ENTRY, b"", entry.size) for entry in known]
+        total = sum(map(len, starts)) + sum(entry.size for entry in known)
+        before = nested(example.FEATURES_PATH, b"", total)
+        size = len(before) + total + FRAME_BYTES
+        if (offsets != np.arange(count + 1) * size).any() or not frames.are_sound(stored, offsets):
+            return None
+        records, at, contents = stored.reshape(count, size), HEADER_BYTES, {}
+        for start, entry in zip(starts, known, strict=True):
+            head, before = before + start + entry.head, b""
+            if records[:, at : at + len(head)].tobytes() != head * count:
+                return None
+            at += len(head)
+            contents[entry.name] = records[:, at : (at := at + entry.size - len(entry.head))]
+        columns: Columns = {}
+        for name, field, *_ in self._decoded:
+            values = allocate(contents[name].size)
+            values.reshape(count, -1)[...] = contents[name]
+            columns[name] = values.view(field.numpy_dtype).reshape(count * rows, *field.item_shape)
+        return columns
+
 
 class _Entry(NamedTuple):
     """A feature as we write it: `size` bytes, of which all but the values are its `head`."""

@@ -116,25 +116,29 @@ def check_frame(frame: memoryview, crc: int | None = None) -> None:
 
 
 def check_frames(data: Array, offsets: Array) -> None:
-    """Raise unless a sound frame lies between each two `offsets`. `data` must be writable.
+    """Raise unless a sound frame lies between each two `offsets`. `data` must be writable."""
+    if not are_sound(data, offsets):
+        for start, stop in pairwise(offsets.tolist()):  # singly, to tell what is wrong
+            check_frame(data.data[start:stop])
+
+
+def are_sound(data: Array, offsets: Array) -> bool:
+    """Tell whether a sound frame lies between each two `offsets`. `data` must be writable.
 
     One pass checks them all. A record that is followed by its CRC's register leaves that register
     at zero, from where `_RESTART` prepares it for the next. So with those two in place of footers
     and headers, it ends at zero. A fault within one record shows just as in that record's own CRC.
     """
-    starts, lengths = offsets[:-1], np.diff(offsets) - FRAME_BYTES
-    if lengths.min() >= 0:
-        headers, footers = spans.at_every_byte(data, _HEADER), spans.at_every_byte(data, "<u4")
-        ends = offsets[1:] - FOOTER_BYTES
-        found, stored = headers[starts], footers[ends]
-        rotated = stored - np.uint32(_MASK)
-        headers[starts], footers[ends] = _RESTART, ~(rotated >> 17 | rotated << 15)
-        crc = crc32c(data[offsets[0] : offsets[-1]].data, _ALL_ONES)
-        headers[starts], footers[ends] = found, stored
-        if crc == _ALL_ONES and found.tobytes() == _headers(lengths).tobytes():
-            return
-    for start, stop in pairwise(offsets.tolist()):  # singly, to tell what is wrong
-        check_frame(data.data[start:stop])
+    starts, ends = offsets[:-1], offsets[1:] - FOOTER_BYTES
+    if (lengths := ends - starts - HEADER_BYTES).min() < 0:
+        return False
+    headers, footers = spans.at_every_byte(data, _HEADER), spans.at_every_byte(data, "<u4")
+    found, stored = headers[starts], footers[ends]
+    rotated = stored - np.uint32(_MASK)
+    headers[starts], footers[ends] = _RESTART, ~(rotated >> 17 | rotated << 15)
+    crc = crc32c(data.data[offsets[0] : offsets[-1]], _ALL_ONES)
+    headers[starts], footers[ends] = found, stored
+    return crc == _ALL_ONES and found.tobytes() == _headers(lengths).tobytes()
 
 
 def largest_frame(format: RecordFormat, copies: int) -> int:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -152,14 +152,14 @@ class Cursors:
 
     def follow(self, path: tuple[Level, ...]) -> Array:
         """Step into each level of a path, and return the sizes of the innermost."""
-        # Mostly, all messages have the lengths of the first, and one comparison shows that.
-        head, size = self._head_of_first(path)
-        if self._step_over(head):
-            return np.full(len(self.at), size)
+        if (sizes := self._follow_the_first(path)) is not None:
+            return sizes
         for level in path:
-            require(self._step_over(level.before + key(level.field)))
+            start = level.before + key(level.field)
+            require(self._next(len(start)).tobytes() == start * len(self.at))
+            self.at = self.at + len(start)
             sizes = self._read_lengths()
-        return sizes
+        return cast(Array, sizes)
 
     def skip(self, sizes: Array) -> tuple[Array, Array]:
         """Step over the next bytes of every message, and return where those start and stop."""
@@ -177,25 +177,37 @@ class Cursors:
         starts, _ = self.skip(sizes)  # checks the sizes, before they take any memory
         return spans.joined(self._data, starts, sizes, self._allocate)
 
-    def _head_of_first(self, path: tuple[Level, ...]) -> tuple[bytes, int]:
-        """Return the first message's bytes up to a path's innermost content, and its size."""
-        message, at = self._data.data[self.at[0] :], 0
+    def _follow_the_first(self, path: tuple[Level, ...]) -> Array | None:
+        """Follow a path in one step, if each length takes as many bytes as the first message's."""
+        message, fixed_bits = self._data.data[self.at[0] :], b""
         for level in path:
             start = level.before + key(level.field)
-            require(message[at : at + len(start)] == start)
-            size, at = read_varint(message, at + len(start))
-        require(size < 2**_LENGTH_BITS)
-        return bytes(message[:at]), size
+            require(message[len(fixed_bits) : len(fixed_bits) + len(start)] == start)
+            length_at = len(fixed_bits) + len(start)
+            size, end = read_varint(message, length_at)
+            require(7 * (end - length_at) <= _LENGTH_BITS)
+            fixed_bits += b"\xff" * len(start) + b"\x80" * (end - length_at)
+        count, heads = len(self.at), self._next(end)
+        if len(heads) != count * end:
+            return None
+        if heads.tobytes() == bytes(message[:end]) * count:
+            sizes = np.full(count, size)
+        else:
+            fixed = (heads & np.frombuffer(fixed_bits * count, np.uint8)).tobytes()
+            if fixed != fixed[:end] * count:
+                return None
+            sizes = heads[end - 1 :: end].astype(np.int64)
+            for place in range(end - 2, length_at - 1, -1):
+                sizes = sizes << 7 | heads[place::end] & 0x7F
+        self.at = self.at + end
+        return sizes
 
-    def _step_over(self, content: bytes) -> bool:
-        """Step over these bytes if every message goes on with them, and tell if it did."""
+    def _next(self, size: int) -> Array:
+        """Return so many next bytes of every message; none at all if the data ends too soon."""
         try:
-            found = spans.at_every_byte(self._data, f"V{len(content)}")[self.at]
+            return spans.at_every_byte(self._data, f"V{size}")[self.at].view(np.uint8)
         except IndexError:
-            return False
-        if everywhere := found.tobytes() == content * len(self.at):
-            self.at = self.at + len(content)
-        return everywhere
+            return self._data[:0]
 
     def _read_lengths(self) -> Array:
         byte = self._data.take(self.at, mode="clip").astype(np.int64)

@@ -59,12 +59,15 @@ class Pool:
 
 def _block(free: collections.deque[Array], size: int) -> Array:
     """Return a free block of about that size, or else a new one."""
+    outgrown: list[Array] = []
     for _ in range(len(free)):
         try:
             block = free.popleft()
         except IndexError:  # another thread took the last
             break
         if size <= len(block) <= 2 * size:
+            free.extend(outgrown)
             return block
-        free.append(block)
+        # A new block will serve in place of the slightly smaller ones, so those then go.
+        (outgrown if size // 2 <= len(block) < size else free).append(block)
     return np.empty(size + size // 8, np.uint8)  # with room for a slightly larger batch

@@ -18,8 +18,8 @@ import numpy as np
 from daskshard.core.batch import Array
 from daskshard.core.cuts import Cuts
 from daskshard.errors import UsageError
-from daskshard.loading.orders import FRACTION, Order, Request, generator
-from daskshard.loading.reading import edges
+from daskshard.loading.orders import FRACTION, Order, Request, at_once
+from daskshard.loading.seeding import generator
 
 _BLOCK = 2**14  # numbers at a time, so that the halvings stay in the cache
 _KEPT_HALVINGS = 17  # whose stretches take 4 MiB; any further ones are made for each batch
@@ -62,7 +62,7 @@ class Sample:
         """Return the sample's rows in each of the parts that have any."""
         if self.is_all:
             return parts
-        return Cuts.of((1, rows) for rows in np.diff(self.before(edges(parts))).tolist())
+        return Cuts.of((1, rows) for rows in np.diff(self.before(parts.edges())).tolist())
 
     def _in_blocks(self, targets: Array, *, find_rows: bool) -> Array:
         found = np.empty(len(targets), np.int64)
@@ -137,3 +137,7 @@ class InSample:
 
     def rows(self, index: int, epoch: int) -> Array:
         return self.sample.rows(self.numbers.rows(index, epoch))
+
+    def rows_of_each(self, stretch: range, epoch: int) -> list[Array]:
+        numbers = self.numbers.rows_of_each(stretch, epoch)
+        return numbers if self.sample.is_all else at_once(self.sample.rows, numbers)

@@ -195,11 +195,11 @@ class Loader:
                 follower._share_epoch()
 
     def __len__(self) -> int:
-        return len(self._order)
+        return self._maker.batches
 
     def __getitem__(self, index: int) -> Arrays:
         prefetcher = self._in_this_process().prefetcher
-        return prefetcher.get(self.batch, self._checked_index(index), self._epoch, len(self))
+        return prefetcher.get(self._checked_index(index), self._epoch)
 
     def __iter__(self) -> Iterator[Arrays]:
         return self.iterate()
@@ -211,12 +211,14 @@ class Loader:
         return self._iterate(whole_number("start", start, 0, len(self)), epoch)
 
     def _iterate(self, start: int, epoch: int) -> Iterator[Arrays]:
-        local, prefetcher = self._in_this_process(), Prefetcher(start)
+        local = self._in_this_process()
+        prefetcher = Prefetcher(self._maker, local.reader, start)
         try:
             for index in range(start, len(self)):
                 if local is not self._in_this_process():  # forked in the middle of an epoch
-                    local, prefetcher = self._in_this_process(), Prefetcher(index)
-                yield prefetcher.get(self.batch, index, epoch, len(self))
+                    local = self._in_this_process()
+                    prefetcher = Prefetcher(self._maker, local.reader, index)
+                yield prefetcher.get(index, epoch)
         finally:
             if local.process == os.getpid():
                 prefetcher.close()
@@ -278,7 +280,8 @@ class Loader:
         selection = self._selection(x, y, weight)
         rows = self.batch_size if self._request.drop_remainder else None
         specs = batch_specs(self, rows, self._known.varying if self._maker.transforms else None)
-        return tensorflow_dataset(self, selection, specs, self._request)
+        together = 1 if self._maker.transforms else self._maker.longest_stretch
+        return tensorflow_dataset(self, selection, specs, self._request, together)
 
     @checked_function()
     def to_torch(self, x: Any = None, y: Any = None, weight: Any = None) -> Any:
@@ -309,7 +312,8 @@ class Loader:
         """Return the reader and the threads, which each process makes at its first batch."""
         local = self._local
         if local is None or local.process != os.getpid():
-            self._local = local = _Local(os.getpid(), self._maker.new_reader(), Prefetcher())
+            reader = self._maker.new_reader()
+            self._local = local = _Local(os.getpid(), reader, Prefetcher(self._maker, reader))
         return local
 
     def __getstate__(self) -> dict[str, Any]:

@@ -2,8 +2,14 @@
 
 from __future__ import annotations
 
+import math
+from functools import partial
+
 import numpy as np
 
+from daskshard.core.batch import Array
+from daskshard.core.schema import row_width
+from daskshard.errors import DaskshardError
 from daskshard.format.layout import Feature
 from daskshard.loading.dataset import Dataset
 from daskshard.loading.fields import lengths_names, loaded_types
@@ -14,16 +20,20 @@ from daskshard.loading.orders import (
     Order,
     Request,
     ShareOfSteps,
-    generator,
 )
-from daskshard.loading.prefetch import Arrays
+from daskshard.loading.prefetch import Arrays, Coming
 from daskshard.loading.reading import Reader
 from daskshard.loading.runs import GapWatch
+from daskshard.loading.seeding import generator
 from daskshard.loading.windows import WindowOrder
 from daskshard.samplers import Sampler, Windows, choose_order
 from daskshard.transforms._base import Known, Transform
 from daskshard.transforms._calls import BatchFunction, calls_of
 from daskshard.transforms._streams import StepGenerator
+
+_STRETCH_BYTES = 2**20  # small batches are read together up to this size, which stays in the cache
+_SHORTEST_STRETCH = 4  # larger batches gain less than their further copies cost
+_BYTES_FOR_A_ROW = 24  # the numbers that place it
 
 
 class BatchMaker:
@@ -31,6 +41,8 @@ class BatchMaker:
 
     Attributes
     ----------
+    batches, longest_stretch
+        How many batches an epoch has, and how many of them may be read together.
     count, items
         How many items the batches of all ranks are made from, and the word for them.
     window
@@ -68,17 +80,54 @@ class BatchMaker:
         self.fields = loaded_types(features, self.window)
         known = Known.of(self.fields, lengths_names(features), windows=bool(self.window))
         self.transforms, self.known = calls_of(transforms, known)
+        self.batches, self.longest_stretch = len(self.order), self._longest_stretch()
+
+    def _longest_stretch(self) -> int:
+        format, shards = self.dataset.format, self.dataset.splits[self.split].shards
+        fixed = all(field.fixed_size for field in format.fields.values())
+        if format.compression == "gzip" and not fixed:
+            return 1  # nothing tells how large the rows are
+        if format.layout == "rows" and not (self.dataset.folder.local or self.dataset.copies):
+            return 1  # each row is a request anyway
+        if self.window and any(feature.field.ragged for feature in self._features):
+            return 1  # windows are made from padded rows
+        stored = max(shard.bytes // shard.rows for shard in shards)
+        row = max(stored, row_width(format.fields)) + _BYTES_FOR_A_ROW
+        longest = _STRETCH_BYTES // (self.batch_size * math.prod(self.window) * row)
+        return longest if longest >= _SHORTEST_STRETCH else 1
+
+    @property
+    def has_transforms(self) -> bool:
+        return bool(self.transforms)
 
     def new_reader(self) -> Reader:
         hints = {"overlapping": bool(self.window), "sampled": self.request.fraction < 1}
         return Reader(self.dataset, self.split, self._features, **hints)
 
     def make(self, reader: Reader, index: int, epoch: int) -> Arrays:
+        """Make one batch."""
+        ((place, rows),) = self._placed_rows(range(index, index + 1), epoch)
+        return self._finish(partial(reader.read, rows), place, index, epoch)
+
+    def read_stretch(self, reader: Reader, stretch: range, epoch: int) -> list[Coming]:
+        """Read consecutive batches together, and return the function that finishes each."""
+        places, rows = zip(*self._placed_rows(stretch, epoch), strict=True)
+        try:
+            parts = reader.read_together(list(rows))
+        except DaskshardError:
+            # Singly, so that the error comes with the batch that has the fault, and no sooner.
+            parts = [partial(reader.read, own) for own in rows]
+        each = zip(parts, places, stretch, strict=True)
+        return [partial(self._finish, part, place, index, epoch) for part, place, index in each]
+
+    def _placed_rows(self, stretch: range, epoch: int) -> list[tuple[int, Array]]:
+        """Return each batch's rows, after where they start in their global batch."""
         if isinstance(self.order, ShareOfSteps):
-            place, rows = self.order.placed_rows(index, epoch)
-        else:
-            place, rows = 0, self.order.rows(index, epoch)
-        batch, request = reader.read(rows), self.request
+            return self.order.placed_rows(stretch, epoch)
+        return [(0, rows) for rows in self.order.rows_of_each(stretch, epoch)]
+
+    def _finish(self, read: Coming, place: int, index: int, epoch: int) -> Arrays:
+        batch, request = read(), self.request
         if self._gaps:
             self._gaps.look_at(batch)
         for position, call in enumerate(self.transforms):

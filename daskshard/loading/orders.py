@@ -6,7 +6,9 @@ Seeded batches never change, so neither may a random stream's key, nor the order
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from itertools import accumulate, pairwise
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -15,18 +17,14 @@ from daskshard.core.batch import Array, offsets_of
 from daskshard.core.cuts import Cuts, even, fill
 from daskshard.core.permutation import permute
 from daskshard.errors import UsageError
-from daskshard.loading.reading import edges
+from daskshard.loading.seeding import generator, generators
 
 # What a random stream is for: the first number of its key.
 ROWS, BATCHES, DRAWS, TRANSFORMS, FRACTION, STEP_TRANSFORMS = range(6)
 
 _LONGEST_IN_MEMORY = 2**20  # a longer permutation is computed, a stretch at a time
+_MANY_RECORDS = 8  # from which their generators are made together
 _SHORTEST_STEP = 0.5  # of a global batch
-
-
-def generator(seed: int, *key: int) -> np.random.Generator:
-    """Return the random stream that belongs to a seed and a key, and to no other."""
-    return np.random.Generator(np.random.SFC64(np.random.SeedSequence(seed, spawn_key=key)))
 
 
 def shuffled(start: int, stop: int, size: int, seed: int, *key: int) -> Array:
@@ -116,6 +114,19 @@ class Order(Protocol):
         The result depends on no earlier call, from any thread.
         """
 
+    def rows_of_each(self, stretch: range, epoch: int) -> list[Array]:
+        """Return `rows` of each of some consecutive batches. An order may know a quicker way."""
+        return [self.rows(index, epoch) for index in stretch]
+
+
+def at_once(convert: Callable[[Array], Array], batches: list[Array]) -> list[Array]:
+    """Convert each number of some batches, in one call."""
+    return _parts(convert(np.concatenate(batches)), accumulate(map(len, batches), initial=0))
+
+
+def _parts(rows: Array, bounds: Iterable[int]) -> list[Array]:
+    return [rows[start:stop] for start, stop in pairwise(bounds)]
+
 
 @dataclass(frozen=True)
 class ShareOfSteps:
@@ -132,13 +143,16 @@ class ShareOfSteps:
         return len(self.steps)
 
     def rows(self, index: int, epoch: int) -> Array:
-        return self.placed_rows(index, epoch)[1]
+        return self.rows_of_each(range(index, index + 1), epoch)[0]
 
-    def placed_rows(self, index: int, epoch: int) -> tuple[int, Array]:
-        """Return where in the global batch the rank's rows start, and those rows."""
-        rows = self.steps.rows(index, epoch)
-        share = self.request.share(len(rows))
-        return share.start, rows[share]
+    def rows_of_each(self, stretch: range, epoch: int) -> list[Array]:
+        return [rows for _, rows in self.placed_rows(stretch, epoch)]
+
+    def placed_rows(self, stretch: range, epoch: int) -> list[tuple[int, Array]]:
+        """Return where in each global batch the rank's rows start, and those rows."""
+        steps = self.steps.rows_of_each(stretch, epoch)
+        shares = (self.request.share(len(rows)) for rows in steps)
+        return [(share.start, rows[share]) for rows, share in zip(steps, shares, strict=True)]
 
 
 class _ShuffledRecords(NamedTuple):
@@ -158,7 +172,7 @@ class AllRows:
 
     def __init__(self, planned: Cuts, records_are_batches: bool, request: Request) -> None:
         self._request, self._rows = request, planned.rows
-        self._first_rows = edges(planned) if records_are_batches else None
+        self._first_rows = planned.edges() if records_are_batches else None
         self._latest: _ShuffledRecords | None = None
 
         size, ranks = request.batch_size, request.world_size
@@ -185,25 +199,45 @@ class AllRows:
         return len(self._batches)
 
     def rows(self, index: int, epoch: int) -> Array:
-        start = self._share_start + self._batches.start(index)
-        stop = self._share_start + self._batches.start(index + 1)
-        seed = self._request.seed
-        if not self._request.shuffle:
-            return np.arange(start, stop)
-        if self._first_rows is None:
-            return shuffled(start, stop, self._rows, seed, ROWS, epoch)
+        return self.rows_of_each(range(index, index + 1), epoch)[0]
 
-        _, records, starts = self._shuffled_records(self._first_rows, epoch)
-        if self._as_planned:  # the batch is one record, of whatever size
-            start, stop = starts[index : index + 2].tolist()
-        stretches = []
-        for place in range(starts.searchsorted(start, "right") - 1, starts.searchsorted(stop)):
-            record = int(records[place])
-            first, end = starts[place : place + 2].tolist()
+    def rows_of_each(self, stretch: range, epoch: int) -> list[Array]:
+        request, first_rows = self._request, self._first_rows
+        if request.shuffle and first_rows is not None and self._as_planned:
+            # Each batch is one record, of whatever size.
+            starts = self._shuffled_records(first_rows, epoch).starts
+            bounds = starts[stretch.start : stretch.stop + 1].tolist()
+        else:
+            numbers = range(stretch.start, stretch.stop + 1)
+            bounds = [self._share_start + self._batches.start(index) for index in numbers]
+        start, stop = bounds[0], bounds[-1]
+        if not request.shuffle:
+            rows = np.arange(start, stop)
+        elif first_rows is None:
+            rows = shuffled(start, stop, self._rows, request.seed, ROWS, epoch)
+        else:
+            rows = self._through_records(first_rows, start, stop, epoch)
+        return _parts(rows, (bound - start for bound in bounds))
+
+    def _through_records(self, first_rows: Array, start: int, stop: int, epoch: int) -> Array:
+        """Return a part of the epoch's rows, where whole records and their rows are shuffled."""
+        seed, (_, records, starts) = self._request.seed, self._shuffled_records(first_rows, epoch)
+        low, high = starts.searchsorted(start, "right") - 1, starts.searchsorted(stop)
+        records, starts = records[low:high], starts[low : high + 1]
+        sizes = starts[1:] - starts[:-1]
+        if len(records) >= _MANY_RECORDS and sizes.max() <= _LONGEST_IN_MEMORY:
+            rows = np.arange(starts[0], starts[-1]) + (first_rows[records] - starts[:-1]).repeat(
+                sizes
+            )
+            streams = generators(records, seed, ROWS, epoch)
+            for own, rng in zip(_parts(rows, (starts - starts[0]).tolist()), streams, strict=True):
+                rng.shuffle(own)
+            return rows[start - starts[0] : stop - starts[0]]
+        within = []
+        for record, (first, end) in zip(records.tolist(), pairwise(starts.tolist()), strict=True):
             wanted = max(start, first) - first, min(stop, end) - first
-            within = shuffled(*wanted, end - first, seed, ROWS, epoch, record)
-            stretches.append(self._first_rows[record] + within)
-        return np.concatenate(stretches)
+            within.append(shuffled(*wanted, end - first, seed, ROWS, epoch, record))
+        return np.concatenate(within) + first_rows[records].repeat(list(map(len, within)))
 
     def _shuffled_records(self, first_rows: Array, epoch: int) -> _ShuffledRecords:
         latest = self._latest  # read once: another thread may be in another epoch

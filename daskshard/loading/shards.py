@@ -6,7 +6,6 @@ import contextlib
 import functools
 import io
 import os
-import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
@@ -31,6 +30,7 @@ ReadInto = Callable[[int, memoryview], None]
 
 _CHUNK_BYTES = 2 * 2**20  # still in the cache for its checksum, yet few turns at the GIL
 _REQUESTS = 16
+_FOR_READING = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 
 
 def each_request(folder: Folder, request: Callable[[T], R], items: Iterable[T]) -> list[R]:
@@ -42,13 +42,11 @@ def each_request(folder: Folder, request: Callable[[T], R], items: Iterable[T]) 
 
 
 class ShardFile:
-    """A shard. It keeps its index, and no open file."""
+    """A shard. It keeps no open file."""
 
     def __init__(self, folder: Folder, shard: Shard) -> None:
         self.folder, self.shard, self._path = folder, shard, folder.path(shard.name)
         self._local = folder.local
-        self._offsets: Array | None = None
-        self._reading_index = threading.Lock()  # or each thread would hold a copy
         self._recognized: object = None  # the state of the file when it was last found right
 
     @contextlib.contextmanager
@@ -64,17 +62,11 @@ class ShardFile:
                 "too large for this process. Give it more memory, or build smaller batches."
             ) from None
 
-    @property
-    def offsets(self) -> Array:
-        """Where each record starts, and where the last one ends."""
-        with self._reading_index:
-            if self._offsets is None:
-                single = self.shard.index_crc32c is None
-                self._offsets = np.array([0, self.shard.bytes]) if single else self._read_index()
-            return self._offsets
-
-    def _read_index(self) -> Array:
+    def read_index(self) -> Array:
+        """Return where each record starts, and where the last one ends. They may be uint32."""
         shard, name = self.shard, index_name(self.shard.name)
+        if shard.index_crc32c is None:
+            return np.array([0, shard.bytes])
         if (file := self.folder.find(name)) is None:
             raise missing(self.folder / name)
         text = self.folder.read(name, 0, min(file.size, shard.records * INDEX_LINE_BYTES))
@@ -92,16 +84,33 @@ class ShardFile:
             else:
                 self._read_remote(requests)
         except (OSError, BadRecord):
-            # Entered only now, since a shuffled epoch comes here once for each row.
+            # Entered only now, since that costs as much as a small read.
             with self.blamed(), explained(self._path, "read"):
                 raise
 
-    def _read_local(self, requests: Iterable[tuple[int, memoryview]]) -> None:
-        with io.FileIO(self._path) as file:
-            status = os.fstat(file.fileno())
+    def open(self) -> int:
+        """Return a descriptor of a local shard, if that is the one that was written."""
+        try:
+            return self._open()
+        except (OSError, BadRecord):
+            with self.blamed(), explained(self._path, "read"):
+                raise
+
+    def _open(self) -> int:
+        descriptor = os.open(self._path, _FOR_READING)
+        try:
+            status = os.fstat(descriptor)
             state = status.st_ino, status.st_size, status.st_mtime_ns
             if state != self._recognized:
+                file = io.FileIO(descriptor, closefd=False)
                 self._recognize(state, status.st_size, functools.partial(_fill, file))
+        except BaseException:
+            os.close(descriptor)
+            raise
+        return descriptor
+
+    def _read_local(self, requests: Iterable[tuple[int, memoryview]]) -> None:
+        with io.FileIO(self._open()) as file:
             for offset, buffer in requests:
                 _fill(file, offset, buffer)
 
@@ -130,16 +139,14 @@ class ShardFile:
                 raise BadRecord("its end is not that of the shard that was written")
         self._recognized = state
 
-    def read_stored(self, first: int, stop: int, pool: Pool) -> Array:
-        """Return the bytes of the records from `first` up to `stop`, unchecked and as stored."""
-        start, end = int(self.offsets[first]), int(self.offsets[stop])
-        stored = pool.take(end - start)
+    def read_stored(self, start: int, stop: int, pool: Pool) -> Array:
+        """Return the bytes from `start` up to `stop`, unchecked."""
+        stored = pool.take(stop - start)
         self.read([(start, stored.data)])
         return stored
 
-    def read_frame(self, number: int, pool: Pool, aligned_at: int) -> Array:
+    def read_frame(self, start: int, stop: int, pool: Pool, aligned_at: int) -> Array:
         """Return one uncompressed record's frame, checked a chunk at a time as it is read."""
-        start, stop = self.offsets[number : number + 2].tolist()
         if (size := stop - start) > RECORD_LIMIT + FRAME_BYTES:
             raise BadRecord("a record is past the limit of 2 GiB")
         frame = pool.take(size, aligned_at)

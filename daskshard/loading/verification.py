@@ -129,11 +129,11 @@ def _check_shard(folder: Folder, shard: Shard, records: Cuts, codec: Codec, pool
     file, crc = ShardFile(folder, shard), 0
     with file.blamed():
         file.read([])  # checks its size, before the manifest's word for it takes any memory
-        edges = file.offsets.astype(np.int64)
+        edges = file.read_index().astype(np.int64)
         blocks = edges[:-1] // _BLOCK_BYTES
         firsts = np.flatnonzero(np.diff(blocks, prepend=-1)).tolist()
         for first, stop in pairwise([*firsts, shard.records]):
-            stored = file.read_stored(first, stop, pool)
+            stored = file.read_stored(edges.item(first), edges.item(stop), pool)
             crc = crc32c(stored.data, crc)
             offsets = edges[first : stop + 1] - edges[first]
             codec.check(stored, offsets, records.between(first, stop), pool.take)

@@ -12,12 +12,11 @@ from daskshard.core.wording import counted
 from daskshard.errors import UsageError, warn
 from daskshard.loading.dataset import Dataset
 from daskshard.loading.fractions import InSample, Sample
-from daskshard.loading.orders import AllRows, Request
-from daskshard.loading.reading import edges
+from daskshard.loading.orders import AllRows, Order, Request, at_once
 from daskshard.loading.runs import Runs
 
 
-class WindowOrder:
+class WindowOrder(Order):
     """The order of `Windows`: `AllRows` deals the windows' numbers as it would deal rows.
 
     Attributes
@@ -55,10 +54,13 @@ class WindowOrder:
 
         # A window belongs to the record that it starts in, so a shuffled batch reads few records.
         stored, in_batches = dataset.splits[split], dataset.format.layout == "batches"
-        starts = self._windows_before(edges(stored.batches)) if in_batches else [0, sample.total]
+        starts = self._windows_before(stored.batches.edges()) if in_batches else [0, sample.total]
         records = Cuts.of((1, windows) for windows in np.diff(starts).tolist())
         self._numbers = InSample(AllRows(sample.within(records), in_batches, request), sample)
-        self.left_out = self._numbers.left_out
+
+    @property
+    def left_out(self) -> int:
+        return self._numbers.left_out
 
     def _windows_before(self, rows: Array) -> Array:
         """Return how many windows start before each of these rows."""
@@ -71,7 +73,12 @@ class WindowOrder:
         return len(self._numbers)
 
     def rows(self, index: int, epoch: int) -> Array:
-        numbers = self._numbers.rows(index, epoch)
+        return self._rows_in(self._numbers.rows(index, epoch))
+
+    def rows_of_each(self, stretch: range, epoch: int) -> list[Array]:
+        return at_once(self._rows_in, self._numbers.rows_of_each(stretch, epoch))
+
+    def _rows_in(self, numbers: Array) -> Array:
         runs = self._first_windows.searchsorted(numbers, "right") - 1
         starts = self._first_rows[runs] + (numbers - self._first_windows[runs]) * self._stride
         return np.asarray(starts[:, None] + np.arange(self.length) * self._step)

@@ -1,6 +1,7 @@
 """Frames that others wrote are read, and broken ones are refused before they take memory."""
 
 import gzip
+import itertools
 import json
 import tracemalloc
 
@@ -9,10 +10,14 @@ import pytest
 
 import daskshard
 from daskshard import DaskshardError
+from daskshard.core.batch import offsets_of
 from daskshard.format.frames import (
     FOOTER_BYTES,
     HEADER_BYTES,
+    are_sound,
     check_frame,
+    check_frames,
+    fill_frames,
     header,
     inflate,
     is_gzip,
@@ -100,3 +105,31 @@ def test_a_member_of_many_chunks_is_unpacked_whole():
     frame = framed(np.random.default_rng(0).bytes(300_000) + bytes(2**21))
     member = memoryview(gzip.compress(frame, 1))
     assert inflate(member, len(frame), allocate).tobytes() == frame
+
+
+@pytest.mark.parametrize("lengths", [[0], [5] * 4, [0, 3, 1, 2, 0], [2, 30_000, 7]])
+def test_many_frames_at_once_are_those_that_tensorflow_writes(tmp_path, lengths):
+    import tensorflow as tf
+
+    records, path = [np.random.default_rng(n).bytes(n) for n in lengths], tmp_path / "any.tfrecord"
+    with tf.io.TFRecordWriter(str(path)) as writer:
+        for record in records:
+            writer.write(record)
+    bare = b"".join(bytes(HEADER_BYTES) + record + bytes(FOOTER_BYTES) for record in records)
+    data, offsets = np.frombuffer(bytearray(bare), np.uint8), offsets_of(np.add(lengths, 16))
+    fill_frames(data, offsets)
+    assert are_sound(data, offsets)
+    assert data.tobytes() == path.read_bytes()
+
+
+def test_one_pass_over_many_frames_notices_any_flipped_bit_and_the_same_in_two():
+    frames = [framed(record) for record in (b"abc", b"", b"abc", b"another")]
+    data = np.frombuffer(bytearray(b"".join(frames)), np.uint8)
+    offsets = offsets_of(list(map(len, frames)))
+    twins = [[place, place + offsets[2]] for place in range(offsets[1])]
+    for places, bit in itertools.product([*range(len(data)), *twins], range(8)):
+        data[places] ^= 1 << bit
+        with pytest.raises(DaskshardError, match="checksum"):
+            check_frames(data, offsets)
+        data[places] ^= 1 << bit
+    check_frames(data, offsets)

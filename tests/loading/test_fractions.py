@@ -10,11 +10,12 @@ from hypothesis import strategies as st
 import daskshard
 from daskshard import UsageError, samplers
 from daskshard.core.cuts import fill
-from daskshard.loading import fractions, reading
+from daskshard.loading import fractions
 from daskshard.loading.fractions import Sample
 from tests.datasets import FORMS, assert_rows_are_whole, numbered, write_dataset, write_splits
 from tests.loading.test_orders import flat, row_lists
 from tests.loading.test_windows import write_series
+from tests.loading.watching import watch_records
 
 
 @given(total=st.integers(1, 300), share=st.floats(0, 1), key=st.integers(0, 2**63 - 1))
@@ -115,10 +116,7 @@ def test_all_of_the_rows_are_the_batches_without_a_fraction(tmp_path):
 @pytest.mark.parametrize("record", [50, 5000])
 def test_an_epoch_reads_each_record_once(tmp_path, monkeypatch, shuffle, record):
     write_dataset(tmp_path, numbered(5000), record, 10)
-    read, original = [], reading._BatchRecords._read_record
-    monkeypatch.setattr(
-        reading._BatchRecords, "_read_record", lambda own, n: read.append(n) or original(own, n)
-    )
+    read = watch_records(monkeypatch)
     assert len(flat(daskshard.load(tmp_path, fraction=0.1, batch_size=64, shuffle=shuffle))) == 500
     assert sorted(read) == list(range(5000 // record))
 

@@ -20,7 +20,6 @@ from daskshard.core.storage.files import Folder
 from daskshard.core.units import calendar_unit
 from daskshard.format.breaks import with_breaks
 from daskshard.format.manifest import Manifest, Origin
-from daskshard.loading import reading
 from daskshard.samplers import Windows
 from tests.datasets import (
     FORMS,
@@ -31,6 +30,7 @@ from tests.datasets import (
     row_of,
     write_splits,
 )
+from tests.loading.watching import watch_records
 
 ignoring_short_runs = pytest.mark.filterwarnings("ignore::daskshard.DaskshardWarning")
 
@@ -195,10 +195,7 @@ def test_wide_rows_come_whole(tmp_path, shuffle):
 
 def test_an_epoch_in_order_reads_each_record_once(tmp_path, monkeypatch):
     loader = daskshard.load(write_series(tmp_path, numbered(42)), sampler=Windows(3))
-    read, original = [], reading._BatchRecords._read_record
-    monkeypatch.setattr(
-        reading._BatchRecords, "_read_record", lambda own, n: read.append(n) or original(own, n)
-    )
+    read = watch_records(monkeypatch)
     for index in range(len(loader)):
         loader.batch(index, 0)
     assert read == list(range(11))

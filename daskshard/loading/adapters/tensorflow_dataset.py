@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import tensorflow as tf
 
-from daskshard.errors import warn
+from daskshard.errors import DaskshardError, warn
 from daskshard.loading.adapters import sharding
 from daskshard.loading.adapters.base import BatchSource, Selection
 from daskshard.loading.adapters.epochs import Epochs, Position
 from daskshard.loading.adapters.shapes import ArraySpec
+from daskshard.loading.buffers import Pool
 from daskshard.loading.orders import Request
-from daskshard.loading.prefetch import Arrays
+from daskshard.loading.prefetch import Arrays, stretches
 
 _LOOK = 16  # batches: a pass that stops within these, short of the end, is no epoch
 _MOST_LOOKS = 4  # at several batches of one epoch, before we take them for a training loop
@@ -50,10 +52,49 @@ class _Passes:
             warn(f"Passes that stop within {_LOOK} batches all give the same rows. {_SET_EPOCH}")
 
 
+def _stacks(batches: Iterator[Arrays], count: int, longest: int) -> Iterator[Arrays]:
+    """Stack neighbours among a pass's `count` batches, if they have as many rows.
+
+    Those by which `_Passes` tells a look from an epoch, the first few and the last, aren't taken
+    before they are asked for.
+    """
+    first, pool = min(_LOOK + 1, count - 1), Pool()
+    for length in [*[1] * first, *map(len, stretches(first, count - 1, longest)), 1]:
+        taken: list[Arrays] = []
+        try:
+            for batch in itertools.islice(batches, length):
+                taken.append(batch)
+        except DaskshardError:
+            yield from _stacked(taken, pool)  # the error comes with its own batch, and no sooner
+            raise
+        yield from _stacked(taken, pool)
+
+
+def _stacked(batches: list[Arrays], pool: Pool) -> Iterator[Arrays]:
+    for _, run in itertools.groupby(batches, lambda batch: len(next(iter(batch.values())))):
+        alike = list(run)
+        stacks = {
+            name: pool.empty((len(alike), *values.shape), values.dtype)
+            for name, values in alike[0].items()
+        }
+        for place, batch in enumerate(alike):
+            for name, values in batch.items():
+                stacks[name][place] = values
+        yield stacks
+
+
 def tensorflow_dataset(
-    loader: BatchSource, selection: Selection, specs: Mapping[str, ArraySpec], request: Request
+    loader: BatchSource,
+    selection: Selection,
+    specs: Mapping[str, ArraySpec],
+    request: Request,
+    together: int,
 ) -> Any:
-    """Return a dataset of known shapes, which gives the next epoch with each pass."""
+    """Return a dataset of known shapes, which gives the next epoch with each pass.
+
+    Up to `together` small batches go to TensorFlow at once, as each call into Python costs it more
+    than such a batch does.
+    """
     sharding.check_keras_distribution(request)
     in_cluster = sharding.in_tensorflow_cluster()
     if in_cluster:
@@ -71,13 +112,24 @@ def tensorflow_dataset(
         nested = selection.nested(batch)
         return nested[0] if selection.is_one_input else nested
 
+    stacked = together > 1 and all(
+        None not in specs[name].shape[1:] for name in selection.flat(specs)
+    )
+
+    def elements() -> Iterator[Any]:
+        batches = map(selection.flat, passes)
+        return map(arrange, _stacks(batches, len(loader), together) if stacked else batches)
+
     signature = {
-        name: tf.TensorSpec(shape, tf.string if dtype.kind in "OSU" else tf.as_dtype(dtype))
+        name: tf.TensorSpec(
+            (None, *shape) if stacked else shape,
+            tf.string if dtype.kind in "OSU" else tf.as_dtype(dtype),
+        )
         for name, (shape, dtype) in specs.items()
     }
-    dataset = tf.data.Dataset.from_generator(
-        lambda: map(arrange, passes), output_signature=arrange(signature)
-    )
+    dataset = tf.data.Dataset.from_generator(elements, output_signature=arrange(signature))
+    if stacked:
+        dataset = dataset.unbatch()
     options = tf.data.Options()
     # The loader reads ahead itself, and tf.data's doing so would make a look seem longer.
     options.experimental_optimization.inject_prefetch = False
