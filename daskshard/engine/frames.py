@@ -25,10 +25,14 @@ from daskshard.core.batch import Batch
 from daskshard.core.schema import Schema, empty_batch
 from daskshard.core.statistics import merge
 from daskshard.core.tables import from_table, to_table
+from daskshard.engine.merging import FAN_IN
 
 # These keep Dask from turning our columns into strings, and from joining our partitions.
 GRAPH_OPTIONS = {"dataframe.convert-string": False, "optimization.tune.active": False}
-_FAN_IN = 8
+
+# Dask and pandas pay for each column at every step, so a wider table rides as one of structs.
+_MOST_COLUMNS = 100
+_ALL = "\0all"
 
 
 @dataclass(frozen=True)
@@ -75,7 +79,8 @@ class BatchFrame:
     def reduction(self, summarize: Callable[[Any, Batch], Any] | None) -> Results:
         """Merge the results of `summarize(task, batch)` in a tree.
 
-        Its shape depends on the number of partitions alone, so floats add up alike on any cluster.
+        Results merge in the order of their partitions. As `Branches`, their floats add up alike
+        whatever a partition holds.
         No function is needed if every partition is `Finished`.
         """
         with dask.config.set(GRAPH_OPTIONS):
@@ -86,7 +91,7 @@ class BatchFrame:
                 enforce_metadata=False,
                 token="summarize",
             )
-            tree = summaries.reduction(_merge_results, meta=_no_results(), split_every=_FAN_IN)
+            tree = summaries.reduction(_merge_results, meta=_no_results(), split_every=FAN_IN)
             # Optimized here, so that rows are read and summarized in one task, and never travel.
             return Results(tree.optimize())
 
@@ -196,6 +201,9 @@ def _in_reading_order(name: str, key: Any) -> int:
 
 def to_frame(table: Any, start: int = 0) -> pd.DataFrame:
     """Return a frame of the table's rows, whose index counts from `start`."""
+    if table.num_columns > _MOST_COLUMNS:
+        parts = [part.to_struct_array() for part in table.to_batches()]
+        table = pa.table({_ALL: pa.chunked_array(parts, pa.struct(table.schema))})
     columns = map(pd.arrays.ArrowExtensionArray, table.columns)
     index = pd.RangeIndex(start, start + table.num_rows)
     return pd.DataFrame(dict(zip(table.column_names, columns, strict=True)), index, copy=False)
@@ -203,6 +211,8 @@ def to_frame(table: Any, start: int = 0) -> pd.DataFrame:
 
 def to_batch(frame: pd.DataFrame, schema: Schema) -> Batch:
     table = pa.table({name: column.array.__arrow_array__() for name, column in frame.items()})
+    if table.column_names == [_ALL]:
+        table = pa.table(table[_ALL].flatten(), [member.name for member in table[_ALL].type])
     return from_table(table, schema)
 
 

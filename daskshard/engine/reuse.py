@@ -6,9 +6,13 @@ Work is taken over where the keys are equal, so the dataset is the one that a fr
 
 from __future__ import annotations
 
+import hashlib
+import io
 import json
+import pickle
 from dataclasses import replace
 from itertools import pairwise
+from types import LambdaType
 
 from dask.base import tokenize
 
@@ -27,16 +31,20 @@ from daskshard.sources.base import Piece
 
 
 def keep_pieces(plan: BuildPlan, workspace: Workspace, progress: Progress) -> list[str]:
-    """Take over the first pass's work on pieces that are as they were. Return all pieces' keys."""
+    """Take over the first pass's work on bundles that are as they were. Return all pieces' keys."""
     keys, checkpoints, kept = _piece_keys(plan), workspace.checkpoints, 0
-    checkpoints.save_keys("pieces", keys)
+    bundle_keys = [
+        _digest(keys[own.start : own.stop], own.start, len(keys)) for own in plan.bundles
+    ]
+    checkpoints.save_keys("pieces", bundle_keys)
     for earlier in workspace.earlier_checkpoints:
-        same = _same(keys, earlier.load_keys("pieces"))
-        numbers = earlier.summarized(same, plan.route.stages_rows)
-        _keep_counts([plan.survey.pieces[number] for number in numbers], earlier, checkpoints)
-        earlier.hand_over_pieces(numbers, plan.route.stages_rows, checkpoints)
+        same = _same(bundle_keys, earlier.load_keys("pieces"))
+        bundles = earlier.summarized(same, plan.route.stages_rows)
+        pieces = [plan.survey.pieces[number] for own in bundles for number in plan.bundles[own]]
+        _keep_counts(pieces, earlier, checkpoints)
+        earlier.hand_over_bundles(bundles, plan.route.stages_rows, checkpoints)
         earlier.forget_rows()
-        kept += len(numbers)
+        kept += len(pieces)
     if kept:
         progress.say(f"Keeping the work on {kept:,} of {len(keys):,} pieces.")
     return keys
@@ -67,6 +75,28 @@ def keep_shards(
         earlier.folder.remove_all()
 
 
+def _digest(*parts: object) -> str:
+    """Return a key of plain numbers, texts and lists, which Dask's token would walk one by one."""
+    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:32]
+
+
+class _PieceDigest(pickle.Pickler):
+    """Digests a piece's pickle, in a tenth of the time that Dask's token takes."""
+
+    @classmethod
+    def of(cls, *parts: object) -> str:
+        pickler = cls(content := io.BytesIO(), protocol=4)
+        pickler.fast = True  # or else equal values would differ by which objects they share
+        pickler.dump(parts)
+        return hashlib.sha256(content.getvalue()).hexdigest()[:32]
+
+    def persistent_id(self, value: object) -> str | None:
+        """Stand in for what has no pickle, or another in each process."""
+        if isinstance(value, type):
+            return f"{value.__module__}.{value.__qualname__}"
+        return tokenize(value) if isinstance(value, (set, frozenset, LambdaType)) else None
+
+
 def _same(keys: list[str], earlier: list[str]) -> list[int]:
     return [n for n, (key, old) in enumerate(zip(keys, earlier, strict=False)) if key == old]
 
@@ -82,13 +112,13 @@ def _piece_keys(plan: BuildPlan) -> list[str]:
         route = replace(route, wide=None)  # it knows every file's version
     schemas = (survey.input_fields, survey.schema, plan.route.block_schema, plan.format.fields)
     shared = tokenize(
-        route,
-        [list(schema.items()) for schema in schemas],  # a dict's token ignores its order
+        replace(route, schema={}),
+        repr([route.schema, *schemas]),  # a dict's token ignores its order, and is slow if wide
         (plan.pipeline.orders, survey.rows, plan.assignment.counts, plan.rows_differ_in_size),
         json.dumps(as_data(plan.chooser.decision)),
     )
     pieces = zip(survey.pieces, survey.starts.tolist(), plan.assignment.labels, strict=False)
-    return [tokenize(shared, *piece) for piece in pieces]
+    return [_PieceDigest.of(shared, *piece) for piece in pieces]
 
 
 def _shard_keys(
@@ -101,7 +131,7 @@ def _shard_keys(
     fitted = json.dumps(as_data(summary.fitting.pipeline.steps))
     shared = tokenize(fitted, starts, [shard.split for shard in shards])
     if isinstance(plan.route, Shuffled):  # every piece has rows in every shard
-        shared = tokenize(shared, piece_keys)
+        shared = _digest(shared, piece_keys)
         return [tokenize(shared, shard) for shard in shards]
     contents = [
         [(at, piece_keys[one.number], one.rows) for at, one in blocks]
@@ -109,4 +139,7 @@ def _shard_keys(
     ]
     # A break before a shard's first row depends on a piece that the shard has no row of.
     breaks = [within(summary.breaks.left_out, *ends).tolist() for ends in pairwise(starts)]
-    return [tokenize(shared, *own) for own in zip(shards, contents, breaks, strict=True)]
+    return [
+        _digest(tokenize(shared, shard), *own)
+        for shard, *own in zip(shards, contents, breaks, strict=True)
+    ]

@@ -1,3 +1,5 @@
+import math
+import pickle
 from fractions import Fraction
 from functools import reduce
 
@@ -54,6 +56,35 @@ def test_channels_have_moments_of_their_own():
     np.testing.assert_allclose(moments.variance, np.nanvar(values, 0))
 
 
+@pytest.mark.parametrize("shape", [(100_001,), (30_001, 3), (9000, 2, 4)])
+@pytest.mark.parametrize("with_gaps", [False, True])
+@pytest.mark.parametrize(
+    ("dtype", "offset", "spread"),
+    [
+        ("f2", 0, 9),
+        ("f4", 1e6, 1),
+        ("f8", 1e9, 1),
+        ("f8", 0, 1e150),
+        ("f8", 0, 1e-150),
+        ("i2", 3e4, 99),
+    ],
+)
+def test_many_rows_have_the_moments_of_exact_sums(shape, with_gaps, dtype, offset, spread):
+    rng = np.random.default_rng(0)
+    values = rng.normal(offset, spread, shape).astype(dtype)
+    if with_gaps and values.dtype.kind == "f":
+        values.flat[rng.integers(values.size, size=900)] = [np.nan, np.inf, -np.inf]
+    moments = Moments.of(np.asfortranarray(values))
+    for place in np.ndindex(shape[1:]):
+        own = values[(slice(None), *place)].astype(np.float64)
+        own = own[np.isfinite(own)]
+        mean = math.fsum(own) / len(own)
+        assert moments.count[place] == len(own)
+        assert (moments.minimum[place], moments.maximum[place]) == (own.min(), own.max())
+        assert abs(moments.mean[place] - mean) <= 1e-14 * (offset + spread)
+        assert moments.m2[place] == pytest.approx(math.fsum((own - mean) ** 2), rel=1e-10, abs=0)
+
+
 @given(partitioned(), st.integers(2, 40))
 def test_a_sketch_is_the_same_for_any_partitioning(data, bins):
     finite, parts = data
@@ -104,3 +135,17 @@ def test_a_profile_counts_every_cell_once():
     found = reduce(merge, parts).distribution()
     assert (found.count, found.missing, found.zeros) == (3, 2, 4)
     assert (found.minimum, found.quantiles[10], found.maximum) == (-2, 1.5, 4)
+
+
+@given(partitioned(ANY | st.floats()))
+def test_a_profile_is_spread_as_numpy_finds_it(data):
+    finite, parts = data
+    profiles = (pickle.loads(pickle.dumps(Profile.of(part, 1, 0))) for part in parts)
+    found = reduce(merge, profiles).distribution()
+    assert found.count == len(finite)
+    if len(finite):
+        low, high = finite.min() / 2, finite.max() / 2
+        places = (finite / 2 - low) / (high - low or 1)
+        assert list(found.histogram) == np.histogram(places, 32, (0, 1))[0].tolist()
+        percentiles = np.percentile(finite, np.arange(0, 101, 5), method="nearest")
+        assert list(found.quantiles) == percentiles.tolist()
