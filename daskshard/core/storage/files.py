@@ -243,7 +243,8 @@ def _write_to_disk(
     temporary = path + remote.temporary_ending()
     try:
         with open(temporary, "wb", _WRITE_BYTES) as file:
-            file.writelines(_writing_behind(chunks, file) if sync else _in_even_writes(chunks))
+            writes = _in_even_writes(chunks, only_short=not sync)
+            file.writelines(_writing_behind(writes, file) if sync else writes)
             if sync:
                 file.flush()
                 with waiting():
@@ -267,11 +268,12 @@ def _writing_behind(chunks: Iterable[Buffer], file: BinaryIO) -> Iterator[Buffer
             started += _WRITE_BACK_BYTES
 
 
-def _in_even_writes(chunks: Iterable[Buffer]) -> Iterator[Buffer]:
-    """Cut the bytes of a file that stays in the page cache at each multiple of `_WRITE_BYTES`.
+def _in_even_writes(chunks: Iterable[Buffer], only_short: bool) -> Iterator[Buffer]:
+    """Cut a file's bytes so that each write ends at a multiple of `_WRITE_BYTES`.
 
-    Linux finds one run of free pages for each write. Longer runs are mostly memory that a virtual
-    machine has handed back to its host, and that takes five times as long to fill.
+    Linux then finds one run of free pages for each. A file that stays in the page cache should
+    have `only_short` ones: long runs are mostly memory that a virtual machine has handed back to
+    its host, and that takes five times as long to fill.
     """
     room = _WRITE_BYTES
     for chunk in chunks:
@@ -279,7 +281,8 @@ def _in_even_writes(chunks: Iterable[Buffer]) -> Iterator[Buffer]:
         while rest.nbytes >= room:
             rest = rest.cast("B")
             yield rest[:room]
-            rest, room = rest[room:], _WRITE_BYTES
+            rest = rest[room:]
+            room = _WRITE_BYTES * (1 if only_short else max(1, len(rest) // _WRITE_BYTES))
         yield rest
         room -= rest.nbytes
 
