@@ -25,6 +25,7 @@ from daskshard.loading.prefetch import Arrays, Coming
 from daskshard.loading.reading import Reader
 from daskshard.loading.runs import GapWatch
 from daskshard.loading.seeding import generator
+from daskshard.loading.stored import OverLimit
 from daskshard.loading.windows import WindowOrder
 from daskshard.samplers import Sampler, Windows, choose_order
 from daskshard.transforms._base import Known, Transform
@@ -109,14 +110,17 @@ class BatchMaker:
         ((place, rows),) = self._placed_rows(range(index, index + 1), epoch)
         return self._finish(partial(reader.read, rows), place, index, epoch)
 
-    def read_stretch(self, reader: Reader, stretch: range, epoch: int) -> list[Coming]:
-        """Read consecutive batches together, and return the function that finishes each."""
+    def read_stretch(self, reader: Reader, stretch: range, epoch: int) -> list[Coming] | None:
+        """Read consecutive batches together, and return the function that finishes each.
+
+        Return None if they must be made singly: they are larger than the average suggests, or one
+        has a fault, whose error must come with that batch and no sooner.
+        """
         places, rows = zip(*self._placed_rows(stretch, epoch), strict=True)
         try:
-            parts = reader.read_together(list(rows))
-        except DaskshardError:
-            # Singly, so that the error comes with the batch that has the fault, and no sooner.
-            parts = [partial(reader.read, own) for own in rows]
+            parts = reader.read_together(list(rows), most_bytes=2 * _STRETCH_BYTES)
+        except (DaskshardError, OverLimit):
+            return None
         each = zip(parts, places, stretch, strict=True)
         return [partial(self._finish, part, place, index, epoch) for part, place, index in each]
 

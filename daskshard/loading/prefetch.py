@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import collections
-import functools
 import itertools
 import os
 import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future
+from concurrent.futures import CancelledError, Future
+from dataclasses import dataclass
+from functools import partial
 from typing import Protocol, TypeAlias, TypeVar
 
 from daskshard.core.batch import Array
@@ -50,7 +51,7 @@ class Maker(Protocol):
 
     def make(self, reader: Reader, index: int, epoch: int) -> Arrays: ...
 
-    def read_stretch(self, reader: Reader, stretch: range, epoch: int) -> list[Coming]: ...
+    def read_stretch(self, reader: Reader, stretch: range, epoch: int) -> list[Coming] | None: ...
 
 
 class Prefetcher:
@@ -70,21 +71,16 @@ class Prefetcher:
             # Held here meanwhile: an interrupt would leave an ended generator behind.
             coming, self._coming = self._coming, None
             if coming is None or index != self._next or epoch != self._epoch:
-                del coming  # cancels its work, before any more is queued
+                self._reading.cancel()
+                self._making.cancel()
                 coming = self._start(index, epoch) if index in (0, self._next) else None
             batch = None if coming is None else next(coming)
             self._coming, self._next, self._epoch = coming, index + 1, epoch
         return self._maker.make(self._reader, index, epoch) if batch is None else batch()
 
     def _start(self, first: int, epoch: int) -> Iterator[Coming]:
-        maker, reader = self._maker, self._reader
-        if maker.longest_stretch == 1:
-            numbers = range(first, maker.batches)
-            work = (functools.partial(maker.make, reader, index, epoch) for index in numbers)
-            return _ahead(self._making, work, AHEAD)
-        batches = _in_stretches(maker, reader, self._reading, first, epoch)
-        # Without transforms, what is left to do takes less than a hand-over between threads.
-        return _ahead(self._making, batches, AHEAD) if maker.has_transforms else batches
+        batches = _Batches(self._maker, self._reader, epoch, self._reading, self._making)
+        return batches.from_number(first)
 
     def close(self) -> None:
         """Drop the batches that nobody has asked for, without waiting for the threads."""
@@ -93,41 +89,57 @@ class Prefetcher:
         self._making.close()
 
 
-def _in_stretches(
-    maker: Maker, reader: Reader, threads: DaemonThreads, first: int, epoch: int
-) -> Iterator[Coming]:
-    """Yield each batch from `first` on, while the threads read the stretches after its own."""
-    to_read, to_give = itertools.tee(stretches(first, maker.batches, maker.longest_stretch))
-    work = (functools.partial(maker.read_stretch, reader, own, epoch) for own in to_read)
-    for read, stretch in zip(_ahead(threads, work, _STRETCHES_AHEAD), to_give, strict=True):
-        read = functools.cache(read)
-        for place in range(len(stretch)):
-            yield functools.partial(_finish, read, place)
+@dataclass(frozen=True)
+class _Batches:
+    """An epoch's batches in turn. Its generators hold no `Prefetcher`, which so ends at once."""
 
+    maker: Maker
+    reader: Reader
+    epoch: int
+    reading: DaemonThreads
+    making: DaemonThreads
 
-def _finish(read: Callable[[], list[Coming]], place: int) -> Arrays:
-    return read()[place]()
+    def from_number(self, first: int) -> Iterator[Coming]:
+        if self.maker.longest_stretch == 1:
+            return _ahead(self.making, self._singly(range(first, self.maker.batches)), AHEAD)
+        batches = self._in_stretches(first)
+        # Without transforms, what is left to do takes less than a hand-over between threads.
+        return _ahead(self.making, batches, AHEAD) if self.maker.has_transforms else batches
 
+    def _singly(self, numbers: range) -> Iterator[Coming]:
+        return (partial(self.maker.make, self.reader, index, self.epoch) for index in numbers)
 
-def _handles(future: Future[T]) -> tuple[Callable[[], T], Callable[[], object]]:
-    return future.result, future.cancel
+    def _in_stretches(self, first: int) -> Iterator[Coming]:
+        maker = self.maker
+        to_read, to_give = itertools.tee(stretches(first, maker.batches, maker.longest_stretch))
+        work = (partial(maker.read_stretch, self.reader, own, self.epoch) for own in to_read)
+        for read, own in zip(_ahead(self.reading, work, _STRETCHES_AHEAD), to_give, strict=True):
+            if (batches := read()) is not None:
+                yield from batches
+            elif maker.has_transforms:
+                yield from self._singly(own)
+            else:
+                yield from _ahead(self.making, self._singly(own), AHEAD)
 
 
 def _ahead(
     threads: DaemonThreads, work: Iterator[Callable[[], T]], count: int
 ) -> Iterator[Callable[[], T]]:
     """Yield a way to get each function's result, while the threads call the next `count`."""
-    started = collections.deque[tuple[Callable[[], T], Callable[[], object]]]()
+    started = collections.deque[Callable[[], T]]()
+    for function in work:
+        try:
+            started.append(partial(_result, threads.submit(function), function))
+        except RuntimeError:  # while Python exits, no thread can be started
+            started.append(function)
+        if len(started) > count:
+            yield started.popleft()
+    while started:
+        yield started.popleft()
+
+
+def _result(future: Future[T], function: Callable[[], T]) -> T:
     try:
-        for function in work:
-            try:
-                started.append(_handles(threads.submit(function)))
-            except RuntimeError:  # while Python exits, no thread can be started
-                started.append((function, lambda: None))
-            if len(started) > count:
-                yield started.popleft()[0]
-        while started:
-            yield started.popleft()[0]
-    finally:
-        for _, cancel in started:
-            cancel()
+        return future.result()
+    except CancelledError:  # another thread has asked out of turn
+        return function()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import accumulate, pairwise
@@ -74,13 +75,17 @@ class Reader:
             return self._read_windows(rows)
         return self._pad(self.read_unpadded(rows), rows)
 
-    def read_together(self, batches: list[Array]) -> list[Callable[[], dict[str, Array]]]:
+    def read_together(
+        self, batches: list[Array], most_bytes: float
+    ) -> list[Callable[[], dict[str, Array]]]:
         """Read several batches' rows at once. Each function then gives what `read` would.
 
-        A field's batches are parts of one array. Windows must have no ragged field.
+        A field's batches are parts of one array. Windows must have no ragged field. Raise
+        `OverLimit` in place of taking much over `most_bytes` for rows of varying size.
         """
         rows = np.concatenate(batches)
-        columns = self._read_windows(rows) if rows.ndim > 1 else self.read_unpadded(rows)
+        read = self._read_windows if rows.ndim > 1 else self.read_unpadded
+        columns = read(rows, most_bytes)
 
         def part(start: int, stop: int) -> dict[str, Array]:
             batch: Columns = {name: column[start:stop] for name, column in columns.items()}
@@ -98,22 +103,23 @@ class Reader:
                     raise self._too_long(name, column, rows) from None
         return cast("dict[str, Array]", batch)
 
-    def read_unpadded(self, rows: Array) -> Columns:
+    def read_unpadded(self, rows: Array, most_bytes: float = math.inf) -> Columns:
         """Return each feature of the rows, a ragged field as it is stored."""
-        columns = self._columns(rows)
+        columns = self._columns(rows, most_bytes)
         found = {
             f.name: columns[f.name] if f.name in columns else f.column(columns)
             for f in self._features
         }
         return cast("Columns", found)
 
-    def _read_windows(self, rows: Array) -> dict[str, Array]:
+    def _read_windows(self, rows: Array, most_bytes: float = math.inf) -> dict[str, Array]:
         """Read each row once, and copy it to every place that has it."""
         distinct, places = np.unique(rows, return_inverse=True)
         if len(distinct) == rows.size or self._copies_from_records:
-            batch = self.read(rows.reshape(-1))
+            batch = self._pad(self.read_unpadded(rows.reshape(-1), most_bytes), rows.reshape(-1))
             return {name: own.reshape(*rows.shape, *own.shape[1:]) for name, own in batch.items()}
-        batch, places = self.read(distinct), places.reshape(rows.shape)
+        batch = self._pad(self.read_unpadded(distinct, most_bytes), distinct)
+        places = places.reshape(rows.shape)
         for name, values in batch.items():
             try:
                 batch[name] = self._pool.empty((*rows.shape, *values.shape[1:]), values.dtype)
@@ -122,9 +128,9 @@ class Reader:
             values.take(places, axis=0, out=batch[name], mode="clip")  # which needs no buffer
         return batch
 
-    def _columns(self, rows: Array) -> Columns:
+    def _columns(self, rows: Array, most_bytes: float) -> Columns:
         try:
-            columns = self._records.read(rows)
+            columns = self._records.read(rows, most_bytes)
         except DaskshardError:
             self._description.check()  # a shard that is being replaced isn't damaged
             raise
@@ -162,13 +168,14 @@ class _CachedRecords:
         self._first_rows = offsets_of([shard.rows for shard in shards])
         self._fetched = np.zeros(len(shards), bool)
 
-    def read(self, rows: Array) -> Columns:
+    def read(self, rows: Array, most_bytes: float) -> Columns:
         numbers = self._first_rows.searchsorted(rows, "right") - 1
         if (new := np.unique(numbers[~self._fetched[numbers]])).size:
             self._copies.fetch([self._shards[number] for number in new])
             self._fetched[new] = True
         return self._copies.mending(
-            lambda: self._in_copies.read(rows), lambda: self._in_store.read(rows)
+            partial(self._in_copies.read, rows, most_bytes),
+            partial(self._in_store.read, rows, most_bytes),
         )
 
 

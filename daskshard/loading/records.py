@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import threading
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -11,14 +12,14 @@ from typing import NamedTuple, Protocol, cast
 
 import numpy as np
 
-from daskshard.core.batch import Array, Ragged, concat
+from daskshard.core.batch import Array, Ragged, concat, values_of
 from daskshard.core.cuts import Cuts
 from daskshard.format.batch_records import BatchCodec
 from daskshard.format.damage import BadRecord
 from daskshard.format.layout import Columns
 from daskshard.format.row_records import RowCodec
 from daskshard.loading.buffers import ALIGNMENT, Pool, address
-from daskshard.loading.stored import StoredRecords, run_bounds
+from daskshard.loading.stored import OverLimit, StoredRecords, run_bounds
 
 WIDE_ROW = 2**14  # bytes, from which a copy for each row beats two of all rows
 
@@ -29,8 +30,8 @@ _TOGETHER_BYTES = 2**20  # of small records that are read at once
 
 
 class Records(Protocol):
-    def read(self, rows: Array) -> Columns:
-        """Return the decoded fields of these rows of a split."""
+    def read(self, rows: Array, most_bytes: float) -> Columns:
+        """Return the decoded fields of these rows of a split, or raise `OverLimit`."""
 
 
 class RowRecords:
@@ -39,8 +40,8 @@ class RowRecords:
     def __init__(self, stored: StoredRecords, codec: RowCodec, pool: Pool) -> None:
         self._stored, self._codec, self._pool = stored, codec, pool
 
-    def read(self, rows: Array) -> Columns:
-        content, offsets = self._stored.read(rows)
+    def read(self, rows: Array, most_bytes: float) -> Columns:
+        content, offsets = self._stored.read(rows, most_bytes)
         try:
             return self._decode(content, offsets)
         except BadRecord:
@@ -96,15 +97,15 @@ class BatchRecords:
         # this place is aligned, which spares a copy of the tensor.
         self._aligned_at = 0
 
-    def read(self, rows: Array) -> Columns:
+    def read(self, rows: Array, most_bytes: float) -> Columns:
         record = int(self._first_rows.searchsorted(rows[0], "right")) - 1
         first, stop = self._first_rows[record : record + 2].tolist()
         is_record = len(rows) == stop - first and rows[0] == first
         if is_record and np.array_equal(rows, np.arange(first, stop)):
             return self._read_record(record)
-        return self._gather(rows)
+        return self._gather(rows, most_bytes)
 
-    def _gather(self, rows: Array) -> Columns:
+    def _gather(self, rows: Array, most_bytes: float) -> Columns:
         """Copy each row out of its record."""
         records, bounds, order = _by_record(self._records_of(rows))
         firsts, counts = self._first_rows[records], bounds[1:] - bounds[:-1]
@@ -122,6 +123,10 @@ class BatchRecords:
             if end - first > 1:
                 wanted = wanted + (np.arange(end - first) * sizes[first]).repeat(counts[first:end])
             for name, column in source.items():
+                if most_bytes < math.inf:
+                    most_bytes -= _varying_bytes(column, wanted)
+                    if most_bytes < 0:
+                        raise OverLimit
                 if isinstance(column, Ragged):
                     ragged.setdefault(name, []).append(column[wanted])
                     continue
@@ -167,7 +172,13 @@ class BatchRecords:
                     yield _Source(first, end, read(records.item(first)))
 
     def _read_together(self, records: Array, first: int) -> Iterator[_Source]:
-        (content, offsets), rows = self._stored.read(records), self._rows_in(records.item(0))
+        rows = self._rows_in(records.item(0))
+        try:
+            content, offsets = self._stored.read(records, 2 * _TOGETHER_BYTES)
+        except OverLimit:  # they are far larger than their shards' average
+            for place, record in enumerate(records.tolist(), first):
+                yield _Source(place, place + 1, self._read_record(record))
+            return
         if (
             columns := self._codec.decode_alike(content, offsets, rows, self._pool.take)
         ) is not None:
@@ -223,6 +234,16 @@ def _by_record(records: Array) -> tuple[Array, Array, Array | None]:
         bounds = run_bounds(records[order])
         distinct = records[order[bounds[:-1]]]
     return distinct, bounds, order
+
+
+def _varying_bytes(column: Array | Ragged, rows: Array) -> int:
+    """Return the memory that some rows keep, beyond what their field's type tells."""
+    values, size = values_of(column), 0
+    if isinstance(column, Ragged):
+        size = int((column.offsets[1:][rows] - column.offsets[rows]).sum()) * values[:1].nbytes
+    if values.dtype == object:  # rows share a text, so each counts once
+        size += sum(map(len, values_of(column[np.unique(rows)]).flat))
+    return size
 
 
 def _copy_rows(source: Array, rows: Array, target: Array, places: Array) -> None:

@@ -30,7 +30,6 @@ ReadInto = Callable[[int, memoryview], None]
 
 _CHUNK_BYTES = 2 * 2**20  # still in the cache for its checksum, yet few turns at the GIL
 _REQUESTS = 16
-_FOR_READING = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 
 
 def each_request(folder: Folder, request: Callable[[T], R], items: Iterable[T]) -> list[R]:
@@ -88,29 +87,21 @@ class ShardFile:
             with self.blamed(), explained(self._path, "read"):
                 raise
 
-    def open(self) -> int:
-        """Return a descriptor of a local shard, if that is the one that was written."""
+    def open(self) -> io.FileIO:
+        """Open a local shard. Raise `BadRecord` unless it is the one that was written."""
+        file = io.FileIO(self._path)
         try:
-            return self._open()
-        except (OSError, BadRecord):
-            with self.blamed(), explained(self._path, "read"):
-                raise
-
-    def _open(self) -> int:
-        descriptor = os.open(self._path, _FOR_READING)
-        try:
-            status = os.fstat(descriptor)
+            status = os.fstat(file.fileno())
             state = status.st_ino, status.st_size, status.st_mtime_ns
             if state != self._recognized:
-                file = io.FileIO(descriptor, closefd=False)
                 self._recognize(state, status.st_size, functools.partial(_fill, file))
         except BaseException:
-            os.close(descriptor)
+            file.close()
             raise
-        return descriptor
+        return file
 
     def _read_local(self, requests: Iterable[tuple[int, memoryview]]) -> None:
-        with io.FileIO(self._open()) as file:
+        with self.open() as file:
             for offset, buffer in requests:
                 _fill(file, offset, buffer)
 

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-import os
+import contextlib
+import errno
 import threading
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from daskshard.core.batch import Array, offsets_of
+from daskshard.format.damage import BadRecord
 from daskshard.loading import scattered
 from daskshard.loading.buffers import Pool
 from daskshard.loading.shards import ShardFile, each_request
@@ -16,6 +18,10 @@ from daskshard.loading.shards import ShardFile, each_request
 _OPEN_FILES = 32  # at once, in each thread
 _FIRST_ROOM = 2**24  # offsets. Pages that are never written take no memory.
 _MANY_READS = 12  # from which one call for all costs less than a call for each
+
+
+class OverLimit(Exception):
+    """A read would take more memory than its caller allows, who then takes less at once."""
 
 
 class _Reads(NamedTuple):
@@ -72,6 +78,7 @@ class StoredRecords:
         self._first_records = offsets_of([file.shard.records for file in files])
         self._indexes = _Indexes(files, self._first_records)
         self._reads_together = scattered.AVAILABLE and self._folder.local
+        self._open_files = _OPEN_FILES
         # On average, in the shard that has the largest.
         self.record_bytes = max(-(-file.shard.bytes // file.shard.records) for file in files)
 
@@ -86,7 +93,7 @@ class StoredRecords:
     def _shards_of(self, records: Any) -> Any:
         return self._first_records.searchsorted(records, "right") - 1
 
-    def read(self, records: Array) -> tuple[Array, Array]:
+    def read(self, records: Array, most_bytes: float) -> tuple[Array, Array]:
         """Return the records' unchecked bytes, back to back in the order given, and the offsets."""
         order = records.argsort()
         in_order = records[order]
@@ -95,29 +102,33 @@ class StoredRecords:
         sizes, as_given = stops - starts, np.empty_like(starts)
         as_given[order] = sizes
         offsets = offsets_of(as_given)
+        if offsets.item(-1) > most_bytes:
+            raise OverLimit
         stored = self._pool.take(offsets.item(-1))
         reads = _merged(_Reads(shards, starts, sizes, offsets[order]))
         if not self._reads_together or len(reads.sizes) < _MANY_READS:
             self._read_singly(reads, stored)
             return stored, offsets
-        bounds = run_bounds(reads.shards)
-        for first in range(0, len(bounds) - 1, _OPEN_FILES):
-            self._read_together(reads, bounds[first : first + _OPEN_FILES + 1], stored)
+        bounds, step = run_bounds(reads.shards), self._open_files
+        for first in range(0, len(bounds) - 1, step):
+            self._read_together(reads, bounds[first : first + step + 1], stored)
         return stored, offsets
 
     def _read_together(self, reads: _Reads, bounds: Array, into: Array) -> None:
         """Make the reads of some shards, which start and end at `bounds`, in few system calls."""
-        own, descriptors = reads.only(slice(bounds[0], bounds[-1])), []
+        own = reads.only(slice(bounds[0], bounds[-1]))
         try:
-            for shard in reads.shards[bounds[:-1]].tolist():
-                descriptors.append(self._files[shard].open())
-            files = np.array(descriptors).repeat(bounds[1:] - bounds[:-1])
-            left = scattered.read_together(files, own.starts, own.sizes, into, own.places)
-        finally:
-            for descriptor in descriptors:
-                os.close(descriptor)
-        if len(left):
-            self._read_singly(own.only(left), into)
+            with contextlib.ExitStack() as closing:
+                shards = (self._files[shard] for shard in reads.shards[bounds[:-1]].tolist())
+                descriptors = [closing.enter_context(shard.open()).fileno() for shard in shards]
+                files = np.array(descriptors).repeat(bounds[1:] - bounds[:-1])
+                left = scattered.read_together(files, own.starts, own.sizes, into, own.places)
+            own = own.only(left)
+        except (OSError, BadRecord) as error:  # a plain read says what is wrong, if anything
+            if getattr(error, "errno", None) in (errno.EMFILE, errno.ENFILE):
+                self._open_files = 1
+        if len(own.sizes):
+            self._read_singly(own, into)
 
     def _read_singly(self, reads: _Reads, into: Array) -> None:
         """Open a local shard once for all of its reads. Remote reads go side by side."""

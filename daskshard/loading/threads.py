@@ -44,6 +44,11 @@ class DaemonThreads:
         self._work.put((future, function))
         return future
 
+    def cancel(self) -> None:
+        """Cancel the work that hasn't begun."""
+        if self.close.alive:
+            _stop(self._work, 0)
+
 
 def _serve(work: _Work) -> None:
     while item := work.get():
@@ -65,6 +70,7 @@ def _stop(work: _Work, count: int) -> None:
     try:
         while item := work.get_nowait():
             item[0].cancel()
+        count += 1  # the word to end that was just taken
     except queue.Empty:
         pass
     for _ in range(count):

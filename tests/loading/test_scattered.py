@@ -87,3 +87,18 @@ def test_rows_of_many_shards_load_alike_and_leave_no_file_open(tmp_path, monkeyp
         assert_rows_are_whole(batch)
     assert sorted(np.concatenate([batch["row"] for batch in batches])) == list(range(800))
     assert not [file for file in psutil.Process().open_files() if str(tmp_path) in file.path]
+
+
+FEW_DESCRIPTORS = """
+import resource, sys
+import daskshard, psutil
+
+loader = daskshard.load(sys.argv[1], batch_size=300, shuffle=True)
+resource.setrlimit(resource.RLIMIT_NOFILE, (psutil.Process().num_fds() + 8,) * 2)
+print(sum(loader.batch(index, 0)["row"].sum() for index in range(len(loader))))
+"""
+
+
+def test_a_process_with_few_descriptors_to_spare_loads_all_rows(tmp_path):
+    write_dataset(tmp_path, numbered(800), layout="rows")
+    assert int(run_program(FEW_DESCRIPTORS, tmp_path)) == sum(range(800))

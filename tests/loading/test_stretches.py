@@ -8,9 +8,10 @@ import pytest
 
 import daskshard
 from daskshard import DaskshardError, samplers, transforms
-from daskshard.core.batch import Ragged
+from daskshard.core.batch import Ragged, offsets_of
 from daskshard.loading import making, prefetch
 from tests.datasets import FORMS, assert_same, every_type, numbered, write_dataset
+from tests.loading.programs import run_program
 from tests.loading.test_damage import flip
 from tests.loading.test_windows import write_series
 from tests.loading.watching import watch_records
@@ -92,6 +93,33 @@ def test_a_look_reads_little_and_an_epoch_each_record_once(tmp_path, monkeypatch
     assert len(read) <= 3 * per_batch
     assert len(list(batches)) == 499
     assert sorted(read) == list(range(500 * per_batch))
+
+
+PEAK_OF_AN_EPOCH = """
+import sys, tracemalloc, warnings
+import daskshard
+from daskshard.loading import prefetch
+
+warnings.simplefilter("ignore")
+prefetch._GROWTH = 1
+sampler = daskshard.samplers.Weighted("w", 400) if sys.argv[2] == "drawn" else None
+loader = daskshard.load(sys.argv[1], batch_size=4, sampler=sampler)
+tracemalloc.start()
+for batch in loader:
+    assert batch["v_length"].tolist() == (batch["w"].astype(int) * 100_000 + 1).tolist()
+print(tracemalloc.get_traced_memory()[1])
+"""
+
+
+@pytest.mark.parametrize("layout", ["batches", "rows"])
+@pytest.mark.parametrize("order", ["drawn", "stored"])
+def test_rows_far_above_the_average_are_not_read_in_long_stretches(tmp_path, layout, order):
+    long = np.zeros(40_000, bool)
+    long[30_000 : 30_004 if order == "drawn" else 30_400] = True
+    lengths = long * 100_000 + 1
+    columns = {"w": long, "v": Ragged(np.ones(lengths.sum(), np.int8), offsets_of(lengths))}
+    write_dataset(tmp_path, columns, 8, 5000, layout=layout, tensors=("v",))
+    assert int(run_program(PEAK_OF_AN_EPOCH, tmp_path, order)) < 15e6
 
 
 def batches_of(folder, adapter):

@@ -20,6 +20,7 @@ from daskshard.loading.prefetch import Arrays, stretches
 _LOOK = 16  # batches: a pass that stops within these, short of the end, is no epoch
 _MOST_LOOKS = 4  # at several batches of one epoch, before we take them for a training loop
 _READ_AHEAD = 3  # batches that tf.distribute has read when it has given one
+_MOST_STACKED = 32  # more would gain little, and text may be far longer than its average
 _SET_EPOCH = "At the start of each epoch, add: loader.set_epoch(epoch)"
 
 
@@ -116,9 +117,11 @@ def tensorflow_dataset(
         None not in specs[name].shape[1:] for name in selection.flat(specs)
     )
 
+    longest = min(together, _MOST_STACKED)
+
     def elements() -> Iterator[Any]:
         batches = map(selection.flat, passes)
-        return map(arrange, _stacks(batches, len(loader), together) if stacked else batches)
+        return map(arrange, _stacks(batches, len(loader), longest) if stacked else batches)
 
     signature = {
         name: tf.TensorSpec(
