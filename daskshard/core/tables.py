@@ -25,10 +25,15 @@ from daskshard.core.batch import (
     values_of,
     with_zeros,
 )
-from daskshard.core.schema import TEXT, Field, Schema, empty_batch, field_of
+from daskshard.core.schema import DTYPES, TEXT, Field, Schema, empty_batch, field_of
 
 # Endings for the names of those further columns. No field of a user's has one.
 _CELLS, _NULL_ROWS, _NULL_ITEMS = "\0cells", "\0null rows", "\0null items"
+_NUMBERS = {
+    name: pa.from_numpy_dtype(np.dtype(name))
+    for name in DTYPES
+    if "int" in name or name in ("float32", "float64")
+}
 
 
 def to_table(batch: Batch, *, packed: bool = False) -> Any:
@@ -93,15 +98,15 @@ def gathered(parts: Iterable[tuple[Any, Array]], schema: Schema, rows: int) -> A
 
 
 def _is_number(field: Field) -> bool:
-    return not (field.shape or field.sparse) and (
-        field.numpy_dtype.kind in "iu" or field.dtype in ("float32", "float64")
-    )
+    return not (field.shape or field.sparse) and field.dtype in _NUMBERS
 
 
 def _arrays(name: str, column: Unmasked, packed: bool = False) -> dict[str, Any]:
     field, values = field_of(column), values_of(column)
     if _is_number(field):
-        return {name: pa.array(values)}
+        # Not `pa.array`, which takes long to find out what it is given.
+        buffers = [None, pa.py_buffer(np.ascontiguousarray(values, field.dtype))]
+        return {name: pa.Array.from_buffers(_NUMBERS[field.dtype], len(values), buffers)}
     if packed and field.fixed_size and not field.sparse and 0 < field.item_bytes < 2**31:
         row = pa.binary(field.item_bytes)
         return {name: pa.Array.from_buffers(row, len(values), [None, _buffer_of(values)])}

@@ -14,7 +14,7 @@ from daskshard.core.statistics.summary import Summary
 
 SAMPLE = 4096
 HISTOGRAM_BINS = 32
-_QUANTILES = np.arange(0, 101, 5) / 100
+_BIN_EDGES = np.append(np.arange(HISTOGRAM_BINS) / HISTOGRAM_BINS, np.inf)
 _BLOCK = 2**17  # values whose maximum is found while they are still in the cache
 
 
@@ -90,12 +90,11 @@ class Profile(Summary):
             return Distribution(0, self.missing, self.zeros)
         # Halved, so that a span near the largest float doesn't overflow.
         span = self.maximum / 2 - self.minimum / 2 or 1.0
-        places = (self.sample / 2 - self.minimum / 2) / span
+        ordered = np.sort(self.sample)
+        places = (ordered / 2 - self.minimum / 2) / span
         # NumPy's `histogram` and `percentile` give the same, but take long for thousands of fields.
-        bins = np.minimum((places * HISTOGRAM_BINS).astype(np.intp), HISTOGRAM_BINS - 1)
-        histogram = np.bincount(bins, minlength=HISTOGRAM_BINS)
-        ranks = np.rint((len(self.sample) - 1) * _QUANTILES).astype(np.intp)
-        quantiles = np.sort(self.sample)[ranks]
+        starts = places.searchsorted(_BIN_EDGES)
+        histogram, quantiles = starts[1:] - starts[:-1], ordered[_quantile_ranks(len(ordered))]
         return Distribution(
             self.count,
             self.missing,
@@ -110,6 +109,11 @@ class Profile(Summary):
 @functools.lru_cache(maxsize=8)  # the fields of a table all ask for the same
 def _chosen(count: int, size: int, seed: int) -> Array:
     return np.random.default_rng(seed).choice(count, size, replace=False)
+
+
+@functools.lru_cache(maxsize=8)
+def _quantile_ranks(count: int) -> Array:
+    return np.rint((count - 1) * (np.arange(0, 101, 5) / 100)).astype(np.intp)
 
 
 def _extremes(values: Array) -> tuple[float, float]:
