@@ -20,6 +20,8 @@ from daskshard.format.spans import Allocate
 
 _LENGTH_BITS = 35  # five bytes of a varint hold any length within a record
 
+_SHORT_ROW_BYTES = 1024  # up to which a turn of Arrow's loop costs more than writing a row twice
+
 
 class _OwnBytes(NamedTuple):
     """A part that differs between rows: row `i` has `content[offsets[i]:offsets[i + 1]]`."""
@@ -80,6 +82,9 @@ class Messages:
 
     def joined(self) -> tuple[Array, Array]:
         """Return all rows' bytes, back to back, and their offsets."""
+        own = [part for part in self.parts if not isinstance(part, bytes)]
+        if own and isinstance(self.sizes, int) and 0 < self.sizes <= _SHORT_ROW_BYTES:
+            return self._joined_evenly(len(own[0].offsets) - 1)
         # Imported here, since the loader reads with this module and must not pay for Arrow.
         import pyarrow as pa
         import pyarrow.compute as pc
@@ -97,6 +102,20 @@ class Messages:
         _, offsets, content = array.buffers()
         ends = np.frombuffer(offsets, np.int64, len(array) + 1)
         return np.frombuffer(content, np.uint8, ends[-1]), ends
+
+    def _joined_evenly(self, count: int) -> tuple[Array, Array]:
+        """Join rows in which each part has one size, as the columns of a table of bytes."""
+        rows, shared, columns = np.empty((count, self.sizes), np.uint8), bytearray(), []
+        for part in self.parts:
+            if isinstance(part, bytes):
+                shared += part
+            elif (content := part.content[part.offsets[0] : part.offsets[-1]]).size:
+                columns.append((len(shared), content.view(f"V{content.size // count}")))
+                shared += bytes(content.size // count)
+        rows[:] = np.frombuffer(shared, np.uint8)
+        for start, column in columns:
+            rows[:, start : start + column.itemsize].view(column.dtype)[:, 0] = column
+        return rows.reshape(-1), np.arange(count + 1) * self.sizes
 
 
 def varints(numbers: Array) -> tuple[Array, Array]:

@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import io
 from collections.abc import Callable, Iterator
-from itertools import islice
+from itertools import chain, islice
 from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from daskshard.core.batch import Array
+from daskshard.core.batch import Array, portions
 from daskshard.core.storage.remote import Buffer
 
 Allocate: TypeAlias = Callable[[int], Array]  # gives that many bytes of memory, as uint8
 
+_FEW = 512  # spans, whose copies then stay in the cache
 _LONG = 2048  # bytes, from which Python's loop costs less than a second copy
 _LONG_IF_UNEVEN = 128  # from which it costs less than an index for each byte
 
@@ -33,6 +34,10 @@ def each(data: Array, starts: Array, sizes: Array) -> Iterator[Buffer]:
     stops = starts + sizes
     if not len(starts) or stops[-1] - starts[0] >= _LONG * len(starts):
         return map(data.data.__getitem__, map(slice, starts.tolist(), stops.tolist()))
+    if sizes.min() == sizes.max() > 0:
+        spans = at_every_byte(data, f"V{sizes[0]}")
+        few = (spans[starts[own]].tolist() for own in portions(len(starts), _FEW))
+        return chain.from_iterable(few)
     gaps_and_sizes = np.diff(np.stack([starts, stops], axis=1).reshape(-1), prepend=starts[0])
     stream = io.BytesIO(data[starts[0] : stops[-1]].data)
     return islice(map(stream.read, gaps_and_sizes.tolist()), 1, None, 2)
