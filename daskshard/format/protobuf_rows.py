@@ -19,7 +19,6 @@ from daskshard.format.protobuf import LONGEST_VARINT, Level, delimited, key, rea
 from daskshard.format.spans import Allocate
 
 _LENGTH_BITS = 35  # five bytes of a varint hold any length within a record
-
 _SHORT_ROW_BYTES = 1024  # up to which a turn of Arrow's loop costs more than writing a row twice
 
 
