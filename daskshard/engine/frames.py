@@ -27,8 +27,14 @@ from daskshard.core.statistics import merge
 from daskshard.core.tables import from_table, to_table
 from daskshard.engine.merging import FAN_IN
 
+# A graph lists the pieces, and never holds rows. So Dask's advice on large ones doesn't apply.
+LARGE_GRAPHS = {"distributed.admin.large-graph-warning-threshold": "1TB"}
 # These keep Dask from turning our columns into strings, and from joining our partitions.
-GRAPH_OPTIONS = {"dataframe.convert-string": False, "optimization.tune.active": False}
+GRAPH_OPTIONS = {
+    "dataframe.convert-string": False,
+    "optimization.tune.active": False,
+    **LARGE_GRAPHS,
+}
 
 # Dask and pandas pay for each column at every step, so a wider table rides as one of structs.
 _MOST_COLUMNS = 100

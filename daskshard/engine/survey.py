@@ -9,10 +9,13 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import TypeAlias
 
+import dask
+
 from daskshard.cluster.activity import working_on
 from daskshard.cluster.connection import Connection
 from daskshard.core.wording import listing
 from daskshard.display.progress import Progress
+from daskshard.engine.frames import LARGE_GRAPHS
 from daskshard.engine.heartbeat import Heartbeat
 from daskshard.job.job import Job
 from daskshard.planning.base import Base
@@ -72,13 +75,14 @@ def _describe_on_workers(
     tasks = [UserList(inputs[number] for number in group) for group in groups]
     heartbeat = Heartbeat(f"survey-{secrets.token_hex(8)}")
     with heartbeat.heard(connection, progress):
-        results = connection.map(
-            _describe,
-            tasks,
-            (describe, heartbeat),
-            name="survey-files",
-            label=lambda place: listing(tasks[place]),
-        )
+        with dask.config.set(LARGE_GRAPHS):
+            results = connection.map(
+                _describe,
+                tasks,
+                (describe, heartbeat),
+                name="survey-files",
+                label=lambda place: listing(tasks[place]),
+            )
         for place, described in results:
             for number, one in zip(groups[place], described, strict=True):
                 found[number] = one

@@ -11,7 +11,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from itertools import pairwise
 
-from daskshard.sources.base import Piece
+from daskshard.sources.base import LARGEST_SHARED_BYTES, Piece
 
 FEWEST_TASKS = 128  # so that a cluster has enough to share, should small pieces be slow
 MOST_PIECES = 64
@@ -23,10 +23,11 @@ def bundle(sizes: Sequence[int], piece_bytes: int) -> list[range]:
     """Return the numbers of the things in each bundle, given the bytes of each thing."""
     # Bundles end at the multiples of a power of two, where their summaries merge soonest.
     most = min(MOST_PIECES, 1 << max((len(sizes) // FEWEST_TASKS).bit_length() - 1, 0))
+    room = min(piece_bytes * _SHARE_OF_A_PIECE, LARGEST_SHARED_BYTES)
     starts, held = [], 0
     for number, size in enumerate(sizes):
         held += size
-        if number % most == 0 or held > piece_bytes * _SHARE_OF_A_PIECE:
+        if number % most == 0 or held > room:
             starts.append(number)
             held = size
     return [range(*ends) for ends in pairwise([*starts, len(sizes)])]

@@ -1,8 +1,10 @@
 """Tasks that take several pieces give all that tasks of one piece give."""
 
 import contextlib
+import threading
 import time
 
+import dask
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -12,7 +14,7 @@ import daskshard
 from daskshard import Batches, DaskshardError, Job, Layout, Split, filters, sources, steps
 from daskshard.cluster.connection import Connection
 from daskshard.display.progress import Progress
-from daskshard.engine import heartbeat
+from daskshard.engine import heartbeat, stages
 from daskshard.engine.context import TaskContext
 from daskshard.planning import bundles, shuffle
 from tests.cluster.builds import contents
@@ -127,6 +129,30 @@ def test_a_skipped_file_takes_no_other_of_its_bundle_along(build, tmp_path):
     assert sorted(ids) == [n * 1000 + row for n in range(FILES) if n != 6 for row in range(ROWS)]
 
 
+@pytest.mark.parametrize("route", ["fitted", "staged", "shuffled"])
+def test_the_dry_run_knows_the_room_that_bundles_take(route, build, tmp_path, monkeypatch):
+    for number in range(64):
+        write_part(tmp_path / "in", number, rows=5)
+    job = job_on(tmp_path / "in", route, layout=Layout())
+    commit, waiting = stages.commit, []
+
+    def before_the_commit(*arguments):
+        files = [*tmp_path.glob("out/.build/*/staged/*"), *tmp_path.glob("out/.build/*/*.check*")]
+        waiting.append(sum(path.stat().st_size for path in files))
+        return commit(*arguments)
+
+    monkeypatch.setattr(stages, "commit", before_the_commit)
+    with in_bundles():
+        build(job, tmp_path / "out")
+        assert 0.5 < waiting[0] / daskshard.plan(job).staging_bytes < 2
+
+
+@pytest.mark.filterwarnings("error:Sending large graph")
+def test_a_long_list_of_files_draws_no_advice_from_dask(build, mixed):
+    with dask.config.set({"distributed.admin.large-graph-warning-threshold": "3kB"}):
+        build(Job(sources.Parquet(mixed), shuffle=True))
+
+
 def refuse_a_row(batch):
     if (batch["id"] == 6017).any():
         raise ValueError("not this one")
@@ -152,3 +178,22 @@ def test_a_long_task_shows_that_it_is_not_stalled(client, monkeypatch):
         while len(beats) < 3 and time.monotonic() < deadline:
             time.sleep(0.01)
     assert len(beats) == 3
+
+
+BUFFERS = {}
+
+
+def read_into_one_buffer(path):
+    buffer = BUFFERS.setdefault(threading.get_ident(), np.zeros(3))
+    buffer[:] = np.load(path)
+    return buffer
+
+
+@pytest.mark.parametrize("shuffled", [False, True])
+def test_a_reader_may_fill_the_same_array_at_each_call(shuffled, build, tmp_path):
+    for number, rows in enumerate(np.arange(3.0 * FILES).reshape(FILES, 3)):
+        np.save(tmp_path / f"{number}.npy", rows)
+    with in_bundles():
+        out = build(Job(sources.Custom(tmp_path, read_into_one_buffer), shuffle=shuffled))
+    (batch,) = daskshard.load(out)
+    assert sorted(batch["x"]) == [*range(3 * FILES)]

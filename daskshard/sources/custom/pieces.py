@@ -17,6 +17,7 @@ from daskshard.core.batch import (
     null_items_of,
     null_rows_of,
     row_bytes,
+    take,
     unmasked,
     values_of,
 )
@@ -27,7 +28,7 @@ from daskshard.errors import DaskshardError, UsageError
 from daskshard.sources.arrays.columns import Columns, is_xarray
 from daskshard.sources.arrays.conversion import table_of
 from daskshard.sources.arrays.table import Table
-from daskshard.sources.base import TEXT_OVERHEAD, Description, Input, Piece
+from daskshard.sources.base import LARGEST_SHARED_BYTES, TEXT_OVERHEAD, Description, Input, Piece
 from daskshard.sources.custom.laziness import loaded_rows, piece_rows
 from daskshard.sources.custom.readers import Reader
 
@@ -75,7 +76,11 @@ def read_rows(reader: Reader, piece: Piece, wanted: Sequence[str] | None, schema
                 same_type = any(pair[0] == kind for kind, _ in known)
                 what = "other values of" if same_type else f"another type, {field}, for"
                 raise _unsteady(reader, file, f"{what} {name!r}")
-    return table.in_schema(schema)
+    batch = table.in_schema(schema)
+    if digests is not None and piece.nbytes <= LARGEST_SHARED_BYTES:
+        # Its task may go on to another file, for which a user's reader may fill the same arrays.
+        return take(batch, np.arange(piece.rows))
+    return batch
 
 
 def _table(
