@@ -26,7 +26,8 @@ class BundledStaging:
         if self.pieces == 1:
             self.write(batch, sections, count)
             return
-        self._held.append((batch, sections))
+        # A copy, since a user's step may fill the same arrays for the next piece.
+        self._held.append((take(batch, np.arange(len(sections))), sections))
         if len(self._held) == self.pieces:
             held, self._held = [own for own in self._held if len(own[1])] or self._held, []
             joined = {name: concat([own[name] for own, _ in held]) for name in batch}

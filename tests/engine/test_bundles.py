@@ -197,3 +197,16 @@ def test_a_reader_may_fill_the_same_array_at_each_call(shuffled, build, tmp_path
         out = build(Job(sources.Custom(tmp_path, read_into_one_buffer), shuffle=shuffled))
     (batch,) = daskshard.load(out)
     assert sorted(batch["x"]) == [*range(3 * FILES)]
+
+
+def double_into_one_buffer(batch):
+    buffer = BUFFERS.setdefault(("step", threading.get_ident()), np.zeros(1024, np.int64))
+    return {"id": np.multiply(batch["id"], 2, out=buffer[: len(batch["id"])])}
+
+
+def test_a_step_may_fill_the_same_array_at_each_call(build, tmp_path):
+    write_parts(tmp_path, FILES)
+    with in_bundles():
+        out = build(job_on(tmp_path, "shuffled", steps=[double_into_one_buffer]))
+    ids = np.concatenate([batch["id"] for batch in daskshard.load(out)])
+    assert sorted(ids // 2) == [n * 1000 + row for n in range(FILES) for row in range(ROWS)]
