@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from operator import itemgetter
 from typing import Any, TypeAlias, overload
 
 import numpy as np
@@ -15,6 +16,8 @@ Rows: TypeAlias = "slice | Array"
 
 _MANY_ROWS, _CACHED_BYTES = 2**12, 2**22
 
+_LONG_ROW = 256  # items, from which a slice for each row beats an index for each item
+
 
 def offsets_of(lengths: Array | Sequence[int]) -> Array:
     """Return where each of consecutive runs starts, and where the last one ends."""
@@ -23,14 +26,18 @@ def offsets_of(lengths: Array | Sequence[int]) -> Array:
     return offsets
 
 
-def _select(offsets: Array, rows: Rows) -> tuple[Rows, Array]:
-    """Return the items that belong to some rows, and those rows' new offsets."""
+def _select(offsets: Array, rows: Rows) -> tuple[Callable[[Array], Array], Array]:
+    """Return a function that takes the items of some rows, and those rows' new offsets."""
     if isinstance(rows, slice):
         start, stop, _ = rows.indices(len(offsets) - 1)
-        return slice(offsets[start], offsets[stop]), offsets[start : stop + 1] - offsets[start]
-    starts, lengths = offsets[:-1][rows], np.diff(offsets)[rows]
-    chosen = offsets_of(lengths)
-    return np.repeat(starts - chosen[:-1], lengths) + np.arange(chosen[-1]), chosen
+        items = slice(offsets[start], offsets[stop])
+        return itemgetter(items), offsets[start : stop + 1] - offsets[start]
+    starts, stops = offsets[:-1][rows], offsets[1:][rows]
+    chosen = offsets_of(lengths := stops - starts)
+    if chosen[-1] > _LONG_ROW * len(lengths):
+        runs = list(map(slice, starts.tolist(), stops.tolist()))
+        return lambda values: np.concatenate([values[run] for run in runs]), chosen
+    return itemgetter(np.repeat(starts - chosen[:-1], lengths) + np.arange(chosen[-1])), chosen
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,8 +61,8 @@ class Ragged:
         return len(self.offsets) - 1
 
     def __getitem__(self, rows: Rows) -> Ragged:
-        items, offsets = _select(self.offsets, rows)
-        return Ragged(self.values[items], offsets)
+        items_of, offsets = _select(self.offsets, rows)
+        return Ragged(items_of(self.values), offsets)
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,8 +102,8 @@ class Sparse:
         return len(self.offsets) - 1
 
     def __getitem__(self, rows: Rows) -> Sparse:
-        items, offsets = _select(self.offsets, rows)
-        return Sparse(self.values[items], self.cells[items], offsets, self.shape)
+        items_of, offsets = _select(self.offsets, rows)
+        return Sparse(items_of(self.values), items_of(self.cells), offsets, self.shape)
 
 
 Unmasked: TypeAlias = "Array | Ragged | Sparse"
