@@ -21,8 +21,9 @@ from daskshard.engine.regroup import regroup_pass
 from daskshard.engine.summarize import RowSummary
 from daskshard.engine.write import write_pass
 from daskshard.planning.build_plan import plan_build
-from daskshard.planning.route import Block, Regrouped
+from daskshard.planning.route import Block
 from daskshard.planning.series import Breaks
+from daskshard.planning.staged_routes import Regrouped
 from daskshard.planning.survey import survey_inputs
 from daskshard.sources import Parquet
 from daskshard.sources.base import Description, Piece

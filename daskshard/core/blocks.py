@@ -25,13 +25,15 @@ def repeated(by_place: Array, block: Array) -> Array:
     NumPy would start its inner loop anew for each row, which is slow if rows are short.
     """
     spread = np.broadcast_to(by_place, block.shape)
-    return spread if by_place.size == 1 else np.ascontiguousarray(spread)
+    is_needless = by_place.size == 1 or block.size > _BLOCK_VALUES  # or too large to copy
+    return spread if is_needless else np.ascontiguousarray(spread)
 
 
 def join_channels(parts: Sequence[Array]) -> Array:
     """Return `np.concatenate(parts, axis=-1)`, without a pass over the result for each part."""
     first = parts[0]
-    if first.size <= _TILE_ROWS or any(part.shape[-1] != 1 for part in parts):
+    few_or_long = first.size <= _TILE_ROWS or first[0].size > _TILE_ROWS
+    if few_or_long or any(part.shape[-1] != 1 for part in parts):
         return np.concatenate(parts, axis=-1)
     dtype = np.concatenate([part[:0] for part in parts], axis=-1).dtype
     joined = np.empty((*first.shape[:-1], len(parts)), dtype)

@@ -14,7 +14,10 @@ from daskshard.core.batch import Array, Batch, offsets_of, take
 from daskshard.engine.context import TaskContext
 from daskshard.engine.frames import BatchFrame
 from daskshard.planning.build_plan import BuildPlan
-from daskshard.planning.route import Block, Shuffled, Table
+from daskshard.planning.route import Block, Table
+from daskshard.planning.staged_routes import Shuffled
+
+_FEW_PIECES = 4  # the rows of so many are soon moved by `repartition`, which reads none twice
 
 
 class BlockTask(NamedTuple):
@@ -46,7 +49,9 @@ def read_for_shards(
     )
     if not plan.route.stages_rows:
         return read_blocks(align(blocks), plan, context)
-    staged = align([block for task in _block_tasks(blocks, plan) for block in task.reads])
+    staged: Sequence[Block] = [block for task in _block_tasks(blocks, plan) for block in task.reads]
+    if plan.survey.nbytes > _FEW_PIECES * plan.job.piece_bytes:
+        staged = align(staged)
     return _read_tasks(
         [BlockTask(first, [own], [own]) for first, own in enumerate(staged)], context
     )

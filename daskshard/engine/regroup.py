@@ -8,7 +8,8 @@ from daskshard.core.batch import Batch
 from daskshard.engine.context import TaskContext
 from daskshard.engine.frames import BatchFrame, Finished, Results
 from daskshard.engine.staging import unstage
-from daskshard.planning.route import Counts, Regrouped, Regrouping, Table
+from daskshard.planning.route import Counts, Table
+from daskshard.planning.staged_routes import Regrouped, Regrouping
 
 
 def regroup_pass(route: Regrouped, context: TaskContext) -> Results:

@@ -24,9 +24,10 @@ from daskshard.engine.output.workspace import Workspace
 from daskshard.engine.summarize import RowSummary
 from daskshard.engine.valid_ranges import counts_name
 from daskshard.planning.build_plan import BuildPlan
-from daskshard.planning.route import Shuffled, Staged, blocks_of_shards
+from daskshard.planning.route import blocks_of_shards
 from daskshard.planning.series import within
 from daskshard.planning.shards import PlannedShard, PlannedSplit, shard_starts
+from daskshard.planning.staged_routes import Shuffled, Staged
 from daskshard.sources.base import Piece
 
 

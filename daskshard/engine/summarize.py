@@ -20,10 +20,11 @@ from daskshard.engine.tracing import finding_the_row, naming_the_row
 from daskshard.errors import DaskshardError, warn
 from daskshard.job.job import fitted_splits
 from daskshard.planning.build_plan import BuildPlan
-from daskshard.planning.route import Block, Regrouped, Route
+from daskshard.planning.route import Block, Route
 from daskshard.planning.series import Breaks, breaks_between
 from daskshard.planning.shards import RowSizes
 from daskshard.planning.splits import LEFT_OUT, LEFT_OUT_CAUSE
+from daskshard.planning.staged_routes import Regrouped
 from daskshard.planning.value_splits.classes import ClassCounts
 from daskshard.sources.bad_files import BadFiles
 from daskshard.steps.pipeline import Fitting, Pipeline

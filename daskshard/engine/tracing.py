@@ -18,7 +18,8 @@ from daskshard.engine.context import TaskContext
 from daskshard.engine.pieces import PieceTask, piece_tasks
 from daskshard.errors import DaskshardError
 from daskshard.planning.build_plan import BuildPlan
-from daskshard.planning.route import Block, Shuffled
+from daskshard.planning.route import Block
+from daskshard.planning.staged_routes import Shuffled
 from daskshard.sources.base import Piece
 from daskshard.steps.failing_row import FailingRow, find_failing_row
 

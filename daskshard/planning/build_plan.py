@@ -22,7 +22,7 @@ from daskshard.format.segments import next_row
 from daskshard.job.job import Job, fitted_splits, steps_of
 from daskshard.planning.adoption import adopt, as_a_segment, departures, in_their_terms
 from daskshard.planning.base import Base
-from daskshard.planning.bundles import bundle_pieces
+from daskshard.planning.bundles import bundles_of
 from daskshard.planning.choosing import Chooser
 from daskshard.planning.conditions import for_fields, warn_of_lost_dates
 from daskshard.planning.other_dataset import OtherDataset
@@ -81,7 +81,7 @@ class BuildPlan:
     @cached_property
     def bundles(self) -> list[range]:
         """The numbers of the pieces that each task reads."""
-        return bundle_pieces(self.survey.pieces, self.job.piece_bytes)
+        return bundles_of(self.survey, self.pipeline, self.job.piece_bytes)
 
     @property
     def awaits_census(self) -> bool:

@@ -13,8 +13,8 @@ from daskshard.core.statistics.profile import SAMPLE
 from daskshard.core.statistics.sizes import SIZE_BINS
 from daskshard.job.job import fitted_splits
 from daskshard.planning.build_plan import BuildPlan
-from daskshard.planning.route import Regrouped, Shuffled, Staged
 from daskshard.planning.shards import PlannedSplit, record_overhead
+from daskshard.planning.staged_routes import Regrouped, Shuffled, Staged
 from daskshard.steps.fitting import unfitted
 
 # An integer in a list takes 1 to 10 bytes, by its value. A negative one takes the 10.

@@ -8,8 +8,8 @@ from daskshard.core.wording import size_text
 from daskshard.errors import DaskshardError
 from daskshard.planning.build_plan import BuildPlan
 from daskshard.planning.disk import staged_row_bytes, summary_bytes
-from daskshard.planning.route import Shuffled
 from daskshard.planning.shards import PlannedSplit
+from daskshard.planning.staged_routes import Shuffled
 from daskshard.planning.survey import Survey
 
 _IDLE_WORKER_BYTES = 250 * 10**6

@@ -9,12 +9,13 @@ import numpy as np
 from daskshard.core.missing import flatten_schema
 from daskshard.core.schema import row_width
 from daskshard.job.job import Job
-from daskshard.planning.bundles import bundle_pieces
-from daskshard.planning.route import ReadOnce, ReadTwice, Regrouped, Route, Shuffled, Staged
+from daskshard.planning.bundles import bundles_of
+from daskshard.planning.route import ReadOnce, ReadTwice, Route
 from daskshard.planning.row_sizes import rows_along
 from daskshard.planning.series import row_order
 from daskshard.planning.shuffle import Shuffle
 from daskshard.planning.splits import Assignment
+from daskshard.planning.staged_routes import Regrouped, Shuffled, Staged
 from daskshard.planning.survey import Survey
 from daskshard.sources.base import most_piece_rows
 from daskshard.steps.fitting import unfitted
@@ -76,7 +77,7 @@ def choose_route(job: Job, survey: Survey, pipeline: Pipeline, assignment: Assig
 
     buckets = _bucketed_bytes(survey, pipeline, staging_bytes) / job.piece_bytes
     buckets = max(buckets, survey.rows / most_piece_rows(job.piece_bytes))
-    files = len(bundle_pieces(survey.pieces, job.piece_bytes))
+    files = len(bundles_of(survey, pipeline, job.piece_bytes))
     if pipeline.unfitted_count <= 1:
         buckets = max(buckets, _small_buckets(files, staging_bytes, len(as_staged)))
     shuffle = Shuffle.of(job.seed, files, survey.rows, assignment.counts, buckets)

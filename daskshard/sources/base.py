@@ -24,7 +24,6 @@ from daskshard.errors import DaskshardError
 from daskshard.sources.field_order import Entry
 
 TEXT_OVERHEAD = 48  # bytes that Python adds to each text in a piece
-LARGEST_SHARED_BYTES = 2**22  # a larger piece has a task to itself
 _LEAST_PIECE_ROWS, _LEAST_ROW_BYTES = 2**21, 16
 
 

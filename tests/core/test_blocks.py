@@ -1,8 +1,10 @@
+import tracemalloc
+
 import numpy as np
 import pytest
 
 from daskshard.core.batch import Masked, Ragged, take
-from daskshard.core.blocks import join_channels
+from daskshard.core.blocks import join_channels, repeated
 
 
 @pytest.mark.parametrize(
@@ -16,6 +18,17 @@ def test_channels_are_joined_as_numpy_joins_them(shape, channels, dtypes):
     joined, expected = join_channels(parts), np.concatenate(parts, axis=-1)
     assert joined.dtype == expected.dtype
     np.testing.assert_array_equal(joined, expected)
+
+
+def test_large_rows_are_not_copied_on_the_way():
+    parts = list(np.ones((3, 2, 1000, 1000, 1), np.float32))
+    tracemalloc.start()
+    joined = join_channels(parts)
+    spread = repeated(np.arange(3.0), joined[:1])
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert spread[0, -1, -1].tolist() == [0, 1, 2]
+    assert peak < 1.25 * joined.nbytes
 
 
 def test_many_rows_are_taken_as_indexing_takes_them():

@@ -199,6 +199,48 @@ def test_a_reader_may_fill_the_same_array_at_each_call(shuffled, build, tmp_path
     assert sorted(batch["x"]) == [*range(3 * FILES)]
 
 
+def read_much_into_one_buffer(path):
+    buffer = BUFFERS.setdefault(("much", threading.get_ident()), np.zeros(600_000))
+    buffer[:] = np.load(path)
+    return buffer
+
+
+def test_so_may_a_reader_of_large_files(build, tmp_path):
+    for number in range(4):
+        np.save(tmp_path / f"{number}.npy", number)
+    out = build(Job(sources.Custom(tmp_path, read_much_into_one_buffer), batches=Batches(10**6)))
+    found = np.concatenate([batch["x"] for batch in daskshard.load(out)])
+    assert np.array_equal(found, np.arange(4).repeat(600_000))
+
+
+def keep_small(batch):
+    return {"id": batch["id"] + 1}
+
+
+def enlarge(batch):
+    return {"image": np.zeros((len(batch["id"]), 2**20), np.float32)}
+
+
+def spell(batch):
+    return {"text": np.array([b"%d" % number for number in batch["id"]], object)}
+
+
+@pytest.mark.parametrize(("step", "expected"), [(keep_small, 4), (enlarge, FILES), (spell, FILES)])
+def test_pieces_stay_alone_if_a_step_may_make_them_large(step, expected, build, tmp_path):
+    class Planned(Exception):
+        pass
+
+    def stop(plan, *others):
+        raise Planned(len(plan.bundles))
+
+    write_parts(tmp_path, FILES)
+    with in_bundles(), pytest.MonkeyPatch.context() as patch:
+        patch.setattr(stages, "summarize", stop)
+        with pytest.raises(Planned) as planned:
+            build(Job(sources.Parquet(tmp_path), split=Split(SHARES), steps=[step]))
+    assert planned.value.args == (expected,)
+
+
 def double_into_one_buffer(batch):
     buffer = BUFFERS.setdefault(("step", threading.get_ident()), np.zeros(1024, np.int64))
     return {"id": np.multiply(batch["id"], 2, out=buffer[: len(batch["id"])])}

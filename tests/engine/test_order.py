@@ -80,10 +80,10 @@ def test_shards_have_the_same_rows_whether_or_not_they_gather_their_own(
 ):
     from distributed import get_task_stream
 
-    monkeypatch.setattr("daskshard.planning.route._MOST_REREADING", most_rereading)
+    monkeypatch.setattr("daskshard.planning.staged_routes._MOST_REREADING", most_rereading)
     monkeypatch.setattr("daskshard.planning.routing._least_read", lambda fields: 1000)
     with get_task_stream(client) as stream:
-        out = build(replace(job, shuffle=shuffle, split=HALVES, piece_bytes=20_000))
+        out = build(replace(job, shuffle=shuffle, split=HALVES, piece_bytes=10_000))
     assert any("repartition" in str(task["key"]) for task in stream.data) == travels
     train, val = rows_of(out), rows_of(out, "val")
     assert (len(val), sorted([*train, *val])) == (600, [*range(ROWS)])

@@ -10,7 +10,8 @@ import xarray as xr
 
 from daskshard import Batches, DaskshardError, Job, Layout, Split, filters, sources, steps
 from daskshard.planning import shuffle
-from daskshard.planning.route import ReadOnce, ReadTwice, Regrouped, Shuffled, Staged
+from daskshard.planning.route import ReadOnce, ReadTwice
+from daskshard.planning.staged_routes import Regrouped, Shuffled, Staged
 from tests.planning.test_routes import route_of
 
 ROWS, BAD = 60, 43

@@ -4,9 +4,10 @@ import pytest
 
 import daskshard
 from daskshard.planning.build_plan import plan_build
-from daskshard.planning.route import ReadOnce, ReadTwice, Regrouped, Shuffled, Staged
+from daskshard.planning.route import ReadOnce, ReadTwice
 from daskshard.planning.routing import choose_route
 from daskshard.planning.splits import Assignment
+from daskshard.planning.staged_routes import Regrouped, Shuffled, Staged
 from daskshard.steps.pipeline import Pipeline
 from tests.promises.pinned_jobs import JOBS
 from tests.sources.support import surveyed

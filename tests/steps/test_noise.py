@@ -18,7 +18,8 @@ from daskshard.errors import DaskshardWarning, UsageError
 from daskshard.filters import Where
 from daskshard.inference.like import Model, like_job
 from daskshard.planning.build_plan import plan_build
-from daskshard.planning.route import ReadOnce, ReadTwice, Shuffled, Staged
+from daskshard.planning.route import ReadOnce, ReadTwice
+from daskshard.planning.staged_routes import Shuffled, Staged
 from tests.inference.prep_support import stored
 from tests.report.tracing.support import assert_agrees, traced
 from tests.sources.support import surveyed

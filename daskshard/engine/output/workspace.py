@@ -38,6 +38,8 @@ from daskshard.planning.base import Base
 from daskshard.planning.origin import changes, differs_only_in_inputs
 
 _STATE, _COMMIT = "state.json", "commit.json"
+# Work is taken up only by its own version. The number rises when checkpoints or staged rows change.
+_WORK_VERSION = f"{__version__}/2"
 _WORK, _COPY = r"work-[0-9a-f]{12}", r"data-[0-9a-f]{12}"
 _OURS = re.compile(rf"{_WORK}/|{_STATE}|{_COMMIT}")  # other programs have a .build too
 
@@ -187,7 +189,7 @@ class Workspace:
                     f"{self.folder} holds an unfinished build from other inputs or options: "
                     f"{listing(found, 4)}. Start afresh with --overwrite."
                 )
-            if same_job and self._state["version"] == __version__:
+            if same_job and self._state["version"] == _WORK_VERSION:
                 self._remove_temporaries()
                 if found:
                     skipped, now = self.skipped.items(), self.origin.inputs
@@ -199,7 +201,7 @@ class Workspace:
         self._discard()
         # An object store has no cheap rename, so shards go to their place if it is free.
         direct = not self.folder.local and not self._owned()
-        self._state = {"direct": direct, "claimed": [], "version": __version__}
+        self._state = {"direct": direct, "claimed": [], "version": _WORK_VERSION}
         if segments:
             self._state["segments"] = segments  # those that the work follows
         self._start_over({})

@@ -28,7 +28,7 @@ from daskshard.errors import DaskshardError, UsageError
 from daskshard.sources.arrays.columns import Columns, is_xarray
 from daskshard.sources.arrays.conversion import table_of
 from daskshard.sources.arrays.table import Table
-from daskshard.sources.base import LARGEST_SHARED_BYTES, TEXT_OVERHEAD, Description, Input, Piece
+from daskshard.sources.base import TEXT_OVERHEAD, Description, Input, Piece
 from daskshard.sources.custom.laziness import loaded_rows, piece_rows
 from daskshard.sources.custom.readers import Reader
 
@@ -77,8 +77,8 @@ def read_rows(reader: Reader, piece: Piece, wanted: Sequence[str] | None, schema
                 what = "other values of" if same_type else f"another type, {field}, for"
                 raise _unsteady(reader, file, f"{what} {name!r}")
     batch = table.in_schema(schema)
-    if digests is not None and piece.nbytes <= LARGEST_SHARED_BYTES:
-        # Its task may go on to another file, for which a user's reader may fill the same arrays.
+    if digests is not None:
+        # These rows outlive the next call of a user's reader, which may fill the same arrays.
         return take(batch, np.arange(piece.rows))
     return batch
 

@@ -149,6 +149,16 @@ def test_work_that_a_power_cut_damaged_is_done_again(damaged, build, input, undi
     assert contents(build(job_of(input), tmp_path)) == undisturbed
 
 
+def test_work_in_another_form_is_dropped(build, input, undisturbed, tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr("daskshard.engine.output.workspace._WORK_VERSION", daskshard.__version__)
+        with full_disk("shards/train-"), pytest.raises(DaskshardError):
+            build(job_of(input), tmp_path)
+    (staged,) = tmp_path.glob(".build/*/staged/1")
+    staged.write_bytes(b"rows in a form that this code can't read")
+    assert contents(build(job_of(input), tmp_path)) == undisturbed
+
+
 @pytest.mark.parametrize("at_a_url", [False, True])
 @pytest.mark.parametrize("overwrite", [False, True])
 @pytest.mark.parametrize("most_reads", [1, 2**20])

@@ -29,6 +29,8 @@ def compile_kernel(
     It raises unless the code stands alone and takes its arguments as `kernel` passes them, so that
     a change in Numba costs time, and never crashes a worker.
     """
+    if numba.config.BOUNDSCHECK == 0:
+        raise RuntimeError("NUMBA_BOUNDSCHECK=0 would let a damaged file crash the kernels.")
     for one, checked in helpers.items():
         _register(one, checked)
     types = tuple(

@@ -6,10 +6,11 @@ it meets, sound or damaged, it leaves to Arrow. The other modules here import LL
 
 from __future__ import annotations
 
+import contextlib
 import logging
 import math
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from daskshard.core.batch import Batch, concat
 from daskshard.core.schema import Schema
@@ -19,6 +20,7 @@ LEAST_CELLS = 2**23  # in a piece: smaller ones rarely earn back the time that c
 
 # Arrow is quicker for a dense tensor, but for a small one it would mostly be parsing the footer.
 _DENSE_SHARE = 1 / 16
+_MOST_DENSE_CELLS = 2**18  # each takes 28 bytes while it is decoded
 
 logger = logging.getLogger(__name__)
 
@@ -29,7 +31,8 @@ def worth_decoding(tensors: Schema, rows: int) -> list[str]:
     most = max((cells[name] for name in tensors if tensors[name].sparse), default=None)
     if most is None or most < LEAST_CELLS:
         return []
-    return [name for name in tensors if tensors[name].sparse or cells[name] <= most * _DENSE_SHARE]
+    small = min(most * _DENSE_SHARE, _MOST_DENSE_CELLS)
+    return [name for name in tensors if tensors[name].sparse or cells[name] <= small]
 
 
 def decode(
@@ -42,7 +45,7 @@ def decode(
     batch: Batch = {}
     if os.environ.get("DASKSHARD_NO_NUMBA"):
         return batch
-    try:
+    with _or_else_arrow():
         from daskshard.sources.parquet.sparse_pages.footer import Footer
         from daskshard.sources.parquet.sparse_pages.groups import read_group
 
@@ -50,8 +53,15 @@ def decode(
             footer = Footer(stream)
             groups = footer.groups(start, stop)
             for name, names in columns.items():
-                chunks = (footer.chunks(group, names) for group in groups)
-                batch[name] = concat([read_group(stream, *own, schema[name]) for own in chunks])
+                with _or_else_arrow():
+                    chunks = (footer.chunks(group, names) for group in groups)
+                    batch[name] = concat([read_group(stream, *own, schema[name]) for own in chunks])
+    return batch
+
+
+@contextlib.contextmanager
+def _or_else_arrow() -> Iterator[None]:
+    try:
+        yield
     except Exception:  # also where Numba fails to import or to compile
         logger.debug("Arrow reads these pages instead.", exc_info=True)
-    return batch

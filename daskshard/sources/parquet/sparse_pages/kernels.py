@@ -10,6 +10,7 @@ import contextlib
 import ctypes
 import functools
 import hashlib
+import logging
 import os
 import secrets
 import threading
@@ -35,6 +36,8 @@ HELPERS: dict[Callable[..., Any], bool] = {}
 _SOURCES = Path(__file__).parent
 _DIGEST_BYTES = 32
 _LOADING = threading.Lock()
+
+logger = logging.getLogger(__name__)
 
 
 def helper(function: _Function) -> _Function:
@@ -71,7 +74,10 @@ def kernel(function: _Function) -> _Function:
             words += [0, 0, one.size, one.itemsize, one.ctypes.data, *one.shape, *one.strides]
             signature.append((one.dtype.str, one.ndim))
         with _LOADING:
-            run, _ = _loaded(function, tuple(signature), len(words))
+            loaded = _loaded(function, tuple(signature), len(words))
+        if loaded is None:
+            raise RuntimeError(f"{function.__name__} has no machine code.")
+        run, _ = loaded
         if run(*words):
             raise ValueError(f"{function.__name__} met damage, or something that it doesn't know.")
         return result.value
@@ -88,9 +94,15 @@ def target_machine() -> Any:
 
 
 @functools.cache
-def _loaded(function: Callable[..., Any], signature: Signature, words: int) -> tuple[Any, Any]:
+def _loaded(
+    function: Callable[..., Any], signature: Signature, words: int
+) -> tuple[Any, Any] | None:
     """Return a kernel's entry, and the engine that holds its code in memory."""
-    code = _machine_code(function, signature)
+    try:
+        code = _machine_code(function, signature)
+    except Exception:  # remembered, or else each piece would wait for the compiler to fail
+        logger.debug("%s can't be compiled.", function.__name__, exc_info=True)
+        return None
     engine = binding.create_mcjit_compiler(binding.parse_assembly(""), target_machine())
     engine.add_object_file(binding.ObjectFileRef.from_data(code))
     engine.finalize_object()

@@ -98,6 +98,12 @@ def logarithms(data):
 
 
 @pytest.mark.parametrize("function", [halved, logarithms])
-def test_code_with_another_result_or_a_need_of_libraries_is_refused(function):
-    with pytest.raises(TypeError, match=f"{function.__name__} is"):
-        kernels.kernel(function)(np.ones(2))
+def test_code_with_another_result_or_a_need_of_libraries_is_refused_once(
+    function, compiled, caplog
+):
+    caplog.set_level("DEBUG", kernels.__name__)
+    for _ in range(2):
+        with pytest.raises(RuntimeError, match=f"{function.__name__} has no machine code"):
+            kernels.kernel(function)(np.ones(2))
+    assert f"TypeError: {function.__name__} is" in caplog.text
+    assert compiled == [function.__name__]

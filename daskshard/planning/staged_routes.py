@@ -1,0 +1,216 @@
+"""The routes that keep rows on disk between the passes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from daskshard.core.batch import Array, Batch, take
+from daskshard.core.schema import Schema
+from daskshard.core.wording import listing
+from daskshard.planning.route import (
+    INTEGER,
+    ROW_NUMBER,
+    Block,
+    Counts,
+    Route,
+    Section,
+    SortedRows,
+    Stage,
+    Store,
+    Table,
+    blocks_of_shards,
+    tally,
+)
+from daskshard.planning.shuffle import Shuffle
+from daskshard.planning.survey import Survey
+from daskshard.sources.base import RowReader, Source
+
+_KEY = "\0key"  # no field of a user's has such a name
+_KEYS_AT_ONCE = 2**20
+_MOST_REREADING = 0.3  # of all rows
+
+
+@dataclass(frozen=True, kw_only=True)
+class Staged(Route):
+    """For rows that are divided among splits, or that are much cheaper to stage than to decode.
+
+    Attributes
+    ----------
+    splits
+        The number of splits.
+    wide
+        Reads the fields that stay in the input. Only the numbers of their rows are staged, which
+        spares writing a copy of the input and reading it back.
+    parts
+        How many sections a block is cut into, so that a shard can read its own rows alone.
+    """
+
+    splits: int
+    wide: RowReader | None = None
+    parts: int = 1
+
+    sentence = "Rows are read once, staged on disk by split, and written from there."
+    stages_rows = True
+
+    def __str__(self) -> str:
+        if self.wide is None:
+            return super().__str__()
+        return (
+            f"{super().__str__()} The values of {listing(self.wide.schema)} aren't staged: "
+            "each shard reads its own from the input again."
+        )
+
+    @property
+    def block_schema(self) -> Schema:
+        schema = super().block_schema
+        if self.wide is None:
+            return schema
+        light = {name: f for name, f in schema.items() if name not in self.wide.schema}
+        return {**light, ROW_NUMBER: INTEGER}
+
+    def keep(self, piece: int, rows: SortedRows, stage: Stage) -> Counts:
+        stage(self._staged_columns(rows), rows.splits, self.splits)
+        return super().keep(piece, rows, stage)
+
+    def divide(self, sections: Array, count: int) -> tuple[Array, int]:
+        if self.parts == 1:
+            return sections, count
+        rows = [len(part) for own in np.bincount(sections).tolist() for part in self._parts(own)]
+        return np.repeat(np.arange(len(rows)), rows), count * self.parts
+
+    def _parts(self, rows: int) -> list[range]:
+        ends = (rows * number // self.parts for number in range(self.parts + 1))
+        return [range(start, stop) for start, stop in pairwise(ends)]
+
+    def align(
+        self, blocks: Sequence[Block], cuts: Array, source: Source, survey: Survey
+    ) -> Sequence[Block]:
+        """Give each shard one block, unless the sections that shards share are too much to reread.
+
+        Rows then go from the disk straight to their shard, and never travel between workers.
+        """
+        aligned = []
+        for (start, stop), held in zip(
+            pairwise(cuts.tolist()), blocks_of_shards(blocks, cuts), strict=True
+        ):
+            (first_row, first), within = held[0], tuple(block for _, block in held)
+            aligned.append(
+                first._replace(rows=stop - start, start=start - first_row, within=within)
+            )
+        reread = sum(block.within[0].rows for block in aligned if block.start) / self.parts
+        return aligned if reread <= _MOST_REREADING * cuts[-1] else blocks
+
+    def read(self, block: Block, store: Store) -> Table:
+        sections = []
+        # The engine joins a bundle's blocks into one, with the bundle's number.
+        for own, wanted in block.staged_rows():
+            for number, part in enumerate(self._parts(own.rows), own.split * self.parts):
+                start, stop = max(wanted.start, part.start), min(wanted.stop, part.stop)
+                if places := range(start - part.start, stop - part.start):
+                    sections.append(Section([str(own.number)], number, len(part), places))
+        return store.unstage(sections, self.block_schema)
+
+    def complete(self, batch: Batch) -> Batch:
+        if self.wide is not None:
+            batch = batch | self.wide.take(np.asarray(batch[ROW_NUMBER]))
+        return super().complete(batch)
+
+    def _staged_columns(self, rows: SortedRows) -> Batch:
+        return self.for_writers(rows.batch, rows.piece, rows.places, rows.numbers, rows.splits)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Shuffled(Staged):
+    """For a shuffle. `planning.shuffle` has its arithmetic."""
+
+    shuffle: Shuffle
+
+    sentence = "Rows are read once, staged on disk in random buckets, and written bucket by bucket."
+    task_name = "gather-shuffled-rows"
+
+    @property
+    def staged_schema(self) -> Schema:
+        return {**self.block_schema, _KEY: INTEGER}
+
+    def sort_keys(self, splits: Array, numbers: Array, all_rows: int) -> Array:
+        return self.shuffle.keys(splits, numbers)
+
+    def keep(self, piece: int, rows: SortedRows, stage: Stage) -> Counts:
+        buckets = self.shuffle.bucket_of(rows.keys)
+        stage(self._staged_columns(rows), buckets, sum(self.shuffle.buckets))
+        return self._counts(buckets)
+
+    def read(self, block: Block, store: Store) -> Table:
+        sections = [
+            Section(*self._sections(own), own.rows, wanted) for own, wanted in block.staged_rows()
+        ]
+        return store.unstage(sections, self.staged_schema, _KEY)
+
+    def input_number(self, block: Block, place: int, store: Store) -> int:
+        """Return the number in the input of a block's row. It is slow, and only for messages."""
+        whole = Section(*self._sections(block), block.rows, range(block.rows))
+        staged = store.unstage([whole], self.staged_schema)
+        key = np.sort(staged[_KEY].to_numpy())[place]
+        for start in range(0, self.shuffle.rows, _KEYS_AT_ONCE):
+            numbers = np.arange(start, min(start + _KEYS_AT_ONCE, self.shuffle.rows))
+            found = self.shuffle.keys(np.full(len(numbers), block.split), numbers) == key
+            if found.any():
+                return start + int(found.argmax())
+        raise AssertionError("Every key is that of an input row.")
+
+    def _sections(self, block: Block) -> tuple[Iterable[str], int]:
+        """Return the staged files that hold a block's rows, and their section in each."""
+        return map(str, range(self.shuffle.pieces)), block.number
+
+    def _staged_columns(self, rows: SortedRows) -> Batch:
+        return {**super()._staged_columns(rows), _KEY: rows.keys}
+
+    def _counts(self, buckets: Array) -> Counts:
+        rows = tally(buckets)
+        splits = self.shuffle.split_of(np.array(list(rows), np.int64)).tolist()
+        return dict(zip(zip(splits, rows, strict=True), rows.values(), strict=True))
+
+
+class Regrouping(NamedTuple):
+    """One task of a regrouping: a coarse bucket of some pieces."""
+
+    pieces: range
+    coarse_bucket: int
+
+    @property
+    def name(self) -> str:
+        return f"{self.pieces.start}-{self.coarse_bucket}"
+
+
+class Regrouped(Shuffled):
+    """For a shuffle of so many pieces that no bucket can afford a read from each of them."""
+
+    sentence = (
+        "Rows are read once, staged on disk in coarse random buckets, regrouped into smaller "
+        "ones, and written bucket by bucket."
+    )
+
+    def keep(self, piece: int, rows: SortedRows, stage: Stage) -> Counts:
+        coarse = self.shuffle.bucket_of(rows.keys) // self.shuffle.fan_out
+        stage(self._staged_columns(rows), coarse, self.shuffle.coarse_buckets)
+        return {}  # a count for each piece and bucket would be too many, so `regroup` counts
+
+    def regroupings(self) -> list[Regrouping]:
+        coarse_buckets = range(self.shuffle.coarse_buckets)
+        return [Regrouping(run, n) for run in self.shuffle.piece_groups for n in coarse_buckets]
+
+    def regroup(self, task: Regrouping, batch: Batch, store: Store) -> Counts:
+        """Between the passes, stage the rows of a coarse bucket by bucket, and count them."""
+        buckets, fan_out = self.shuffle.bucket_of(np.asarray(batch[_KEY])), self.shuffle.fan_out
+        order = np.argsort(buckets, kind="stable")
+        store.stage(task.name, take(batch, order), buckets[order] % fan_out, fan_out)
+        return self._counts(buckets)
+
+    def _sections(self, block: Block) -> tuple[Iterable[str], int]:
+        coarse, section = divmod(block.number, self.shuffle.fan_out)
+        return [Regrouping(run, coarse).name for run in self.shuffle.piece_groups], section
