@@ -300,7 +300,7 @@ def _groups_of(dataset: Dataset, split: str, sample: Sample) -> list[_Group]:
     ]
 
 
-class _WithinGroups(Order):
+class _WithinGroups:
     """The order of `ByGroup`. Ranks take a stretch each of the list of all batches."""
 
     def __init__(self, groups: list[_Group], request: Request) -> None:
@@ -318,11 +318,7 @@ class _WithinGroups(Order):
         self._count, spare = divmod(len(batches), ranks)
         if not self._count or (spare and not request.drop_remainder):
             raise request.too_few(rows)
-        self._left_out = rows - self._count * ranks * size if request.drop_remainder else 0
-
-    @property
-    def left_out(self) -> int:
-        return self._left_out
+        self.left_out = rows - self._count * ranks * size if request.drop_remainder else 0
 
     def __len__(self) -> int:
         return self._count
@@ -350,7 +346,7 @@ def _cut_finer(cuts: list[Cuts], more: int) -> None:
 
 
 @dataclass(frozen=True, eq=False)
-class _Draws(Order):
+class _Draws:
     """The order of `RandomGroups`."""
 
     required: list[_Group]

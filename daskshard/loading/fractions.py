@@ -18,7 +18,7 @@ import numpy as np
 from daskshard.core.batch import Array
 from daskshard.core.cuts import Cuts
 from daskshard.errors import UsageError
-from daskshard.loading.orders import FRACTION, Order, Request, at_once
+from daskshard.loading.orders import FRACTION, Order, Request, at_once, rows_of_each
 from daskshard.loading.seeding import generator
 
 _BLOCK = 2**14  # numbers at a time, so that the halvings stay in the cache
@@ -139,5 +139,5 @@ class InSample:
         return self.sample.rows(self.numbers.rows(index, epoch))
 
     def rows_of_each(self, stretch: range, epoch: int) -> list[Array]:
-        numbers = self.numbers.rows_of_each(stretch, epoch)
+        numbers = rows_of_each(self.numbers, stretch, epoch)
         return numbers if self.sample.is_all else at_once(self.sample.rows, numbers)

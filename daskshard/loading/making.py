@@ -20,6 +20,7 @@ from daskshard.loading.orders import (
     Order,
     Request,
     ShareOfSteps,
+    rows_of_each,
 )
 from daskshard.loading.prefetch import Arrays, Coming
 from daskshard.loading.reading import Reader
@@ -33,7 +34,7 @@ from daskshard.transforms._calls import BatchFunction, calls_of
 from daskshard.transforms._streams import StepGenerator
 
 _STRETCH_BYTES = 2**20  # small batches are read together up to this size, which stays in the cache
-_SHORTEST_STRETCH = 4  # larger batches gain less than their further copies cost
+_SHORTEST_STRETCH = 8  # larger batches gain too little for the further copies and memory
 _BYTES_FOR_A_ROW = 24  # the numbers that place it
 
 
@@ -128,7 +129,7 @@ class BatchMaker:
         """Return each batch's rows, after where they start in their global batch."""
         if isinstance(self.order, ShareOfSteps):
             return self.order.placed_rows(stretch, epoch)
-        return [(0, rows) for rows in self.order.rows_of_each(stretch, epoch)]
+        return [(0, rows) for rows in rows_of_each(self.order, stretch, epoch)]
 
     def _finish(self, read: Coming, place: int, index: int, epoch: int) -> Arrays:
         batch, request = read(), self.request

@@ -114,9 +114,12 @@ class Order(Protocol):
         The result depends on no earlier call, from any thread.
         """
 
-    def rows_of_each(self, stretch: range, epoch: int) -> list[Array]:
-        """Return `rows` of each of some consecutive batches. An order may know a quicker way."""
-        return [self.rows(index, epoch) for index in stretch]
+
+def rows_of_each(order: Order, stretch: range, epoch: int) -> list[Array]:
+    """Return `rows` of each of some consecutive batches. An order may know a quicker way."""
+    if quicker := getattr(order, "rows_of_each", None):
+        return list(quicker(stretch, epoch))
+    return [order.rows(index, epoch) for index in stretch]
 
 
 def at_once(convert: Callable[[Array], Array], batches: list[Array]) -> list[Array]:
@@ -143,14 +146,11 @@ class ShareOfSteps:
         return len(self.steps)
 
     def rows(self, index: int, epoch: int) -> Array:
-        return self.rows_of_each(range(index, index + 1), epoch)[0]
-
-    def rows_of_each(self, stretch: range, epoch: int) -> list[Array]:
-        return [rows for _, rows in self.placed_rows(stretch, epoch)]
+        return self.placed_rows(range(index, index + 1), epoch)[0][1]
 
     def placed_rows(self, stretch: range, epoch: int) -> list[tuple[int, Array]]:
         """Return where in each global batch the rank's rows start, and those rows."""
-        steps = self.steps.rows_of_each(stretch, epoch)
+        steps = rows_of_each(self.steps, stretch, epoch)
         shares = (self.request.share(len(rows)) for rows in steps)
         return [(share.start, rows[share]) for rows, share in zip(steps, shares, strict=True)]
 

@@ -9,7 +9,7 @@ from daskshard.core.wording import counted, suggestion
 from daskshard.errors import DaskshardError, UsageError
 from daskshard.format.columns import is_one_number
 from daskshard.loading.dataset import Dataset
-from daskshard.loading.orders import DRAWS, Order, Request
+from daskshard.loading.orders import DRAWS, Request
 from daskshard.loading.scalars import read_scalars
 from daskshard.loading.seeding import generator
 
@@ -51,7 +51,7 @@ def read_weights(dataset: Dataset, split: str, name: str) -> Array:
     return weights
 
 
-class WeightedDraws(Order):
+class WeightedDraws:
     """The order of `Weighted`. Each row owns a stretch of [0, 1) that is as long as its share."""
 
     left_out = 0

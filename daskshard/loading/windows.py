@@ -12,11 +12,11 @@ from daskshard.core.wording import counted
 from daskshard.errors import UsageError, warn
 from daskshard.loading.dataset import Dataset
 from daskshard.loading.fractions import InSample, Sample
-from daskshard.loading.orders import AllRows, Order, Request, at_once
+from daskshard.loading.orders import AllRows, Request, at_once
 from daskshard.loading.runs import Runs
 
 
-class WindowOrder(Order):
+class WindowOrder:
     """The order of `Windows`: `AllRows` deals the windows' numbers as it would deal rows.
 
     Attributes
@@ -57,10 +57,7 @@ class WindowOrder(Order):
         starts = self._windows_before(stored.batches.edges()) if in_batches else [0, sample.total]
         records = Cuts.of((1, windows) for windows in np.diff(starts).tolist())
         self._numbers = InSample(AllRows(sample.within(records), in_batches, request), sample)
-
-    @property
-    def left_out(self) -> int:
-        return self._numbers.left_out
+        self.left_out = self._numbers.left_out
 
     def _windows_before(self, rows: Array) -> Array:
         """Return how many windows start before each of these rows."""

@@ -122,6 +122,22 @@ def test_arrow_reads_what_it_doesnt_know(tmp_path, column, options):
     np.testing.assert_array_equal(rows_of(source_of(path), 2**25)["x"], values)
 
 
+def test_a_null_in_one_tensor_leaves_only_that_to_arrow(tmp_path):
+    path = save(tmp_path / "a.parquet", simulated(2), changed={"label": pa.array([1.0, None])})
+    schema = {"y": Field("float64", (1,)), "x": Field("float64", (COLUMNS,), sparse=True)}
+    found = pages.decode(File.find(str(path)), 0, 2, {"y": ["label"], "x": NAMES}, schema)
+    assert list(found) == ["x"]
+
+
+def test_only_a_small_dense_tensor_is_decoded_with_the_sparse_one():
+    tensors = {
+        "x": Field("float32", (1600,), sparse=True),
+        "large": Field("float32", (100,)),
+        "small": Field("float32", (1,)),
+    }
+    assert pages.worth_decoding(tensors, 200_000) == ["x", "small"]
+
+
 def test_parts_of_a_row_group_are_read_whole(tmp_path):
     values = simulated(2000)
     path = save(tmp_path / "a.parquet", values, row_group_size=1990)

@@ -59,6 +59,13 @@ def test_code_that_is_damaged_or_of_other_sources_is_compiled_anew(tmp_path, com
     assert (counted(), len(compiled)) == ([1, 0, 2], 5)
 
 
+def test_no_code_without_its_checks_is_run_or_kept(tmp_path, monkeypatch):
+    monkeypatch.setattr("numba.config.BOUNDSCHECK", 0)
+    with pytest.raises(RuntimeError, match="no machine code"):
+        counted()
+    assert not list(tmp_path.rglob("*.kernel"))
+
+
 def test_a_cache_that_cant_be_written_costs_only_time(tmp_path, compiled):
     (tmp_path / "daskshard").write_text("in the way")
     assert (counted(), counted(), len(compiled)) == ([1, 0, 2], [1, 0, 2], 2)
@@ -98,9 +105,7 @@ def logarithms(data):
 
 
 @pytest.mark.parametrize("function", [halved, logarithms])
-def test_code_with_another_result_or_a_need_of_libraries_is_refused_once(
-    function, compiled, caplog
-):
+def test_code_with_another_result_or_needing_libraries_is_refused_once(function, compiled, caplog):
     caplog.set_level("DEBUG", kernels.__name__)
     for _ in range(2):
         with pytest.raises(RuntimeError, match=f"{function.__name__} has no machine code"):
