@@ -21,9 +21,10 @@ WORKER_ENVIRONMENT = {
     "DASK_DISTRIBUTED__WORKER__USE_FILE_LOCKING": "False",
 }
 
-# What the allocator keeps, and Numba, each take up to a quarter of a gigabyte.
+# What the allocators keep, and Numba, each take up to a quarter of a gigabyte.
 _SMALL_WORKER_BYTES = 10**9
 _SMALL_WORKER_ENVIRONMENT = {
+    "MIMALLOC_PURGE_DELAY": "0",  # Arrow's own allocator, which leaves fewer gaps than the system's
     "MALLOC_TRIM_THRESHOLD_": str(2**22),
     "MALLOC_MMAP_THRESHOLD_": str(2**22),
     "MALLOC_MMAP_MAX_": "65536",
@@ -33,4 +34,8 @@ _SMALL_WORKER_ENVIRONMENT = {
 
 def worker_environment(memory: int) -> dict[str, str]:
     """Return the variables for a worker that may use so many bytes."""
-    return WORKER_ENVIRONMENT | (_SMALL_WORKER_ENVIRONMENT if memory < _SMALL_WORKER_BYTES else {})
+    if memory >= _SMALL_WORKER_BYTES:
+        return dict(WORKER_ENVIRONMENT)
+    environment = WORKER_ENVIRONMENT | _SMALL_WORKER_ENVIRONMENT
+    del environment["ARROW_DEFAULT_MEMORY_POOL"]
+    return environment
