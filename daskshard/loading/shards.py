@@ -44,7 +44,7 @@ class ShardFile:
     """A shard. It keeps no open file."""
 
     def __init__(self, folder: Folder, shard: Shard) -> None:
-        self.folder, self.shard, self._path = folder, shard, folder.path(shard.name)
+        self.folder, self.shard, self.path = folder, shard, folder.path(shard.name)
         self._local = folder.local
         self._recognized: object = None  # the state of the file when it was last found right
 
@@ -84,24 +84,20 @@ class ShardFile:
                 self._read_remote(requests)
         except (OSError, BadRecord):
             # Entered only now, since that costs as much as a small read.
-            with self.blamed(), explained(self._path, "read"):
+            with self.blamed(), explained(self.path, "read"):
                 raise
 
-    def open(self) -> io.FileIO:
-        """Open a local shard. Raise `BadRecord` unless it is the one that was written."""
-        file = io.FileIO(self._path)
-        try:
-            status = os.fstat(file.fileno())
-            state = status.st_ino, status.st_size, status.st_mtime_ns
-            if state != self._recognized:
-                self._recognize(state, status.st_size, functools.partial(_fill, file))
-        except BaseException:
-            file.close()
-            raise
-        return file
+    def check_opened(self, descriptor: int) -> None:
+        """Raise `BadRecord` unless what was opened at `path` is the one that was written."""
+        status = os.fstat(descriptor)
+        state = status.st_ino, status.st_size, status.st_mtime_ns
+        if state != self._recognized:
+            file = io.FileIO(descriptor, closefd=False)
+            self._recognize(state, status.st_size, functools.partial(_fill, file))
 
     def _read_local(self, requests: Iterable[tuple[int, memoryview]]) -> None:
-        with self.open() as file:
+        with io.FileIO(self.path) as file:
+            self.check_opened(file.fileno())
             for offset, buffer in requests:
                 _fill(file, offset, buffer)
 

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
 import errno
+import os
 import threading
+from itertools import repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -116,17 +117,21 @@ class StoredRecords:
 
     def _read_together(self, reads: _Reads, bounds: Array, into: Array) -> None:
         """Make the reads of some shards, which start and end at `bounds`, in few system calls."""
-        own = reads.only(slice(bounds[0], bounds[-1]))
+        own, descriptors = reads.only(slice(bounds[0], bounds[-1])), list[int]()
+        shards = [self._files[shard] for shard in reads.shards[bounds[:-1]].tolist()]
         try:
-            with contextlib.ExitStack() as closing:
-                shards = (self._files[shard] for shard in reads.shards[bounds[:-1]].tolist())
-                descriptors = [closing.enter_context(shard.open()).fileno() for shard in shards]
-                files = np.array(descriptors).repeat(bounds[1:] - bounds[:-1])
-                left = scattered.read_together(files, own.starts, own.sizes, into, own.places)
+            # Opening and closing are one call each, so that no interrupt can lose a descriptor.
+            descriptors.extend(map(os.open, [shard.path for shard in shards], repeat(os.O_RDONLY)))
+            for shard, descriptor in zip(shards, descriptors, strict=True):
+                shard.check_opened(descriptor)
+            files = np.array(descriptors).repeat(bounds[1:] - bounds[:-1])
+            left = scattered.read_together(files, own.starts, own.sizes, into, own.places)
             own = own.only(left)
         except (OSError, BadRecord) as error:  # a plain read says what is wrong, if anything
             if getattr(error, "errno", None) in (errno.EMFILE, errno.ENFILE):
                 self._open_files = 1
+        finally:
+            list(map(os.close, descriptors))
         if len(own.sizes):
             self._read_singly(own, into)
 
