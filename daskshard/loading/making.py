@@ -96,6 +96,8 @@ class BatchMaker:
         stored = max(shard.bytes // shard.rows for shard in shards)
         row = max(stored, row_width(format.fields)) + _BYTES_FOR_A_ROW
         longest = _STRETCH_BYTES // (self.batch_size * math.prod(self.window) * row)
+        if self.window:  # these are copied anyway, and neighbours share their records
+            return max(1, longest)
         return longest if longest >= _SHORTEST_STRETCH else 1
 
     @property
