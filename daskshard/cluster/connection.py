@@ -58,6 +58,8 @@ class Connection:
         The host and port of the dashboard, if this process serves it.
     local
         Whether the workers share this process's code and files for certain.
+    workers
+        How many the build has asked for, if it starts them itself.
     """
 
     client: Any
@@ -65,6 +67,7 @@ class Connection:
     describe: Callable[[], str] = lambda: "the cluster has none"
     dashboard: tuple[str, int] | None = None
     local: bool = False
+    workers: int | None = None
 
     def wait(self, call: Coroutine[Any, Any, Any]) -> Any:
         """Return the result of an asynchronous call of the client, calling `watch` meanwhile."""

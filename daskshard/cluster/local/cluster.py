@@ -108,7 +108,14 @@ def _connected(
 
         watch = functools.partial(_check_running, launcher, memory)
         socket = dashboard_socket(cluster.scheduler)
-        yield Connection(client, watch, lambda: "the local ones don't answer", socket, local=True)
+        yield Connection(
+            client,
+            watch,
+            lambda: "the local ones don't answer",
+            socket,
+            local=True,
+            workers=workers,
+        )
 
 
 def _scheduler(dashboard: str, scratch: str) -> Any:

@@ -1,0 +1,54 @@
+"""Many calls on storage, made side by side where each mostly waits."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import chain
+from typing import TypeVar
+
+_Item, _Result = TypeVar("_Item"), TypeVar("_Result")
+
+MOST_AT_ONCE = 16
+_LONG_WAIT_SECONDS = 2e-4  # longer than the page cache takes, and shorter than a disk or a server
+_LONG_WAITS = 3  # in a row, since a busy processor makes single calls wait too
+_SHARES_A_THREAD = 8
+
+
+def side_by_side(
+    call: Callable[[_Item], _Result], items: Iterable[_Item], *, remote: bool
+) -> list[_Result]:
+    """Return `call(item)` for each item, in order. After an error, no further call starts.
+
+    A disk that answers from memory is quickest without threads, so those start only once calls
+    have had to wait, as on a network filesystem. A `remote` store gets them at once.
+    """
+    listed, results = list(items), list[_Result]()
+    waits = _LONG_WAITS if remote else 0
+    for item in listed:
+        if waits >= _LONG_WAITS and len(listed) - len(results) > 1:
+            return results + _in_threads(call, listed[len(results) :])
+        start = time.perf_counter() - time.thread_time()
+        results.append(call(item))
+        waited = time.perf_counter() - time.thread_time() - start
+        waits = waits + 1 if waited > _LONG_WAIT_SECONDS else 0
+    return results
+
+
+def _in_threads(call: Callable[[_Item], _Result], items: Sequence[_Item]) -> list[_Result]:
+    step, given_up = len(items) // (MOST_AT_ONCE * _SHARES_A_THREAD) + 1, False
+
+    def share(start: int) -> list[_Result]:
+        nonlocal given_up
+        try:
+            return [call(item) for item in items[start : start + step] if not given_up]
+        except BaseException:
+            given_up = True
+            raise
+
+    with ThreadPoolExecutor(MOST_AT_ONCE, "daskshard-storage") as pool:
+        try:
+            return list(chain.from_iterable(pool.map(share, range(0, len(items), step))))
+        finally:
+            given_up = True  # as after Ctrl-C
