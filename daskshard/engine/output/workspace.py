@@ -13,7 +13,7 @@ import os
 import posixpath
 import re
 import secrets
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import asdict, replace
 from pathlib import PurePosixPath
 from typing import Any
@@ -39,7 +39,7 @@ from daskshard.planning.origin import changes, differs_only_in_inputs
 
 _STATE, _COMMIT = "state.json", "commit.json"
 # Work is taken up only by its own version. The number rises when checkpoints or staged rows change.
-_WORK_VERSION = f"{__version__}/2"
+_WORK_VERSION = f"{__version__}/3"
 _WORK, _COPY = r"work-[0-9a-f]{12}", r"data-[0-9a-f]{12}"
 _OURS = re.compile(rf"{_WORK}/|{_STATE}|{_COMMIT}")  # other programs have a .build too
 
@@ -253,8 +253,17 @@ class Workspace:
             )
         return others
 
-    def commit(self, manifest: Manifest, other_files: dict[str, bytes]) -> None:
-        """Put the new dataset in the place of the old one, once all its files are whole."""
+    def commit(
+        self,
+        manifest: Manifest,
+        other_files: dict[str, bytes],
+        tidy: Callable[[], object] | None = None,
+    ) -> None:
+        """Put the new dataset in the place of the old one, once all its files are whole.
+
+        `tidy` is called once the manifest is in place, and may remove any of the work. The rest is
+        removed here or, if it raises, by the next build.
+        """
         self._lease.check()
         base, shards = self.base.manifest if self.base else None, self.checkpoints.shards
         handover = Handover.prepare(manifest, other_files, self._waiting, shards, base)
@@ -265,7 +274,7 @@ class Workspace:
         handover = handover.replacing([*([] if base else owned), *sorted(left_over)], replaced)
         self._lease.check()
         self._write(_COMMIT, asdict(handover))
-        self._finish_commit(handover)
+        self._finish_commit(handover, tidy)
 
     @property
     def _waiting(self) -> Folder:
@@ -284,13 +293,15 @@ class Workspace:
             return handover
         return None
 
-    def _finish_commit(self, handover: Handover) -> None:
+    def _finish_commit(self, handover: Handover, tidy: Callable[[], object] | None = None) -> None:
         try:
             handover.carry_out(self._waiting, self.folder)
         except LostFiles:
             self._give_up(handover)
             raise
         self._state["claimed"] = []
+        if tidy:
+            tidy()
         self._discard()
 
     def _give_up(self, handover: Handover) -> None:
