@@ -9,6 +9,7 @@ import secrets
 import time
 from collections.abc import Callable, Coroutine, Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 from daskshard.cluster.long_errors import Envelope, keeping_errors_whole
@@ -60,6 +61,8 @@ class Connection:
         Whether the workers share this process's code and files for certain.
     workers
         How many the build has asked for, if it starts them itself.
+    logs
+        Gives the files that its workers log to, the most telling first, if this process sees any.
     """
 
     client: Any
@@ -68,6 +71,7 @@ class Connection:
     dashboard: tuple[str, int] | None = None
     local: bool = False
     workers: int | None = None
+    logs: Callable[[], Sequence[Path]] = tuple
 
     def wait(self, call: Coroutine[Any, Any, Any]) -> Any:
         """Return the result of an asynchronous call of the client, calling `watch` meanwhile."""

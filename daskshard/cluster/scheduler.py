@@ -7,6 +7,7 @@ import logging
 import resource
 import warnings
 from collections.abc import Iterator
+from typing import Any
 
 from daskshard.cluster.workers import LOOPBACK
 from daskshard.errors import DaskshardError, UsageError, warn
@@ -18,6 +19,13 @@ _NEEDLESS_WARNINGS = (
 _OPEN_FILES = (2**16, 10_240)  # macOS may refuse the first, whatever its hard limit
 _FILES_PER_WORKER = 4  # the scheduler's connections, or the launcher's pipes
 _OTHER_FILES = 64
+_LESS_HOUSEKEEPING = {
+    "distributed.admin.tick.interval": "500ms",  # it only measures how late the event loop is
+    "distributed.admin.system-monitor.interval": "5s",
+    "distributed.admin.system-monitor.gil.enabled": False,
+    # It weighs every worker to drop spare copies of results, and ours are soon released anyway.
+    "distributed.scheduler.active-memory-manager.start": False,
+}
 
 
 def allow_open_files(workers: int) -> None:
@@ -54,7 +62,7 @@ def starting_scheduler(suspects: str) -> Iterator[None]:
     # Or else it would remove scratch folders of other machines, whose locks it may not see.
     no_sweep = {"distributed.worker.use-file-locking": False}
     try:
-        with warnings.catch_warnings(), dask.config.set(no_sweep):
+        with warnings.catch_warnings(), dask.config.set(no_sweep | _less_housekeeping()):
             for message in _NEEDLESS_WARNINGS:
                 warnings.filterwarnings("ignore", message)
             yield
@@ -63,6 +71,37 @@ def starting_scheduler(suspects: str) -> Iterator[None]:
         while cause.__cause__ is not None:
             cause = cause.__cause__
         raise DaskshardError(f"Can't start the scheduler: {cause}. Check {suspects}.") from error
+
+
+def _less_housekeeping() -> dict[str, object]:
+    """Return our settings of a scheduler's periodic work, but for those that the user has set."""
+    import dask
+    import distributed  # noqa: F401, for its defaults
+
+    defaults = dask.config.merge(*dask.config.defaults)
+    return {
+        name: value
+        for name, value in _LESS_HOUSEKEEPING.items()
+        if dask.config.get(name) == dask.config.get(name, config=defaults)
+    }
+
+
+def log_abandoned_waits(client: Any) -> None:
+    """Have a client's own event loop put timeouts and broken connections in Dask's log.
+
+    Dask's streams wait with timers. If one runs out just as the loop stops, nobody hears of it,
+    and asyncio would print a traceback for that.
+    """
+    import asyncio
+
+    def handle(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+        error = context.get("exception")
+        if "future" in context and isinstance(error, (asyncio.TimeoutError, OSError)):
+            logging.getLogger("distributed").info("%s: %r", context["message"], error)
+        else:
+            loop.default_exception_handler(context)
+
+    client.loop.asyncio_loop.set_exception_handler(handle)
 
 
 def silenced(below: int = logging.CRITICAL) -> contextlib.AbstractContextManager[None]:

@@ -160,7 +160,7 @@ def explained(path: str, doing: str) -> Iterator[None]:
         if kind is MissingFileError:
             words = "there is no such file. Check the path."
         else:
-            kind, words = StoreFailure, _without_secrets(_cause_and_fix(_origin(error)), path)
+            kind, words = StoreFailure, without_secrets(_cause_and_fix(_origin(error)), path)
         raise kind(f"Can't {doing} {redact(path)}: {words}", file=redact(path)) from None
 
 
@@ -172,7 +172,7 @@ def _cause_and_fix(error: BaseException) -> str:
     return f"{' '.join(cause.split()).rstrip('.')}. {fix}"
 
 
-def _without_secrets(text: str, url: str) -> str:
+def without_secrets(text: str, url: str) -> str:
     """Return a driver's text without the secrets of the URL, or those of the environment."""
     keys = [
         value

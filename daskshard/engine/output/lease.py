@@ -49,7 +49,7 @@ class Lease:
     """The right to write to `output`, kept as a file in `folder`."""
 
     def __init__(self, folder: Folder, output: Folder) -> None:
-        self._folder, self._output = folder, output
+        self.folder, self._output = folder, output
         self._name = f"{secrets.token_hex(8)}.json"
         self._machine, self._started = _machine(), _start_of(psutil.Process())
 
@@ -71,21 +71,21 @@ class Lease:
     def _release(self) -> None:
         for _ in range(_ATTEMPTS):
             with contextlib.suppress(DaskshardError):
-                self._folder.remove(self._name)
+                self.folder.remove(self._name)
                 break
         else:
             _given_up.add(self._name)
-        self._folder.remove_if_empty()
+        self.folder.remove_if_empty()
 
     def check(self) -> None:
         """Refuse to go on if another build took over while this one was suspended."""
-        if self._folder.find(self._name) is None:
+        if self.folder.find(self._name) is None:
             raise DaskshardError(f"Another build has taken over {self._output}. Let it finish.")
 
     def _write(self) -> None:
         holder = _Holder(self._machine, os.getpid(), self._started, time.time())
         content = json.dumps(holder._asdict()).encode()
-        self._folder.write(self._name, [content], sync=False)
+        self.folder.write(self._name, [content], sync=False)
 
     def _renew_until(self, stop: threading.Event) -> None:
         while not stop.wait(RENEW_SECONDS):
@@ -102,25 +102,25 @@ class Lease:
         self._try_to_acquire()
 
     def _try_to_acquire(self) -> None:
-        self._folder.create()
+        self.folder.create()
         self._write()
-        names = self._folder.files().keys() - {self._name}
+        names = self.folder.files().keys() - {self._name}
         for name in names:
             if name.endswith(".json") and (holder := self._live_holder(name)):
-                self._folder.remove(self._name)
+                self.folder.remove(self._name)
                 raise DaskshardError(
                     f"Another build is writing to {self._output}: {holder}. Wait for it, or choose "
                     "another folder."
                 )
         for name in names:
             if name.endswith(TEMPORARY_ENDING):
-                self._folder.remove(name)
+                self.folder.remove(name)
 
     def _live_holder(self, name: str) -> str | None:
         """Say who holds a lease, or remove the lease if it is void."""
-        unknown = f"it holds {self._folder / name}"
+        unknown = f"it holds {self.folder / name}"
         try:
-            content = self._folder.read(name)
+            content = self.folder.read(name)
             holder = _parsed(content)
             lives = False if name in _given_up else None
             if lives is None and holder and holder.machine == self._machine:
@@ -129,9 +129,9 @@ class Lease:
                 lives = self._is_renewed(name, content, holder.renewed if holder else 0)
         except MissingFileError:
             # Some filesystems show no file for a moment while a renewal replaces it.
-            return unknown if name in self._folder.files() else None
+            return unknown if name in self.folder.files() else None
         if not lives:
-            self._folder.remove(name)
+            self.folder.remove(name)
             return None
         return f"process {holder.pid} on {holder.machine.partition(' ')[0]}" if holder else unknown
 
@@ -139,10 +139,10 @@ class Lease:
         """Watch a lease until it is renewed or expires."""
         # Its holder's clock may be off, so even an old lease gets the time for one renewal.
         left = min(EXPIRE_SECONDS, renewed + EXPIRE_SECONDS - time.time())
-        end, state = time.monotonic() + max(left, 1.5 * RENEW_SECONDS), self._folder.find(name)
+        end, state = time.monotonic() + max(left, 1.5 * RENEW_SECONDS), self.folder.find(name)
         while time.monotonic() < end:
             time.sleep(RENEW_SECONDS / 10)
-            if self._folder.read(name) != content or self._folder.find(name) != state:
+            if self.folder.read(name) != content or self.folder.find(name) != state:
                 return True
         return False
 
