@@ -13,6 +13,9 @@ from typing import Any
 from dask.utils import key_split
 from distributed.worker import thread_state
 
+from daskshard.core.wording import one_line
+
+INPUT = "daskshard-input"  # in a task's metadata, for the dashboard
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _inputs: dict[int, tuple[object, str]] = {}  # by thread: the key of its last task, and the input
 
@@ -52,7 +55,10 @@ class WorkerStatus:
 
 def working_on(input: object) -> None:
     """In a task: record which input it is in from here on, in case it takes long."""
-    _inputs[threading.get_ident()] = getattr(thread_state, "key", None), str(input)
+    key = getattr(thread_state, "key", None)
+    _inputs[threading.get_ident()] = key, str(input)
+    if key is not None and (task := thread_state.execution_state["worker"].state.tasks.get(key)):
+        task.metadata[INPUT] = one_line(str(input))  # Dask sends it on with the task's end
 
 
 def place_of(thread: int) -> str:

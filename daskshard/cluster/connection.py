@@ -18,6 +18,7 @@ from daskshard.errors import DaskshardError
 if TYPE_CHECKING:
     from concurrent.futures import Future
 
+    from daskshard.cluster.batch.queue import JobGroup
     from daskshard.display.progress import Progress
 
 Tolerated: TypeAlias = "tuple[type[Exception], ...]"
@@ -61,6 +62,8 @@ class Connection:
         Whether the workers share this process's code and files for certain.
     workers
         How many the build has asked for, if it starts them itself.
+    jobs
+        Counts the build's jobs in a batch system, by their state.
     logs
         Gives the files that its workers log to, the most telling first, if this process sees any.
     """
@@ -71,6 +74,7 @@ class Connection:
     dashboard: tuple[str, int] | None = None
     local: bool = False
     workers: int | None = None
+    jobs: Callable[[], list[JobGroup]] = list
     logs: Callable[[], Sequence[Path]] = tuple
 
     def wait(self, call: Coroutine[Any, Any, Any]) -> Any:

@@ -48,7 +48,7 @@ def session(
             connection = dataclasses.replace(started, watch=_watcher(started, check_stall))
             if not connection.local:
                 check_scheduler(connection)
-            page = stack.enter_context(publishing(connection.client, progress))
+            page = stack.enter_context(publishing(connection, progress))
             for line in dashboard_lines(connection, has_page=page is not None):
                 progress.say(line)
             connection.wait_for_a_worker()

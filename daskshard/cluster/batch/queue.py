@@ -53,6 +53,17 @@ class Status:
         return f"{self.state}: {self.reason}" if self.reason else self.state
 
 
+@dataclass(frozen=True)
+class JobGroup:
+    """How many jobs are in one state for one reason, and the id and age of the oldest."""
+
+    state: str
+    reason: str
+    count: int
+    oldest: str = ""
+    seconds: float | None = None
+
+
 class Queue:
     """A batch system, with dask-jobqueue's settings for it. Each call waits for a command."""
 

@@ -13,6 +13,7 @@ import threading
 from collections.abc import Iterator
 from typing import Any
 
+from daskshard.cluster.connection import Connection
 from daskshard.display.progress import Progress
 
 _MOST_FIELDS = 24
@@ -23,10 +24,11 @@ logger = logging.getLogger(__name__)
 
 
 @contextlib.contextmanager
-def publishing(client: Any, progress: Progress) -> Iterator[str | None]:
+def publishing(connection: Connection, progress: Progress) -> Iterator[str | None]:
     """Show a build on the dashboard. Yield the page's path with any prefix, or None for no page."""
     from daskshard.cluster.dashboard.board import begin_build
 
+    client = connection.client
     build, path = f"daskshard-{secrets.token_hex(8)}", None
     with _logging_failure("The dashboard page could not be added."):
         path = client.run_on_scheduler(begin_build, build, client.id)

@@ -13,6 +13,7 @@ from distributed import Client
 
 from daskshard import Batches, Job, Layout, filters, sources, steps
 from daskshard.cluster import Local
+from daskshard.cluster.connection import Connection
 from daskshard.cluster.dashboard.board import Board
 from daskshard.cluster.dashboard.publishing import publishing
 from daskshard.core.storage.files import Folder
@@ -90,7 +91,7 @@ def test_a_long_lived_scheduler_under_a_prefix_shows_one_build_after_another(vis
             with Client(cluster.scheduler_address, set_as_default=False) as client:
                 progress = Progress()
                 progress.begin("survey", files, "files")
-                with publishing(client, progress) as path:
+                with publishing(Connection(client), progress) as path:
                     assert path == "/user/me/daskshard"
                     seen = seen or visit(root_of(client) + path)
                     seen.shows(f"0 of {files} files")
@@ -109,7 +110,7 @@ def test_a_local_cluster_has_dasks_pages_and_ours_whichever_is_asked_for_first(v
     progress.begin("survey", 5, "files")
     with Local(1, dashboard_address="0").start(progress) as connection:
         root = root_of(connection.client)
-        with publishing(connection.client, progress):
+        with publishing(connection, progress):
             with urllib.request.urlopen(root + first) as page:
                 assert b"Bokeh" in page.read()
             for path, text in (("/daskshard", "0 of 5 files"), ("/workers", "Total (1)")):
@@ -120,7 +121,7 @@ def test_a_local_cluster_has_dasks_pages_and_ours_whichever_is_asked_for_first(v
 
 def test_a_build_that_nobody_looks_at_takes_its_page_with_it():
     with scheduler_only() as cluster, Client(cluster, set_as_default=False) as client:
-        with publishing(client, Progress()):
+        with publishing(Connection(client), Progress()):
             until(lambda: len(traces_of_builds(cluster.scheduler)) == 3)
         until(lambda: not traces_of_builds(cluster.scheduler))
 
@@ -128,7 +129,7 @@ def test_a_build_that_nobody_looks_at_takes_its_page_with_it():
 def test_a_build_whose_client_is_lost_leaves_nothing():
     with scheduler_only() as cluster:
         client = Client(cluster.scheduler_address, set_as_default=False)
-        with publishing(client, Progress()):
+        with publishing(Connection(client), Progress()):
             until(lambda: len(traces_of_builds(cluster.scheduler)) == 3)
             client.close()
             until(lambda: not traces_of_builds(cluster.scheduler))
@@ -138,7 +139,7 @@ def test_a_scheduler_without_a_dashboard_gets_no_page():
     with (
         scheduler_only(dashboard=False) as cluster,
         Client(cluster, set_as_default=False) as client,
-        publishing(client, Progress()) as path,
+        publishing(Connection(client), Progress()) as path,
     ):
         assert path is None
 
