@@ -50,5 +50,8 @@ CASES = {
 STUDIES = {
     "dry-run": lambda settings: ["benchmarks.dry_run", "--data", str(settings.data)],
     "planning": lambda settings: ["benchmarks.planning", str(settings.scaled(100_000, 10))],
+    "slow-store": lambda settings: [
+        *("benchmarks.slow_store", "--scale", str(settings.scale), "--data", str(settings.data))
+    ],
     "task-rate": lambda settings: ["benchmarks.task_rate"],
 }

@@ -36,6 +36,11 @@ _NO_OUTPUT = {
 _kept: dict[int, Any] = {}
 
 
+def is_s3(url: str) -> bool:
+    """Tell whether s3fs serves a URL itself, with no cache or archive before it."""
+    return url.startswith(("s3://", "s3a://")) and "::" not in url
+
+
 def filesystem(url: str) -> tuple[Any, str]:
     """Return a URL's fsspec filesystem, and the path within it. Keep neither across a fork."""
     protocol, shown = protocol_of(url), redact(url)

@@ -8,25 +8,25 @@ import functools
 import os
 import shutil
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, BinaryIO, cast
 
 from daskshard.core.storage import remote
+from daskshard.core.storage.drivers import is_s3
 from daskshard.core.storage.failures import explained, unless_absent
 from daskshard.core.storage.names import BUILD
 from daskshard.core.storage.probing import files_on_disk, is_folder
 from daskshard.core.storage.remote import Buffer
 from daskshard.core.storage.urls import is_url, redact
+from daskshard.core.storage.waiting import side_by_side
 from daskshard.errors import DaskshardError
 
 _VERSION_KEYS = (
     *("ETag", "etag", "mtime", "LastModified", "Last-Modified", "last_modified"),
     *("updated", "modify", "created"),
 )
-_REMOVERS = 8
 _WRITE_BYTES, _WRITE_BACK_BYTES = 2**17, 2**22
 _LOST_WRITES = {errno.EIO, errno.ESTALE, errno.ENOSPC, errno.EDQUOT}
 
@@ -194,6 +194,14 @@ class Folder:
             else:
                 remote.retried(path, lambda fs, inner: fs.rm_file(inner))
 
+    def remove_many(self, names: Iterable[str]) -> None:
+        """Remove those of some files that exist, in any order, and with few waits."""
+        names = list(names)
+        if is_s3(self.url) and len(names) > 1:
+            with explained(self.url, "remove files in"):
+                names = remote.remove_together(self.url, names)
+        side_by_side(self.remove, names, remote=not self.local)
+
     def create(self) -> None:
         """Make the folder and its parents on a disk. At a URL, writing a file does that."""
         if self.local and not is_folder(self.url):
@@ -218,11 +226,12 @@ class Folder:
     def remove_all(self) -> None:
         """Remove the folder with all that it holds. On a disk, what can't be removed stays."""
         if self.local:
+            with contextlib.suppress(OSError):  # on a network filesystem, each removal waits
+                for _, _, names, folder in os.fwalk(self.url):
+                    side_by_side(functools.partial(os.unlink, dir_fd=folder), names, remote=False)
             shutil.rmtree(self.url, ignore_errors=True)
             return
-        # One by one: fsspec's `rm` would take brackets in a name for a glob.
-        with ThreadPoolExecutor(_REMOVERS) as pool:
-            list(pool.map(self.remove, self.files()))
+        self.remove_many(self.files())  # fsspec's `rm` would take brackets in a name for a glob
         remote.remove_if_empty(self.url, below=True)
 
     def remove_if_empty(self) -> None:

@@ -15,7 +15,7 @@ import uuid
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeAlias, TypeVar
 
-from daskshard.core.storage import azure
+from daskshard.core.storage import azure, s3
 from daskshard.core.storage.drivers import OBJECT_STORES, SERVERS, SSH, filesystem
 from daskshard.core.storage.failures import (
     code_of,
@@ -26,6 +26,7 @@ from daskshard.core.storage.failures import (
     unless_absent,
 )
 from daskshard.core.storage.urls import protocol_of, redact
+from daskshard.core.storage.waiting import side_by_side
 from daskshard.errors import DaskshardError
 
 Buffer: TypeAlias = "bytes | bytearray | memoryview"
@@ -286,6 +287,21 @@ def _rename(url: str, target: str) -> None:
         # The server may have done it at an attempt whose answer was lost.
         if not (attempts > 1 and is_absent(error) and info_of(target)["size"] == size):
             raise
+
+
+def remove_together(folder: str, names: list[str]) -> list[str]:
+    """Remove objects of S3 by the thousand. Return the names that must be tried singly."""
+
+    def remove(some: list[str]) -> list[str]:
+        try:
+            return retried(folder, functools.partial(s3.remove_objects, names=some))
+        except OSError as error:
+            if may_pass(error):
+                raise
+            return some  # not every store has this call, and a single removal says what is wrong
+
+    groups = [names[at : at + s3.MOST_KEYS] for at in range(0, len(names), s3.MOST_KEYS)]
+    return list(itertools.chain.from_iterable(side_by_side(remove, groups, remote=True)))
 
 
 def remove_if_empty(url: str, *, below: bool = False) -> None:

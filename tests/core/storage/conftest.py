@@ -1,6 +1,5 @@
 """Real S3, SFTP, XRootD and Azure servers on loopback."""
 
-import json
 import os
 import secrets
 import socket
@@ -8,10 +7,11 @@ import socket
 import fsspec.config
 import pytest
 
-from tests.core.storage.servers import Site, free_ports, running, sshd, write_key, xrootd
+from benchmarks.slow_store.proxy import Proxy
+from benchmarks.slow_store.seaweed import KEYS, client_environment, free_ports, serving
+from tests.core.storage.servers import Site, running, sshd, write_key, xrootd
 from tests.support import program
 
-KEYS = {"AWS_ACCESS_KEY_ID": "dummy-access-key", "AWS_SECRET_ACCESS_KEY": "dummy-secret-key"}
 READER = {"AWS_ACCESS_KEY_ID": "dummy-reader-key", "AWS_SECRET_ACCESS_KEY": "dummy-reader-secret"}
 
 
@@ -20,28 +20,8 @@ def seaweed(tmp_path_factory):
     """Give the server's address, and a filesystem with its keys, for a test's own use."""
     weed = program("weed")
     s3fs = pytest.importorskip("s3fs", reason="needs the package s3fs")
-    folder = tmp_path_factory.mktemp("weed")
-    identities = [
-        {"name": name, "actions": rights, "credentials": [{"accessKey": key, "secretKey": secret}]}
-        for name, rights, (key, secret) in [
-            ("owner", ["Admin", "Read", "Write", "List"], KEYS.values()),
-            ("reader", ["Read"], READER.values()),
-        ]
-    ]
-    (folder / "keys.json").write_text(json.dumps({"identities": identities}))
-    parts = ("master", "volume", "filer", "s3")
-    names = [f"{part}.port{kind}" for part in parts for kind in ("", ".grpc")]
-    ports = dict(zip(names, free_ports(len(names)), strict=True))
-    command = [
-        *(weed, "server", "-s3", f"-dir={folder}", "-ip=127.0.0.1", "-ip.bind=127.0.0.1"),
-        *("-master.telemetry=false", "-master.volumeSizeLimitMB=256", "-s3.port.iceberg=0"),
-        # Each test's bucket takes several volumes.
-        *("-volume.max=1000", "-volume.minFreeSpace=10MiB"),
-        *("-filer.localSocket=filer.sock", "-s3.localSocket=s3.sock", "-s3.config=keys.json"),
-        *(f"-{name}={port}" for name, port in ports.items()),
-    ]
-    with running(command, folder, ports["s3.port"]):
-        endpoint = f"http://127.0.0.1:{ports['s3.port']}"
+    with serving(weed, tmp_path_factory.mktemp("weed"), READER) as port:
+        endpoint = f"http://127.0.0.1:{port}"
         key, secret = KEYS.values()
         options = {"endpoint_url": endpoint, "use_listings_cache": False}
         yield endpoint, s3fs.S3FileSystem(key=key, secret=secret, **options)
@@ -53,9 +33,7 @@ def s3(seaweed, monkeypatch):
     endpoint, fs = seaweed
     for name in [name for name in os.environ if name.startswith("AWS_")]:
         monkeypatch.delenv(name)
-    own = {"AWS_ENDPOINT_URL": endpoint, "AWS_EC2_METADATA_DISABLED": "true"}
-    no_files = ("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "BOTO_CONFIG")
-    for name, value in (KEYS | own | dict.fromkeys(no_files, os.devnull)).items():
+    for name, value in client_environment(endpoint).items():
         monkeypatch.setenv(name, value)
     type(fs).clear_instance_cache()
     yield fs
@@ -67,6 +45,15 @@ def bucket(s3):
     name = f"bucket-{secrets.token_hex(4)}"
     s3.mkdir(name)
     return f"s3://{name}"
+
+
+@pytest.fixture
+def proxy(s3, seaweed, monkeypatch):
+    """Give a proxy that records daskshard's requests, and not those of the test's filesystem."""
+    with Proxy(int(seaweed[0].rpartition(":")[2])) as proxy:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", proxy.url)
+        type(s3).clear_instance_cache()
+        yield proxy
 
 
 @pytest.fixture

@@ -3,7 +3,6 @@
 import contextlib
 import getpass
 import os
-import secrets
 import socket
 import subprocess
 import time
@@ -15,6 +14,7 @@ import pytest
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
+from benchmarks.slow_store.seaweed import free_ports
 from tests.support import program
 
 # XRootD won't run as root, and no server would heed permissions. In a user namespace of its own,
@@ -29,16 +29,6 @@ class Site(NamedTuple):
     url: str
     folder: Path
     server: psutil.Process | None
-
-
-def free_ports(count):
-    """Return unused ports from below those that the system hands out, which others could get."""
-    ports = set()
-    while len(ports) < count:
-        port = 20_000 + secrets.randbelow(10_000)
-        with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
-            ports.add(port)
-    return list(ports)
 
 
 @contextlib.contextmanager

@@ -17,3 +17,15 @@ def test_chunks_of_any_size_from_one_buffer_make_one_file(tmp_path, sync):
 
     Folder(str(tmp_path)).write("file", chunks(), sync=sync)
     assert (tmp_path / "file").read_bytes() == content.tobytes()
+
+
+def test_removing_a_folder_follows_no_link(tmp_path):
+    for name in ("kept/a", "gone/a", "gone/below/a"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).touch()
+    for link in ("link", "gone/link"):
+        (tmp_path / link).symlink_to(tmp_path / "kept")
+    for name in ("link", "gone", "absent"):
+        Folder(str(tmp_path / name)).remove_all()
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["kept", "link"]
+    assert (tmp_path / "kept/a").exists()
