@@ -7,7 +7,7 @@ import operator
 import os
 import weakref
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -143,6 +143,7 @@ class _Local:
     process: int
     reader: Reader
     prefetcher: Prefetcher
+    in_turns: dict[int, Prefetcher] = field(default_factory=dict)  # by the number of processes
 
 
 class Loader:
@@ -227,6 +228,18 @@ class Loader:
         """Make one batch of any epoch now, in this thread."""
         index, epoch = self._checked_index(index), whole_number("epoch", epoch, 0)
         return self._maker.make(self._in_this_process().reader, index, epoch)
+
+    def _batch_in_turns(self, index: int, epoch: int, processes: int) -> Arrays:
+        """Return a batch to one of several processes that take them in turns.
+
+        On a disk, the others keep the processor busy. At a URL, each must also read ahead.
+        """
+        if not self._maker.pace.remote:
+            return self.batch(index, epoch)
+        local = self._in_this_process()
+        if processes not in local.in_turns:
+            local.in_turns[processes] = Prefetcher(self._maker, local.reader, step=processes)
+        return local.in_turns[processes].get(self._checked_index(index), epoch)
 
     @checked_function()
     def restore(self, name: str, values: Any) -> Array:

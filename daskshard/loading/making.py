@@ -22,6 +22,7 @@ from daskshard.loading.orders import (
     ShareOfSteps,
     rows_of_each,
 )
+from daskshard.loading.pace import Pace, remote_pace
 from daskshard.loading.prefetch import Arrays, Coming
 from daskshard.loading.reading import Reader
 from daskshard.loading.runs import GapWatch
@@ -36,6 +37,7 @@ from daskshard.transforms._streams import StepGenerator
 _STRETCH_BYTES = 2**20  # small batches are read together up to this size, which stays in the cache
 _SHORTEST_STRETCH = 8  # larger batches gain too little for the further copies and memory
 _BYTES_FOR_A_ROW = 24  # the numbers that place it
+_ASSUMED_COMPRESSION = 16
 
 
 class BatchMaker:
@@ -44,7 +46,9 @@ class BatchMaker:
     Attributes
     ----------
     batches, longest_stretch
-        How many batches an epoch has, and how many of them may be read together.
+        How many batches an epoch has, and how many of them are small enough to be handled as one.
+    pace
+        How they are read ahead.
     count, items
         How many items the batches of all ranks are made from, and the word for them.
     window
@@ -83,22 +87,48 @@ class BatchMaker:
         known = Known.of(self.fields, lengths_names(features), windows=bool(self.window))
         self.transforms, self.known = calls_of(transforms, known)
         self.batches, self.longest_stretch = len(self.order), self._longest_stretch()
+        self.pace = self._pace()
+
+    @property
+    def _has_unknown_size(self) -> bool:
+        """Whether nothing tells how large the rows are."""
+        format = self.dataset.format
+        fixed = all(field.fixed_size for field in format.fields.values())
+        return format.compression == "gzip" and not fixed
+
+    @property
+    def _must_be_read_singly(self) -> bool:
+        ragged = any(feature.field.ragged for feature in self._features)
+        return self._has_unknown_size or (bool(self.window) and ragged)  # windows are padded first
+
+    def _batch_bytes(self) -> int:
+        stored = max(shard.bytes // shard.rows for shard in self.dataset.splits[self.split].shards)
+        if self._has_unknown_size:
+            stored *= _ASSUMED_COMPRESSION
+        row = max(stored, row_width(self.dataset.format.fields)) + _BYTES_FOR_A_ROW
+        return self.batch_size * math.prod(self.window) * row
 
     def _longest_stretch(self) -> int:
-        format, shards = self.dataset.format, self.dataset.splits[self.split].shards
-        fixed = all(field.fixed_size for field in format.fields.values())
-        if format.compression == "gzip" and not fixed:
-            return 1  # nothing tells how large the rows are
-        if format.layout == "rows" and not (self.dataset.folder.local or self.dataset.copies):
-            return 1  # each row is a request anyway
-        if self.window and any(feature.field.ragged for feature in self._features):
-            return 1  # windows are made from padded rows
-        stored = max(shard.bytes // shard.rows for shard in shards)
-        row = max(stored, row_width(format.fields)) + _BYTES_FOR_A_ROW
-        longest = _STRETCH_BYTES // (self.batch_size * math.prod(self.window) * row)
+        if self._must_be_read_singly:
+            return 1
+        longest = _STRETCH_BYTES // self._batch_bytes()
         if self.window:  # these are copied anyway, and neighbours share their records
             return max(1, longest)
         return longest if longest >= _SHORTEST_STRETCH else 1
+
+    def _pace(self) -> Pace:
+        if self.dataset.folder.local or self.dataset.copies:
+            return Pace(self.longest_stretch, 2 * _STRETCH_BYTES)
+        split, request = self.dataset.splits[self.split], self.request
+        in_order = self.sampler is None and not request.shuffle and request.fraction == 1
+        if in_order:  # neighbours in a shard take one request
+            rows_a_request = float(max(shard.rows for shard in split.shards))
+        elif self.dataset.format.layout == "batches" and (self.sampler is None or self.window):
+            rows_a_request = max(1, split.batches.largest * request.fraction)
+        else:
+            rows_a_request = 1
+        requests = self.batch_size / rows_a_request
+        return remote_pace(self._batch_bytes(), requests, singly=self._must_be_read_singly)
 
     @property
     def has_transforms(self) -> bool:
@@ -114,14 +144,15 @@ class BatchMaker:
         return self._finish(partial(reader.read, rows), place, index, epoch)
 
     def read_stretch(self, reader: Reader, stretch: range, epoch: int) -> list[Coming] | None:
-        """Read consecutive batches together, and return the function that finishes each.
+        """Read some batches together, and return the function that finishes each.
 
         Return None if they must be made singly: they are larger than the average suggests, or one
         has a fault, whose error must come with that batch and no sooner.
         """
         places, rows = zip(*self._placed_rows(stretch, epoch), strict=True)
+        alone = self.pace.remote and len(stretch) == 1  # which can't be made any smaller
         try:
-            parts = reader.read_together(list(rows), most_bytes=2 * _STRETCH_BYTES)
+            parts = reader.read_together(list(rows), math.inf if alone else self.pace.most_bytes)
         except (DaskshardError, OverLimit):
             return None
         each = zip(parts, places, stretch, strict=True)
@@ -129,6 +160,9 @@ class BatchMaker:
 
     def _placed_rows(self, stretch: range, epoch: int) -> list[tuple[int, Array]]:
         """Return each batch's rows, after where they start in their global batch."""
+        if stretch.step > 1:
+            singles = (range(index, index + 1) for index in stretch)
+            return [placed for own in singles for placed in self._placed_rows(own, epoch)]
         if isinstance(self.order, ShareOfSteps):
             return self.order.placed_rows(stretch, epoch)
         return [(0, rows) for rows in rows_of_each(self.order, stretch, epoch)]

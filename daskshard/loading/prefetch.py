@@ -13,6 +13,7 @@ from functools import partial
 from typing import Protocol, TypeAlias, TypeVar
 
 from daskshard.core.batch import Array
+from daskshard.loading.pace import Pace
 from daskshard.loading.reading import Reader
 from daskshard.loading.threads import DaemonThreads
 
@@ -21,8 +22,7 @@ Arrays = dict[str, Array]
 Coming: TypeAlias = Callable[[], Arrays]  # does what is left to do for a batch, or waits for it
 
 AHEAD = 3  # batches in the making, beside the one that is asked for
-_STRETCHES_AHEAD = 2
-_GROWTH = 8  # a stretch has one batch more for each so many that came before it
+_GROWTH, _REMOTE_GROWTH = 8, 2  # a stretch has one batch more for each so many that came before it
 
 
 def thread_count(most: int) -> int:
@@ -31,11 +31,11 @@ def thread_count(most: int) -> int:
     return min(most, max(2, cores or 1))
 
 
-def stretches(first: int, stop: int, longest: int) -> Iterator[range]:
+def stretches(first: int, stop: int, longest: int, *, remote: bool = False) -> Iterator[range]:
     """Cut batches into stretches. These start short, so that a look costs no more than it needs."""
-    start = first
+    start, growth = first, _REMOTE_GROWTH if remote else _GROWTH
     while start < stop:
-        length = min(longest, 1 + (start - first) // _GROWTH, stop - start)
+        length = min(longest, 1 + (start - first) // growth, stop - start)
         yield range(start, start + length)
         start += length
 
@@ -44,7 +44,7 @@ class Maker(Protocol):
     """What a `Prefetcher` needs of a `BatchMaker`, which says what these members do."""
 
     batches: int
-    longest_stretch: int
+    pace: Pace
 
     @property
     def has_transforms(self) -> bool: ...
@@ -55,14 +55,17 @@ class Maker(Protocol):
 
 
 class Prefetcher:
-    """Threads that work ahead for as long as batches are asked for in order. They end with it."""
+    """Threads that work ahead for as long as batches are asked for in order. They end with it.
 
-    def __init__(self, maker: Maker, reader: Reader, first: int = 0) -> None:
-        self._maker, self._reader = maker, reader
+    With a `step`, the order is that of one of so many processes that take the batches in turns.
+    """
+
+    def __init__(self, maker: Maker, reader: Reader, first: int = 0, step: int = 1) -> None:
+        self._maker, self._reader, self._step = maker, reader, step
         self._lock = threading.Lock()
         self._next, self._epoch = first, 0
         self._coming: Iterator[Coming] | None = None  # from `_next` on, in `_epoch`
-        self._reading = DaemonThreads(_STRETCHES_AHEAD, "daskshard-read")
+        self._reading = DaemonThreads(maker.pace.ahead, "daskshard-read")
         self._making = DaemonThreads(thread_count(AHEAD), "daskshard-prefetch")
 
     def get(self, index: int, epoch: int) -> Arrays:
@@ -73,14 +76,15 @@ class Prefetcher:
             if coming is None or index != self._next or epoch != self._epoch:
                 self._reading.cancel()
                 self._making.cancel()
-                coming = self._start(index, epoch) if index in (0, self._next) else None
+                in_turn = index < self._step or index == self._next
+                coming = self._start(index, epoch) if in_turn else None
             batch = None if coming is None else next(coming)
-            self._coming, self._next, self._epoch = coming, index + 1, epoch
+            self._coming, self._next, self._epoch = coming, index + self._step, epoch
         return self._maker.make(self._reader, index, epoch) if batch is None else batch()
 
     def _start(self, first: int, epoch: int) -> Iterator[Coming]:
         batches = _Batches(self._maker, self._reader, epoch, self._reading, self._making)
-        return batches.from_number(first)
+        return batches.of(range(first, self._maker.batches, self._step))
 
     def close(self) -> None:
         """Drop the batches that nobody has asked for, without waiting for the threads."""
@@ -99,21 +103,22 @@ class _Batches:
     reading: DaemonThreads
     making: DaemonThreads
 
-    def from_number(self, first: int) -> Iterator[Coming]:
-        if self.maker.longest_stretch == 1:
-            return _ahead(self.making, self._singly(range(first, self.maker.batches)), AHEAD)
-        batches = self._in_stretches(first)
+    def of(self, numbers: range) -> Iterator[Coming]:
+        if self.maker.pace.longest == 1 and not self.maker.pace.remote:
+            return _ahead(self.making, self._singly(numbers), AHEAD)
+        batches = self._in_stretches(numbers)
         # Without transforms, what is left to do takes less than a hand-over between threads.
         return _ahead(self.making, batches, AHEAD) if self.maker.has_transforms else batches
 
     def _singly(self, numbers: range) -> Iterator[Coming]:
         return (partial(self.maker.make, self.reader, index, self.epoch) for index in numbers)
 
-    def _in_stretches(self, first: int) -> Iterator[Coming]:
-        maker = self.maker
-        to_read, to_give = itertools.tee(stretches(first, maker.batches, maker.longest_stretch))
+    def _in_stretches(self, numbers: range) -> Iterator[Coming]:
+        maker, pace = self.maker, self.maker.pace
+        places = stretches(0, len(numbers), pace.longest, remote=pace.remote)
+        to_read, to_give = itertools.tee(numbers[own.start : own.stop] for own in places)
         work = (partial(maker.read_stretch, self.reader, own, self.epoch) for own in to_read)
-        for read, own in zip(_ahead(self.reading, work, _STRETCHES_AHEAD), to_give, strict=True):
+        for read, own in zip(_ahead(self.reading, work, pace.ahead), to_give, strict=True):
             if (batches := read()) is not None:
                 yield from batches
             elif maker.has_transforms:

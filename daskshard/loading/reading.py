@@ -80,8 +80,8 @@ class Reader:
     ) -> list[Callable[[], dict[str, Array]]]:
         """Read several batches' rows at once. Each function then gives what `read` would.
 
-        A field's batches are parts of one array. Windows must have no ragged field. Raise
-        `OverLimit` in place of taking much over `most_bytes` for rows of varying size.
+        A field's batches are parts of one array. Several of windows must have no ragged field.
+        Raise `OverLimit` in place of taking much over `most_bytes` for rows of varying size.
         """
         rows = np.concatenate(batches)
         read = self._read_windows if rows.ndim > 1 else self.read_unpadded

@@ -14,11 +14,13 @@ import numpy as np
 
 from daskshard.core.batch import Array, Ragged, concat, values_of
 from daskshard.core.cuts import Cuts
+from daskshard.core.storage.waiting import side_by_side
 from daskshard.format.batch_records import BatchCodec
 from daskshard.format.damage import BadRecord
 from daskshard.format.layout import Columns
 from daskshard.format.row_records import RowCodec
 from daskshard.loading.buffers import ALIGNMENT, Pool, address
+from daskshard.loading.pace import BYTES_AHEAD, MOST_AHEAD
 from daskshard.loading.stored import OverLimit, StoredRecords, run_bounds
 
 WIDE_ROW = 2**14  # bytes, from which a copy for each row beats two of all rows
@@ -27,6 +29,7 @@ _KEPT_RECORDS = 3
 _KEPT_FOR_WINDOWS = 8  # a batch's windows start in two records, and each runs on into another
 _KEPT_FOR_SAMPLES = 8  # those at the ends of all batches in the making
 _TOGETHER_BYTES = 2**20  # of small records that are read at once
+_REQUESTED_BYTES = 2**24  # of records that are asked of a server at once, for one read
 
 
 class Records(Protocol):
@@ -92,6 +95,8 @@ class BatchRecords:
         # the ends would push them out.
         self._crowded = 3 if sampled and not overlapping and len(records) > kept else kept + 1
         self._kept_at_each_end = kept // 2 if overlapping else 1
+        if stored.remote:  # many stretches are in the making, and each has two ends
+            kept = max(kept, min(kept * MOST_AHEAD, BYTES_AHEAD // stored.record_bytes))
         self._shared = functools.lru_cache(kept)(lambda record: _SharedRecord())
         # Where in its frame the last record had its largest tensor. The next is read so that
         # this place is aligned, which spares a copy of the tensor.
@@ -162,14 +167,34 @@ class BatchRecords:
 
     def _sources(self, records: Array, sizes: Array, shared: Array) -> Iterator[_Source]:
         """Yield the rows of all these records. Small ones of one size are read together."""
-        for start, stop in pairwise(run_bounds(np.where(shared, 0, sizes)).tolist()):
-            step = 1 if shared[start] else self._together
-            for first in range(start, stop, step):
-                if (end := min(first + step, stop)) - first > 1:
-                    yield from self._read_together(records[first:end], first)
-                else:
-                    read = self._kept_record if shared[start] else self._read_record
-                    yield _Source(first, end, read(records.item(first)))
+
+        def read(first: int, end: int) -> Iterator[_Source]:
+            if end - first > 1:
+                yield from self._read_together(records[first:end], first)
+            else:
+                read_one = self._kept_record if shared[first] else self._read_record
+                yield _Source(first, end, read_one(records.item(first)))
+
+        kinds = np.where(shared, 0, sizes)
+        if not self._stored.remote:
+            for first, end in self._groups(kinds, shared, 0, len(records)):
+                yield from read(first, end)
+            return
+        # Here only neighbours gain by it, as they take one request. Others go side by side.
+        kinds = np.cumsum((np.diff(kinds, prepend=0) != 0) | (np.diff(records, prepend=0) != 1))
+        at_once = max(2, _REQUESTED_BYTES // self._stored.record_bytes)
+        for start in range(0, len(records), at_once):
+            groups = self._groups(kinds, shared, start, start + at_once)
+            for sources in side_by_side(lambda group: list(read(*group)), groups, remote=True):
+                yield from sources
+
+    def _groups(
+        self, kinds: Array, shared: Array, start: int, stop: int
+    ) -> Iterator[tuple[int, int]]:
+        """Cut the records from `start` up to `stop` into groups of one kind, to be read as one."""
+        for first, end in pairwise((start + run_bounds(kinds[start:stop])).tolist()):
+            step = 1 if shared[first] else self._together
+            yield from ((at, min(at + step, end)) for at in range(first, end, step))
 
     def _read_together(self, records: Array, first: int) -> Iterator[_Source]:
         rows = self._rows_in(records.item(0))

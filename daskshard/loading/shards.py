@@ -7,16 +7,17 @@ import functools
 import io
 import os
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 import numpy as np
 
 from daskshard.core.batch import Array
+from daskshard.core.storage.drivers import is_s3
 from daskshard.core.storage.failures import explained
 from daskshard.core.storage.files import Folder
+from daskshard.core.storage.waiting import side_by_side
 from daskshard.core.wording import size_text
-from daskshard.errors import DaskshardError
+from daskshard.errors import DaskshardError, MissingFileError
 from daskshard.format.damage import BadRecord, damaged, missing
 from daskshard.format.frames import FOOTER_BYTES, FRAME_BYTES, HEADER_BYTES, check_frame, crc32c
 from daskshard.format.index import INDEX_LINE_BYTES, parse_index
@@ -29,15 +30,11 @@ R = TypeVar("R")
 ReadInto = Callable[[int, memoryview], None]
 
 _CHUNK_BYTES = 2 * 2**20  # still in the cache for its checksum, yet few turns at the GIL
-_REQUESTS = 16
 
 
 def each_request(folder: Folder, request: Callable[[T], R], items: Iterable[T]) -> list[R]:
     """Return `request` of each item, made several at a time where each waits for a server."""
-    if folder.local:
-        return list(map(request, items))
-    with ThreadPoolExecutor(_REQUESTS) as threads:
-        return list(threads.map(request, items))
+    return list(map(request, items)) if folder.local else side_by_side(request, items, remote=True)
 
 
 class ShardFile:
@@ -66,14 +63,26 @@ class ShardFile:
         shard, name = self.shard, index_name(self.shard.name)
         if shard.index_crc32c is None:
             return np.array([0, shard.bytes])
-        if (file := self.folder.find(name)) is None:
-            raise missing(self.folder / name)
-        text = self.folder.read(name, 0, min(file.size, shard.records * INDEX_LINE_BYTES))
-        if len(text) != file.size or crc32c(text) != shard.index_crc32c:
-            raise damaged(file, f"it is not the index that was written for {shard.name}")
+        text = self._index_text(name, shard.records * INDEX_LINE_BYTES)
+        if text is None or crc32c(text) != shard.index_crc32c:
+            raise damaged(
+                self.folder / name, f"it is not the index that was written for {shard.name}"
+            )
         if (offsets := parse_index(text, shard)) is None:
-            raise damaged(file, f"it doesn't list the records of {shard.name}")
+            raise damaged(self.folder / name, f"it doesn't list the records of {shard.name}")
         return offsets
+
+    def _index_text(self, name: str, most_bytes: int) -> bytes | None:
+        """Return the index, or None if it is too large. Only a store needn't be asked its size."""
+        try:
+            if not is_s3(self.path):
+                if (file := self.folder.find(name)) is None:
+                    raise MissingFileError(name)
+                most_bytes = min(most_bytes, file.size)  # a read sets aside all that it may get
+            text = self.folder.read(name, 0, most_bytes + 1)
+        except MissingFileError:
+            raise missing(self.folder / name) from None
+        return text if len(text) <= most_bytes else None
 
     def read(self, requests: Iterable[tuple[int, memoryview]]) -> None:
         """Fill each buffer from its place in the shard, before the next is asked for."""
@@ -102,12 +111,21 @@ class ShardFile:
                 _fill(file, offset, buffer)
 
     def _read_remote(self, requests: Iterable[tuple[int, memoryview]]) -> None:
-        if self._recognized is None:
+        if self._recognized is None and not self._ends_as_written():
             if (found := self.folder.find(self.shard.name)) is None:
                 raise missing(self.folder / self.shard.name)
             self._recognize(found, found.size, self._fetch)
         for offset, buffer in requests:
             self._fetch(offset, buffer)
+
+    def _ends_as_written(self) -> bool:
+        """Recognize a good shard in one request: it has its tail in its place, and then no more."""
+        size, tail = self.shard.bytes, self.shard.tail
+        if tail and (length := len(tail) // 2) < size:
+            with contextlib.suppress(MissingFileError):
+                if self.folder.read(self.shard.name, size - length, length + 1).hex() == tail:
+                    self._recognized = tail
+        return self._recognized is not None
 
     def _fetch(self, offset: int, buffer: memoryview) -> None:
         content = self.folder.read(self.shard.name, offset, len(buffer))

@@ -42,7 +42,8 @@ class _Indexes:
 
     def __init__(self, files: list[ShardFile], first_records: Array) -> None:
         self._files, self._first_records = files, first_records
-        self._lock = threading.Lock()  # or each thread would parse a copy
+        self._lock = threading.Lock()
+        self._reading = [threading.Lock() for _ in files]  # or each thread would parse a copy
         self._needed, self._used = first_records.item(-1) + len(files), 0
         large = max(file.shard.bytes for file in files) >= 2**32
         self._offsets = np.empty(min(self._needed, _FIRST_ROOM), np.int64 if large else np.uint32)
@@ -52,16 +53,23 @@ class _Indexes:
     def spans(self, records: Any, shards: Any) -> tuple[Any, Any]:
         """Return where records start and stop in their shards. They may be one, or an array."""
         if not self._known[shards].all():
-            for shard in dict.fromkeys(np.ravel(shards).tolist()):
-                self._add(shard)
+            new = [own for own in dict.fromkeys(np.ravel(shards).tolist()) if not self._known[own]]
+            each_request(self._files[0].folder, self._read, new)
         places, offsets = records + self._shifts[shards], self._offsets
         return offsets[places].astype(np.int64), offsets[1:][places].astype(np.int64)
 
-    def _add(self, shard: int) -> None:
+    def _read(self, shard: int) -> None:
+        with self._reading[shard]:
+            if not self._known[shard]:
+                file = self._files[shard]
+                index = file.read_index()
+                if not file.folder.local:
+                    file.read(())  # recognizes the shard, which each thread would else ask for
+                self._add(shard, index)
+
+    def _add(self, shard: int, index: Array) -> None:
         with self._lock:
-            if self._known[shard]:
-                return
-            index, start = self._files[shard].read_index(), self._used
+            start = self._used
             if (stop := start + len(index)) > len(self._offsets):
                 grown = np.empty(min(self._needed, 4 * stop), self._offsets.dtype)
                 grown[:start] = self._offsets[:start]
@@ -79,7 +87,7 @@ class StoredRecords:
         self._first_records = offsets_of([file.shard.records for file in files])
         self._indexes = _Indexes(files, self._first_records)
         self._reads_together = scattered.AVAILABLE and self._folder.local
-        self._open_files = _OPEN_FILES
+        self._open_files, self.remote = _OPEN_FILES, not self._folder.local
         # On average, in the shard that has the largest.
         self.record_bytes = max(-(-file.shard.bytes // file.shard.records) for file in files)
 

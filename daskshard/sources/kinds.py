@@ -78,7 +78,7 @@ def kind_by_ending(path: str) -> Kind | None:
 
 def kind_by_content(file: File) -> Kind | None:
     """Return the file's kind, or None if it is no data file. A Git LFS pointer is an error."""
-    with explained(file.path, "read"), open_file(file.path) as stream:
+    with explained(file.path, "read"), open_file(file.path, file.size) as stream:
         head = stream.read(_HEAD_BYTES)
         _refuse_pointer(file, head)
         for kind in KINDS:
@@ -119,7 +119,7 @@ def require_kind(file: File, kinds: Sequence[Kind]) -> None:
 
 def _what_else(file: File, expected: str) -> str:
     """Say what a file of no known kind seems to be, and what to do about it."""
-    with explained(file.path, "read"), open_file(file.path) as stream:
+    with explained(file.path, "read"), open_file(file.path, file.size) as stream:
         head = stream.read(_HEAD_BYTES)
     if len(head) < _LEAST_BYTES:
         return f"{'cut short' if head else 'empty'}, where {expected} was expected. Copy it again."

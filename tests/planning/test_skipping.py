@@ -170,10 +170,10 @@ def test_a_skipped_file_that_is_opened_to_us_outdates_the_dataset(build, tmp_pat
     closed = str(write_parts(tmp_path / "in")[1])
     job, open_file = job_on(tmp_path / "in", skip_bad_files=1), parquet_file.open_file
 
-    def refusing(path):  # no mode closes a file to root
+    def refusing(path, size):  # no mode closes a file to root
         if path == closed:
             raise PermissionError(errno.EACCES, "Permission denied")
-        return open_file(path)
+        return open_file(path, size)
 
     with monkeypatch.context() as patch:
         patch.setattr(parquet_file, "open_file", refusing)
@@ -281,10 +281,10 @@ def test_a_good_file_is_never_skipped_for_a_failing_disk(code, build, tmp_path, 
     write_parts(tmp_path)
     open_file = parquet_file.open_file
 
-    def failing(path):
+    def failing(path, size):
         if path.endswith("p3.parquet"):
             raise OSError(code, "the disk failed")
-        return open_file(path)
+        return open_file(path, size)
 
     monkeypatch.setattr(parquet_file, "open_file", failing)
     with pytest.raises(DaskshardError, match=r"p3\.parquet: the disk failed"):

@@ -25,7 +25,7 @@ def test_several_kinds_get_an_error_whose_advice_works(tmp_path):
 def test_one_of_many_like_files_is_opened(tmp_path, monkeypatch, name):
     paths = [table(tmp_path / name.format(number)) for number in range(12)]
     opened = []
-    monkeypatch.setattr(kinds, "open_file", lambda path: opened.append(path) or open(path, "rb"))  # noqa: SIM115
+    monkeypatch.setattr(kinds, "open_file", lambda path, _: opened.append(path) or open(path, "rb"))  # noqa: SIM115
     for given in (tmp_path, paths):
         assert type(recipes.auto(given).source) is Parquet
     assert opened == [str(paths[0])] * 2

@@ -7,6 +7,7 @@ from typing import Any
 from daskshard.core.storage import azure
 from daskshard.core.storage.failures import explained
 from daskshard.core.storage.urls import is_url, protocol_of, redact, secrets_in
+from daskshard.core.storage.waiting import MOST_AT_ONCE
 from daskshard.errors import DaskshardError, MissingFileError, UsageError
 
 # Here an object appears only once it is whole, and folders need no making.
@@ -30,6 +31,8 @@ _NO_OUTPUT = {
     *("http", "https", "data", "git", "github", "gist", "reference", "dvc", "dask"),
     *("zip", "tar", "libarchive"),
 }
+
+_S3_CONNECTIONS = 4 * MOST_AT_ONCE  # several threads may each make calls side by side
 
 # A forked child gets filesystems of its own from fsspec. If it dropped the parent's, their
 # finalizers would close connections that the parent still uses.
@@ -81,8 +84,19 @@ def _connect(url: str) -> tuple[Any, str]:
 
         return XRootD.from_url(url)
     # Listings must be fresh: other processes write while we look.
-    fs, path = fsspec.url_to_fs(url, use_listings_cache=False)
+    fs, path = fsspec.url_to_fs(url, use_listings_cache=False, **_s3_options(url))
     return fs, path
+
+
+def _s3_options(url: str) -> dict[str, Any]:
+    """Ask for more connections than botocore's ten, unless the user has named a number."""
+    if not is_s3(url):
+        return {}
+    from fsspec.config import conf
+
+    configured = conf.get("s3", {}) | conf.get("s3a", {})
+    own = configured.get("config_kwargs") or {}
+    return {"config_kwargs": {"max_pool_connections": _S3_CONNECTIONS, **own}}
 
 
 def _layers(url: str) -> list[str]:

@@ -19,6 +19,7 @@ from daskshard.core.storage.failures import explained, unless_absent
 from daskshard.core.storage.names import BUILD
 from daskshard.core.storage.probing import files_on_disk, is_folder
 from daskshard.core.storage.remote import Buffer
+from daskshard.core.storage.remote_file import RemoteFile
 from daskshard.core.storage.urls import is_url, redact
 from daskshard.core.storage.waiting import side_by_side
 from daskshard.errors import DaskshardError
@@ -44,7 +45,7 @@ class File:
         """Return a file's present state, or None if there is no such file."""
         with explained(path, "read"), unless_absent():
             if is_url(path):
-                return cls.from_info(path, remote.info_of(path))
+                return cls.from_info(path, remote.file_info(path))
             return cls.from_status(path, os.stat(path))
         return None
 
@@ -71,17 +72,24 @@ class File:
         return f"File({str(self)!r}, {self.size}, {self.version!r})"
 
 
-def open_file(path: str) -> BinaryIO:
-    """Open a local or remote file for reading at any place. Call it within `explained`."""
-    return cast(BinaryIO, remote.RemoteFile(path)) if is_url(path) else open(path, "rb")
+def open_file(path: str, size: int = 0) -> BinaryIO:
+    """Open a local or remote file for reading at any place. Call it within `explained`.
+
+    Give the `size` that the file was found with, if any, which spares a request.
+    """
+    return cast(BinaryIO, RemoteFile(path, size)) if is_url(path) else open(path, "rb")
 
 
 def read_file(path: str, limit: int) -> bytes:
     """Return a small file's content, and refuse one of over `limit` bytes."""
-    with explained(path, "read"), open_file(path) as file:
-        size = file.seek(0, os.SEEK_END)
-        file.seek(0)
-        content = file.read(min(limit, size) + 1)  # `read` sets aside all that it is asked for
+    with explained(path, "read"):
+        if is_s3(path):
+            content = remote.read_range(path, 0, limit + 1)
+        else:
+            with open_file(path) as file:
+                size = file.seek(0, os.SEEK_END)
+                file.seek(0)
+                content = file.read(min(limit, size) + 1)  # which sets aside all that it may get
     if len(content) > limit:
         raise DaskshardError(
             f"{redact(path)} is larger than the limit of {limit // 2**20} MiB for such a file. "

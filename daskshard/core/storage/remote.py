@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import collections
 import contextlib
 import functools
 import io
 import itertools
-import os
 import posixpath
 import random
 import time
@@ -15,8 +13,8 @@ import uuid
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeAlias, TypeVar
 
-from daskshard.core.storage import azure, s3
-from daskshard.core.storage.drivers import OBJECT_STORES, SERVERS, SSH, filesystem
+from daskshard.core.storage import azure, s3, web
+from daskshard.core.storage.drivers import OBJECT_STORES, SERVERS, SSH, filesystem, is_s3
 from daskshard.core.storage.failures import (
     code_of,
     explained,
@@ -35,7 +33,9 @@ Result = TypeVar("Result")
 TEMPORARY_ENDING = ".partial"
 RETRY_PAUSES = (0.2, 1.0, 4.0)
 PART_BYTES = 16 * 2**20
-LEAST_AHEAD, MOST_AHEAD = 2**18, 2**22
+_PARTS_AT_ONCE = 4  # which a shard of the usual size has
+
+_buckets: set[str] = set()  # those that need no further look
 
 
 def temporary_ending() -> str:
@@ -64,6 +64,17 @@ def retried(url: str, call: Callable[[Any, str], Result]) -> Result:
 def info_of(url: str) -> dict[str, Any]:
     """Return what fsspec knows of a file, such as its size."""
     return retried(url, lambda fs, path: _uniform(fs, fs.info(path)))
+
+
+def file_info(url: str) -> dict[str, Any]:
+    """Return `info_of` a file. On S3 that takes one request, and a folder counts as absent."""
+    if not is_s3(url):
+        return info_of(url)
+    try:
+        return retried(url, s3.object_info)
+    except FileNotFoundError:
+        _require_bucket(url, "read")  # the answer doesn't say which of the two is missing
+        raise
 
 
 def is_folder(url: str) -> bool:
@@ -147,8 +158,13 @@ def read_range(url: str, start: int, length: int | None) -> bytes:
     if length == 0:
         return b""
     end = None if length is None else start + length
+
+    def read() -> bytes:
+        return retried(url, lambda fs, path: bytes(fs.cat_file(path, start=start, end=end)))
+
     try:
-        content = retried(url, lambda fs, path: bytes(fs.cat_file(path, start=start, end=end)))
+        on_the_web = url.startswith("http")
+        content = web.in_turn(url, start, length, read) if on_the_web and length else read()
     except Exception as error:
         if code_of(error) in ("416", "InvalidRange"):
             return b""
@@ -157,82 +173,12 @@ def read_range(url: str, start: int, length: int | None) -> bytes:
     return content[start:end] if length is not None and len(content) > length else content
 
 
-class RemoteFile(io.RawIOBase):
-    """A file that reads a little ahead, and more while reads follow each other.
-
-    Unlike fsspec's own files, it retries each read, holds no connection, and works with web servers
-    that ignore ranges or give no size.
-    """
-
-    def __init__(self, url: str) -> None:
-        self._url, self._place = url, 0
-        self._spans: collections.deque[tuple[int, bytes]] = collections.deque(maxlen=8)
-        size = info_of(url).get("size")
-        if size is None:  # a web server need not say
-            content = retried(url, lambda fs, path: bytes(fs.cat_file(path)))
-            self._spans.append((0, content))
-            size = len(content)
-        self._size = int(size)
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        origins = {os.SEEK_SET: 0, os.SEEK_CUR: self._place, os.SEEK_END: self._size}
-        place = origins[whence] + offset
-        if place < 0:
-            raise OSError("a seek to before the start of the file")
-        self._place = place
-        return place
-
-    def readinto(self, buffer: Any) -> int:
-        view = memoryview(buffer).cast("B")
-        content = self.read(len(view))
-        view[: len(content)] = content
-        return len(content)
-
-    def read(self, size: int | None = -1) -> bytes:
-        start = self._place
-        end = self._size if size is None or size < 0 else min(start + size, self._size)
-        if end <= start:
-            return b""
-        first, content = self._span(start, end)
-        self._place = end
-        return content[start - first : end - first]
-
-    def _span(self, start: int, end: int) -> tuple[int, bytes]:
-        """Return the place and bytes of a span that covers a range: a recent one, or a new one."""
-        ahead = LEAST_AHEAD
-        for first, content in self._spans:
-            if first <= start and end <= first + len(content):
-                return first, content
-            if first <= start <= first + len(content):
-                ahead = max(ahead, min(2 * len(content), MOST_AHEAD))
-        # A footer is read backwards, so near the end the span grows the other way.
-        last = min(max(end, start + ahead), self._size)
-        first = max(0, min(start, last - LEAST_AHEAD))
-        # Our own error, which the readers of formats won't take for a damaged file.
-        with explained(self._url, "read"):
-            content = read_range(self._url, first, last - first)
-        if len(content) != last - first:
-            raise DaskshardError(
-                f"{redact(self._url)} changed while it was read. Run the same command again.",
-                file=redact(self._url),
-            )
-        if len(content) <= MOST_AHEAD:
-            self._spans.appendleft((first, content))
-        return first, content
-
-
 def upload(url: str, chunks: Iterable[Buffer]) -> None:
     """Write a file that appears whole or not at all, holding few of its parts in memory."""
     if protocol_of(url) in OBJECT_STORES:
         if protocol_of(url).startswith("s3"):
-            _require_bucket("/".join(url.split("/")[:3]))
-        _send(url, _parts(chunks))
+            _require_bucket(url, "write")
+        (_send_to_s3 if is_s3(url) else _send)(url, _parts(chunks))
         return
     ending = temporary_ending()
     _make_parent(url)
@@ -326,15 +272,16 @@ def _make_parent(url: str) -> None:
         retried(url, lambda fs, path: fs.makedirs(posixpath.dirname(path), exist_ok=True))
 
 
-@functools.cache
-def _require_bucket(url: str) -> None:
+def _require_bucket(url: str, doing: str) -> None:
     """Refuse a bucket that doesn't exist. Some stores would make it, and hide a misspelt name."""
-    try:
-        info_of(url)
-    except FileNotFoundError:
-        raise failure(url, "write", "NoSuchBucket") from None
-    except PermissionError:  # a key may be good for one prefix only
+    if (bucket := "/".join(url.split("/")[:3])) in _buckets:
         return
+    try:
+        with contextlib.suppress(PermissionError):  # a key may be good for one prefix only
+            info_of(bucket)
+    except FileNotFoundError:
+        raise failure(url, doing, "NoSuchBucket") from None
+    _buckets.add(bucket)
 
 
 def _parts(chunks: Iterable[Buffer]) -> Iterator[bytes]:
@@ -360,6 +307,32 @@ def _send_at_offsets(url: str, parts: Iterator[bytes]) -> None:
 
     for number, part in enumerate(parts):
         send(part, number * PART_BYTES)
+
+
+def _send_to_s3(url: str, parts: Iterator[bytes]) -> None:
+    """Write an object in one request if it is small, or else some parts at a time."""
+    held = [(1, next(parts))]
+    if len(held[0][1]) < PART_BYTES:
+        body = s3.as_body(held[0][1])
+        retried(url, lambda fs, path: fs.pipe_file(path, body))
+        return
+    upload = retried(url, s3.Upload)
+
+    def send(numbered: tuple[int, bytes]) -> None:
+        retried(url, lambda fs, path: upload.send(fs, path, *numbered))
+
+    try:
+        rest = enumerate(filter(None, parts), 2)
+        held += itertools.islice(rest, _PARTS_AT_ONCE - 1)
+        while held:
+            side_by_side(send, held, remote=True)
+            held.clear()
+            held += itertools.islice(rest, _PARTS_AT_ONCE)
+        retried(url, upload.complete)
+    except BaseException:
+        with contextlib.suppress(DaskshardError), explained(url, "write"):
+            upload.abort(*filesystem(url))
+        raise
 
 
 def _send(url: str, parts: Iterator[bytes]) -> None:

@@ -5,10 +5,12 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from itertools import chain
 from typing import TypeVar
 
-_Item, _Result = TypeVar("_Item"), TypeVar("_Result")
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
 
 MOST_AT_ONCE = 16
 _LONG_WAIT_SECONDS = 2e-4  # longer than the page cache takes, and shorter than a disk or a server
@@ -47,8 +49,17 @@ def _in_threads(call: Callable[[_Item], _Result], items: Sequence[_Item]) -> lis
             given_up = True
             raise
 
+    def started(start: int) -> Callable[[], list[_Result]]:
+        try:
+            return pool.submit(share, start).result
+        except RuntimeError as error:
+            if "shutdown" not in str(error):
+                raise
+            return partial(share, start)  # the main thread has ended, and a user's own reads on
+
     with ThreadPoolExecutor(MOST_AT_ONCE, "daskshard-storage") as pool:
         try:
-            return list(chain.from_iterable(pool.map(share, range(0, len(items), step))))
+            shares = [started(start) for start in range(0, len(items), step)]
+            return list(chain.from_iterable(result() for result in shares))
         finally:
             given_up = True  # as after Ctrl-C

@@ -39,6 +39,8 @@ class BatchSource(Protocol):
 
     def batch(self, index: int, epoch: int) -> Arrays: ...
 
+    def _batch_in_turns(self, index: int, epoch: int, processes: int) -> Arrays: ...
+
 
 @dataclass(frozen=True)
 class Selection:

@@ -58,10 +58,10 @@ class TorchDataset(Dataset):  # type: ignore[misc]
     def __getitem__(self, index: int) -> Any:
         if not self._knows_its_callers:
             self._check_wrapped()
-        if get_worker_info() is None:
+        if (worker := get_worker_info()) is None:
             self._own.set_epoch(self._epochs.position().epoch)
             return self._give(self._own[index])
-        return self._give(self._loader.batch(index, int(self._epoch)))
+        return self._give(self._loader._batch_in_turns(index, int(self._epoch), worker.num_workers))
 
     def __iter__(self) -> Iterator[Any]:
         if get_worker_info() is None:

@@ -34,7 +34,7 @@ class _Copy:
         parts = redact(file.path).rpartition("://")[2].partition("?")[0].split("/")
         self.path = os.path.join(folder, *(part for part in parts if part not in ("", ".", "..")))
         with explained(file.path, "read"):
-            stream = open_file(file.path)
+            stream = open_file(file.path, file.size)
         with stream, explained(self.path, "write"):
             os.makedirs(os.path.dirname(self.path), exist_ok=True)
             with open(self.path, "wb") as target:

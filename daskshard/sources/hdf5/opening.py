@@ -79,7 +79,7 @@ def open_hdf5(file: File) -> Iterator[Any]:
         try:
             if is_url(file.path):
                 with explained(file.path, "read"):
-                    stream = stack.enter_context(open_file(file.path))
+                    stream = stack.enter_context(open_file(file.path, file.size))
                 root = stack.enter_context(open_stream(stream))
             else:
                 root = stack.enter_context(open_local(file.path))

@@ -110,7 +110,7 @@ def open_netcdf(file: File, only: Collection[str] | None = None) -> Iterator[Sto
     """Open a file's variables: all, or at least those of `only`. Errors come to name the file."""
     if only is None:
         require_kind(file, [NETCDF_KIND, HDF5_KIND])
-    with explained(file.path, "read"), open_file(file.path) as stream, naming(file):
+    with explained(file.path, "read"), open_file(file.path, file.size) as stream, naming(file):
         try:
             if stream.read(3) == b"CDF":
                 yield classic_arrays(stream)

@@ -8,7 +8,7 @@ import os
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -19,13 +19,15 @@ from daskshard.core.batch import offsets_of
 from daskshard.core.schema import Field
 from daskshard.core.storage.failures import explained
 from daskshard.core.storage.files import File, open_file
+from daskshard.core.storage.remote_file import Range, fetched
+from daskshard.core.storage.urls import is_url
 from daskshard.errors import DaskshardError
 from daskshard.sources.arrow import decimals
 from daskshard.sources.arrow.flat import flat_columns, may_hold_nat, scalar_field
 from daskshard.sources.arrow.scan import Scan
 from daskshard.sources.convert import NOT_A_TIME
 from daskshard.sources.kinds import Kind, require_kind
-from daskshard.sources.parquet import texts
+from daskshard.sources.parquet import fetching, texts
 from daskshard.sources.parquet.reader import open_reader
 
 PARQUET = Kind("parquet", (".parquet", ".pq", ".parq", ".pqt"), starts=(b"PAR1",))
@@ -45,7 +47,7 @@ def open_parquet(file: File) -> Iterator[ParquetFile]:
     """Open a file. Arrow's errors in the block become ours."""
     with (
         explained(file.path, "read"),
-        open_file(file.path) as stream,
+        open_file(file.path, file.size) as stream,
         _explaining(file, stream),
         open_reader(file, stream) as reader,
     ):
@@ -72,7 +74,7 @@ class ParquetFile:
 
     def __init__(self, file: File, stream: BinaryIO, reader: Any) -> None:
         self.file = file
-        self._stream = stream
+        self._stream, self._is_remote = stream, is_url(file.path)
         self._reader = reader
         self._footer = reader.metadata
         # Not `footer.schema`, whose cycle would keep each footer until garbage is collected.
@@ -369,19 +371,29 @@ class ParquetFile:
         edges = self.group_starts[first], self.group_starts[end]
         return range(first, end), edges == (start, stop)
 
+    def _ranges(self, groups: range, leaves: list[int]) -> list[Range]:
+        """Return what is worth fetching of some leaves before they are read: on a disk, nothing."""
+        return fetching.chunk_ranges(self._footer, groups, leaves) if self._is_remote else []
+
     def _read_stored(self, columns: Sequence[str], start: int, stop: int) -> Any:
         (groups, whole), numbers = self._groups(start, stop), self._leaf_numbers(columns)
         if whole:
-            return self._reader.read_row_groups(groups, numbers, use_threads=False)
+            with fetched(self._stream, self._ranges(groups, numbers)):
+                return self._reader.read_row_groups(groups, numbers, use_threads=False)
         # Part of a row group. Arrow holds a page of each column that it reads, so they take turns.
         names, parts = list(dict.fromkeys(columns)), []
         first = int(self.group_starts[groups[0]])
         step = max(1, (stop - start) // 4)
+        turns = [
+            self._leaf_numbers(names[at : at + _COLUMNS_AT_ONCE])
+            for at in range(0, len(names), _COLUMNS_AT_ONCE)
+        ]
         with self._in_pages() as reader:
-            for at in range(0, len(names), _COLUMNS_AT_ONCE):
-                leaves = self._leaf_numbers(names[at : at + _COLUMNS_AT_ONCE])
-                batches = reader.iter_batches(step, groups, leaves, use_threads=False)
-                parts.append(_rows_between(batches, start - first, stop - first))
+            for together, ranges in fetching.together(turns, partial(self._ranges, groups)):
+                with fetched(self._stream, ranges):
+                    for leaves in together:
+                        batches = reader.iter_batches(step, groups, leaves, use_threads=False)
+                        parts.append(_rows_between(batches, start - first, stop - first))
         schema = pa.schema([field for part in parts for field in part.schema])
         return pa.Table.from_arrays([a for part in parts for a in part.columns], schema=schema)
 

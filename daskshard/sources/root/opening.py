@@ -35,7 +35,7 @@ _last = _Last()
 def open_root(file: File) -> Iterator[tuple[Trees, Stream]]:
     """Open a file. uproot's errors in the block become ours."""
     require("uproot", "Reading ROOT files", "root")
-    with explained(file.path, "read"), open_file(file.path) as opened:
+    with explained(file.path, "read"), open_file(file.path, file.size) as opened:
         # The header too, since a server need not give a file's version.
         key = file, opened.read(_HEADER_BYTES)
         if not key[1].startswith(ROOT_KIND.starts):

@@ -6,6 +6,8 @@ import contextlib
 from collections.abc import Iterable, Iterator
 from typing import BinaryIO
 
+from daskshard.core.storage.remote_file import fetched
+
 CHECKSUM_BYTES = 8
 _SMALL_BASKET = 2**20
 
@@ -51,16 +53,18 @@ class Stream:
         assert self._file is not None
         start, size = self._place, int(size)
         self._place += size
-        if (fetched := self._fetched.pop((start, self._place), None)) is not None:
-            return fetched
+        if (content := self._fetched.pop((start, self._place), None)) is not None:
+            return content
         self._file.seek(start)
         if (start, size) in self.checksummed:
             return verified(self._file.read(size + CHECKSUM_BYTES))
         return self._file.read(size)
 
     def fetch(self, ranges: Iterable[tuple[int, int]]) -> None:
-        """Read small baskets in the file's order, which takes a server few requests."""
-        for start, stop in sorted(set(ranges)):
-            if stop - start <= _SMALL_BASKET:
+        """Read small baskets together, which takes a server few requests."""
+        assert self._file is not None
+        small = sorted({(start, stop) for start, stop in ranges if stop - start <= _SMALL_BASKET})
+        with fetched(self._file, ((start, stop + CHECKSUM_BYTES) for start, stop in small)):
+            for start, stop in small:
                 self.seek(start)
                 self._fetched[start, stop] = self.read(stop - start)

@@ -30,3 +30,10 @@ def test_a_driver_either_has_a_rename_of_its_own_or_inherits_one_that_globs(tmp_
     (tmp_path / "a[1]").touch()
     local.mv(str(tmp_path / "a[1]"), str(tmp_path / "b"))
     assert [path.name for path in tmp_path.iterdir()] == ["b"]
+
+
+def test_s3fs_makes_any_request_with_the_users_options():
+    s3fs = pytest.importorskip("s3fs", reason="needs the package s3fs")
+    fs = s3fs.S3FileSystem(anon=True, requester_pays=True, skip_instance_cache=True)
+    assert callable(fs.call_s3)
+    assert fs.req_kw == {"RequestPayer": "requester"}

@@ -13,7 +13,7 @@ import pytest
 
 import daskshard
 from daskshard import DaskshardError, recipes, sources
-from daskshard.core.storage import probing, remote
+from daskshard.core.storage import probing, remote_file
 from daskshard.core.storage.urls import absolute
 from tests import failing_calls
 from tests.datasets import numbered, write_dataset
@@ -75,7 +75,7 @@ def test_no_attribute_or_axis_of_hdf5_is_left_out(tmp_path, monkeypatch):
         file["level"].make_scale()
         file["x"].dims[1].attach_scale(file["level"])
     for name in ("LEAST_AHEAD", "MOST_AHEAD"):  # so that each of HDF5's reads is a request
-        monkeypatch.setattr(remote, name, 0)
+        monkeypatch.setattr(remote_file, name, 0)
 
     def describe():
         source = recipes.auto(f"server://{tmp_path}/a.h5", fields=["x"]).source

@@ -22,10 +22,12 @@ from hypothesis import strategies as st
 
 import daskshard
 from daskshard import DaskshardError, UsageError, recipes
-from daskshard.core.storage import remote
+from daskshard.core.storage import remote, remote_file
 from daskshard.core.storage.failures import StoreFailure
 from daskshard.core.storage.files import File, Folder, open_file, read_file
 from daskshard.core.storage.urls import absolute, redact
+from daskshard.core.storage.waiting import side_by_side
+from daskshard.core.storage.web import in_turn
 from daskshard.errors import MissingFileError
 from daskshard.sources import Parquet
 from tests.support import shard_bytes
@@ -122,12 +124,51 @@ def test_an_open_file_reads_as_a_local_one(reads):
         assert ours.tell() == theirs.tell()
 
 
+PLACES = st.integers(-9, len(CONTENT) + 9)
+
+
+@given(st.lists(st.tuples(PLACES, PLACES), max_size=6), st.lists(PLACES.map(abs), max_size=4))
+def test_fetching_ranges_changes_no_read(ranges, places):
+    fsspec.filesystem("memory").pipe_file("/content", CONTENT)
+    file = open_file("memory://content", len(CONTENT))
+    with remote_file.fetched(file, ranges):
+        for start, end in [*ranges, *((place, place + 2**18) for place in places)]:
+            if 0 <= start <= end:
+                file.seek(start)
+                assert file.read(end - start) == CONTENT[start:end]
+
+
+def test_no_more_is_fetched_than_may_be_held(web, monkeypatch):
+    monkeypatch.setattr(remote_file, "MOST_FETCHED", 2**20)
+    ranges = [(start, start + 400_000) for start in range(0, len(CONTENT), 2**20)]
+    with remote_file.fetched(open_file(f"{web.url}/a"), ranges):
+        assert web.sent == [400_000] * 2
+
+
+@pytest.mark.parametrize("heeds_ranges", [False, True])
+def test_whole_files_never_come_many_at_once(heeds_ranges):
+    server, running, counts = f"http://{secrets.token_hex(4)}.invalid/a", [], []
+    together = threading.Barrier(8 if heeds_ranges else 2, timeout=60)
+
+    def read():
+        running.append(None)
+        together.wait()
+        counts.append(len(running))
+        together.wait()
+        running.pop()
+        return b"x"
+
+    in_turn(server, 5, 1, lambda: b"x" if heeds_ranges else b"the whole file")
+    side_by_side(lambda _: in_turn(server, 0, 1, read), range(8), remote=True)
+    assert max(counts) == together.parties
+
+
 def test_a_footer_costs_little_and_a_scan_few_requests(web):
     with open_file(f"{web.url}/a") as file:
         for back in (8, 5000, 60000):
             file.seek(-back, 2)
             assert file.read(back) == CONTENT[-back:]
-        assert web.sent == [remote.LEAST_AHEAD]
+        assert web.sent == [remote_file.LEAST_AHEAD]
         file.seek(0)
         assert b"".join(iter(lambda: file.read(5000), b"")) == CONTENT
     assert len(web.sent) <= 6

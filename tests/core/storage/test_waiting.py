@@ -1,9 +1,12 @@
+import subprocess
+import sys
 import threading
 import time
 
 import pytest
 
 from daskshard.core.storage.waiting import MOST_AT_ONCE, side_by_side
+from tests.support import environment
 
 
 @pytest.mark.parametrize("remote", [False, True])
@@ -39,3 +42,13 @@ def test_an_error_is_raised_and_ends_the_other_calls():
     with pytest.raises(OSError, match="no"):
         side_by_side(call, range(100_000), remote=True)
     assert len(called) < 50_000
+
+
+def test_a_thread_that_outlives_the_main_one_still_gets_its_results():
+    script = (
+        "import threading; from daskshard.core.storage.waiting import side_by_side;"
+        "threading.Thread(target=lambda: threading.main_thread().join()"
+        " or print(side_by_side(abs, [-1, -2], remote=True))).start()"
+    )
+    command = [sys.executable, "-c", script]
+    assert subprocess.check_output(command, env=environment(), text=True) == "[1, 2]\n"

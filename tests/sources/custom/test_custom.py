@@ -205,7 +205,9 @@ def test_a_file_at_a_url_is_downloaded_once_for_all_its_pieces(tmp_path, monkeyp
     for name in ("a.bin", "b.bin"):
         fsspec.filesystem("memory").pipe(f"{url}/{name}", VALUES.tobytes())
     open_file = copies.open_file
-    monkeypatch.setattr(copies, "open_file", lambda path: opened.append(path) or open_file(path))
+    monkeypatch.setattr(
+        copies, "open_file", lambda path, size: opened.append(path) or open_file(path, size)
+    )
     log = tmp_path / "log"
 
     def read(path):

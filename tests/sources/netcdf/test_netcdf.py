@@ -305,7 +305,7 @@ def test_a_piece_of_a_url_reads_little_more_than_its_own_bytes(tmp_path, monkeyp
 
     source = NetCDF(url)
     same(rows(source)["v"], values)
-    monkeypatch.setattr(netcdf_file, "open_file", lambda _: Counted(path.read_bytes()))
+    monkeypatch.setattr(netcdf_file, "open_file", lambda *_: Counted(path.read_bytes()))
     found = survey(source, 320_000)
     same(read_piece(source, found.pieces[3], found.schema)["v"], values[12:16])
     assert 320_000 <= sum(sizes) < 400_000

@@ -49,7 +49,7 @@ def decode(
         from daskshard.sources.parquet.sparse_pages.footer import Footer
         from daskshard.sources.parquet.sparse_pages.groups import read_group
 
-        with open_file(file.path) as stream:
+        with open_file(file.path, file.size) as stream:
             footer = Footer(stream)
             groups = footer.groups(start, stop)
             for name, names in columns.items():

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from daskshard.core.batch import Array, Column, Sparse, offsets_of
 from daskshard.core.schema import Field
+from daskshard.core.storage.remote_file import fetched
 from daskshard.sources.parquet.sparse_pages import headers, snappy
 from daskshard.sources.parquet.sparse_pages.bytes import SLACK
 from daskshard.sources.parquet.sparse_pages.headers import COMPRESSED, SIZE, START, STORED
@@ -35,8 +36,7 @@ def read_group(stream: BinaryIO, chunks: Array, types: Array, field: Field) -> C
     rows, values = np.empty(step * group_rows, np.uint32), np.empty(step * group_rows)
     listed, counts = np.empty(group_rows + GROUP, np.int64), np.zeros(group_rows, np.int64)
     found = []
-    for block in _blocks(starts, ends, step):
-        stored, pages = _read_pages(stream, starts[block], ends[block], types[block])
+    for block, (stored, pages) in _stored_blocks(stream, starts, ends, types, step):
         if pages[:, SIZE].sum(dtype=float) > 16 * group_rows * step + 64 * len(pages):
             raise ValueError("The pages claim more bytes than their values can take.")
         data = _unpack(stored, pages, codecs[0])
@@ -54,6 +54,16 @@ def read_group(stream: BinaryIO, chunks: Array, types: Array, field: Field) -> C
     if not field.sparse:
         return values.reshape(group_rows, *shape)
     return Sparse(values, cells.astype(Sparse.cell_dtype(shape), copy=False), offsets, shape)
+
+
+def _stored_blocks(
+    stream: BinaryIO, starts: Array, ends: Array, types: Array, step: int
+) -> Iterator[tuple[slice, tuple[Array, Array]]]:
+    """Yield each block of columns with its bytes and pages."""
+    blocks = list(_blocks(starts, ends, step))
+    with fetched(stream, ((starts[block.start], ends[block.stop - 1]) for block in blocks)):
+        for block in blocks:
+            yield block, _read_pages(stream, starts[block], ends[block], types[block])
 
 
 def _blocks(starts: Array, ends: Array, step: int) -> Iterator[slice]:
