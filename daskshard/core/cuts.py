@@ -79,6 +79,12 @@ class Cuts:
             seen += count
         return Cuts.of(runs)
 
+    def divided(self, ranges: Iterable[tuple[int, int]]) -> list[Cuts]:
+        """Return `between` of each range. Most are equal, and those are one object."""
+        known: dict[object, Cuts] = {}
+        parts = (self.between(first, stop) for first, stop in ranges)
+        return [known.setdefault(part.runs, part) for part in parts]
+
 
 def fill(rows: int, size: int, tail_tol: float = 0.0) -> Cuts:
     """Cut full parts, then the rest. A rest under `tail_tol` of a part evens out with the last."""

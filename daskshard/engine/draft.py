@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import posixpath
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -14,12 +15,12 @@ from daskshard.core.declarations import as_data
 from daskshard.core.storage.names import MANIFEST
 from daskshard.core.version import __version__
 from daskshard.engine.joining import joined
-from daskshard.engine.manifest_room import require_room, require_room_for_others
+from daskshard.engine.manifest_room import has_room, require_room, require_room_for_others
 from daskshard.engine.output.workspace import Workspace
 from daskshard.engine.summarize import RowSummary
 from daskshard.format import breaks, descriptions, group_classes, groups
 from daskshard.format.frames import FRAME_BYTES
-from daskshard.format.layout import breaks_name, groups_name
+from daskshard.format.layout import breaks_name, columns_name, groups_name, index_name
 from daskshard.format.manifest import FIRST_VERSION, Manifest, Shard, StoredSplit
 from daskshard.format.meanings import meanings_as_data
 from daskshard.format.segments import Segment
@@ -34,6 +35,7 @@ from daskshard.planning.stretches import with_stretches
 from daskshard.steps.channels import channel_names
 
 _CRC = 10**8  # nearly every checksum has as many digits, and most have one more
+_MOST_SHARD_BYTES = 256  # of a planned shard in the manifest, besides its name
 
 
 @dataclass(frozen=True)
@@ -47,15 +49,10 @@ class Draft:
     def manifest(
         self, splits: dict[str, PlannedSplit], summary: RowSummary | None = None
     ) -> Manifest:
-        """Return the segment's own manifest, which is no larger than it will be."""
+        """Return the segment's own manifest, as yet without its shards."""
         plan, survey = self.plan, self.plan.survey
         stored = {
-            name: StoredSplit(
-                split.batches.rows,
-                split.batch_size,
-                split.batches,
-                tuple(map(self._shard, split.shards)),
-            )
+            name: StoredSplit(split.batches.rows, split.batch_size, split.batches, ())
             for name, split in splits.items()
             if split.shards
         }
@@ -79,6 +76,22 @@ class Draft:
             row_order=row_order(plan.job, survey),
             segments=(replace(self._segment, shards=shards),),
         )
+
+    def require_room(
+        self, splits: dict[str, PlannedSplit], summary: RowSummary | None = None
+    ) -> None:
+        """Refuse a manifest that would be too large, by a draft that is no larger than it."""
+        own = self.manifest(splits, summary)
+        names = [shard.name for split in splits.values() for shard in split.shards]
+        if has_room(
+            joined(self.plan, own), len(json.dumps(names)) + _MOST_SHARD_BYTES * len(names)
+        ):
+            return
+        stored = {
+            name: replace(split, shards=tuple(map(self._shard, splits[name].shards)))
+            for name, split in own.splits.items()
+        }
+        require_room(joined(self.plan, replace(own, splits=stored)), self.workspace.folder)
 
     def _shard(self, planned: PlannedShard) -> Shard:
         return Shard(
@@ -144,20 +157,25 @@ def check_sizes(draft: Draft) -> None:
     """Refuse, before any row is read, a record or a manifest that headers show to be too large."""
     plan = draft.plan
     splits = {} if plan.job.filters or plan.rows_differ_in_size else plan.shards()
-    require_room(joined(plan, draft.manifest(splits)), draft.workspace.folder)
+    draft.require_room(splits)
 
 
 def claim_names(draft: Draft, summary: RowSummary, splits: dict[str, PlannedSplit]) -> None:
     """Make sure, before any shard is written, that the commit has room, and names of its own."""
-    plan, folder, own = draft.plan, draft.workspace.folder, draft.manifest(splits, summary)
-    require_room(joined(plan, own), folder)
-    names, shards = own.files(), own.shards
+    plan, folder = draft.plan, draft.workspace.folder
+    draft.require_room(splits, summary)
+    shards = [shard for split in splits.values() for shard in split.shards]
+    names = [shard.name for shard in shards]
+    if plan.indexed:
+        names += [index_name(shard.name) for shard in shards]
+    if plan.side_fields:
+        names += [columns_name(shard.name) for shard in shards]
     if plan.job.batches.group_by and shards:
         most = groups.most_listed(len(shards))
-        names += [groups_name(shard.name) for shard in shards if shard.rows > most]
+        names += [groups_name(shard.name) for shard in shards if shard.records.rows > most]
     most = breaks.most_listed(len(shards) or 1)
     if plan.route.flags_breaks or len(summary.breaks.left_out) > most:
-        names += [breaks_name(shard.name) for shard in shards if shard.rows > most]
+        names += [breaks_name(shard.name) for shard in shards if shard.records.rows > most]
     extra_files = draft.extra_files(summary, splits)
     require_room_for_others(extra_files, folder)
     draft.workspace.claim([*names, *extra_files, MANIFEST])

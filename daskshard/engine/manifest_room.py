@@ -14,6 +14,11 @@ from daskshard.format.manifest import Manifest
 _WARNING_BYTES = 512  # set aside for the warning that distributions were left out
 
 
+def has_room(manifest: Manifest, more_bytes: int) -> bool:
+    """Tell whether `require_room` would let a manifest pass if it were so much longer."""
+    return _size(_with_distributions(manifest, set())) + more_bytes <= manifests.SIZE_LIMIT
+
+
 def require_room(manifest: Manifest, output: object) -> None:
     """Refuse a manifest, or a draft of one, that is too large. Say what takes the most room.
 

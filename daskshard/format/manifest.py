@@ -6,7 +6,8 @@ import builtins
 import dataclasses
 import functools
 import json
-from collections.abc import Iterable
+import operator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
@@ -27,12 +28,13 @@ FIRST_VERSION = 1
 FORMAT_VERSION = 2  # the newest, which only a dataset that needs it is given
 SIZE_LIMIT = 128 * 2**20
 _FIRST_RELEASE = "daskshard 0.1.0"
+_SHARDS_AT_ONCE = 2**10  # that are held as JSON data
 _MOST_AXES = 31  # NumPy 1 has 32, and one is the rows
 
 RowOrder = Literal["input", "shuffled", "drawn", "unknown"]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Shard:
     """One file of records.
 
@@ -309,13 +311,22 @@ class Manifest:
     @functools.cached_property
     def _json(self) -> str:
         """Kept, since a commit measures it before it writes it, and many fields make it slow."""
-        data = as_data(self)
-        splits = ",\n".join(f"  {_compact(k)}: {_compact(v)}" for k, v in data["splits"].items())
-        texts = {
-            key: f"{{\n{splits}\n }}" if key == "splits" else _compact(value)
-            for key, value in data.items()
-        }
-        return "{\n" + ",\n".join(f' "{key}": {text}' for key, text in texts.items()) + "\n}\n"
+        return "".join(self._json_parts())
+
+    def _json_parts(self) -> Iterator[str]:
+        for number, (key, value) in enumerate(
+            as_data(dataclasses.replace(self, splits={})).items()
+        ):
+            yield f'{"," if number else "{"}\n "{key}": '
+            if key != "splits":
+                yield _compact(value)
+                continue
+            yield "{\n"
+            for place, (name, split) in enumerate(self.splits.items()):
+                yield (",\n  " if place else "  ") + f"{_compact(name)}: "
+                yield from _split_parts(split)
+            yield "\n }"
+        yield "\n}\n"
 
     @classmethod
     def from_json(cls, content: str | builtins.bytes, where: str) -> Manifest:
@@ -329,6 +340,7 @@ class Manifest:
                     f"{FORMAT_VERSION}. Upgrade daskshard."
                 )
             manifest = checker(Manifest).validate_python(data)
+            del data  # it takes more memory than the manifest does
             manifest._check()
         except (ValueError, RecursionError) as error:
             cause = (
@@ -366,6 +378,29 @@ class Manifest:
                 raise ValueError(f"the rows of split {name!r} don't add up")
         if not self.splits or not fields:
             raise ValueError("it lists no rows")
+
+
+def _split_parts(split: StoredSplit) -> Iterator[str]:
+    """Yield the text of `as_data(split)`, but spare its many shards that function's care."""
+    names = [field.name for field in dataclasses.fields(Shard)]
+    defaults = [field.default for field in dataclasses.fields(Shard)]
+    values_of = operator.attrgetter(*names)
+
+    def data_of(shard: Shard) -> dict[str, Any]:
+        options = zip(names, values_of(shard), defaults, strict=True)
+        return {name: value for name, value, default in options if value != default}
+
+    for number, (key, value) in enumerate(as_data(dataclasses.replace(split, shards=())).items()):
+        yield f'{", " if number else "{"}"{key}": '
+        if key != "shards":
+            yield _compact(value)
+            continue
+        yield "["
+        for start in range(0, len(split.shards), _SHARDS_AT_ONCE):
+            some = split.shards[start : start + _SHARDS_AT_ONCE]
+            yield (", " if start else "") + _compact(list(map(data_of, some)))[1:-1]
+        yield "]"
+    yield "}"
 
 
 def _is_valid(field: Field) -> bool:

@@ -35,7 +35,7 @@ class RowSizes(NamedTuple):
         return cls(np.array([rows]), np.array([nbytes]))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class PlannedShard:
     name: str
     split: str
@@ -127,11 +127,11 @@ def cut_shards(
     count = len(records)
     if per_shard is not None:
         cuts = even(count, -(-count // per_shard)) if evenly else fill(count, per_shard)
-        return [records.between(first, stop) for first, stop in cuts]
+        return records.divided(cuts)
     shards = min(count, max(1, -(-int(nbytes.sum()) // SHARD_BYTES)))
     filled = rows > 0
     if np.ptp(nbytes[filled] / rows[filled]) == 0:
-        return [records.between(first, stop) for first, stop in even(count, shards)]
+        return records.divided(even(count, shards))
     half = records.largest // 2  # so that a boundary moves to the nearest record's start
     inner = [records.part_at(row + half) for row in balanced(rows, nbytes, shards).tolist()]
-    return [records.between(first, stop) for first, stop in pairwise(sorted({0, *inner, count}))]
+    return records.divided(pairwise(sorted({0, *inner, count})))

@@ -16,23 +16,23 @@ def with_stretches(
 ) -> Segment:
     """Return the segment with its rows. `numbers` has each file's number, by its location."""
     width = source.rows_joined or 1
-    series: dict[int, list[Stretch]] = defaultdict(list)
+    series: dict[int, list[list[int]]] = defaultdict(list)
     for piece, first in zip(survey.pieces, survey.starts.tolist(), strict=False):
         for side, parts in enumerate(source.file_rows(piece)):
             start = first * width
             for location, rows in parts:
-                _extend(series[side], Stretch(numbers[location], rows.start, len(rows), start))
+                _extend(series[side], numbers[location], rows.start, len(rows), start)
                 start += len(rows)
-    own, *others = series.values()
+    own, *others = (list(map(Stretch._make, one)) for one in series.values())
     beside = tuple(stretch for other in others for stretch in other)
     return replace(segment, rows=survey.rows, stretches=tuple(own), beside=beside, width=width)
 
 
-def _extend(stretches: list[Stretch], new: Stretch) -> None:
-    """Add a stretch, as a part of the last if it continues that."""
+def _extend(stretches: list[list[int]], input: int, row: int, rows: int, start: int) -> None:
+    """Add a stretch's values, as a part of the last if it continues that."""
     if stretches:
-        input, row, rows, start = last = stretches[-1]
-        if (input, row + rows, start + rows) == (new.input, new.row, new.start):
-            stretches[-1] = last._replace(rows=rows + new.rows)
+        last_input, last_row, last_rows, last_start = last = stretches[-1]
+        if (last_input, last_row + last_rows, last_start + last_rows) == (input, row, start):
+            last[2] += rows
             return
-    stretches.append(new)
+    stretches.append([input, row, rows, start])
