@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from daskshard.cluster.connection import Cluster, Connection
 from daskshard.cluster.session import session
 from daskshard.core.storage.files import File, Folder
+from daskshard.core.storage.inventory import has_files
 from daskshard.core.storage.names import BUILD
 from daskshard.display.progress import Progress
 from daskshard.display.terminal import show_progress
@@ -55,7 +56,7 @@ class Attempt:
         goal = self._goal(job, origin_of(job, inputs))
         refuse_holding_input(folder, goal.origin)
         # Without unfinished work nothing is written, so a read-only folder can be up to date.
-        if not (folder / BUILD).files() and isinstance(found := goal.find(folder), Manifest):
+        if not has_files(folder / BUILD) and isinstance(found := goal.find(folder), Manifest):
             return found, True
         try:
             return self._from_inputs(goal, inputs, warnings)
@@ -106,7 +107,7 @@ class Attempt:
         """Raise before any data is computed, if the folder is in the way whatever its values."""
         folder, origin = self.folder, origin_of(job, [])
         refuse_holding_input(folder, origin)
-        if not (self.overwrite or (folder / BUILD).files()):
+        if not (self.overwrite or has_files(folder / BUILD)):
             if manifest := Manifest.find(folder):
                 origin = replace(origin, inputs=manifest.origin.inputs)
             self._goal(job, origin).find(folder)

@@ -101,7 +101,7 @@ def as_manifest(
 
 def is_description(name: str) -> bool:
     """Tell whether a reader would take this file of a dataset as proof that it is whole."""
-    return name == MANIFEST or posixpath.basename(name) == folders.METADATA
+    return name == MANIFEST or name.rpartition("/")[2] == folders.METADATA
 
 
 def other_writer(folder: Folder) -> str | None:

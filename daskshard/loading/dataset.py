@@ -16,6 +16,7 @@ from daskshard.core.calls import WrongCall, shown
 from daskshard.core.cuts import Cuts
 from daskshard.core.schema import Field
 from daskshard.core.storage.files import File, Folder, read_file
+from daskshard.core.storage.inventory import has_files
 from daskshard.core.storage.names import BUILD, MANIFEST
 from daskshard.core.storage.probing import status, tolerating
 from daskshard.core.storage.urls import PathLike, absolute
@@ -213,7 +214,7 @@ def open_dataset(path: PathLike) -> Dataset:
                 f"name, as in load({parent!r}, {name!r})."
             )
         raise DaskshardError(f"There is no folder {folder}. Give the one that a build wrote.")
-    if (folder / BUILD).files():
+    if has_files(folder / BUILD):
         raise DaskshardError(
             f"{folder} holds an unfinished build. Wait for it, or run its command again."
         )

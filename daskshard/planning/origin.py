@@ -14,6 +14,7 @@ from typing import Any
 from daskshard.core.declarations import as_data
 from daskshard.core.storage.files import read_file
 from daskshard.core.storage.urls import is_url, redact
+from daskshard.core.storage.waiting import side_by_side
 from daskshard.core.wording import listing
 from daskshard.format.manifest import Origin
 from daskshard.job.job import Job, steps_of
@@ -41,9 +42,10 @@ def origin_of(job: Job, inputs: Sequence[Input]) -> Origin:
     }
     versions = _versions(inputs)
     if job.skip_bad_files:  # a file that was skipped as closed to us is repaired with no new time
+        are_open = side_by_side(_is_open, (path for path, _ in versions), remote=False)
         versions = [
-            (path, (size, version if is_url(path) or os.access(path, os.R_OK) else "closed"))
-            for path, (size, version) in versions
+            (path, (size, version if is_open else "closed"))
+            for (path, (size, version)), is_open in zip(versions, are_open, strict=True)
         ]
     return Origin(
         _redacted(data),
@@ -51,6 +53,10 @@ def origin_of(job: Job, inputs: Sequence[Input]) -> Origin:
         dict(zip(_names(dependencies), (digest for _, digest in dependencies), strict=True)),
         hidden_options,
     )
+
+
+def _is_open(path: str) -> bool:
+    return is_url(path) or os.access(path, os.R_OK)
 
 
 def input_names(inputs: Sequence[Input]) -> dict[str, str]:

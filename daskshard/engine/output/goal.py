@@ -54,7 +54,7 @@ class Goal:
             )
         if len(manifest.skipped_files) > self.job.skip_bad_files and not grows:
             problem = f"that leaves out the bad files {listing(manifest.skipped_files, 4)}"
-        elif damaged := damaged_files(manifest, folder.output_files()):
+        elif damaged := damaged_files(manifest, folder):
             problem = f"with files missing or cut short: {listing(damaged, 4)}"
         else:
             return base if grows else manifest

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import hashlib
-import posixpath
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 
-from daskshard.core.storage.files import File, Folder, read_file
+from daskshard.core.storage.files import Folder, read_file
+from daskshard.core.storage.inventory import Inventory, parents_of
 from daskshard.core.storage.names import MANIFEST, is_inside
+from daskshard.core.storage.waiting import side_by_side
 from daskshard.core.wording import listing
 from daskshard.errors import DaskshardError
 from daskshard.format import breaks, columns, descriptions, groups
@@ -59,23 +61,22 @@ class Handover:
         manifest: Manifest,
         other_files: dict[str, bytes],
         waiting: Folder,
-        shards: Folder,
+        shards: Inventory,
         base: Manifest | None = None,
     ) -> Handover:
         """Write the descriptions to `waiting`, and prove that a reader would open the dataset."""
+        _check_readable(manifest.to_json(), waiting)
         described = {**other_files, MANIFEST: manifest.to_json().encode()}
         _write_descriptions(described, waiting)
         sizes = _shard_sizes(_without_shards_of(base, manifest), shards)
         sizes |= {name: len(content) for name, content in described.items()}
-        for parent in sorted({posixpath.dirname(name) for name in sizes}):
-            (waiting / parent).sync()
+        _in_each(parents_of(sizes), waiting, Folder.sync)
         return cls([], list(sizes), sizes, digest=_digest(described[MANIFEST]), appends=bool(base))
 
-    def replacing(self, old: list[str], files: dict[str, File]) -> Handover:
+    def replacing(self, old: list[str], files: Inventory | None) -> Handover:
         """Return the handover from these old files, where the new ones will replace `files`."""
-        same = files.keys() & self.sizes.keys()
-        replaced = {name: (files[name].size, files[name].version) for name in sorted(same)}
-        return replace(self, old=old, replaced=replaced)
+        states = zip(self.new, files.states(self.new), strict=True) if files else ()
+        return replace(self, old=old, replaced={name: state for name, state in states if state})
 
     def carry_out(self, waiting: Folder, folder: Folder) -> None:
         """Withdraw the old descriptions, move the new files in, and the new manifest last.
@@ -84,31 +85,26 @@ class Handover:
         withdraws nothing, so a reader finds a whole dataset at every moment.
         """
         old, new = (list(filter(is_inside, side)) for side in (self.old, self.new))
-        pending = waiting.files()
+        pending = self._pending(new, waiting)
         if MANIFEST not in pending:  # it goes in last, so only the tidying should be left
-            self._require_sizes(new, folder.output_files(), waiting)
+            self._require_sizes(new, folder, waiting)
             if not self._has_manifest(folder):
                 raise _lost([waiting / MANIFEST])
             folder.sync()
             return
-        moved = set(new) - pending.keys()
-        self._require_sizes(new, (self._moved_into(folder) if moved else {}) | pending, waiting)
+        moved = [name for name in new if name not in pending]
+        self._require_moved(moved, folder, waiting)
         stale = set(old).difference(new)
-        for name in dict.fromkeys([*filter(descriptions.is_description, old), MANIFEST]):
-            if name not in moved and not self.appends:
-                folder.remove(name)
+        if not self.appends:
+            for name in dict.fromkeys([*filter(descriptions.is_description, old), MANIFEST]):
+                if name not in moved:
+                    folder.remove(name)
         folder.sync()
-        for name in sorted(stale):
-            folder.remove(name)
-        parents = sorted({posixpath.dirname(name) for name in new})
-        for parent in parents:
-            (folder / parent).create()
-        for name in new[:-1]:
-            if name in pending:
-                waiting.move(name, folder)
-        for parent in parents:
-            (folder / parent).sync()
-        self._require_sizes(new[:-1], folder.output_files(), folder)
+        folder.remove_many(sorted(stale))
+        arriving = [name for name in pending if name != MANIFEST]
+        _move_in(arriving, parents_of(new), waiting, folder)
+        # Files that were in their place have just been seen, and only a removal could cost one.
+        self._require_sizes(new[:-1] if stale else arriving, folder, folder)
         if self.appends:
             self._replace_manifest(waiting, folder)
         else:
@@ -117,8 +113,7 @@ class Handover:
                 folder.remove(MANIFEST)
                 raise _lost([folder / MANIFEST])
         folder.sync()
-        for parent in {posixpath.dirname(name) for name in stale}:
-            (folder / parent).remove_if_empty()
+        _in_each(parents_of(stale), folder, Folder.remove_if_empty)
 
     def _replace_manifest(self, waiting: Folder, folder: Folder) -> None:
         """Keep the new manifest until it has arrived: without the old, it can't be made again."""
@@ -136,20 +131,51 @@ class Handover:
         folder.sync()
         waiting.remove(MANIFEST)
 
-    def _moved_into(self, folder: Folder) -> dict[str, File]:
-        """Return the folder's files but for old ones that a new one has yet to replace."""
-        return {
-            name: file
-            for name, file in folder.output_files().items()
-            if self.replaced.get(name) != (file.size, file.version)
-        }
+    def _pending(self, names: list[str], waiting: Folder) -> dict[str, None]:
+        """Return the files that have yet to be moved, which must be whole."""
+        sizes = zip(names, Inventory(waiting).sizes(names), strict=True)
+        pending, cut = dict[str, None](), []
+        for name, size in sizes:
+            if size is not None:
+                pending[name] = None
+                if not _is_whole(size, self.sizes.get(name)):
+                    cut.append(waiting / name)
+        if cut and MANIFEST in pending:
+            raise _lost(cut)
+        return pending
+
+    def _require_moved(self, names: list[str], folder: Folder, waiting: Folder) -> None:
+        """Raise unless these files are in the folder. An old one of the same name doesn't count."""
+        lost = [
+            waiting / name
+            for name, state in zip(names, Inventory(folder).states(names), strict=True)
+            if state is None
+            or state == self.replaced.get(name)
+            or not _is_whole(state[0], self.sizes.get(name))
+        ]
+        if lost:
+            raise _lost(lost)
 
     def _has_manifest(self, folder: Folder) -> bool:
         return not self.digest or _digest(folder.read(MANIFEST)) == self.digest
 
-    def _require_sizes(self, names: list[str], files: dict[str, File], folder: Folder) -> None:
-        if lost := _not_whole(names, self.sizes, files):
-            raise _lost([folder / name for name in lost])
+    def _require_sizes(self, names: list[str], folder: Folder, named_in: Folder) -> None:
+        sizes = zip(names, Inventory(folder).sizes(names), strict=True)
+        if lost := [name for name, size in sizes if not _is_whole(size, self.sizes.get(name))]:
+            raise _lost([named_in / name for name in lost])
+
+
+def _move_in(names: list[str], parents: list[str], waiting: Folder, folder: Folder) -> None:
+    """Move files in any order, but another program's descriptions only after all the shards."""
+    _in_each(parents, folder, Folder.create)
+    last = dict.fromkeys(filter(descriptions.is_description, names))
+    for some in ([name for name in names if name not in last], last):
+        side_by_side(lambda name: waiting.move(name, folder), some, remote=not folder.local)
+    _in_each(parents, folder, Folder.sync)
+
+
+def _in_each(parents: Iterable[str], folder: Folder, call: Callable[[Folder], None]) -> None:
+    side_by_side(call, (folder / parent for parent in parents), remote=not folder.local)
 
 
 def _write_descriptions(described: dict[str, bytes], waiting: Folder) -> None:
@@ -158,10 +184,9 @@ def _write_descriptions(described: dict[str, bytes], waiting: Folder) -> None:
         waiting.write(name, [content])
         if read_file(waiting.path(name), SIZE_LIMIT) != content:
             raise _lost([waiting / name])
-    _check_readable(described[MANIFEST], waiting)
 
 
-def _check_readable(content: bytes, waiting: Folder) -> None:
+def _check_readable(content: str, waiting: Folder) -> None:
     where = waiting / MANIFEST
     try:
         manifest = Manifest.from_json(content, str(where))
@@ -182,37 +207,45 @@ def _without_shards_of(base: Manifest | None, manifest: Manifest) -> Manifest:
     return replace(manifest, splits=splits)
 
 
-def _shard_sizes(manifest: Manifest, folder: Folder) -> dict[str, int]:
+def _shard_sizes(manifest: Manifest, files: Inventory) -> dict[str, int]:
     """Return the sizes of the shards and the files beside them, which must all be whole."""
-    files = folder.output_files()
-    if lost := set(damaged_files(replace(manifest, other_files=()), files)):
-        for shard in manifest.shards:
-            if not lost.isdisjoint(shard.files()):
-                folder.remove(shard.name)  # or the next attempt would keep it as it is
-        raise _lost([folder / name for name in sorted(lost)])
-    return {name: files[name].size for shard in manifest.shards for name in shard.files()}
+    sizes, lost = _whole_files(replace(manifest, other_files=()), files)
+    if damaged := set(lost):
+        # Or else the next attempt would keep those shards as they are.
+        files.folder.remove_many(
+            shard.name for shard in manifest.shards if not damaged.isdisjoint(shard.files())
+        )
+        raise _lost([files.folder / name for name in sorted(lost)])
+    return sizes
 
 
-def damaged_files(manifest: Manifest, files: dict[str, File]) -> list[str]:
-    """Return those of a dataset's files that a listing of its folder lacks, or shows cut short."""
-    sizes = {shard.name: shard.bytes for shard in manifest.shards}
+def damaged_files(manifest: Manifest, folder: Folder) -> list[str]:
+    """Return those of a dataset's files that its folder lacks, or holds cut short."""
+    return _whole_files(manifest, Inventory(folder))[1]
+
+
+def _whole_files(manifest: Manifest, files: Inventory) -> tuple[dict[str, int], list[str]]:
+    """Return the size of each of a dataset's files that is whole, and the names of the others."""
+    expected = {shard.name: shard.bytes for shard in manifest.shards}
     for shard in manifest.shards:
         if shard.groups_crc32c is not None:
-            sizes[groups_name(shard.name)] = groups.file_bytes(manifest, shard)
+            expected[groups_name(shard.name)] = groups.file_bytes(manifest, shard)
         if shard.columns_crc32c is not None:
-            sizes[columns_name(shard.name)] = columns.file_bytes(manifest, shard)
+            expected[columns_name(shard.name)] = columns.file_bytes(manifest, shard)
         if shard.breaks_crc32c is not None:
-            sizes[breaks_name(shard.name)] = breaks.file_bytes(shard)
-    return _not_whole(manifest.files(), sizes, files)
+            expected[breaks_name(shard.name)] = breaks.file_bytes(shard)
+    names, sizes, lost = manifest.files(), {}, []
+    for name, size in zip(names, files.sizes(names), strict=True):
+        if size is not None and _is_whole(size, expected.get(name)):
+            sizes[name] = size
+        else:
+            lost.append(name)
+    return sizes, lost
 
 
-def _not_whole(names: list[str], sizes: dict[str, int], files: dict[str, File]) -> list[str]:
-    """Return the names whose file is missing, of another size or, if none is known, empty."""
-    return [
-        name
-        for name in names
-        if name not in files or files[name].size != sizes.get(name, files[name].size or 1)
-    ]
+def _is_whole(size: int | None, expected: int | None) -> bool:
+    """Tell whether a file is there with the size expected or, if none is known, isn't empty."""
+    return bool(size) if expected is None else size == expected
 
 
 def _digest(content: bytes) -> str:

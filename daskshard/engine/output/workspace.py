@@ -8,23 +8,26 @@ repeated, so the next build finishes one that was cut short.
 from __future__ import annotations
 
 import contextlib
+import functools
 import json
 import os
-import posixpath
 import re
 import secrets
+import stat
 from collections.abc import Callable, Iterator
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import PurePosixPath
 from typing import Any
 
 from daskshard.core.declarations import as_data, checker
-from daskshard.core.storage.failures import explained
-from daskshard.core.storage.files import File, Folder
+from daskshard.core.storage.drivers import OBJECT_STORES
+from daskshard.core.storage.files import Folder
+from daskshard.core.storage.inventory import Inventory, names_below, parents_of, subfolders
 from daskshard.core.storage.names import BUILD, is_inside
 from daskshard.core.storage.probing import is_folder, real_path, status
 from daskshard.core.storage.remote import TEMPORARY_ENDING
-from daskshard.core.storage.urls import is_url
+from daskshard.core.storage.urls import is_url, protocol_of
+from daskshard.core.storage.waiting import side_by_side
 from daskshard.core.version import __version__
 from daskshard.core.wording import listing
 from daskshard.engine.output.checkpoints import Checkpoints
@@ -48,16 +51,23 @@ def refuse_holding_input(folder: Folder, origin: Origin) -> None:
     """Refuse an output that is a file, or a folder that holds any of the input."""
     if folder.local and status(folder.url) and not is_folder(folder.url):
         raise DaskshardError(f"The output {folder} is a file. Name a folder.")
-    roots = [f"{root.rstrip('/')}/" for root in _spellings(str(folder))]
-    for path in origin.inputs:
-        if any(spelling.startswith(tuple(roots)) for spelling in _spellings(path)):
+    real_folder = functools.cache(real_path)
+
+    def spellings(path: str) -> set[str]:
+        if is_url(path):
+            return {path}
+        found, (parent, name) = status(path, follow=False, skip_closed=True), os.path.split(path)
+        if found and stat.S_ISREG(found.st_mode):  # then its folder's one answer serves
+            return {path, os.path.join(real_folder(parent), name)}
+        return {path, real_path(path)}
+
+    roots = tuple(f"{root.rstrip('/')}/" for root in spellings(str(folder)))
+    found = side_by_side(spellings, origin.inputs, remote=False)
+    for path, own in zip(origin.inputs, found, strict=True):
+        if any(spelling.startswith(roots) for spelling in own):
             raise DaskshardError(
                 f"The output folder {folder} holds the input {path}. Choose another folder."
             )
-
-
-def _spellings(path: str) -> set[str]:
-    return {path} if is_url(path) else {path, real_path(path)}
 
 
 @contextlib.contextmanager
@@ -90,9 +100,7 @@ def room_for_a_copy(folder: Folder) -> Iterator[Folder]:
 
 
 def _remove_folders(hidden: Folder, pattern: str) -> None:
-    with explained(hidden.url, "list"):
-        names = os.listdir(hidden.url) if hidden.local else hidden.files()
-    for name in {name.split("/")[0] for name in names}:
+    for name in subfolders(hidden):
         if re.fullmatch(pattern, name):
             (hidden / name).remove_all()
 
@@ -223,35 +231,38 @@ class Workspace:
         shards = [shard.name for shard in self.base.manifest.shards] if self.base else []
         if len({*names, *shards}) < len(names) + len(shards):
             raise DaskshardError("Two shards would get one name. Change the layout's names.")
-        others = self._others_beside(names, self._owned(), self.folder.output_files())
-        parents = {posixpath.dirname(name) for name in names}
-        strays = sorted(n for n in others if ".tfrec" in n and posixpath.dirname(n) in parents)
+        files, parents = Inventory(self.folder), parents_of(names)
+        ours = {*self._owned(), *self._state["claimed"]}
+        self._require_free(names, ours, files)
+        strays = files.present(
+            sorted(
+                name for name in files.names_in(parents) if ".tfrec" in name and name not in ours
+            )
+        )
         if strays:
             warn(f"{self.folder} keeps records that aren't this dataset's: {listing(strays, 4)}.")
         if self._state["direct"]:
-            for name in filter(is_inside, set(self._state["claimed"]).difference(names)):
-                self.folder.remove(name)  # planned for other inputs
+            for_other_inputs = set(self._state["claimed"]).difference(names)
+            self.folder.remove_many(filter(is_inside, for_other_inputs))
             self._state["claimed"] = names
             self._write(_STATE, self._state)
-        for parent in parents:
-            (self.checkpoints.shards / parent).create()
+        shards_folder = self.checkpoints.shards
+        side_by_side(Folder.create, (shards_folder / name for name in parents), remote=False)
 
-    def _others_beside(
-        self, names: list[str], owned: list[str], files: dict[str, File]
-    ) -> set[str]:
-        """Return the files that no dataset lists. None may stand in the way of `names`."""
-        ours = {*owned, *self._state["claimed"]}
-        others = files.keys() - ours
-        folders = {str(parent) for name in names for parent in PurePosixPath(name).parents}
-        unknown = others & {*names, *folders}
-        if self.folder.local:  # a listing leaves out folders, and doesn't follow links to them
-            unknown |= {n for n in set(names) - ours if status(self.folder.path(n), follow=False)}
+    def _require_free(self, names: list[str], ours: set[str], files: Inventory) -> None:
+        """Raise if a file that no dataset lists stands in the way of `names`."""
+        folders = {
+            str(folder)
+            for parent in parents_of(names)
+            for folder in (PurePosixPath(parent), *PurePosixPath(parent).parents)
+        }
+        unknown = files.present(sorted(folders - ours - {"."}))
+        unknown += files.taken([name for name in names if name not in ours])
         if unknown:
             raise DaskshardError(
                 f"{self.folder} holds files that the dataset would replace, and that no manifest "
                 f"lists: {listing(sorted(unknown), 4)}. Move them away, or choose another folder."
             )
-        return others
 
     def commit(
         self,
@@ -265,16 +276,21 @@ class Workspace:
         removed here or, if it raises, by the next build.
         """
         self._lease.check()
-        base, shards = self.base.manifest if self.base else None, self.checkpoints.shards
-        handover = Handover.prepare(manifest, other_files, self._waiting, shards, base)
-        owned, files = self._owned(), self.folder.output_files()
-        self._others_beside(handover.new, owned, files)  # again: hours may have passed
-        left_over = set(self._state["claimed"]).difference(handover.new, owned) & files.keys()
-        replaced = {} if self._state["direct"] else files
-        handover = handover.replacing([*([] if base else owned), *sorted(left_over)], replaced)
+        handover = self._prepare(manifest, other_files)
         self._lease.check()
-        self._write(_COMMIT, asdict(handover))
+        self._write(_COMMIT, vars(handover))
         self._finish_commit(handover, tidy)
+
+    def _prepare(self, manifest: Manifest, other_files: dict[str, bytes]) -> Handover:
+        base, direct = self.base.manifest if self.base else None, self._state["direct"]
+        files = Inventory(self.folder)
+        shards = files if direct else Inventory(self.checkpoints.shards)
+        handover = Handover.prepare(manifest, other_files, self._waiting, shards, base)
+        owned, claimed = self._owned(), self._state["claimed"]
+        self._require_free(handover.new, {*owned, *claimed}, files)  # again: hours may have passed
+        unused = set(claimed).difference(handover.new, owned)
+        left_over = files.present(sorted(filter(is_inside, unused)))
+        return handover.replacing([*([] if base else owned), *left_over], None if direct else files)
 
     @property
     def _waiting(self) -> Folder:
@@ -323,15 +339,17 @@ class Workspace:
             self._discard()
 
     def _remove_temporaries(self) -> None:
-        for name in self._hidden.files():
-            if _OURS.match(name) and name.endswith(TEMPORARY_ENDING):
-                self._hidden.remove(name)
+        if protocol_of(self.folder.url) not in OBJECT_STORES:  # whose files need no temporary name
+            names = names_below(self._hidden)
+            self._hidden.remove_many(
+                [name for name in names if name.endswith(TEMPORARY_ENDING) and _OURS.match(name)]
+            )
 
     def _discard(self) -> None:
         """Remove all work. The records of it go last, so that this too can be cut short."""
         if claimed := self._state.get("claimed"):
-            for name in filter(is_inside, sorted(set(claimed).difference(self._owned()))):
-                self.folder.remove(name)
+            unlisted = set(claimed).difference(self._owned())
+            self.folder.remove_many(filter(is_inside, sorted(unlisted)))
         # A task that outlived its build may have kept that build's folder from going.
         _remove_folders(self._hidden, _WORK)
         self._remove_temporaries()

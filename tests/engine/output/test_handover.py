@@ -4,12 +4,15 @@ import contextlib
 import errno
 import json
 import os
+import threading
 
 import pytest
+from fsspec.implementations.memory import MemoryFileSystem as Store
 
 import daskshard
 from daskshard import DaskshardError
 from daskshard.engine import stages
+from daskshard.engine.output.workspace import Workspace
 from tests.cluster.builds import contents, job_of, write_input
 
 FIRST, SECOND = (f"train-0000{number}-of-00002.tfrecord" for number in range(2))
@@ -95,6 +98,32 @@ def test_a_cut_commit_that_has_lost_a_file_is_not_finished_with_the_old_one(
     cut_commit(build, job, out, *cut)
     os.remove(*out.glob(f".build/*/shards/{lost}"))
     assert contents(build(job, out, overwrite=True)) == new
+
+
+def test_the_work_is_tidied_once_the_manifest_is_in_place(build, job, out, new, monkeypatch):
+    commit, seen = Workspace.commit, []
+
+    def tidy():
+        seen.append(((out / "manifest.json").read_bytes(), any(out.glob(".build/work-*"))))
+
+    monkeypatch.setattr(Workspace, "commit", lambda *arguments, **_: commit(*arguments[:3], tidy))
+    assert contents(build(job, out, overwrite=True)) == new
+    assert seen == [(new["manifest.json"], True)]
+
+
+def test_shards_move_into_a_store_side_by_side(build, input, job, new, monkeypatch):
+    monkeypatch.setattr(Store, "store", {})
+    build(job_of(input, 8), "memory://out")
+    together, copy = threading.Barrier(4, timeout=60), Store.cp_file
+
+    def meeting(store, source, target):
+        if target.startswith("/out/train-"):
+            together.wait()
+        copy(store, source, target)
+
+    monkeypatch.setattr(Store, "cp_file", meeting)
+    build(job, "memory://out", overwrite=True)
+    assert {name[len("/out/") :]: file.getvalue() for name, file in Store.store.items()} == new
 
 
 def test_a_commit_that_the_first_release_began_is_finished(build, job, out, new):
