@@ -25,10 +25,14 @@ _STRETCHES_AHEAD = 2
 _GROWTH = 8  # a stretch has one batch more for each so many that came before it
 
 
+def usable_cores() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return cores or 1
+
+
 def thread_count(most: int) -> int:
     """Return a thread for each usable core, up to `most`. One core gets two, as reads wait."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(most, max(2, cores or 1))
+    return min(most, max(2, usable_cores()))
 
 
 def stretches(first: int, stop: int, longest: int) -> Iterator[range]:
