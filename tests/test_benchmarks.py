@@ -2,16 +2,20 @@
 
 import dataclasses
 import json
+import shutil
 import sys
 
 import numpy as np
 import pytest
 
+import daskshard
 from benchmarks import planning, programs, report, tables
 from benchmarks.__main__ import main
 from benchmarks.cases import CASES, DEFAULT_CASES
 from benchmarks.cases.epochs import write_array
 from benchmarks.comparison import Comparison, Contender, Settings
+from benchmarks.large_build import building, checking, rows
+from benchmarks.large_build.__main__ import route_of
 from benchmarks.measuring import alternate, run
 from benchmarks.programs import epochs, readers
 from tests.support import ROOT
@@ -53,6 +57,47 @@ def test_ratios_name_contenders_of_their_own_comparison(case, settings):
 def test_the_planning_study_reaches_the_write_pass(capsys):
     planning.main(10)
     assert capsys.readouterr().out.splitlines()[-1].startswith("write: ")
+
+
+@pytest.fixture(scope="module")
+def large_build(build, tmp_path_factory):
+    """Give a few of its rows' checksum, and their dataset in each order."""
+    folder = tmp_path_factory.mktemp("large-build")
+    rows.write(folder, 2, 1500)
+    jobs = {order: building.job_of(folder, 2, order) for order in ("shuffled", "in order")}
+    assert "random buckets" in route_of(jobs["shuffled"])
+    return rows.checksum_of(folder, 2), {order: build(job) for order, job in jobs.items()}
+
+
+def test_the_large_build_passes_its_check_in_its_own_order_only(large_build):
+    checksum, datasets = large_build
+    for order, out in datasets.items():
+        checking.check(out, 3000, checksum, order == "shuffled")
+        with pytest.raises(AssertionError, match="order"):
+            checking.check(out, 3000, checksum, order != "shuffled")
+
+
+@pytest.mark.parametrize(
+    ("field", "target", "source", "complaint"),
+    [
+        ("id", [0], [1], "lost or repeated"),
+        ("id", [0, 1], [1, 0], "checksum"),
+        ("x", [5, 131], [131, 5], "checksum"),
+        ("x", [5], [6], "wrong values"),
+    ],
+)
+def test_a_misplaced_value_fails_the_large_builds_check(
+    field, target, source, complaint, large_build, tmp_path
+):
+    checksum, datasets = large_build
+    out = shutil.copytree(datasets["shuffled"], tmp_path / "out")
+    (shard,) = out.glob("val-*.tfrecord")
+    right = daskshard.load(out, "val")[0][field].reshape(-1)
+    wrong = right.copy()
+    wrong[target] = right[source]
+    shard.write_bytes(shard.read_bytes().replace(right.tobytes(), wrong.tobytes()))
+    with pytest.raises(AssertionError, match=complaint):
+        checking.check(out, 3000, checksum, True)
 
 
 def test_the_manual_names_every_case():

@@ -49,6 +49,11 @@ CASES = {
 # These have no contenders. Each is a module and its arguments, runs once, and prints its own lines.
 STUDIES = {
     "dry-run": lambda settings: ["benchmarks.dry_run", "--data", str(settings.data)],
+    "large-build": lambda own: [
+        "benchmarks.large_build",
+        f"--data={own.data}",
+        f"--scale={own.scale}",
+    ],
     "planning": lambda settings: ["benchmarks.planning", str(settings.scaled(100_000, 10))],
     "slow-store": lambda settings: [
         *("benchmarks.slow_store", "--scale", str(settings.scale), "--data", str(settings.data))
