@@ -9,6 +9,7 @@ import importlib.util
 import os
 import secrets
 import shutil
+import signal
 import sys
 import tempfile
 from pathlib import Path
@@ -146,6 +147,7 @@ def main():
         parser.error(f"there is no part {unknown[0]}. Choose from {', '.join(PARTS)}.")
     if not (weed := shutil.which("weed")) or not importlib.util.find_spec("s3fs"):
         sys.exit("This study needs `pip install s3fs`, and `weed` of conda-forge's seaweedfs.")
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # which ends and removes the server
     sys.stdout.reconfigure(line_buffering=True)
     print(report.describe_machine(), end="\n\n")
     options.data.mkdir(parents=True, exist_ok=True)

@@ -15,6 +15,7 @@ from daskshard.core.batch import Array
 from daskshard.core.storage.drivers import is_s3
 from daskshard.core.storage.failures import explained
 from daskshard.core.storage.files import Folder
+from daskshard.core.storage.remote_file import Range, as_requests
 from daskshard.core.storage.waiting import side_by_side
 from daskshard.core.wording import size_text
 from daskshard.errors import DaskshardError, MissingFileError
@@ -128,10 +129,14 @@ class ShardFile:
         return self._recognized is not None
 
     def _fetch(self, offset: int, buffer: memoryview) -> None:
-        content = self.folder.read(self.shard.name, offset, len(buffer))
-        if len(content) != len(buffer):
-            raise BadRecord("it is cut short")
-        buffer[:] = content
+        def request(part: Range) -> None:
+            start, end = part
+            content = self.folder.read(self.shard.name, start, end - start)
+            if len(content) != end - start:
+                raise BadRecord("it is cut short")
+            buffer[start - offset : end - offset] = content
+
+        side_by_side(request, as_requests(self.path, offset, offset + len(buffer)), remote=True)
 
     def _recognize(self, state: object, size: int, read_into: ReadInto) -> None:
         """Raise for a cut shard, or one in another's place: records' checksums tell neither."""

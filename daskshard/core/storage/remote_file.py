@@ -24,7 +24,14 @@ _Span: TypeAlias = tuple[int, bytes]  # a place, and the bytes from there
 LEAST_AHEAD, MOST_AHEAD = 2**18, 2**22
 MOST_FETCHED = 2**25  # bytes that `fetched` holds
 _SPARE_BYTES = 2**23  # of those, what may lie between the wanted ranges
-_REQUEST_BYTES = 2**23  # an object store gives each connection only a part of its speed
+_REQUEST_BYTES = 2**23
+
+
+def as_requests(url: str, start: int, end: int) -> list[Range]:
+    """Cut a long range for an object store, which gives each connection a part of its speed."""
+    if end - start <= _REQUEST_BYTES or protocol_of(url) not in OBJECT_STORES:
+        return [(start, end)]
+    return list(pairwise([*range(start, end, _REQUEST_BYTES), end]))
 
 
 @contextlib.contextmanager
@@ -122,8 +129,7 @@ class RemoteFile(io.RawIOBase):
         return span
 
     def _fetch(self, ranges: list[Range]) -> list[_Span]:
-        step = _REQUEST_BYTES if protocol_of(self._url) in OBJECT_STORES else max(1, self._size)
-        cuts = [list(pairwise([*range(start, end, step), end])) for start, end in ranges]
+        cuts = [as_requests(self._url, start, end) for start, end in ranges]
         requests = [part for parts in cuts for part in parts]
         answers = iter(side_by_side(self._request, requests, remote=True))
         return [(parts[0][0], b"".join(next(answers) for _ in parts)) for parts in cuts]
