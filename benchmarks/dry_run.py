@@ -46,7 +46,7 @@ def watch(out, done):
     while not done.wait(0.05):
         peaks |= worker_peaks()
         with contextlib.suppress(FileNotFoundError):
-            files = [*out.glob(".build/*/staged/*"), *out.glob(".build/*/*.checkpoint")]
+            files = {*out.glob(".build/*/staged/**/*"), *out.glob(".build/*/**/*.checkpoint")}
             staging = max(staging, size_of(files))
     return peaks, staging
 

@@ -7,7 +7,7 @@ import sys
 import numpy as np
 import pytest
 
-from benchmarks import planning, programs, report, tables
+from benchmarks import programs, report, tables
 from benchmarks.__main__ import main
 from benchmarks.cases import CASES, DEFAULT_CASES
 from benchmarks.cases.epochs import write_array
@@ -48,11 +48,6 @@ def test_ratios_name_contenders_of_their_own_comparison(case, settings):
         for contender in comparison.contenders:
             assert {name for rivals in contender.against for name in rivals} <= set(names)
             assert contender.without in (None, *names)
-
-
-def test_the_planning_study_reaches_the_write_pass(capsys):
-    planning.main(10)
-    assert capsys.readouterr().out.splitlines()[-1].startswith("write: ")
 
 
 def test_the_manual_names_every_case():

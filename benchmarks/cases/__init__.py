@@ -49,9 +49,7 @@ CASES = {
 # These have no contenders. Each is a module and its arguments, runs once, and prints its own lines.
 STUDIES = {
     "dry-run": lambda settings: ["benchmarks.dry_run", "--data", str(settings.data)],
-    "planning": lambda settings: ["benchmarks.planning", str(settings.scaled(100_000, 10))],
     "slow-store": lambda settings: [
         *("benchmarks.slow_store", "--scale", str(settings.scale), "--data", str(settings.data))
     ],
-    "task-rate": lambda settings: ["benchmarks.task_rate"],
 }

@@ -90,7 +90,7 @@ def command(
     if row_id is not None:
         job = dataclasses.replace(job, row_id=row_id)
     if output is None or dry_run:
-        click.echo(_plan_of_append(job, output) if append and output else daskshard.plan(job))
+        click.echo(_plan_for(job, output, append) if output else daskshard.plan(job))
         return
     daskshard.build(
         job,
@@ -103,7 +103,7 @@ def command(
     )
 
 
-def _plan_of_append(job: Job, output: str) -> str:
+def _plan_for(job: Job, output: str, append: bool) -> str:
     from daskshard.engine.output.goal import Goal
     from daskshard.format.manifest import Manifest
     from daskshard.planning.appending import new_inputs
@@ -112,12 +112,14 @@ def _plan_of_append(job: Job, output: str) -> str:
 
     job.source.refresh()
     (inputs, warnings), folder = job.source.locate(), Folder(absolute(output))
-    goal = Goal(job, origin_of(job, inputs), overwrite=False, append=True)
-    if isinstance(base := goal.find(folder), Manifest):
-        return printable(f"{folder} is up to date.")
-    if base:
-        inputs = new_inputs(job, base, goal.origin, inputs)
-    return str(plan_inputs(job, inputs, warnings, base))
+    base = None
+    if append:
+        goal = Goal(job, origin_of(job, inputs), overwrite=False, append=True)
+        if isinstance(found := goal.find(folder), Manifest):
+            return printable(f"{folder} is up to date.")
+        if base := found:
+            inputs = new_inputs(job, base, goal.origin, inputs)
+    return str(plan_inputs(job, inputs, warnings, base, folder))
 
 
 def _is_job_file(path: str) -> bool:

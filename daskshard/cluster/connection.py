@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 Tolerated: TypeAlias = "tuple[type[Exception], ...]"
 
 _POLL_SECONDS = 0.5
+_FEWEST_PLANNED_THREADS = 64
 _MORE_MEMORY = "Give each more (--dry-run says how much), then run the same command again."
 
 
@@ -94,6 +95,10 @@ class Connection:
             self.watch()
             time.sleep(0.02)
 
+    def threads(self) -> int:
+        """Return how many tasks at once to plan for. Someone else's cluster may yet grow."""
+        return self.workers or max(sum(self.client.nthreads().values()), _FEWEST_PLANNED_THREADS)
+
     def memory_limit(self) -> int | None:
         """Return the least memory that a worker has, or None if none has a limit."""
         workers = self.client.scheduler_info(n_workers=-1)["workers"].values()
@@ -149,12 +154,15 @@ class Connection:
         waiting = {future.key: (number, future) for number, future in enumerate(futures)}
         for future in futures:
             future.add_done_callback(done.put)
+        watch_at = time.monotonic() + _POLL_SECONDS
         try:
             while waiting:
+                if time.monotonic() >= watch_at:
+                    self.watch()
+                    watch_at = time.monotonic() + _POLL_SECONDS
                 try:
                     ready = [done.get(timeout=_POLL_SECONDS)]
                 except queue.Empty:
-                    self.watch()
                     continue
                 ready += [done.get() for _ in range(done.qsize())]
                 for future in [one for one in ready if despite and one.status == "error"]:

@@ -47,7 +47,7 @@ class Progress:
         self.dropped: dict[str, int] = {}
         self.distributions: dict[str, Distribution] = {}
         self.listeners: list[Callable[[Progress], None]] = []
-        self._seen: set[Hashable] = set()
+        self._seen: dict[Hashable, tuple[int, int, int, dict[str, int]]] = {}
         self._lock = threading.Lock()
 
     def start_over(self) -> None:
@@ -60,7 +60,7 @@ class Progress:
         """Start a stage, which ends the one before."""
         self.end()
         with self._lock:
-            self._seen = set()
+            self._seen = {}
             self.stages = {**self.stages, name: Stage(unit, total, done=resumed, resumed=resumed)}
         self.changed()
 
@@ -73,20 +73,23 @@ class Progress:
         dropped: dict[str, int] | None = None,
         units: int = 1,
     ) -> None:
-        """Count a task's units, once: after losing a worker, Dask runs finished tasks again."""
+        """Count all that a task has done so far.
+
+        Nothing counts twice, though Dask runs finished tasks again after losing a worker.
+        """
         with self._lock:
             stage = self.stages.get(name)
-            if stage is None or stage.ended or key in self._seen:
-                return
-            self._seen.add(key)
-            stage.done += units
-            stage.rows += rows
-            stage.bytes += nbytes
-            totals = dict(self.dropped)
-            for cause, count in (dropped or {}).items():
-                totals[cause] = totals.get(cause, 0) + count
-            self.dropped = totals
-        self.changed()
+            had_units, had_rows, had_bytes, had_dropped = self._seen.get(key, (0, 0, 0, {}))
+            if stage and not stage.ended and units > had_units:
+                self._seen[key] = units, rows, nbytes, dropped or {}
+                stage.done += units - had_units
+                stage.rows += rows - had_rows
+                stage.bytes += nbytes - had_bytes
+                totals = dict(self.dropped)
+                for cause, count in (dropped or {}).items():
+                    totals[cause] = totals.get(cause, 0) + count - had_dropped.get(cause, 0)
+                self.dropped = totals
+        self.changed()  # even work that is done again shows that the build isn't stalled
 
     def end(self) -> None:
         """End the running stage, and count all of its units as done."""

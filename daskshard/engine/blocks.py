@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import NamedTuple
@@ -10,9 +9,8 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from daskshard.core.batch import Array, Batch, offsets_of, take
+from daskshard.core.batch import Array, Batch, take
 from daskshard.engine.context import TaskContext
-from daskshard.engine.frames import BatchFrame
 from daskshard.planning.build_plan import BuildPlan
 from daskshard.planning.route import Block, Table
 from daskshard.planning.staged_routes import Shuffled
@@ -27,6 +25,10 @@ class BlockTask(NamedTuple):
     blocks: list[Block]
     reads: list[Block]
 
+    @property
+    def rows(self) -> int:
+        return sum(block.rows for block in self.reads)
+
     def each(self, batch: Batch) -> Iterator[tuple[Block, Batch]]:
         """Yield each block with its part of the task's rows."""
         start = 0
@@ -35,40 +37,28 @@ class BlockTask(NamedTuple):
             start += block.rows
 
 
-def read_blocks(blocks: Sequence[Block], plan: BuildPlan, context: TaskContext) -> BatchFrame:
-    """Return the blocks' rows in order, as the route gives them, for each `BlockTask`."""
-    return _read_tasks(list(_block_tasks(blocks, plan)), context)
+def tasks_for_shards(blocks: Sequence[Block], cuts: Array, plan: BuildPlan) -> list[BlockTask]:
+    """Return reads of the blocks' rows in order, ending at the shards' `cuts` if that is cheap."""
+    route, source, survey = plan.route, plan.job.source.for_tasks(), plan.survey
+    if not route.stages_rows:
+        return block_tasks(route.align(blocks, cuts, source, survey), plan)
+    if not isinstance(route, Shuffled):
+        blocks = [block for task in block_tasks(blocks, plan) for block in task.reads]
+    if survey.nbytes > _FEW_PIECES * plan.job.piece_bytes:
+        blocks = route.align(blocks, cuts, source, survey)
+    return _one_each(blocks)
 
 
-def read_for_shards(
-    blocks: Sequence[Block], cuts: Array, plan: BuildPlan, context: TaskContext
-) -> BatchFrame:
-    """Return the same rows, in partitions that end at the shards' `cuts` where that is cheap."""
-    align = functools.partial(
-        plan.route.align, cuts=cuts, source=context.source, survey=plan.survey
-    )
-    if not plan.route.stages_rows:
-        return read_blocks(align(blocks), plan, context)
-    staged: Sequence[Block] = [block for task in _block_tasks(blocks, plan) for block in task.reads]
-    if plan.survey.nbytes > _FEW_PIECES * plan.job.piece_bytes:
-        staged = align(staged)
-    return _read_tasks(
-        [BlockTask(first, [own], [own]) for first, own in enumerate(staged)], context
-    )
-
-
-def _read_tasks(tasks: list[BlockTask], context: TaskContext) -> BatchFrame:
-    route = context.route
-    starts = offsets_of([sum(block.rows for block in task.reads) for task in tasks]).tolist()
-    read = functools.partial(_read, context)
-    return BatchFrame.read(read, tasks, route.block_schema, name=route.task_name, starts=starts)
-
-
-def _block_tasks(blocks: Sequence[Block], plan: BuildPlan) -> Iterator[BlockTask]:
+def block_tasks(blocks: Sequence[Block], plan: BuildPlan) -> list[BlockTask]:
     """Join the blocks that a split has from one bundle. A shuffle's are large enough already."""
-    if isinstance(plan.route, Shuffled):
-        yield from (BlockTask(first, [block], [block]) for first, block in enumerate(blocks))
-        return
+    return _one_each(blocks) if isinstance(plan.route, Shuffled) else list(_joined(blocks, plan))
+
+
+def _one_each(blocks: Sequence[Block]) -> list[BlockTask]:
+    return [BlockTask(first, own := [block], own) for first, block in enumerate(blocks)]
+
+
+def _joined(blocks: Sequence[Block], plan: BuildPlan) -> Iterator[BlockTask]:
     # By rows, since a source may have cut its pieces anew for the shards.
     starts = plan.survey.starts
     rows = [block.start if block.piece else starts[block.number] for block in blocks]
@@ -87,7 +77,7 @@ def _block_tasks(blocks: Sequence[Block], plan: BuildPlan) -> Iterator[BlockTask
         yield BlockTask(first, own, reads)
 
 
-def _read(context: TaskContext, task: BlockTask) -> Table:
+def read_task(context: TaskContext, task: BlockTask) -> Table:
     tables = [context.route.read(block, context) for block in task.reads]
     # Joined here, or else each later task would pay for every piece's columns.
     return tables[0] if len(tables) == 1 else pa.concat_tables(tables).combine_chunks()

@@ -16,20 +16,28 @@ from daskshard.cluster.connection import Connection
 from daskshard.core.batch import Batch
 from daskshard.core.declarations import as_data, checker
 from daskshard.core.statistics import Summary, merge
+from daskshard.core.storage.numbering import numbered
 from daskshard.core.tables import to_table
 from daskshard.core.wording import listing
 from daskshard.display.progress import Progress
 from daskshard.engine import mixed_groups
+from daskshard.engine.bundled_staging import BundledStaging
+from daskshard.engine.clearing import clear_if_many
 from daskshard.engine.context import TaskContext
 from daskshard.engine.doubts import Doubts, Watcher
-from daskshard.engine.frames import BatchFrame, Finished, Results
+from daskshard.engine.frames import Finished, Names, Results
 from daskshard.engine.merging import Branches
-from daskshard.engine.output.checkpoints import Checkpoints
+from daskshard.engine.output.checkpoints import Checkpoints, load, save
+from daskshard.engine.passes import Pass
 from daskshard.engine.pieces import Bundle, PieceTask, bundle_tasks, naming_the_row
 from daskshard.engine.staging import DamagedStaging
+from daskshard.engine.stints import Advance, Ending
 from daskshard.errors import DaskshardError, warn
 from daskshard.planning.build_plan import BuildPlan
+from daskshard.planning.disk import CENSUS_BYTES
+from daskshard.planning.regrouping import Regrouping
 from daskshard.planning.route import Table
+from daskshard.planning.stints import cut_stints, stint_count
 from daskshard.planning.value_splits.classes import Classes
 from daskshard.planning.value_splits.deciding import Counts, Outcome, Unsplittable, decide
 from daskshard.planning.value_splits.rule import Candidates, Decision
@@ -37,6 +45,7 @@ from daskshard.planning.value_splits.search import Tally
 from daskshard.sources.bad_files import BadFiles
 
 _BUNDLES_A_TASK = 8  # in the later passes, whose work on a bundle is less than Dask's on a task
+_COUNTS = "counts-"
 
 
 @dataclass(frozen=True)
@@ -63,6 +72,8 @@ def take_census(
         return plan.decided(Outcome(checker(Decision).validate_python(decision), rows, warnings))
     outcome = _decide(plan, TaskContext.of(plan, checkpoints), connection, progress)
     checkpoints.save_decision((as_data(outcome.decision), outcome.rows, outcome.warnings))
+    for prefix in ("", _COUNTS):
+        clear_if_many(checkpoints.census, prefix, len(plan.bundles), connection)
     checkpoints.census.remove_all()
     return plan.decided(outcome)
 
@@ -74,24 +85,24 @@ def _decide(
     assert rule is not None
     context.checkpoints.census.create()
     progress.begin("split", len(plan.survey.pieces), "pieces")
-    work = _Counting(context, mixed_groups.section_count(rule, plan.survey.rows))
-    pieces = BatchFrame.read(work.read, tasks, plan.chooser.inputs, name="read-split-fields")
-    with (
-        context.following("split", connection, progress),
-        context.telling_of_bad_files(connection, progress),
-    ):
-        found: _Census = pieces.reduction(work.count).compute(connection).root
+    pairs = mixed_groups.prepare(plan, context)
+    work = _Counting(context, plan.chooser.inputs, pairs)
+    with context.telling_of_bad_files(connection, progress):
+        found: _Census = work.run(tasks, [one.nbytes for one in tasks], connection, progress).root
     if found.bad:
         raise BadFiles.of_all([found.bad[number] for number in sorted(found.bad)])
 
+    count = stint_count(len(tasks), plan.survey.rows * CENSUS_BYTES, connection.threads())
+    stints = cut_stints([one.rows for one in tasks], min(count, -(-len(tasks) // _BUNDLES_A_TASK)))
+
     def run(tally: Callable[[Candidates], Tally]) -> Tally:
-        numbers = range(len(tasks))
-        runs = [numbers[start : start + _BUNDLES_A_TASK] for start in numbers[::_BUNDLES_A_TASK]]
-        each = functools.partial(_tally, context.checkpoints, tally)
-        result: Tally = Results.reduction(each, runs, name="find-cuts").compute(connection)
+        each = functools.partial(_tally, context, tally)
+        tree = Results.reduction(each, stints, Names("find", "cuts", "merge-counts"))
+        with context.heartbeat.heard(connection, progress):
+            result: Tally = tree.compute(connection)
         return result
 
-    unchecked = mixed_groups.check(work.sections, plan, context, connection)
+    unchecked = mixed_groups.check(pairs, plan, context, connection, progress) if pairs else []
     try:
         outcome = decide(rule, found.counts, run)
         return outcome._replace(warnings=outcome.warnings + unchecked)
@@ -105,47 +116,53 @@ def _decide(
 
 
 @dataclass(frozen=True)
-class _Counting:
-    context: TaskContext
-    sections: int
+class _Counting(Pass[Bundle]):
+    """Reads the fields that decide. `pairs` is the way of those that `mixed_groups` checks."""
+
+    pairs: Regrouping | None
+
+    stage = "split"
+    names = Names("count", "splits", "merge-counts")
 
     def read(self, bundle: Bundle) -> Table | Finished:
-        """Read a bundle's deciding fields, unless it is counted already, or bad."""
         context = self.context
-        found = context.checkpoints.load_census(f"counts-{bundle.number}")
+        found = load(context.checkpoints.census, numbered(bundle.number, _COUNTS))
         if found is None:
-            read = functools.partial(context.read_fields, schema=context.chooser.inputs)
+            read = functools.partial(context.read_fields, schema=self.schema)
             batch, bad = bundle.read(read, context)
             if not bad:
                 return to_table(batch)
             found = bundle.failed(_Census(bad=bad), _Census())
-        self._report(bundle)
         return Finished(found)
 
-    def count(self, bundle: Bundle, batch: Batch) -> Branches:
-        chooser, checkpoints = self.context.chooser, self.context.checkpoints
-        rule, saved = chooser.rule, []
+    def summarize(self, bundle: Bundle, batch: Batch) -> Ending:
+        chooser, folder = self.context.chooser, self.context.checkpoints.census
+        rule, saved, file = chooser.rule, [], BundledStaging(len(bundle.tasks))
         assert rule is not None
-        pairs = mixed_groups.staging_of(bundle, self.context)
 
         def count_piece(task: PieceTask, own: Batch) -> _Census:
             rows, watcher = task.rows(own), Watcher(task.piece.input)
             with naming_the_row(self.context, task, lambda at: chooser.candidates(rows.only(at))):
                 chosen, candidates = chooser.candidates(rows, watch=watcher)
             saved.append(candidates)
-            if self.sections:
-                mixed_groups.stage(self.sections, task, chosen, candidates, pairs)
+            if self.pairs:
+                mixed_groups.hold(self.pairs, task, chosen, candidates, file)
             return _Census(Counts.of(rule, candidates), chosen.dropped, watcher.doubts)
 
         found = bundle.summarize(count_piece, batch, self.context)
-        if rule.deals or rule.split.balance:
-            checkpoints.save_census(str(bundle.number), _as_tuples(_joined(saved)))
-        checkpoints.save_census(f"counts-{bundle.number}", found)
-        self._report(bundle)
-        return found
 
-    def _report(self, bundle: Bundle) -> None:
-        self.context.report("split", bundle.number, bundle.rows, 0, {}, len(bundle.tasks))
+        def ending() -> tuple[Branches, Advance]:
+            if self.pairs:
+                mixed_groups.stage(bundle, file, self.context)
+            if rule.deals or rule.split.balance:
+                save(folder, numbered(bundle.number), _as_tuples(_joined(saved)))
+            save(folder, numbered(bundle.number, _COUNTS), found)
+            return self.ended(bundle, found)
+
+        return ending
+
+    def advance(self, bundle: Bundle, summary: Branches) -> Advance:
+        return Advance(bundle.rows, units=len(bundle.tasks))
 
 
 def _joined(pieces: list[Candidates]) -> Candidates:
@@ -163,11 +180,13 @@ def _as_tuples(candidates: Candidates) -> tuple[Any, ...]:
     return tuple(tuple(part) if isinstance(part, Classes) else part for part in candidates)
 
 
-def _tally(checkpoints: Checkpoints, tally: Callable[[Candidates], Tally], bundles: range) -> Tally:
+def _tally(context: TaskContext, tally: Callable[[Candidates], Tally], bundles: range) -> Tally:
+    folder = context.checkpoints.census
+
     def of_bundle(number: int) -> Tally:
-        if (parts := checkpoints.load_census(str(number))) is None:
-            raise DamagedStaging(checkpoints.census)
+        if (parts := load(folder, numbered(number))) is None:
+            raise DamagedStaging(folder)
         own: list[Any] = [Classes(*part) if isinstance(part, tuple) else part for part in parts]
         return tally(Candidates(*own))
 
-    return functools.reduce(Tally.merge, map(of_bundle, bundles))
+    return functools.reduce(Tally.merge, map(of_bundle, context.heartbeat.during(bundles)))

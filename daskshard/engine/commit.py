@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import functools
+from collections.abc import Callable
 from dataclasses import replace
 
 from daskshard.core.statistics import Profile, merge
@@ -13,7 +13,7 @@ from daskshard.engine.draft import Draft
 from daskshard.engine.drifted_files import drifted_files
 from daskshard.engine.joining import joined
 from daskshard.engine.manifest_room import within_limit
-from daskshard.engine.output.checkpoints import FinishedShard
+from daskshard.engine.receipts import Receipts
 from daskshard.engine.summarize import RowSummary
 from daskshard.engine.valid_ranges import warn_of_invalid
 from daskshard.errors import DaskshardError, warn
@@ -35,9 +35,10 @@ def commit(
     draft: Draft,
     summary: RowSummary,
     splits: dict[str, PlannedSplit],
-    shards: list[FinishedShard],
+    written: Receipts,
     warnings: list[str],
     progress: Progress,
+    tidy: Callable[[], None],
 ) -> Manifest:
     """Commit the dataset, unless the input has changed or a row is unaccounted for."""
     progress.begin("commit")
@@ -45,21 +46,20 @@ def commit(
     if found := changes(workspace.origin, origin_of(plan.job, plan.job.source.locate()[0])):
         raise ChangedInput(f"The input ({found[0]})")
     extra_files = draft.extra_files(summary, splits)
-    changed = functools.reduce(merge, (shard.changed for shard in shards), summary.changed)
+    changed = merge(summary.changed, written.changed)
     earlier = plan.base.manifest.footprints if plan.base else {}
     pipeline, input_fields = summary.fitting.pipeline, plan.survey.input_fields
     footprints, changed = recorded(pipeline, input_fields, changed, earlier)
     takes_steps = plan.base or isinstance(plan.job, SlicedJob)
     if takes_steps and plan.model and not plan.model[0].footprints:  # so the old rows' are unknown
         footprints = {}
-    with_file = [one.shard for one in shards if one.shard.breaks_crc32c is not None]
+    with_file = [shard for shard in written.shards if shard.breaks_crc32c is not None]
     own = replace(
         draft.manifest(splits, summary),
         format_version=max(
-            [version_for(finished.shard for finished in shards)]
-            + [step.format_version for step in plan.pipeline.steps]
+            [version_for(written.shards)] + [step.format_version for step in plan.pipeline.steps]
         ),
-        splits=_stored_splits(plan, summary, splits, shards),
+        splits=_stored_splits(plan, summary, splits, written),
         dropped=summary.dropped,
         footprints=footprints,
         cut_flow=cut_flow(plan, summary.dropped, plan.survey.rows_read),
@@ -80,7 +80,7 @@ def commit(
     fitted = within_limit(manifest, workspace.folder)
     for warning in fitted.warnings[len(manifest.warnings) :]:
         warn(warning)
-    workspace.commit(fitted, extra_files)
+    workspace.commit(fitted, extra_files, tidy)
     progress.end()
     return fitted
 
@@ -98,9 +98,9 @@ def _stored_splits(
     plan: BuildPlan,
     summary: RowSummary,
     splits: dict[str, PlannedSplit],
-    shards: list[FinishedShard],
+    written: Receipts,
 ) -> dict[str, StoredSplit]:
-    stored, remaining, stop = {}, iter(shards), 0
+    stored, remaining, stop = {}, iter(written.shards), 0
     for number, (name, split) in enumerate(splits.items()):
         own = [next(remaining) for _ in split.shards]
         start, stop = stop, stop + split.batches.rows
@@ -110,9 +110,9 @@ def _stored_splits(
             rows=split.batches.rows,
             batch_size=split.batch_size,
             batches=split.batches,
-            shards=tuple(finished.shard for finished in own),
-            before=_distributions([summary.before.get(number, {}), *(one.before for one in own)]),
-            after=_distributions([one.after for one in own]),
+            shards=tuple(own),
+            before=_distributions(merge(summary.before.get(number, {}), written.before[name])),
+            after=_distributions(written.after[name]),
             classes=listed_classes(plan, summary.classes, number),
             new_series=tuple(within(summary.breaks.new_series, start, stop).tolist()),
             new_files=tuple(within(summary.breaks.new_files, start, stop).tolist()),
@@ -120,8 +120,5 @@ def _stored_splits(
     return stored
 
 
-def _distributions(profiles: list[dict[str, Profile]]) -> dict[str, Distribution]:
-    while len(profiles) > 1:  # in pairs, so that no sample is copied once for each shard
-        pairs = (profiles[start : start + 2] for start in range(0, len(profiles), 2))
-        profiles = [functools.reduce(merge, pair) for pair in pairs]
-    return {name: profile.distribution() for name, profile in profiles[0].items()}
+def _distributions(profiles: dict[str, Profile]) -> dict[str, Distribution]:
+    return {name: profile.distribution() for name, profile in profiles.items()}

@@ -15,6 +15,7 @@ from daskshard.cluster.activity import working_on
 from daskshard.cluster.connection import Connection
 from daskshard.core.batch import Array, Batch, take
 from daskshard.core.schema import Schema
+from daskshard.core.storage.numbering import numbered
 from daskshard.core.tables import to_table
 from daskshard.display.progress import Progress
 from daskshard.engine import staging
@@ -103,11 +104,12 @@ class TaskContext:
     def note_drift(self, piece: Piece, kept: Batch) -> None:
         note_drift(piece, kept, self.usual_sizes, self.checkpoints)
 
-    def stage(self, name: str, batch: Batch, sections: Array, count: int) -> None:
-        staging.stage(self.checkpoints.staged, name, batch, *self.route.divide(sections, count))
+    def stage(self, bundle: int, batch: Batch, sections: Array, count: int) -> None:
+        divided = self.route.divide(sections, count)
+        staging.stage(self.checkpoints.staged, numbered(bundle), batch, *divided)
 
     def unstage(self, sections: Sequence[Section], schema: Schema, key: str | None = None) -> Table:
-        return staging.gather(self.checkpoints.staged, sections, schema, key)
+        return staging.gather(self.checkpoints.staged, sections, schema, key, self.attempt)
 
     def report(self, stage: str, *advance: Any) -> None:
         """On a worker: have the client call `Progress.advance` with these arguments."""

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from daskshard.cluster.connection import Connection
 from daskshard.core.batch import Array, Batch, concat, portions, row_bytes, take
 from daskshard.core.missing import expose_masks, flatten_batch
 from daskshard.core.permutation import sorting_order
@@ -17,17 +18,21 @@ from daskshard.core.statistics import Profile, SizeCounts, Summary, merge
 from daskshard.core.statistics.profile import profile_fields
 from daskshard.core.statistics.sizes import SIZE_BINS
 from daskshard.core.tables import to_table
+from daskshard.display.progress import Progress
 from daskshard.engine.bundled_staging import BundledStaging
 from daskshard.engine.context import TaskContext
 from daskshard.engine.doubts import Doubts, Watcher
-from daskshard.engine.frames import BatchFrame, Finished, Results
+from daskshard.engine.frames import Finished, Names
 from daskshard.engine.merging import Branches
+from daskshard.engine.passes import Pass
 from daskshard.engine.pieces import Bundle, PieceTask, bundle_tasks, naming_the_row
+from daskshard.engine.stints import Advance, Ending
 from daskshard.job.job import fitted_splits
 from daskshard.planning.build_plan import BuildPlan
 from daskshard.planning.choosing import Chosen
 from daskshard.planning.route import Counts, SortedRows, Stage, Table, tally
 from daskshard.planning.series import Ends
+from daskshard.planning.staged_routes import Shuffled
 from daskshard.planning.value_splits.classes import ClassCounts, Classes
 from daskshard.sources.bad_files import BadFiles
 
@@ -61,7 +66,7 @@ class PassSummary(Summary):
     classes
         The rows of each class, by split and by field.
     ends
-        Where each split's part of each piece starts and ends in the input.
+        Where each split's part of each piece starts and ends in the input, unless it is shuffled.
     """
 
     blocks: Counts
@@ -89,52 +94,65 @@ class _Stepped(NamedTuple):
     summaries: dict[int, Any]
 
 
-def first_pass(plan: BuildPlan, context: TaskContext) -> Results:
-    """Return the reduction of all pieces to `Branches`, whose root is a `PassSummary`."""
+def first_pass(
+    plan: BuildPlan, context: TaskContext, connection: Connection, progress: Progress
+) -> PassSummary:
+    """Return the summary of all pieces."""
     survey, bundles = plan.survey, bundle_tasks(plan)
-    starts = [*(bundle.tasks[0].start for bundle in bundles), survey.rows]
-    work = _FirstPass(
+    progress.begin("summarize", len(survey.pieces), "pieces")
+    work = FirstPass(
         context=context,
+        schema=survey.schema,
         all_rows=survey.rows,
         split_rows=tuple(plan.assignment.counts),
         fitted_splits=fitted_splits(plan.job),
         class_fields=plan.class_fields,
         measures_sizes=plan.rows_differ_in_size,
     )
-    pieces = BatchFrame.read(work.read, bundles, survey.schema, name="read", starts=starts)
-    return pieces.reduction(work.summarize)
+    found: PassSummary = work.run(
+        bundles, [one.nbytes for one in bundles], connection, progress
+    ).root
+    return found
 
 
 @dataclass(frozen=True)
-class _FirstPass:
-    context: TaskContext
+class FirstPass(Pass[Bundle]):
+    """Gives each bundle's `Branches`, of `PassSummary`."""
+
     all_rows: int
     split_rows: tuple[int, ...]
     fitted_splits: tuple[int, ...]
     class_fields: tuple[str, ...]
     measures_sizes: bool
 
-    def read(self, bundle: Bundle) -> Table | Finished:
-        """Read a bundle, unless it is done already, by a lost worker or an earlier attempt.
+    stage = "summarize"
+    names = Names("read", "summarize", "merge-summaries")
 
-        A bad file doesn't stop the pass: the others are to be found too, and the good work kept.
-        """
-        if not (found := self.context.checkpoints.load_staged(str(bundle.number))):
+    def read(self, bundle: Bundle) -> Table | Finished:
+        """A bad file doesn't stop the pass: the others are to be found too, and the work kept."""
+        if not (found := self.context.checkpoints.load_bundle(bundle.number)):
             batch, bad = bundle.read(self.context.read_input, self.context)
             if not bad:
                 return to_table(batch)
             found = bundle.failed(PassSummary({}, {}, bad=bad), PassSummary({}, {}))
-        self._report(bundle, found)
         return Finished(found)
 
-    def summarize(self, bundle: Bundle, batch: Batch) -> Branches:
-        name = str(bundle.number)
-        file = BundledStaging(functools.partial(self.context.stage, name), len(bundle.tasks))
+    def summarize(self, bundle: Bundle, batch: Batch) -> Ending:
+        file = BundledStaging(len(bundle.tasks))
         of_piece = functools.partial(self._of_piece, file.stage, self._sort_keys(bundle))
         found = bundle.summarize(of_piece, batch, self.context)
-        self.context.checkpoints.save_staged(name, found)
-        self._report(bundle, found)
-        return found
+
+        def ending() -> tuple[Branches, Advance]:
+            if self.context.route.stages_rows:
+                self.context.stage(bundle.number, *file.joined())
+            self.context.checkpoints.save_bundle(bundle.number, found)
+            return self.ended(bundle, found)
+
+        return ending
+
+    def advance(self, bundle: Bundle, summary: Branches) -> Advance:
+        dropped = functools.reduce(merge, (own.dropped for own in summary.summaries))
+        return Advance(bundle.rows, bundle.nbytes, dropped, len(bundle.tasks))
 
     def _sort_keys(self, bundle: Bundle) -> _SortKeys:
         """Return the route's `sort_keys`. Small pieces look theirs up among those of the bundle."""
@@ -175,7 +193,7 @@ class _FirstPass:
         ends = {
             (split, task.number): (int(rows.numbers[span.start]), int(rows.numbers[span.stop - 1]))
             for split, span in enumerate(spans)
-            if span.start < span.stop
+            if span.start < span.stop and not isinstance(route, Shuffled)
         }
         classes = self._classes(chosen)
         return PassSummary(blocks, chosen.dropped, *measured, classes=classes, ends=ends)
@@ -261,9 +279,3 @@ class _FirstPass:
         width = -(-self.all_rows // SIZE_BINS)
         bins = keys % self.all_rows // width
         return {split: SizeCounts.of(bins[span], nbytes[span]) for split, span in enumerate(spans)}
-
-    def _report(self, bundle: Bundle, found: Branches) -> None:
-        nbytes = sum(task.piece.nbytes for task in bundle.tasks)
-        dropped = functools.reduce(merge, (own.dropped for own in found.summaries))
-        advance = bundle.number, bundle.rows, nbytes, dropped, len(bundle.tasks)
-        self.context.report("summarize", *advance)

@@ -12,12 +12,13 @@ from collections import UserList
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import repeat
-from typing import Any
+from typing import Any, NamedTuple
 
 import dask
 import dask.dataframe as dd
 import pandas as pd
 import pyarrow as pa
+from dask.dataframe.dask_expr import new_collection
 
 from daskshard.cluster.connection import Connection, Tolerated
 from daskshard.cluster.long_errors import keeping_errors_whole
@@ -39,6 +40,14 @@ GRAPH_OPTIONS = {
 # Dask and pandas pay for each column at every step, so a wider table rides as one of structs.
 _MOST_COLUMNS = 100
 _ALL = "\0all"
+
+
+class Names(NamedTuple):
+    """The dashboard's names for a reduction's tasks. Dask joins the first two, of a word each."""
+
+    reading: str
+    working: str
+    merging: str
 
 
 @dataclass(frozen=True)
@@ -82,12 +91,11 @@ class BatchFrame:
             )
         return cls(frame, schema, name)
 
-    def reduction(self, summarize: Callable[[Any, Batch], Any] | None) -> Results:
+    def reduction(self, summarize: Callable[[Any, Batch], Any], names: Names) -> Results:
         """Merge the results of `summarize(task, batch)` in a tree.
 
         Results merge in the order of their partitions. As `Branches`, their floats add up alike
         whatever a partition holds.
-        No function is needed if every partition is `Finished`.
         """
         with dask.config.set(GRAPH_OPTIONS):
             summaries = self.frame.map_partitions(
@@ -95,11 +103,13 @@ class BatchFrame:
                 _Shared((summarize, self.schema)),
                 meta=_no_results(),
                 enforce_metadata=False,
-                token="summarize",
+                token=names.working,
             )
             tree = summaries.reduction(_merge_results, meta=_no_results(), split_every=FAN_IN)
             # Optimized here, so that rows are read and summarized in one task, and never travel.
-            return Results(tree.optimize())
+            # Dask would call the tree "customreduction", but for the name of its function.
+            named = {"combine": _Merging(names.merging), "combine_kwargs": {}}
+            return Results(new_collection(tree.optimize().expr.substitute_parameters(named)))
 
     def repartition(self, starts: list[int]) -> BatchFrame:
         """Cut the rows anew, at these first rows. The last entry is the number of rows."""
@@ -139,10 +149,10 @@ class Results:
     priority: Callable[[Any], int] | None = None
 
     @staticmethod
-    def reduction(summarize: Callable[[Any], Any], tasks: Sequence[Any], *, name: str) -> Results:
-        """Merge the results of `summarize(task)` in a tree, where tasks need no partition."""
-        summaries = BatchFrame.read(functools.partial(_finish, summarize), tasks, {}, name=name)
-        return summaries.reduction(summarize=None)
+    def reduction(summarize: Callable[[Any], Any], tasks: Sequence[Any], names: Names) -> Results:
+        """Merge the results of `summarize(task)` in a tree, where tasks read their own rows."""
+        listed = BatchFrame.read(_no_rows, tasks, {}, name=names.reading)
+        return listed.reduction(functools.partial(_without_rows, summarize), names)
 
     def as_finished(
         self, connection: Connection, despite: Tolerated = ()
@@ -163,10 +173,6 @@ class Results:
         """Run the tasks of a reduction, and return its result."""
         ((_, result),) = self.as_finished(connection)
         return result
-
-    def task_count(self) -> int:
-        with dask.config.set(GRAPH_OPTIONS):
-            return len(self.frame.optimize().__dask_graph__())
 
 
 class _Shared:
@@ -222,8 +228,12 @@ def to_batch(frame: pd.DataFrame, schema: Schema) -> Batch:
     return from_table(table, schema)
 
 
-def _finish(summarize: Callable[[Any], Any], task: Any) -> Finished:
-    return Finished(summarize(task))
+def _no_rows(task: Any) -> Any:
+    return pa.table({})
+
+
+def _without_rows(summarize: Callable[[Any], Any], task: Any, batch: Batch) -> Any:
+    return summarize(task)
 
 
 @keeping_errors_whole()
@@ -259,6 +269,16 @@ def _merge_results(results: pd.DataFrame) -> pd.DataFrame:
     # Dask also calls this on an example of its own, to learn the result's type.
     summaries = [cell.value for cell in results["result"] if isinstance(cell, _Shared)]
     return _result_frame(functools.reduce(merge, summaries) if summaries else None)
+
+
+class _Merging:
+    """Merges the results of several tasks, under a name for the dashboard."""
+
+    def __init__(self, name: str) -> None:
+        self.__name__ = name
+
+    def __call__(self, results: list[pd.DataFrame]) -> pd.DataFrame:
+        return _merge_results(pd.concat(results))
 
 
 def _result_frame(result: Any) -> pd.DataFrame:

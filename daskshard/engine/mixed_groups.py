@@ -14,20 +14,26 @@ import numpy as np
 
 from daskshard.cluster.connection import Connection
 from daskshard.core.batch import Array, Batch, row_count, take
-from daskshard.core.schema import Field, Schema
+from daskshard.core.schema import Field, Schema, row_width
+from daskshard.core.storage.files import Folder
+from daskshard.core.storage.numbering import numbered
 from daskshard.core.tables import from_table
+from daskshard.display.progress import Progress
 from daskshard.engine import staging
 from daskshard.engine.bundled_staging import BundledStaging
 from daskshard.engine.context import TaskContext
 from daskshard.engine.pieces import Bundle, PieceTask, piece_tasks
+from daskshard.engine.regroup import StagedRows, regroup
 from daskshard.errors import DaskshardError
 from daskshard.format import group_classes
 from daskshard.planning.base import REBUILD, Base
 from daskshard.planning.build_plan import BuildPlan
 from daskshard.planning.choosing import Chosen
+from daskshard.planning.regrouping import Regrouping
+from daskshard.planning.stints import cut_stints, stint_count
 from daskshard.planning.value_splits.classes import label_of
 from daskshard.planning.value_splits.positions import positions_of
-from daskshard.planning.value_splits.rule import Candidates, Rule
+from daskshard.planning.value_splits.rule import Candidates
 
 _ROWS_A_SECTION = 2**20
 _PAIRS: Schema = {
@@ -38,21 +44,20 @@ _PAIRS: Schema = {
 }
 
 
-def section_count(rule: Rule, rows: int) -> int:
-    """Return the number of ranges to check, which is 0 if the rule needs no check."""
-    return rows // _ROWS_A_SECTION + 1 if rule.has_groups and rule.split.stratify else 0
+def prepare(plan: BuildPlan, context: TaskContext) -> Regrouping | None:
+    """On the client: return the pairs' way to their ranges, or None if no check is needed."""
+    rule = plan.chooser.rule
+    if not (rule and rule.has_groups and rule.split.stratify):
+        return None
+    _folder(context).create()
+    ranges = plan.survey.rows // _ROWS_A_SECTION + 1
+    return Regrouping.of(len(plan.bundles), ranges, _most_bytes(plan), plan.remote)
 
 
-def staging_of(bundle: Bundle, context: TaskContext) -> BundledStaging:
-    """On a worker: return what takes the pairs of a bundle's pieces."""
-    write = functools.partial(staging.stage, context.checkpoints.census, _name(bundle.number))
-    return BundledStaging(write, len(bundle.tasks))
-
-
-def stage(
-    sections: int, task: PieceTask, chosen: Chosen, candidates: Candidates, file: BundledStaging
+def hold(
+    way: Regrouping, task: PieceTask, chosen: Chosen, candidates: Candidates, file: BundledStaging
 ) -> None:
-    """On a worker: save the first row of each pair of group and class in a piece."""
+    """On a worker: give the file the first row of each pair of group and class in a piece."""
     assert candidates.positions is not None
     assert candidates.strata is not None
     labels = np.array([str(label).encode() for label in candidates.strata.labels], object)
@@ -63,8 +68,23 @@ def stage(
         "offset": chosen.places.astype(np.int64),
     }
     pairs = take(pairs, _distinct(pairs))
-    own = (np.asarray(pairs["position"]) >> np.uint64(32)).astype(np.int64) * sections >> 32
-    file.stage(pairs, own, sections)
+    file.stage(pairs, way.sections_of(0, _ranges_of(way.buckets, pairs)), way.fan_outs[0])
+
+
+def stage(bundle: Bundle, file: BundledStaging, context: TaskContext) -> None:
+    staging.stage(_folder(context), numbered(bundle.number), *file.joined())
+
+
+def _ranges_of(count: int, pairs: Batch) -> Array:
+    return (np.asarray(pairs["position"]) >> np.uint64(32)).astype(np.int64) * count >> 32
+
+
+def _folder(context: TaskContext) -> Folder:
+    return context.checkpoints.census / "pairs"
+
+
+def _most_bytes(plan: BuildPlan) -> int:
+    return plan.survey.rows * row_width(_PAIRS)
 
 
 class _Section(NamedTuple):
@@ -75,12 +95,21 @@ class _Section(NamedTuple):
 
 
 def check(
-    sections: int, plan: BuildPlan, context: TaskContext, connection: Connection
+    way: Regrouping,
+    plan: BuildPlan,
+    context: TaskContext,
+    connection: Connection,
+    progress: Progress,
 ) -> list[str]:
     """On the client: refuse a group that has two classes, naming its rows. Return any warning."""
-    shared = context, len(plan.bundles), 2 * group_classes.MOST_GROUPS // max(sections, 1)
-    results = dict(connection.map(_find, range(sections), shared, name="check-groups"))
-    found: list[_Section] = [results[number] for number in range(sections)]
+    sections, nbytes, folder = way.buckets, _most_bytes(plan), _folder(context)
+    ranges_of = functools.partial(_ranges_of, sections)
+    regroup(StagedRows(folder, _PAIRS, nbytes, way, ranges_of), context, connection, progress)
+    stints = cut_stints([1] * sections, stint_count(sections, nbytes, connection.threads()))
+    shared = context, way, 2 * group_classes.MOST_GROUPS // sections
+    with context.heartbeat.heard(connection, progress):
+        results = dict(connection.map(_find_in_each, stints, shared, name="check-groups"))
+    found: list[_Section] = [one for number in sorted(results) for one in results[number]]
     if rows := next((section.mixed for section in found if section.mixed), None):
         first, second = _described(rows, plan, context, connection)
         raise DaskshardError(
@@ -88,7 +117,7 @@ def check(
             "class by class. Give it a field that has one value in each group, or leave it out.",
             file=second.file,
         )
-    if not (found and plan.job.split and plan.job.split.by):  # a file is in no later segment
+    if not (plan.job.split and plan.job.split.by):  # a file is in no later segment
         return []
     kept = [section.pairs for section in found if section.pairs is not None]
     if len(kept) < sections or sum(map(row_count, kept)) > group_classes.MOST_GROUPS:
@@ -139,23 +168,23 @@ def _described(
     ]
 
 
-def _name(bundle: int) -> str:
-    return f"pairs-{bundle}"
-
-
 def _distinct(pairs: Batch) -> Array:
     """Return the place of each pair's first row, by rising position."""
     positions, classes = np.asarray(pairs["position"]), np.asarray(pairs["class"])
-    order = np.lexsort((classes, positions))
+    # Regrouping mixes the pieces, and the first row of the input is the one to name.
+    order = np.lexsort((np.asarray(pairs["piece"]), classes, positions))
     is_new = np.ones(len(order), bool)
     is_new[1:] = (np.diff(positions[order]) != 0) | (np.diff(classes[order]) != 0)
     return np.asarray(order[is_new])
 
 
-def _find(section: int, shared: tuple[TaskContext, int, int]) -> _Section:
-    context, bundles, most = shared
-    names = map(_name, range(bundles))
-    pairs = from_table(staging.unstage(context.checkpoints.census, names, section, _PAIRS), _PAIRS)
+def _find_in_each(sections: range, shared: tuple[TaskContext, Regrouping, int]) -> list[_Section]:
+    return [_find(section, *shared) for section in shared[0].heartbeat.during(sections)]
+
+
+def _find(section: int, context: TaskContext, way: Regrouping, most: int) -> _Section:
+    staged = staging.unstage(_folder(context), *way.of_bucket(section), _PAIRS, context.attempt)
+    pairs = from_table(staged, _PAIRS)
     pairs = take(pairs, _distinct(pairs))
     twice = np.flatnonzero(np.diff(np.asarray(pairs["position"])) == 0)
     if not twice.size:

@@ -46,6 +46,10 @@ class Bundle(NamedTuple):
     def rows(self) -> int:
         return sum(task.piece.rows for task in self.tasks)
 
+    @property
+    def nbytes(self) -> int:
+        return sum(task.piece.nbytes for task in self.tasks)
+
     def read(
         self, read: Callable[[Piece], Batch], context: TaskContext
     ) -> tuple[Batch, dict[int, BadFiles]]:

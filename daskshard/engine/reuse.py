@@ -11,7 +11,7 @@ import io
 import json
 import pickle
 from dataclasses import replace
-from itertools import pairwise
+from itertools import groupby, pairwise
 from types import LambdaType
 
 from dask.base import tokenize
@@ -27,6 +27,7 @@ from daskshard.planning.build_plan import BuildPlan
 from daskshard.planning.route import blocks_of_shards
 from daskshard.planning.series import within
 from daskshard.planning.shards import PlannedShard, PlannedSplit, shard_starts
+from daskshard.planning.splits import Labels
 from daskshard.planning.staged_routes import Shuffled, Staged
 from daskshard.sources.base import Piece
 
@@ -34,9 +35,7 @@ from daskshard.sources.base import Piece
 def keep_pieces(plan: BuildPlan, workspace: Workspace, progress: Progress) -> list[str]:
     """Take over the first pass's work on bundles that are as they were. Return all pieces' keys."""
     keys, checkpoints, kept = _piece_keys(plan), workspace.checkpoints, 0
-    bundle_keys = [
-        _digest(keys[own.start : own.stop], own.start, len(keys)) for own in plan.bundles
-    ]
+    bundle_keys = [f"{own.start}/{len(keys)}:{_of_all(keys, own)}" for own in plan.bundles]
     checkpoints.save_keys("pieces", bundle_keys)
     for earlier in workspace.earlier_checkpoints:
         same = _same(bundle_keys, earlier.load_keys("pieces"))
@@ -64,15 +63,14 @@ def keep_shards(
     keys = _shard_keys(plan, piece_keys, summary, shards, starts)
     checkpoints.save_keys("shards", keys)
     for earlier in workspace.earlier_checkpoints:
-        finished = earlier.finished_shards([shard.name for shard in shards])
-        numbers = [n for n in _same(keys, earlier.load_keys("shards")) if n in finished]
+        names, same = [shard.name for shard in shards], _same(keys, earlier.load_keys("shards"))
+        finished = earlier.load_shards(sorted({*same} & {*earlier.listed_shards(names)}), names)
         if not plan.route.has_first_pass:  # then it is the writers who count invalid values
             blocks = plan.route.align(summary.blocks, starts, plan.job.source, plan.survey)
             held = blocks_of_shards(blocks, starts)
-            pieces = [block.piece for n in numbers for _, block in held[n] if block.piece]
+            pieces = [block.piece for n in finished for _, block in held[n] if block.piece]
             _keep_counts(pieces, earlier, checkpoints)
-        for number in numbers:
-            earlier.hand_over_shard(number, finished[number].shard.files(), checkpoints)
+        earlier.hand_over_shards(finished, checkpoints)
         earlier.folder.remove_all()
 
 
@@ -81,8 +79,12 @@ def _digest(*parts: object) -> str:
     return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:32]
 
 
+def _of_all(keys: list[str], bundle: range) -> str:
+    return keys[bundle.start] if len(bundle) == 1 else _digest(keys[bundle.start : bundle.stop])
+
+
 class _PieceDigest(pickle.Pickler):
-    """Digests a piece's pickle, in a tenth of the time that Dask's token takes."""
+    """Digests the pickle of pieces, in a tenth of the time that Dask's token takes."""
 
     @classmethod
     def of(cls, *parts: object) -> str:
@@ -119,7 +121,17 @@ def _piece_keys(plan: BuildPlan) -> list[str]:
         json.dumps(as_data(plan.chooser.decision)),
     )
     pieces = zip(survey.pieces, survey.starts.tolist(), plan.assignment.labels, strict=False)
-    return [_PieceDigest.of(shared, *piece) for piece in pieces]
+    keys: list[str] = []
+    # One digest for the pieces of an input, since they change together.
+    for _, group in groupby(pieces, lambda own: id(own[0].input)):
+        own = list(group)
+        digest = _PieceDigest.of(shared, own[0][0].input, [_particulars(*one) for one in own])
+        keys += [f"{digest}.{place}" for place in range(len(own))]
+    return keys
+
+
+def _particulars(piece: Piece, start: int, labels: Labels) -> tuple[object, ...]:
+    return piece.start, piece.stop, piece.nbytes, piece.detail, piece.named_by, start, labels
 
 
 def _shard_keys(
@@ -130,10 +142,10 @@ def _shard_keys(
     starts: Array,
 ) -> list[str]:
     fitted = json.dumps(as_data(summary.fitting.pipeline.steps))
-    shared = tokenize(fitted, starts, [shard.split for shard in shards])
+    shared = _digest(fitted, starts.tolist(), [shard.split for shard in shards])
     if isinstance(plan.route, Shuffled):  # every piece has rows in every shard
         shared = _digest(shared, piece_keys)
-        return [tokenize(shared, shard) for shard in shards]
+        return [f"{shared} {shard.name} {shard.records.runs}" for shard in shards]
     contents = [
         [(at, piece_keys[one.number], one.rows) for at, one in blocks]
         for blocks in blocks_of_shards(summary.blocks, starts)
@@ -141,6 +153,6 @@ def _shard_keys(
     # A break before a shard's first row depends on a piece that the shard has no row of.
     breaks = [within(summary.breaks.left_out, *ends).tolist() for ends in pairwise(starts)]
     return [
-        _digest(tokenize(shared, shard), *own)
+        _digest(shared, shard.name, shard.records.runs, *own)
         for shard, *own in zip(shards, contents, breaks, strict=True)
     ]

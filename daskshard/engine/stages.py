@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Iterator
 
 from daskshard.cluster.connection import Connection
 from daskshard.display.progress import Progress
 from daskshard.engine.census import take_census
+from daskshard.engine.clearing import clear_work
 from daskshard.engine.commit import commit
 from daskshard.engine.context import TaskContext
 from daskshard.engine.draft import Draft, check_sizes, claim_names
@@ -62,7 +64,9 @@ def _run_once(
 ) -> Manifest:
     """Run the stages. One that meets bad files finishes its other work, and raises `BadFiles`."""
     # 1. Survey: headers give the schema and the pieces, and so each row's split and the route.
-    plan = survey(job, inputs, workspace.base, known, connection, progress)
+    plan = survey(job, inputs, workspace.base, known, connection, progress).for_output(
+        workspace.folder
+    )
     workspace.require_content(job.source.surveyed_content(plan.survey.pieces))
     with _forgetting_damaged_rows(workspace):  # a split by value needs a look at some fields too
         plan = take_census(plan, workspace.checkpoints, connection, progress)
@@ -81,10 +85,11 @@ def _run_once(
         keep_shards(plan, piece_keys, summary, splits, workspace)
 
         # 4. Write: `repartition` matches the shards, and `map_partitions` writes them.
-        shards = write(plan, summary, splits, context, connection, progress)
+        written = write(plan, summary, splits, context, connection, progress)
 
     # 5. Commit: the manifest accounts for every row, and goes in last.
-    return commit(draft, summary, splits, shards, warnings, progress)
+    tidy = functools.partial(clear_work, plan, len(written.shards), context.checkpoints, connection)
+    return commit(draft, summary, splits, written, warnings, progress, tidy)
 
 
 @contextlib.contextmanager

@@ -10,17 +10,21 @@ from daskshard.cluster.connection import Connection
 from daskshard.core.batch import Batch, portions, row_count, take
 from daskshard.core.statistics import Profile, merge
 from daskshard.display.progress import Progress
-from daskshard.engine.blocks import BlockTask, read_blocks
+from daskshard.engine.blocks import BlockTask, block_tasks, read_task
 from daskshard.engine.context import TaskContext
 from daskshard.engine.first_pass import PassSummary, first_pass
+from daskshard.engine.frames import Names
 from daskshard.engine.merging import Branches
-from daskshard.engine.regroup import regroup_pass
+from daskshard.engine.passes import Pass
+from daskshard.engine.regroup import StagedRows, regroup
 from daskshard.engine.staging import DamagedStaging
+from daskshard.engine.stints import Advance, Ending
 from daskshard.engine.tracing import finding_the_row, naming_the_row
 from daskshard.errors import DaskshardError, warn
 from daskshard.job.job import fitted_splits
 from daskshard.planning.build_plan import BuildPlan
-from daskshard.planning.route import Block, Route
+from daskshard.planning.disk import staged_row_bytes
+from daskshard.planning.route import Block, Table
 from daskshard.planning.series import Breaks, breaks_between
 from daskshard.planning.shards import RowSizes
 from daskshard.planning.splits import LEFT_OUT, LEFT_OUT_CAUSE
@@ -84,7 +88,7 @@ def summarize(
     training_blocks = [block for block in blocks if block.split in fitted]
     with naming_the_row(training_blocks, plan, context, connection):
         fitting = plan.pipeline.fit(found.steps)
-        fitting = _fit_in_turn(fitting, training_blocks, plan, context, connection)
+        fitting = _fit_in_turn(fitting, training_blocks, plan, context, connection, progress)
     warnings = doubts + fitting.warnings
     for warning in plan.survey.warnings + warnings:
         warn(warning)
@@ -111,27 +115,21 @@ def _count_and_measure(
     found: PassSummary | None = checkpoints.load_pass(0)
     if found is not None:
         progress.say("Keeping the statistics of the earlier attempt.")
-        return found
-
-    progress.begin("summarize", len(plan.survey.pieces), "pieces")
-    with context.following("summarize", connection, progress):
-        found = first_pass(plan, context).compute(connection).root
-    assert found is not None
-    if found.bad:
-        raise BadFiles.of_all([found.bad[number] for number in sorted(found.bad)])
-    if not isinstance(route, Regrouped):
+    else:
+        found = first_pass(plan, context, connection, progress)
+        if found.bad:
+            raise BadFiles.of_all([found.bad[number] for number in sorted(found.bad)])
         checkpoints.save_pass(0, found)
+    if not isinstance(route, Regrouped):
         return found
 
-    progress.begin("regroup", len(route.regroupings()), "pieces")
-    with context.following("regroup", connection, progress):
-        found = replace(found, blocks=regroup_pass(route, context).compute(connection))
-    if sum(found.blocks.values()) + sum(found.dropped.values()) != plan.survey.rows:
+    kept = plan.survey.rows - sum(found.dropped.values())
+    nbytes = kept * staged_row_bytes(plan)
+    rows = StagedRows(checkpoints.staged, route.staged_schema, nbytes, route.way, route.buckets_of)
+    counts = regroup(rows, context, connection, progress)
+    if sum(counts.values()) != kept:
         raise DamagedStaging(checkpoints.staged)
-    checkpoints.save_pass(0, found)
-    for bundle in range(len(plan.bundles)):  # their rows are all in the regrouped files now
-        checkpoints.staged.remove(str(bundle))
-    return found
+    return replace(found, blocks=route.counts(counts))
 
 
 def _from_headers(plan: BuildPlan) -> PassSummary:
@@ -176,15 +174,18 @@ def _fit_in_turn(
     plan: BuildPlan,
     context: TaskContext,
     connection: Connection,
+    progress: Progress,
 ) -> Fitting:
     """Fit the steps that needed others fitted first, in a further pass for each round of them."""
     number = 0
     while fitting.pipeline.unfitted_count:
         number += 1
         if (summaries := context.checkpoints.load_pass(number)) is None:
-            work = _FurtherFit(context.route, fitting.pipeline, len(training))
-            tree = read_blocks(training, plan, context).reduction(work.summarize)
-            summaries = tree.compute(connection).root
+            work = _FurtherFit(context, plan.route.block_schema, fitting.pipeline, len(training))
+            tasks, row = block_tasks(training, plan), staged_row_bytes(plan)
+            summaries = work.run(
+                tasks, [one.rows * row for one in tasks], connection, progress
+            ).root
             context.checkpoints.save_pass(number, summaries)
         pipeline, statistics, warnings = fitting.pipeline.fit(summaries)
         fitting = Fitting(pipeline, fitting.statistics + statistics, fitting.warnings + warnings)
@@ -192,21 +193,31 @@ def _fit_in_turn(
 
 
 @dataclass(frozen=True)
-class _FurtherFit:
-    route: Route
+class _FurtherFit(Pass[BlockTask]):
     pipeline: Pipeline
     all_blocks: int
 
-    def summarize(self, task: BlockTask, batch: Batch) -> Branches:
+    stage = "fit"  # it has no bar of its own, so its reports only show that it gets on
+    names = Names("read", "fit", "merge-summaries")
+
+    def read(self, task: BlockTask) -> Table:
+        return read_task(self.context, task)
+
+    def summarize(self, task: BlockTask, batch: Batch) -> Ending:
         summaries = (self._of_block(*own) for own in task.each(batch))
-        return Branches.of(summaries, task.first, self.all_blocks)
+        found = Branches.of(summaries, task.first, self.all_blocks)
+        return functools.partial(self.ended, task, found)
+
+    def advance(self, task: BlockTask, summary: Branches) -> Advance:
+        return Advance(task.rows)
 
     def _of_block(self, block: Block, batch: Batch) -> dict[int, Any]:
-        batch, numbers = self.route.complete(batch), self.route.row_numbers(batch)
-        summarize = functools.partial(self.pipeline.summarize, start=self.route.steps_before)
+        route = self.context.route
+        batch, numbers = route.complete(batch), route.row_numbers(batch)
+        summarize = functools.partial(self.pipeline.summarize, start=route.steps_before)
         with finding_the_row(summarize, batch, numbers, block=block):
             summaries = (
                 summarize(take(batch, own), numbers=None if numbers is None else numbers[own])
-                for own in portions(row_count(batch), self.route.rows_at_once)
+                for own in portions(row_count(batch), route.rows_at_once)
             )
             return functools.reduce(merge, summaries)

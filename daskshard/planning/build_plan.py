@@ -12,6 +12,7 @@ import numpy as np
 from daskshard.core.missing import fold_schema
 from daskshard.core.schema import Field, Schema, empty_batch, row_width
 from daskshard.core.statistics import SizeCounts
+from daskshard.core.storage.files import Folder
 from daskshard.core.wording import suggestion
 from daskshard.errors import DaskshardError, UsageError
 from daskshard.format.columns import is_one_number
@@ -62,6 +63,8 @@ class BuildPlan:
         The dataset that it appends to. All else is then about the new segment alone.
     model
         The manifest and the name of the dataset whose fitted values it takes, be that its base.
+    remote
+        Whether the output is at a URL, where each read of staged rows is a request.
     """
 
     job: Job
@@ -73,6 +76,7 @@ class BuildPlan:
     fitted_under: FittedUnder
     base: Base | None = None
     model: tuple[Manifest, str] | None = None
+    remote: bool = False
 
     @property
     def pipeline(self) -> Pipeline:
@@ -87,6 +91,13 @@ class BuildPlan:
     def awaits_census(self) -> bool:
         """Whether its split needs a look at the rows. Until then, the splits' sizes are guesses."""
         return self.chooser.rule is not None and self.chooser.decision is None
+
+    def for_output(self, folder: Folder | None) -> BuildPlan:
+        """Return the plan with the route that suits an output folder, if that is known."""
+        if folder is None or folder.local:
+            return self
+        route = choose_route(self.job, self.survey, self.pipeline, self.assignment, remote=True)
+        return replace(self, route=route, remote=True)
 
     def decided(self, outcome: Outcome) -> BuildPlan:
         """Return the plan with its split by value settled."""
@@ -109,7 +120,7 @@ class BuildPlan:
                 self.chooser, rule=rule if assignment.by_value else None, decision=decision
             ),
             assignment=assignment,
-            route=choose_route(self.job, survey, self.pipeline, assignment),
+            route=choose_route(self.job, survey, self.pipeline, assignment, self.remote),
         )
 
     @property

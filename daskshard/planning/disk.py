@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any
 
 from daskshard.core.missing import fold_schema
@@ -14,14 +15,14 @@ from daskshard.core.statistics.sizes import SIZE_BINS
 from daskshard.job.job import fitted_splits
 from daskshard.planning.build_plan import BuildPlan
 from daskshard.planning.shards import PlannedSplit, record_overhead
-from daskshard.planning.staged_routes import Regrouped, Shuffled, Staged
+from daskshard.planning.staged_routes import Shuffled, Staged
 from daskshard.steps.fitting import unfitted
 
 # An integer in a list takes 1 to 10 bytes, by its value. A negative one takes the 10.
 _LISTED_BYTES = {"bool": 1, "uint8": 1.5, "uint16": 2.5}
 _LISTED_INTEGER_BYTES = 3.5
 _KEY_BYTES = 8
-_CENSUS_BYTES = 10  # a row's split, position and class
+CENSUS_BYTES = 10  # a row's split, position and class
 _ENTRY_BYTES = 16  # of each section of a staged file
 _SECTION_BYTES, _COLUMN_BYTES = 98, 60  # of the header and checksum of a section that holds rows
 _SUMMARY_BYTES, _PROFILE_BYTES = 700, 110  # that pickle adds
@@ -58,7 +59,7 @@ def staging_bytes(plan: BuildPlan, splits: dict[str, PlannedSplit]) -> int:
         total += bundles * summary_bytes(plan, 1 / bundles) + summary_bytes(plan, 1)
     elif plan.pipeline.steps:  # the writers profile their rows before the steps, too
         total += _profile_bytes(plan, 0, share) / share
-    census = _CENSUS_BYTES * plan.survey.rows * plan.awaits_census  # gone before rows are staged
+    census = CENSUS_BYTES * plan.survey.rows * plan.awaits_census  # gone before rows are staged
     return int(total + max(_staged_rows(plan), census))
 
 
@@ -81,12 +82,11 @@ def _staged_rows(plan: BuildPlan) -> float:
     def files(sections: int) -> float:
         return values + sections * _ENTRY_BYTES + min(sections, rows) * header
 
-    if isinstance(route, Regrouped):  # both kinds of files are there until the regrouping ends
-        shuffle = route.shuffle
-        regrouped = len(shuffle.piece_groups) * sum(shuffle.buckets)
-        return files(bundles * shuffle.coarse_buckets) + files(regrouped)
-    buckets = sum(route.shuffle.buckets) if isinstance(route, Shuffled) else route.splits
-    return files(bundles * buckets * route.parts)
+    if not isinstance(route, Shuffled):
+        return files(bundles * route.splits * route.parts)
+    levels = [files(route.way.section_count(level)) for level in range(route.way.passes + 1)]
+    # A level stays until the next is whole.
+    return max(map(sum, pairwise(levels)), default=levels[0])
 
 
 def summary_bytes(plan: BuildPlan, share: float) -> float:

@@ -7,6 +7,7 @@ import functools
 import html
 from dataclasses import dataclass
 
+from daskshard.core.storage.files import Folder
 from daskshard.core.wording import counted, printable, size_text
 from daskshard.errors import warn
 from daskshard.job.job import Job, require_job
@@ -103,7 +104,11 @@ def plan(job: Job) -> Plan:
 
 
 def plan_inputs(
-    job: Job, inputs: list[Input], warnings: list[str], base: Base | None = None
+    job: Job,
+    inputs: list[Input],
+    warnings: list[str],
+    base: Base | None = None,
+    output: Folder | None = None,
 ) -> Plan:
     """Return the plan for some inputs, which with a `base` are the new ones of an append."""
     describe = functools.partial(
@@ -114,7 +119,7 @@ def plan_inputs(
     )
     for warning in warnings:
         warn(warning)
-    build_plan = plan_build(job, survey, base)
+    build_plan = plan_build(job, survey, base).for_output(output)
     for warning in build_plan.survey.warnings:
         warn(warning)
     if build_plan.awaits_census and not base:  # by the guessed sizes

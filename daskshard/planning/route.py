@@ -9,7 +9,7 @@ The routes that keep rows on disk meanwhile are in `staged_routes`.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from typing import Any, ClassVar, NamedTuple, Protocol, TypeAlias
@@ -33,7 +33,7 @@ Table: TypeAlias = Any
 """Rows as the engine carries them. A route only passes them on."""
 
 Stage: TypeAlias = "Callable[[Batch, Array, int], None]"
-"""Does `Store.stage` for a piece, in the file that is named by the number of its bundle."""
+"""Saves a piece's rows, sorted by their sections, in its bundle's file of so many sections."""
 
 
 class Block(NamedTuple):
@@ -60,7 +60,7 @@ class Block(NamedTuple):
 class Section(NamedTuple):
     """A section of some staged files, its `rows`, and those of them that are `wanted`."""
 
-    names: Iterable[str]
+    names: Sequence[str]
     number: int
     rows: int
     wanted: range
@@ -79,9 +79,6 @@ class Store(Protocol):
 
     def read_kept(self, block: Block) -> Table:
         """Read a block's piece from the input, and return the rows that pass the filters."""
-
-    def stage(self, name: str, batch: Batch, sections: Array, count: int) -> None:
-        """Save rows, which are sorted by their `sections`, as a file of `count` sections."""
 
     def unstage(self, sections: Sequence[Section], schema: Schema, key: str | None = None) -> Table:
         """Join the wanted rows of sections.

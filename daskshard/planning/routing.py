@@ -10,6 +10,7 @@ from daskshard.core.missing import flatten_schema
 from daskshard.core.schema import row_width
 from daskshard.job.job import Job
 from daskshard.planning.bundles import bundles_of
+from daskshard.planning.regrouping import Regrouping
 from daskshard.planning.route import ReadOnce, ReadTwice, Route
 from daskshard.planning.row_sizes import rows_along
 from daskshard.planning.series import row_order
@@ -24,13 +25,19 @@ from daskshard.steps.pipeline import Pipeline
 _MOST_PIECES_A_BUCKET = 16  # the writers of all its shards wait for one task
 _SMALL_BUCKET_BYTES = 2**23
 _LEAST_READ_BYTES, _LEAST_COLUMN_BYTES, _MOST_SMALL_READS = 2**17, 2**12, 2**16
+_LEAST_REQUEST_BYTES = 2**21
 _MOST_PARTS = 16
 _NUMBER_BYTES = 8
 _MOST_GROWTH = 4  # of a row in memory, beyond which a whole piece isn't held or staged
 
 
-def choose_route(job: Job, survey: Survey, pipeline: Pipeline, assignment: Assignment) -> Route:
-    """Return the route of a job's rows. Every route would give the same rows in the same order."""
+def choose_route(
+    job: Job, survey: Survey, pipeline: Pipeline, assignment: Assignment, remote: bool = False
+) -> Route:
+    """Return the route of a job's rows, for an output on a disk or a `remote` one.
+
+    Every route would give the same rows in the same order.
+    """
     ready = pipeline.ready_count
     rows_at_once, staged_after = _sparing_memory(job, survey, pipeline)
     after_ready_steps = pipeline.schema_after(survey.input_fields, ready)
@@ -72,17 +79,19 @@ def choose_route(job: Job, survey: Survey, pipeline: Pipeline, assignment: Assig
         options |= {"schema": survey.schema, "wide": wide}
     if not job.shuffle:
         block_bytes = staging_bytes / len(survey.pieces) / len(job.split_names)
-        parts = int(np.clip(block_bytes / _least_read(len(as_staged)), 1, _MOST_PARTS))
+        least = _least_read(len(as_staged)) + _LEAST_REQUEST_BYTES * remote
+        parts = int(np.clip(block_bytes / least, 1, _MOST_PARTS))
         return Staged(flags_breaks=flags_breaks, parts=parts, **options)
 
     buckets = _bucketed_bytes(survey, pipeline, staging_bytes) / job.piece_bytes
     buckets = max(buckets, survey.rows / most_piece_rows(job.piece_bytes))
     files = len(bundles_of(survey, pipeline, job.piece_bytes))
-    if pipeline.unfitted_count <= 1:
+    if pipeline.unfitted_count <= 1 and not remote:
         buckets = max(buckets, _small_buckets(files, staging_bytes, len(as_staged)))
-    shuffle = Shuffle.of(job.seed, files, survey.rows, assignment.counts, buckets)
-    kind = Shuffled if shuffle.fan_out == 1 else Regrouped
-    return kind(shuffle=shuffle, **options)
+    shuffle = Shuffle.of(job.seed, survey.rows, assignment.counts, buckets)
+    way = Regrouping.of(files, sum(shuffle.buckets), staging_bytes, remote)
+    kind = Regrouped if way.passes else Shuffled
+    return kind(shuffle=shuffle, way=way, **options)
 
 
 def _sparing_memory(job: Job, survey: Survey, pipeline: Pipeline) -> tuple[int | None, int]:

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import NamedTuple
 
 import numpy as np
 
-from daskshard.core.batch import Array, Batch, take
+from daskshard.core.batch import Array, Batch
 from daskshard.core.schema import Schema
-from daskshard.core.wording import listing
+from daskshard.core.storage.numbering import numbered
+from daskshard.core.wording import counted, listing
+from daskshard.planning.regrouping import Regrouping
 from daskshard.planning.route import (
     INTEGER,
     ROW_NUMBER,
@@ -112,7 +113,7 @@ class Staged(Route):
             for number, part in enumerate(self._parts(own.rows), own.split * self.parts):
                 start, stop = max(wanted.start, part.start), min(wanted.stop, part.stop)
                 if places := range(start - part.start, stop - part.start):
-                    sections.append(Section([str(own.number)], number, len(part), places))
+                    sections.append(Section([numbered(own.number)], number, len(part), places))
         return store.unstage(sections, self.block_schema)
 
     def complete(self, batch: Batch) -> Batch:
@@ -126,9 +127,10 @@ class Staged(Route):
 
 @dataclass(frozen=True, kw_only=True)
 class Shuffled(Staged):
-    """For a shuffle. `planning.shuffle` has its arithmetic."""
+    """For a shuffle. `planning.shuffle` has its arithmetic, and `way` leads to the buckets."""
 
     shuffle: Shuffle
+    way: Regrouping
 
     sentence = "Rows are read once, staged on disk in random buckets, and written bucket by bucket."
     task_name = "gather-shuffled-rows"
@@ -142,18 +144,20 @@ class Shuffled(Staged):
 
     def keep(self, piece: int, rows: SortedRows, stage: Stage) -> Counts:
         buckets = self.shuffle.bucket_of(rows.keys)
-        stage(self._staged_columns(rows), buckets, sum(self.shuffle.buckets))
-        return self._counts(buckets)
+        stage(self._staged_columns(rows), self.way.sections_of(0, buckets), self.way.fan_outs[0])
+        # A count for each piece and bucket would be too many, so the last further pass counts.
+        return {} if self.way.passes else self.counts(tally(buckets))
 
     def read(self, block: Block, store: Store) -> Table:
         sections = [
-            Section(*self._sections(own), own.rows, wanted) for own, wanted in block.staged_rows()
+            Section(*self.way.of_bucket(own.number), own.rows, wanted)
+            for own, wanted in block.staged_rows()
         ]
         return store.unstage(sections, self.staged_schema, _KEY)
 
     def input_number(self, block: Block, place: int, store: Store) -> int:
         """Return the number in the input of a block's row. It is slow, and only for messages."""
-        whole = Section(*self._sections(block), block.rows, range(block.rows))
+        whole = Section(*self.way.of_bucket(block.number), block.rows, range(block.rows))
         staged = store.unstage([whole], self.staged_schema)
         key = np.sort(staged[_KEY].to_numpy())[place]
         for start in range(0, self.shuffle.rows, _KEYS_AT_ONCE):
@@ -163,28 +167,16 @@ class Shuffled(Staged):
                 return start + int(found.argmax())
         raise AssertionError("Every key is that of an input row.")
 
-    def _sections(self, block: Block) -> tuple[Iterable[str], int]:
-        """Return the staged files that hold a block's rows, and their section in each."""
-        return map(str, range(self.shuffle.pieces)), block.number
+    def buckets_of(self, staged: Batch) -> Array:
+        return self.shuffle.bucket_of(np.asarray(staged[_KEY]))
 
-    def _staged_columns(self, rows: SortedRows) -> Batch:
-        return {**super()._staged_columns(rows), _KEY: rows.keys}
-
-    def _counts(self, buckets: Array) -> Counts:
-        rows = tally(buckets)
+    def counts(self, rows: dict[int, int]) -> Counts:
+        """Return the rows of each block, given those of each bucket."""
         splits = self.shuffle.split_of(np.array(list(rows), np.int64)).tolist()
         return dict(zip(zip(splits, rows, strict=True), rows.values(), strict=True))
 
-
-class Regrouping(NamedTuple):
-    """One task of a regrouping: a coarse bucket of some pieces."""
-
-    pieces: range
-    coarse_bucket: int
-
-    @property
-    def name(self) -> str:
-        return f"{self.pieces.start}-{self.coarse_bucket}"
+    def _staged_columns(self, rows: SortedRows) -> Batch:
+        return {**super()._staged_columns(rows), _KEY: rows.keys}
 
 
 class Regrouped(Shuffled):
@@ -195,22 +187,6 @@ class Regrouped(Shuffled):
         "ones, and written bucket by bucket."
     )
 
-    def keep(self, piece: int, rows: SortedRows, stage: Stage) -> Counts:
-        coarse = self.shuffle.bucket_of(rows.keys) // self.shuffle.fan_out
-        stage(self._staged_columns(rows), coarse, self.shuffle.coarse_buckets)
-        return {}  # a count for each piece and bucket would be too many, so `regroup` counts
-
-    def regroupings(self) -> list[Regrouping]:
-        coarse_buckets = range(self.shuffle.coarse_buckets)
-        return [Regrouping(run, n) for run in self.shuffle.piece_groups for n in coarse_buckets]
-
-    def regroup(self, task: Regrouping, batch: Batch, store: Store) -> Counts:
-        """Between the passes, stage the rows of a coarse bucket by bucket, and count them."""
-        buckets, fan_out = self.shuffle.bucket_of(np.asarray(batch[_KEY])), self.shuffle.fan_out
-        order = np.argsort(buckets, kind="stable")
-        store.stage(task.name, take(batch, order), buckets[order] % fan_out, fan_out)
-        return self._counts(buckets)
-
-    def _sections(self, block: Block) -> tuple[Iterable[str], int]:
-        coarse, section = divmod(block.number, self.shuffle.fan_out)
-        return [Regrouping(run, coarse).name for run in self.shuffle.piece_groups], section
+    def __str__(self) -> str:
+        passes = counted(self.way.passes, "pass")
+        return super().__str__() + (f" Regrouping takes {passes}." if self.way.passes > 1 else "")

@@ -16,7 +16,7 @@ from daskshard.cluster.connection import Connection
 from daskshard.display.progress import Progress
 from daskshard.engine import heartbeat, stages
 from daskshard.engine.context import TaskContext
-from daskshard.planning import bundles, shuffle
+from daskshard.planning import bundles, regrouping
 from tests.cluster.builds import contents
 from tests.engine.spoiling import (
     ROUTES,
@@ -80,7 +80,7 @@ def mixed(tmp_path_factory):
 @pytest.mark.parametrize("name", JOBS)
 def test_every_byte_is_that_of_single_pieces(name, mixed, build, monkeypatch):
     if name == "regrouped":
-        monkeypatch.setattr(shuffle, "MOST_READS", 1)
+        monkeypatch.setattr(regrouping, "MOST_READS", 1)
     sizes = {"batches": Batches(8), "layout": Layout(records_per_shard=4)}
     job = Job(sources.Parquet(mixed), **sizes, **JOBS[name])
     alone = contents(build(job))
@@ -137,7 +137,10 @@ def test_the_dry_run_knows_the_room_that_bundles_take(route, build, tmp_path, mo
     commit, waiting = stages.commit, []
 
     def before_the_commit(*arguments):
-        files = [*tmp_path.glob("out/.build/*/staged/*"), *tmp_path.glob("out/.build/*/*.check*")]
+        files = {
+            *tmp_path.glob("out/.build/*/staged/**/*"),
+            *tmp_path.glob("out/.build/*/**/*.checkpoint"),
+        }
         waiting.append(sum(path.stat().st_size for path in files))
         return commit(*arguments)
 

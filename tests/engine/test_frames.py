@@ -80,10 +80,10 @@ def test_any_rows_of_a_packed_table_are_those_of_a_plain_one(batch, cut):
 def test_damaged_staged_rows_are_never_read(tmp_path):
     batch, folder = {"a": np.arange(6.0)}, Folder(str(tmp_path))
     stage(folder, "0", batch, np.array([0, 0, 2, 2, 2, 2]), 3)
-    assert unstage(folder, ["0"], 2, schema_of(batch))["a"].to_pylist() == [2, 3, 4, 5]
+    assert unstage(folder, ["0"], 2, schema_of(batch), "")["a"].to_pylist() == [2, 3, 4, 5]
     whole = (tmp_path / "0").read_bytes()
     misled = whole[:32] + whole[:16] + whole[48:]  # the first section's entry, for the last's
     for damaged in (whole[:-1] + b"\1", whole[:-9] + b"\1" + whole[-8:], whole[:-8], misled):
         (tmp_path / "0").write_bytes(damaged)
         with pytest.raises(DamagedStaging):
-            unstage(folder, ["0"], 2, schema_of(batch))
+            unstage(folder, ["0"], 2, schema_of(batch), "")

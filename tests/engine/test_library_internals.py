@@ -15,7 +15,7 @@ from daskshard.core.statistics import Moments, Profile, Sketch
 from daskshard.core.storage.files import Folder
 from daskshard.core.tables import to_table
 from daskshard.engine.first_pass import PassSummary
-from daskshard.engine.frames import GRAPH_OPTIONS, BatchFrame, Finished
+from daskshard.engine.frames import GRAPH_OPTIONS, BatchFrame, Finished, Names
 from daskshard.engine.output.checkpoints import Checkpoints
 from tests.engine.spoiling import ROUTES, job_on, stop_before_the_commit, touch, write_parts
 
@@ -52,7 +52,7 @@ def read(task):
 
 def test_a_frames_attrs_reach_the_next_task(client):
     frame = BatchFrame.read(read, ["a", "bb", "c"], {"x": Field("int64")}, name="read")
-    counted = frame.reduction(lambda task, batch: {task: len(batch["x"])})
+    counted = frame.reduction(lambda task, batch: {task: len(batch["x"])}, Names("", "a", "b"))
     assert counted.compute(Connection(client)) == {"a": 1, "bb": 2, "c": -1}
 
 

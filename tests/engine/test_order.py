@@ -8,11 +8,11 @@ import pyarrow.parquet as pq
 import pytest
 from scipy import stats
 
+import daskshard
 from daskshard import Batches, DaskshardError, Job, Layout, Split
 from daskshard.core.permutation import permute
 from daskshard.engine import stages
 from daskshard.filters import Where
-from daskshard.planning.shuffle import Shuffle
 from daskshard.sources import Parquet, PathField
 from daskshard.steps import Function, Standardize
 from tests.support import manifest_of, shard_bytes, shard_paths, tensorflow_batches
@@ -68,9 +68,10 @@ def test_bytes_depend_on_the_seed_and_not_on_the_pieces(build, job):
 def test_a_shuffle_that_regroups_gives_the_same_bytes(build, job, monkeypatch):
     job = replace(job, shuffle=True, split=HALVES, filters=[Where("row", above=900)])
     direct = shard_bytes(build(job))
-    monkeypatch.setattr("daskshard.planning.shuffle.MOST_READS", 1)
-    assert Shuffle.of(0, 10, ROWS, [2400, 600], 12.0).fan_out == 3
-    assert shard_bytes(build(replace(job, piece_bytes=20_000))) == direct
+    monkeypatch.setattr("daskshard.planning.regrouping.MOST_READS", 1)
+    job = replace(job, piece_bytes=20_000)
+    assert "regrouped" in str(daskshard.plan(job))
+    assert shard_bytes(build(job)) == direct
 
 
 @pytest.mark.parametrize("shuffle", [False, True])
@@ -180,7 +181,7 @@ def test_tasks_say_on_the_dashboard_what_they_do(build, client, job):
     for name in (
         "survey-files",
         "read-summarize",
-        "reduction-tree",
+        "merge-summaries",
         "gather-shuffled",
         "write",
     ):

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 import daskshard
 from daskshard import Batches, DaskshardError, DaskshardWarning, Job, Layout, filters, sources
 from daskshard.engine import reuse
-from daskshard.planning import shuffle
+from daskshard.planning import regrouping
 from tests.cluster.builds import contents
 from tests.engine.spoiling import (
     FILES,
@@ -103,7 +103,7 @@ def test_whatever_changed_the_dataset_is_that_of_a_fresh_build(
     write_parts(root / "in")
     with pytest.MonkeyPatch.context() as patch:
         if route == "regrouped":
-            patch.setattr(shuffle, "MOST_READS", 1)
+            patch.setattr(regrouping, "MOST_READS", 1)
         name = route.replace("regrouped", "shuffled")
         job = job_on(root / "in", name, skip_bad_files=4, piece_bytes=400)
         for edits in rounds:

@@ -9,7 +9,7 @@ import pytest
 import xarray as xr
 
 from daskshard import Batches, DaskshardError, Job, Layout, Split, filters, sources, steps
-from daskshard.planning import shuffle
+from daskshard.planning import regrouping
 from daskshard.planning.route import ReadOnce, ReadTwice
 from daskshard.planning.staged_routes import Regrouped, Shuffled, Staged
 from tests.planning.test_routes import route_of
@@ -59,7 +59,7 @@ def failure(build, job):
 @pytest.mark.parametrize("route", ROUTES, ids=lambda route: route.__name__)
 def test_the_row_is_named_on_every_route(build, tables, tmp_path, monkeypatch, route, when):
     if route is Regrouped:
-        monkeypatch.setattr(shuffle, "MOST_READS", 1)
+        monkeypatch.setattr(regrouping, "MOST_READS", 1)
     job = Job(tables, steps=PASSES[when], **ROUTES[route], **SMALL)
     assert type(route_of(job)) is route
     assert failure(build, job).startswith(f"{tmp_path}/1.parquet, row {BAD}: 'x' holds -")

@@ -60,7 +60,7 @@ def test_output_and_staging_are_within_twice_the_dry_run(
     job, commit, waiting = Job(Parquet(folder, fields), **options), stages.commit, []
 
     def before_the_commit(*arguments):
-        files = [*tmp_path.glob(".build/*/staged/*"), *tmp_path.glob(".build/*/*.checkpoint")]
+        files = {*tmp_path.glob(".build/*/staged/**/*"), *tmp_path.glob(".build/*/**/*.checkpoint")}
         waiting.append(sum(path.stat().st_size for path in files))
         return commit(*arguments)
 

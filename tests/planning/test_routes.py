@@ -44,7 +44,7 @@ def test_a_pinned_job_takes_the_route_that_it_pins(tmp_path, name):
 
 
 def test_a_shuffle_with_too_many_reads_is_regrouped(tmp_path, monkeypatch):
-    monkeypatch.setattr("daskshard.planning.shuffle.MOST_READS", 1)
+    monkeypatch.setattr("daskshard.planning.regrouping.MOST_READS", 1)
     for name in ("shuffled", "chained_fits_shuffled"):
         (tmp_path / name).mkdir()
         assert type(route_of(JOBS[name](tmp_path / name))) is Regrouped

@@ -195,7 +195,7 @@ def test_a_job_gives_its_pinned_shards(built, name):
 
 @pytest.mark.parametrize("name", ["shuffled", "wide_rows_shuffled", "chained_fits_shuffled"])
 def test_a_shuffle_that_regroups_gives_the_same_shards(build, tmp_path, monkeypatch, name):
-    monkeypatch.setattr("daskshard.planning.shuffle.MOST_READS", 1)
+    monkeypatch.setattr("daskshard.planning.regrouping.MOST_READS", 1)
     assert dataset_pin(build(JOBS[name](tmp_path))) == pins()[f"build {name}"]
 
 

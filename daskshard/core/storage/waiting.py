@@ -8,7 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import chain
 from typing import TypeVar
 
-_Item, _Result = TypeVar("_Item"), TypeVar("_Result")
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
 
 MOST_AT_ONCE = 16
 _LONG_WAIT_SECONDS = 2e-4  # longer than the page cache takes, and shorter than a disk or a server

@@ -36,7 +36,7 @@ def sort_keys(numbers: Array, rows: int, seed: int | None) -> Array:
     """Return what orders some of a segment's `rows` within a split. With a seed, it is shuffled."""
     if seed is None:
         return numbers
-    return Shuffle.of(seed, 1, rows, [rows], 1).keys(np.zeros_like(numbers), numbers)
+    return Shuffle.of(seed, rows, [rows], 1).keys(np.zeros_like(numbers), numbers)
 
 
 @dataclass(frozen=True)

@@ -29,7 +29,9 @@ def identities(paths):
 
 
 def finished_shards(out):
-    numbers = [int(path.stem.split("-")[1]) for path in out.glob(".build/*/shard-*.checkpoint")]
+    numbers = [
+        int(path.stem.split("-")[1]) for path in out.glob(".build/*/written/shard-*.checkpoint")
+    ]
     return identities(p for n in numbers for p in out.rglob(f"train-{n:05}-*.tfrecord"))
 
 

@@ -110,9 +110,9 @@ def test_an_input_that_changes_during_a_build_fails_it(moment, files, build, tmp
 
 def test_a_shard_may_be_written_twice_at_once(build, input, undisturbed, monkeypatch):
     """As when a worker that Dask has given up for lost is still running."""
-    from daskshard.engine import write
+    from daskshard.engine import shard_writer, write
 
-    write_files, replace, meetings = write._ShardWriter._write_files, os.replace, {}
+    write_files, replace, meetings = shard_writer.ShardWriter._write_files, os.replace, {}
 
     def together(source, target):
         if "/shards/train-" in str(target):
@@ -126,7 +126,7 @@ def test_a_shard_may_be_written_twice_at_once(build, input, undisturbed, monkeyp
         return second
 
     monkeypatch.setattr(os, "replace", together)
-    monkeypatch.setattr(write._ShardWriter, "_write_files", twice)
+    monkeypatch.setattr(shard_writer.ShardWriter, "_write_files", twice)
     monkeypatch.setattr(write, "_making_way", contextlib.nullcontext)
     assert contents(build(job_of(input))) == undisturbed
     assert len(meetings) == 16
@@ -165,7 +165,7 @@ def test_work_in_another_form_is_dropped(build, input, undisturbed, tmp_path, mo
 def test_a_lost_staged_file_is_made_again(
     at_a_url, overwrite, most_reads, build, input, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("daskshard.planning.shuffle.MOST_READS", most_reads)
+    monkeypatch.setattr("daskshard.planning.regrouping.MOST_READS", most_reads)
     out = Folder(f"memory://{tmp_path.name}" if at_a_url else str(tmp_path))
     job = dataclasses.replace(job_of(input, shards=2), shuffle=True, piece_bytes=200)
 
