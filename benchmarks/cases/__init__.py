@@ -54,9 +54,7 @@ STUDIES = {
         f"--data={own.data}",
         f"--scale={own.scale}",
     ],
-    "planning": lambda settings: ["benchmarks.planning", str(settings.scaled(100_000, 10))],
     "slow-store": lambda settings: [
         *("benchmarks.slow_store", "--scale", str(settings.scale), "--data", str(settings.data))
     ],
-    "task-rate": lambda settings: ["benchmarks.task_rate"],
 }
