@@ -39,6 +39,10 @@ class WorkerStatus:
         The names of the tasks that it was given.
     busy
         Whether it is in one of them.
+    seconds
+        For how long it had been in its oldest, at its last heartbeat.
+    starting
+        Whether it gets no tasks yet, as before it has passed the check.
     """
 
     address: str
@@ -48,6 +52,8 @@ class WorkerStatus:
     paused: bool
     memory: int
     memory_limit: int
+    seconds: float = 0.0
+    starting: bool = False
 
 
 def working_on(input: object) -> None:
@@ -97,6 +103,8 @@ def worker_statuses(dask_scheduler: Any) -> list[WorkerStatus]:
             paused=worker.status.name == "paused",
             memory=worker.metrics.get("memory", 0),
             memory_limit=worker.memory_limit or 0,
+            seconds=max(worker.executing.values(), default=0.0),
+            starting=worker.status.name == "init",
         )
         for worker in dask_scheduler.workers.values()
     ]

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from daskshard.cluster.connection import Connection
-from daskshard.cluster.scheduler import silenced
+from daskshard.cluster.scheduler import log_abandoned_waits, silenced
 from daskshard.core.calls import WrongCall, checking_calls, shown
 from daskshard.core.storage.files import read_file
 from daskshard.display.progress import Progress
@@ -59,6 +59,7 @@ class Scheduler:
                     f"Can't reach a Dask scheduler at {address}: {error}. Check that it runs, and "
                     "that Dask's configuration has any TLS keys that it needs."
                 ) from error
+            log_abandoned_waits(client)
             try:
                 yield Connection(client)
             finally:

@@ -2,6 +2,12 @@
 
 from daskshard.errors import DaskshardError
 
+AGAIN = "The same command again goes on from here."
+
 
 class ClusterFailure(DaskshardError):
     """Workers or the scheduler have failed. Dask's log is kept, since it may tell why."""
+
+
+def lost_scheduler() -> ClusterFailure:
+    return ClusterFailure(f"The connection to the Dask scheduler was lost. {AGAIN}")

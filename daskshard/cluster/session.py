@@ -6,20 +6,21 @@ import contextlib
 import dataclasses
 import importlib
 import os
-import secrets
 import signal
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from daskshard.cluster.connection import Cluster, Connection
+from daskshard.cluster.failures import AGAIN, ClusterFailure, lost_scheduler
 from daskshard.cluster.workers import PRELOAD
 from daskshard.core.storage.files import File, Folder
+from daskshard.core.storage.names import BUILD
 from daskshard.core.storage.urls import is_url
 from daskshard.display.progress import Progress
 from daskshard.errors import DaskshardError, UsageError, warn
 
-_AGAIN = "The same command again goes on from here."
+_LOG = "daskshard.log"
 
 
 @contextlib.contextmanager
@@ -27,36 +28,53 @@ def session(
     cluster: Cluster,
     progress: Progress,
     inputs: Sequence[File],
-    work: Folder,
+    output: Folder,
+    probes: Folder,
     performance_report: str | None,
 ) -> Iterator[Connection]:
-    """Start or join a cluster, and yield it once it has a worker that sees `inputs` and `work`."""
+    """Start or join a cluster, and yield it once it has a worker that sees `inputs` and `output`.
+
+    Workers try a write in `probes`, a folder in the output that lasts as long as the block.
+    """
     if performance_report is not None:
         _check_report_path(performance_report)
-    with _unwinding_on_signals(), cluster.start(progress) as started, _explained(started.client):
+    with _unwinding_on_signals(), cluster.start(progress) as started:
         # Only now, so that a local cluster's workers start before Dask is imported here.
-        from daskshard.cluster.checks import check_scheduler, check_workers
+        from daskshard.cluster.checks import check_scheduler, checking_workers
         from daskshard.cluster.dashboard.links import dashboard_lines
         from daskshard.cluster.dashboard.publishing import publishing
+        from daskshard.cluster.logs import keeping_log
         from daskshard.cluster.stalls import watching_for_stalls
 
         with contextlib.ExitStack() as stack:
-            if not started.local:
-                stack.enter_context(_asking_for_a_worker(started.client))
+            stack.enter_context(keeping_log(started, output / BUILD, _LOG, inputs))
+            stack.enter_context(_explained(started.client))
             importlib.import_module(PRELOAD)  # the client needs it too: now, while workers start
-            check_stall = stack.enter_context(watching_for_stalls(started, progress))
-            connection = dataclasses.replace(started, watch=_watcher(started, check_stall))
-            if not connection.local:
-                check_scheduler(connection)
+            watches = [stack.enter_context(watching_for_stalls(started, progress))]
+            checks = None
+            if not started.local:
+                check_scheduler(started)
+                checking = checking_workers(started.client, inputs, output, probes)
+                checks = stack.enter_context(checking)
+                watches.append(checks.watch)
+            connection = dataclasses.replace(started, watch=_watcher(started, watches))
             page = stack.enter_context(publishing(connection.client, progress))
             for line in dashboard_lines(connection, has_page=page is not None):
                 progress.say(line)
-            connection.wait_for_a_worker()
-            if not connection.local:
-                check_workers(connection, inputs, work)
+            if checks:
+                checks.wait_for_workers(connection)
+            else:
+                connection.wait_for_a_worker()
             if performance_report is not None:
                 stack.enter_context(_reporting(connection.client, performance_report))
             yield connection
+
+
+def remove_log(output: Folder) -> None:
+    """Remove the log of an earlier build that failed, from an output that this one holds."""
+    with contextlib.suppress(DaskshardError):
+        if (output / BUILD).find(_LOG):
+            (output / BUILD).remove(_LOG)
 
 
 @contextlib.contextmanager
@@ -79,10 +97,6 @@ def _unwinding_on_signals() -> Iterator[None]:
             signal.signal(number, signal.SIG_DFL)
 
 
-def _lost_scheduler() -> DaskshardError:
-    return DaskshardError(f"The connection to the Dask scheduler was lost. {_AGAIN}")
-
-
 @contextlib.contextmanager
 def _explained(client: Any) -> Iterator[None]:
     """Turn Dask's errors about a lost or restarted scheduler into ours."""
@@ -96,35 +110,23 @@ def _explained(client: Any) -> Iterator[None]:
         raise
     except Exception as error:
         if client.status != "running" or isinstance(error, CommClosedError):
-            raise _lost_scheduler() from error
+            raise lost_scheduler() from error
         if isinstance(error, CancelledError):
-            raise DaskshardError(
-                f"The build's tasks were cancelled on the cluster, as by a restart. {_AGAIN}"
+            raise ClusterFailure(
+                f"The build's tasks were cancelled on the cluster, as by a restart. {AGAIN}"
             ) from error
         raise
 
 
-@contextlib.contextmanager
-def _asking_for_a_worker(client: Any) -> Iterator[None]:
-    """Have an adaptive cluster start a worker, and keep one between the stages.
-
-    It grows only for tasks, and keeps the last worker that holds a result.
-    """
-    future = client.submit(int, key=f"keep-worker-{secrets.token_hex(16)}")
-    try:
-        yield
-    finally:
-        future.release()
-
-
-def _watcher(connection: Connection, check_stall: Callable[[], None]) -> Callable[[], None]:
-    """Return a watch that also raises for a lost scheduler, and for a stall that can't end."""
+def _watcher(connection: Connection, others: list[Callable[[], None]]) -> Callable[[], None]:
+    """Return a watch that also raises for a lost scheduler, and calls the others."""
 
     def watch() -> None:
         connection.watch()
         if connection.client.status != "running":
-            raise _lost_scheduler()
-        check_stall()
+            raise lost_scheduler()
+        for other in others:
+            other()
 
     return watch
 

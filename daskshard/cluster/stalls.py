@@ -14,6 +14,7 @@ from typing import Any
 from daskshard.cluster import activity
 from daskshard.cluster.activity import WorkerStatus
 from daskshard.cluster.connection import Connection
+from daskshard.cluster.failures import ClusterFailure
 from daskshard.core.wording import counted, one_line, size_text
 from daskshard.display.progress import Progress
 from daskshard.errors import DaskshardError
@@ -25,6 +26,8 @@ _ANSWER_SECONDS = 15.0  # for the scheduler or a worker, before it counts as not
 _REMIND_SECONDS = (60.0, 900.0)  # the time between two lines of a kind doubles from one to other
 _PAUSE_SECONDS = 30.0  # for paused workers to free some memory, before the build stops
 _FREED_SHARE = 0.01
+_ASKED_WORKERS = 8  # those that have been busy for longest are asked where they are
+_WORKERS_PER_SECOND = 50  # a large cluster is looked at more rarely, since that costs more
 
 logger = logging.getLogger(__name__)
 
@@ -66,6 +69,7 @@ class _Watcher:
         self._moved_at = self._waited_at = time.monotonic()
         self._pause: tuple[float, int] | None = None  # since when all are paused, and their memory
         self._error: DaskshardError | None = None
+        self._worker_count = 0
         progress.listeners.append(self._moved)
 
     def watch(self) -> None:
@@ -80,7 +84,9 @@ class _Watcher:
         delay = _NO_WORKERS_SECONDS
         while not self.over.wait(delay):
             still = time.monotonic() - self._moved_at
-            delay = _LOOK_SECONDS if still >= _STALL_SECONDS else _NO_WORKERS_SECONDS
+            delay = _NO_WORKERS_SECONDS
+            if still >= _STALL_SECONDS:
+                delay = max(_LOOK_SECONDS, self._worker_count / _WORKERS_PER_SECOND)
             try:
                 self._look(still)
             except Exception:  # the build's own thread explains a scheduler that is lost
@@ -95,11 +101,12 @@ class _Watcher:
         elif still >= _STALL_SECONDS:
             self._explain(self._on_scheduler(activity.worker_statuses))
         elif still >= _NO_WORKERS_SECONDS and not self._connection.local:
-            threads = self._client.nthreads(callback_timeout=_ANSWER_SECONDS)
-            if not threads:
+            ask = self._client.scheduler.identity  # without its list of workers
+            if not self._client.sync(ask, n_workers=0, callback_timeout=_ANSWER_SECONDS)["n_workers"]:
                 self._explain([])
 
     def _explain(self, workers: list[WorkerStatus]) -> None:
+        self._worker_count = len(workers)
         silent = [worker for worker in workers if worker.silence > _ANSWER_SECONDS]
         paused = [worker for worker in workers if worker.paused and not worker.busy]
         if workers and len(paused) == len(workers):
@@ -111,10 +118,13 @@ class _Watcher:
             self._on_scheduler(activity.reassign_tasks, blocking)
         elif not workers:
             self._say("workers", lambda: f"workers ({self._connection.describe()}).")
+        elif all(worker.starting for worker in workers):
+            count, first = counted(len(workers), "worker"), workers[0].address
+            self._say("check", lambda: f"the check of {count}: {first} hasn't answered it.")
         elif holding := [worker for worker in silent if worker.tasks]:
             self._say("silent", lambda: _silent(holding))
         else:
-            answering = [worker.address for worker in workers if worker.silence <= _ANSWER_SECONDS]
+            answering = [worker for worker in workers if worker.silence <= _ANSWER_SECONDS]
             also = f" It also waits for {_paused(paused)}." if paused else ""
             self._say("tasks", lambda: self._tasks(answering) + also)
 
@@ -126,7 +136,7 @@ class _Watcher:
         if pause is None or memory < pause[1] * (1 - _FREED_SHARE):
             self._pause = now, memory
         elif now >= pause[0] + _PAUSE_SECONDS:
-            self._error = DaskshardError(
+            self._error = ClusterFailure(
                 f"The build can't go on: it has only {_paused(paused)}, and no task runs that "
                 "could free any. Restart the workers with more memory (--dry-run says how much), "
                 "and check that no step keeps its batches. The same command then goes on from here."
@@ -138,7 +148,9 @@ class _Watcher:
         place = activity.place_of(self._thread)
         return f"{work}: this process has been busy for {_duration(seconds)}, and is in {place}."
 
-    def _tasks(self, addresses: list[str]) -> str:
+    def _tasks(self, workers: list[WorkerStatus]) -> str:
+        oldest = sorted(workers, key=lambda one: (one.seconds, bool(one.tasks)), reverse=True)
+        addresses = [worker.address for worker in oldest[:_ASKED_WORKERS]]
         options = {"workers": addresses, "on_error": "ignore", "callback_timeout": _ANSWER_SECONDS}
         try:
             answers = self._client.run(activity.longest_task, **options)
@@ -150,7 +162,8 @@ class _Watcher:
         worker, task = max(tasks.items(), key=lambda item: item[1].seconds)
         input = f" on {task.input}" if task.input else ""
         place = f", and is in {task.place}" if task.place else ""
-        others = f" It is the oldest on {len(tasks):,} busy workers." if len(tasks) > 1 else ""
+        busy = len(tasks) + sum(one.busy for one in oldest[_ASKED_WORKERS:])
+        others = f" It is the oldest on {busy:,} busy workers." if busy > 1 else ""
         return (
             f"the task {task.name}{input}: it has run for {_duration(task.seconds)} on the worker "
             f"{worker}{place}.{others}"

@@ -15,6 +15,8 @@ WORKER_ENVIRONMENT = {
     "MALLOC_ARENA_MAX": "1",
     # The profiler's look at all threads can deadlock Python 3.11 while a thread starts.
     "DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED": "False",
+    # Dask would wake 50 times a second, and take Python's lock from the task, to time its loop.
+    "DASK_DISTRIBUTED__ADMIN__TICK__INTERVAL": "500ms",
     # With one thread, nothing would end a pause.
     "DASK_DISTRIBUTED__WORKER__MEMORY__PAUSE": "False",
     # Dask removes scratch folders that it can lock, and a shared disk may not show a node's locks.

@@ -7,12 +7,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from daskshard.cluster.connection import Cluster, Connection
-from daskshard.cluster.session import session
+from daskshard.cluster.session import remove_log, session
 from daskshard.core.storage.files import File, Folder
 from daskshard.core.storage.names import BUILD
 from daskshard.display.progress import Progress
 from daskshard.display.terminal import show_progress
 from daskshard.engine.output.goal import Goal
+from daskshard.engine.output.lease import Lease
 from daskshard.engine.output.workspace import (
     Workspace,
     holding,
@@ -69,14 +70,14 @@ class Attempt:
         self, goal: Goal, inputs: list[Input], warnings: list[str]
     ) -> tuple[Manifest, bool]:
         folder, job = self.folder, goal.job
-        with holding(folder) as lease, Workspace.open(folder, goal, lease) as work:
+        with self._holding() as lease, Workspace.open(folder, goal, lease) as work:
             if work.finished:
                 return work.finished, True
             names = input_names(inputs)
             if work.base:
                 inputs = new_inputs(job, work.base, goal.origin, inputs)
             files = [file for input in inputs for file in input.files]
-            with self._connected(files, work.checkpoints.folder) as (connection, progress):
+            with self._connected(files, lease) as (connection, progress):
                 # Only now, since it imports Dask: a dataset that is up to date needs none.
                 from daskshard.engine.stages import run_stages
 
@@ -87,9 +88,9 @@ class Attempt:
         folder = self.folder
         self._refuse_other_dataset(job)
         with (
-            holding(folder) as lease,
+            self._holding() as lease,
             room_for_a_copy(folder) as copy,
-            self._connected([], copy) as (connection, progress),
+            self._connected([], lease) as (connection, progress),
         ):
             from daskshard.engine.compute import compute_data
             from daskshard.engine.stages import run_stages
@@ -115,12 +116,19 @@ class Attempt:
         return Goal(job, origin, self.overwrite, self.append)
 
     @contextlib.contextmanager
+    def _holding(self) -> Iterator[Lease]:
+        with holding(self.folder) as lease:
+            remove_log(self.folder)
+            yield lease
+
+    @contextlib.contextmanager
     def _connected(
-        self, files: Sequence[File], work: Folder
+        self, files: Sequence[File], lease: Lease
     ) -> Iterator[tuple[Connection, Progress]]:
         """Start or join the cluster, whose workers must see the files and the folder."""
+        report = self.performance_report
         with (
             show_progress(self.quiet) as progress,
-            session(self.cluster, progress, files, work, self.performance_report) as connection,
+            session(self.cluster, progress, files, self.folder, lease.folder, report) as connection,
         ):
             yield connection, progress

@@ -24,7 +24,7 @@ SCRIPT = """
 import daskshard.cli
 from tests.cluster.builds import job_of
 
-daskshard.read_job = lambda path: job_of(path.removesuffix(".yaml"))
+daskshard.read_job = lambda path: job_of(path.removesuffix(".yaml"), {shards})
 daskshard.cli.main()
 """
 
@@ -79,16 +79,19 @@ def until(condition, seconds=180):
 
 
 class Build:
-    """`daskshard build` in a session of its own, held where a file operation matches `at`."""
+    """`daskshard build` in a session of its own, held where a file operation matches `at`.
 
-    def __init__(self, home, input, out, *flags, at="^$", **variables):
+    `within` is a command that runs it, and `shards` is the number of those.
+    """
+
+    def __init__(self, home, input, out, *flags, at="^$", within=(), shards=SHARDS, **variables):
         self.home, self.temporary = home, home / "tmp"
         self.temporary.mkdir(parents=True, exist_ok=True)
         path = os.pathsep.join(map(str, [Path(__file__).parent / "gate", ROOT]))
         words = ["build", f"{input}.yaml", "-o", out, *flags]
         with (home / "said").open("w") as said:
             self.process = subprocess.Popen(
-                [sys.executable, "-c", SCRIPT, *map(str, words)],
+                [*within, sys.executable, "-c", SCRIPT.format(shards=shards), *map(str, words)],
                 stdout=said,
                 stderr=said,
                 cwd=home,

@@ -1,5 +1,4 @@
 import contextlib
-import dataclasses
 import json
 import os
 import shutil
@@ -14,11 +13,10 @@ import pytest
 from distributed import Client
 
 import daskshard
-from daskshard.cluster import Scheduler, checks
+from daskshard.cluster import Scheduler
 from daskshard.cluster.connection import Connection
 from daskshard.cluster.dashboard.links import dashboard_lines
 from daskshard.cluster.existing import ActiveClient
-from daskshard.core.storage.files import File, Folder
 from tests.cluster.builds import LOOPBACK, MID_WRITE, Build, contents, job_of, until
 from tests.support import ROOT, environment, run_cli
 
@@ -129,6 +127,9 @@ with distributed.Client(n_workers=1, processes=False, **options) as client:
         server.kill()
         server.wait()
     assert lost.said.splitlines()[-1].startswith("Error: The connection to the Dask scheduler was")
+    log = out / ".build/daskshard.log"
+    assert lost.said.endswith(f"Dask's log is in {log}\n")
+    assert "distributed.client - INFO" in log.read_text()
     assert contents(build(job_of(input), out)) == undisturbed
 
 
@@ -191,23 +192,6 @@ def test_workers_must_have_the_same_daskshard(problem, cluster, tmp_path, input)
         finally:
             worker.kill()
     assert not (tmp_path / "out").exists()
-
-
-def test_workers_must_see_the_same_files(client, tmp_path, input, monkeypatch):
-    connection, work = Connection(client), Folder(str(tmp_path))
-    file = File.find(str(input / "part-0.parquet"))
-    checks.check_workers(connection, [file], work)
-    assert not any(tmp_path.iterdir())
-
-    for unseen, words in [
-        (dataclasses.replace(file, path="/elsewhere/a.parquet"), "doesn't see /elsewhere/a"),
-        (dataclasses.replace(file, size=1), "sees another state of the input"),
-    ]:
-        with pytest.raises(daskshard.DaskshardError, match=words):
-            checks.check_workers(connection, [file] * 20 + [unseen], work)
-    monkeypatch.setattr(Folder, "write", lambda *_, **__: None)  # as if to a disk of our own
-    with pytest.raises(daskshard.DaskshardError, match="doesn't see the output"):
-        checks.check_workers(connection, [file], work)
 
 
 @pytest.mark.parametrize(

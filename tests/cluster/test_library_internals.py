@@ -19,8 +19,9 @@ import dask
 import dask.dataframe as dd
 import pandas as pd
 import pytest
-from distributed import Client, futures_of
+from distributed import Client, LocalCluster, SchedulerPlugin, futures_of
 
+from daskshard.cluster.admission import ask_worker
 from daskshard.cluster.batch import jobqueue
 from daskshard.cluster.batch.dialects import DIALECTS
 from daskshard.cluster.connection import Connection, run_in_loop
@@ -104,6 +105,53 @@ def test_metadata_can_be_deleted_on_the_scheduler(client):
     client.set_metadata("ours", 1)
     assert client.cluster.scheduler.task_metadata.pop("ours") == 1
     assert client.get_metadata("ours", None) is None
+
+
+def test_a_plugin_hears_that_a_worker_runs_in_time_to_keep_tasks_from_it(cluster):
+    class Holder(SchedulerPlugin):
+        def log_event(self, topic, msg):
+            if msg.get("action") == "worker-status-change" and msg["status"] == "running":
+                cluster.scheduler.remove_plugin("holder")
+                cluster.scheduler.handle_worker_status_change("init", topic, "ours")
+                held.append(topic)
+
+    async def let_go():
+        cluster.scheduler.handle_worker_status_change("running", held[0], "ours")
+
+    held = []
+    with Client(cluster, set_as_default=False) as own:
+        future = own.submit(int)
+        until(lambda: cluster.scheduler.unrunnable)
+        cluster.scheduler.add_plugin(Holder(), name="holder")
+        cluster.scale(1)
+        until(lambda: held)
+        assert own.nthreads()
+        assert cluster.scheduler.tasks[future.key].state == "no-worker"
+        own.sync(let_go)
+        assert future.result() == 0
+
+
+@pytest.mark.parametrize("protocol", ["tcp://", "inproc://"])
+def test_a_scheduler_runs_a_function_on_one_worker(protocol):
+    options = {"dashboard_address": "127.0.0.1:0", "worker_dashboard_address": "127.0.0.1:0"}
+    options |= {"host": "127.0.0.1"} if protocol == "tcp://" else {}
+    with LocalCluster(n_workers=1, processes=False, protocol=protocol, **options) as cluster:
+        (address,) = cluster.scheduler.workers
+        assert cluster.sync(ask_worker, cluster.scheduler, address, str, 7) == "7"
+        assert "ValueError" in str(cluster.sync(ask_worker, cluster.scheduler, address, int, "x"))
+
+
+def test_a_scheduler_counts_its_workers_without_listing_them(client):
+    answer = client.sync(client.scheduler.identity, n_workers=0)
+    assert (answer["n_workers"], answer["workers"]) == (2, {})
+
+
+def test_our_schedulers_do_less_periodic_work_unless_the_user_says_otherwise():
+    own = dask.config.set({"distributed.admin.system-monitor.interval": "3s"})
+    with own, starting_scheduler("nothing"), scheduler_only(dashboard=False) as cluster:
+        callbacks = cluster.scheduler.periodic_callbacks
+        assert (callbacks["tick"].callback_time, callbacks["monitor"].callback_time) == (500, 3000)
+        assert not cluster.scheduler.extensions["amm"].running
 
 
 def test_a_link_to_the_dashboard_follows_dasks_configuration():

@@ -10,11 +10,13 @@ from collections.abc import Iterator
 from typing import Any
 
 from daskshard.cluster.connection import Connection
+from daskshard.cluster.failures import AGAIN, ClusterFailure
 from daskshard.cluster.local.launching import OUT_OF_MEMORY, Launcher, Order, ending, launch
 from daskshard.cluster.local.limits import usable_cores, usable_memory
 from daskshard.cluster.scheduler import (
     allow_open_files,
     dashboard_on_loopback,
+    log_abandoned_waits,
     silenced,
     starting_scheduler,
 )
@@ -25,6 +27,7 @@ from daskshard.display.progress import Progress
 from daskshard.errors import DaskshardError, UsageError, warn
 
 _LOG_LINES = 5
+_SYNC_SECONDS = 60  # Dask tells the scheduler the cluster's name this often
 _LEAST_SHARE_BYTES = 500 * 10**6  # twice what an idle worker takes
 
 
@@ -105,6 +108,7 @@ def _connected(
         stack.callback(launcher.stop)
         client = stack.enter_context(Client(cluster, set_as_default=False))
         stack.callback(launcher.process.terminate)
+        log_abandoned_waits(client)
 
         watch = functools.partial(_check_running, launcher, memory)
         socket = dashboard_socket(cluster.scheduler)
@@ -115,6 +119,7 @@ def _connected(
             socket,
             local=True,
             workers=workers,
+            logs=lambda: [launcher.log],
         )
 
 
@@ -128,6 +133,7 @@ def _scheduler(dashboard: str, scratch: str) -> Any:
             host=LOOPBACK,
             dashboard_address=dashboard,
             silence_logs=logging.CRITICAL,
+            scheduler_sync_interval=_SYNC_SECONDS,
             scheduler_kwargs={"local_directory": scratch, "dashboard": False},
         )
 
@@ -145,12 +151,11 @@ def _check_running(launcher: Launcher, memory: int) -> None:
     if code <= 0:  # the launcher answers SIGTERM with 0
         number = -code or signal.SIGTERM
         hint = " The system does that when memory runs out." if number == signal.SIGKILL else ""
-        raise DaskshardError(
-            f"The process that runs the local workers {ending(-number)}.{hint} The same command "
-            "again goes on from here."
+        raise ClusterFailure(
+            f"The process that runs the local workers {ending(-number)}.{hint} {AGAIN}"
         )
     lines = []
     with contextlib.suppress(OSError):
         lines = launcher.log.read_text(errors="replace").splitlines()[-_LOG_LINES:]
     log = "\n  ".join(["Its log ends:", *lines]) if lines else f"{launcher.log} says nothing."
-    raise DaskshardError(f"The process that runs the local workers {ending(code)}. {log}")
+    raise ClusterFailure(f"The process that runs the local workers {ending(code)}. {log}")

@@ -120,6 +120,10 @@ class _Supervisor:
     def _count_death(self, worker: _WorkerProcess) -> None:
         self._workers.remove(worker)
         self._early_deaths = self._early_deaths + 1 if worker.died_early() else 0
+        if self._early_deaths <= 1:  # a run of early deaths would crowd out its cause
+            why = " It went over its memory." if worker.over_memory else ""
+            how = ending(worker.process.exitcode)
+            print(f"{time.strftime('%F %T')} - A worker {how}.{why}", flush=True)
         if self._early_deaths > _EARLY_DEATHS * self._order.workers:
             last = ending(worker.process.exitcode)  # a crash leaves no other trace in the log
             print(f"Workers keep dying as they start. The last {last}.", flush=True)

@@ -1,7 +1,7 @@
 """Holds a build at one file operation, in whichever of its processes gets there first.
 
 Python runs this at start-up when its folder is on PYTHONPATH. The process links `reached` in the
-folder GATE to its id, and waits until there is an `open` there.
+folder GATE to its id and `file` to the file, and waits until there is an `open` there.
 """
 
 import os
@@ -18,6 +18,7 @@ def hold(event, arguments):
                 os.symlink(str(os.getpid()), f"{os.environ['GATE']}/reached")
             except FileExistsError:
                 return
+            os.symlink(path, f"{os.environ['GATE']}/file")
             while not os.path.exists(f"{os.environ['GATE']}/open"):
                 time.sleep(0.02)
 

@@ -4,6 +4,7 @@ import socket
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import psutil
 import pytest
@@ -115,7 +116,8 @@ def test_a_killed_launcher_is_an_error_that_names_the_signal(number, tmp_path, i
     last = orphaned.said.splitlines()[-1]
     assert last.startswith("Error: The process that runs the local workers was ended by signal")
     assert f"signal {number:d} " in last
-    assert ("memory" in last) == (number == signal.SIGKILL)
+    assert "Register worker" in Path(last.partition("Dask's log is in ")[2]).read_text()
+    assert ("memory runs out" in last) == (number == signal.SIGKILL)
 
 
 def test_a_script_needs_no_guard_and_may_be_in_a_running_loop(tmp_path, input, undisturbed):
