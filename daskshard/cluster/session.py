@@ -58,7 +58,7 @@ def session(
                 checks = stack.enter_context(checking)
                 watches.append(checks.watch)
             connection = dataclasses.replace(started, watch=_watcher(started, watches))
-            page = stack.enter_context(publishing(connection.client, progress))
+            page = stack.enter_context(publishing(connection, progress))
             for line in dashboard_lines(connection, has_page=page is not None):
                 progress.say(line)
             if checks:
