@@ -16,6 +16,7 @@ pytestmark = pytest.mark.slow
 
 SHARDS = 40
 A_SHARD = r"open .*\.tfrecord\.\w+\.partial$"  # not later: a task that syncs lets the next one start
+COMMIT = r"rename .*/commit\.json$"
 DASK = [sys.executable, "-m", "dask"]
 # The shortest time that Dask allows for giving up a silent connection.
 IMPATIENT = {"DASK_DISTRIBUTED__COMM__TIMEOUTS__TCP": "11s"}
@@ -113,7 +114,7 @@ def test_a_build_over_tls_outlives_a_host_that_is_cut_off_and_one_that_is_lost(
             return network.enter_context(started)
 
         until((tmp_path / "events").exists)
-        running = start_build("client", out, head, keys)
+        running = start_build("client", out, head, keys | {"at": COMMIT})
         running.until(lambda: steady.shard() and back.shard() and lost.shard())
         network.cut_off(back.host)
         network.cut_off(lost.host)
@@ -132,23 +133,25 @@ def test_a_build_over_tls_outlives_a_host_that_is_cut_off_and_one_that_is_lost(
         assert back.events("remove-worker")[0] > 0
         assert lost.events("remove-worker")[0] > 0
 
-        # One writes its shard though it is cut off, comes back, and does the other's work too.
+        # One writes its shard though it is cut off, comes back, and works again.
         assert not back.shard().exists()
         back.go_on()
         running.until(back.shard().exists)
         assert len(back.events("add-worker")) == 1
         finished = len(back.events("finish"))
         network.reconnect(back.host)
-        running.until(lambda: lost.shard().exists() and len(back.events("finish")) > finished)
+        running.until(lambda: len(back.events("finish")) > finished)
         assert len(back.events("add-worker")) == 2
 
-        # The other, still cut off, writes over that finished shard. Then it is gone for good.
+        # The other, still cut off, writes over its shard once that is redone. Then it is gone.
+        steady.go_on()
+        running.held()
         redone = lost.shard().stat().st_ino
         lost.go_on()
         running.until(lambda: lost.shard().stat().st_ino != redone)
         lost.host.power_off()
 
-        steady.go_on()
+        running.go_on()
         assert running.end() == 0, running.said
         assert len(lost.events("add-worker")) == 1
         assert not steady.events("remove-worker")

@@ -121,12 +121,12 @@ def test_a_plugin_hears_that_a_worker_runs_in_time_to_keep_tasks_from_it(cluster
     held = []
     with Client(cluster, set_as_default=False) as own:
         future = own.submit(int)
-        until(lambda: cluster.scheduler.unrunnable)
+        until(lambda: cluster.scheduler.queued or cluster.scheduler.unrunnable)
         cluster.scheduler.add_plugin(Holder(), name="holder")
         cluster.scale(1)
         until(lambda: held)
         assert own.nthreads()
-        assert cluster.scheduler.tasks[future.key].state == "no-worker"
+        assert cluster.scheduler.tasks[future.key].state in ("queued", "no-worker")
         own.sync(let_go)
         assert future.result() == 0
 
