@@ -102,7 +102,9 @@ class _Watcher:
             self._explain(self._on_scheduler(activity.worker_statuses))
         elif still >= _NO_WORKERS_SECONDS and not self._connection.local:
             ask = self._client.scheduler.identity  # without its list of workers
-            if not self._client.sync(ask, n_workers=0, callback_timeout=_ANSWER_SECONDS)["n_workers"]:
+            if not self._client.sync(ask, n_workers=0, callback_timeout=_ANSWER_SECONDS)[
+                "n_workers"
+            ]:
                 self._explain([])
 
     def _explain(self, workers: list[WorkerStatus]) -> None:

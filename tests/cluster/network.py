@@ -57,7 +57,9 @@ class Network(contextlib.ExitStack):
         super().__init__()
         for name in ("unshare", "nsenter"):
             program(name)
-        tools = subprocess.run("command -v ip && command -v nft", shell=True, env={"PATH": SYSTEM_PATH})
+        tools = subprocess.run(
+            "command -v ip && command -v nft", shell=True, env={"PATH": SYSTEM_PATH}
+        )
         if tools.returncode or os.geteuid() or subprocess.run([*UNSHARE, "true"]).returncode:
             pytest.skip("needs root, iproute2 and nftables, to make a network of namespaces")
         self._hosts = []

@@ -94,11 +94,12 @@ def test_workers_must_see_the_same_files(fault, checked, cluster, tmp_path, monk
 @pytest.mark.parametrize("fault", FAULTS)
 def test_a_late_worker_that_sees_other_files_gets_no_task(fault, checked, cluster, monkeypatch):
     given = Assignments(cluster.scheduler)
-    with pytest.raises(daskshard.DaskshardError, match=fault), checked() as connection:
+    with checked() as connection:
         first = set(cluster.scheduler.workers)
         on_workers(monkeypatch, *FAULTS[fault])
         cluster.scale(2)
-        until(lambda: busy(connection) and connection.watch())
+        with pytest.raises(daskshard.DaskshardError, match=fault):
+            until(lambda: busy(connection) and connection.watch())
     assert given.workers == first
     assert is_left_alone(cluster.scheduler)
 
@@ -147,7 +148,7 @@ def test_a_worker_waits_for_the_check_of_each_build_and_is_asked_once(
         try:
             builds = scheduler.plugins[admission.Admission.name].builds.values()
             until(lambda: asked and [len(build.passed) for build in builds] == [2, 1])
-            assert busy(quick) and busy(other)
+            assert {where for _, where in busy(quick) + busy(other)} == first
             assert given.workers == first
         finally:
             answer.set()

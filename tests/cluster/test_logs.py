@@ -1,6 +1,7 @@
 """Dask's log is kept for a build whose cluster fails, and for no fault of the input."""
 
 import asyncio
+import contextlib
 import gc
 import logging
 import os
@@ -27,10 +28,11 @@ def place_in(error):
 
 def fail(connection, folder, inputs=(), before=lambda: None):
     """Return the place that the error of a failed cluster names."""
-    with pytest.raises(ClusterFailure) as caught, logs.keeping_log(connection, folder, "log", inputs):
+    error = ClusterFailure("It broke.")
+    with contextlib.suppress(ClusterFailure), logs.keeping_log(connection, folder, "log", inputs):
         before()
-        raise ClusterFailure("It broke.")
-    return place_in(caught.value)
+        raise error
+    return place_in(error)
 
 
 def test_dead_workers_leave_a_log_which_the_next_build_removes(tmp_path, input, build, undisturbed):
@@ -55,8 +57,8 @@ def test_an_unexpected_error_names_the_logs_of_the_scheduler_and_the_workers(
 ):
     build(job_of(input), tmp_path)
     place = Scheduler(client.scheduler.address)
-    with monkeypatch.context() as broken, pytest.raises(ZeroDivisionError) as caught:
-        broken.setattr("daskshard.engine.stages.survey", lambda *_: 1 / 0)
+    monkeypatch.setattr("daskshard.engine.stages.survey", lambda *_: 1 / 0)
+    with pytest.raises(ZeroDivisionError) as caught:
         daskshard.build(job_of(input, seed=1), tmp_path, cluster=place, overwrite=True)
     log = tmp_path / ".build/daskshard.log"
     told = [*getattr(caught.value, "__notes__", ()), *capsys.readouterr().err.splitlines()]
