@@ -8,7 +8,7 @@ import threading
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from distributed import secede
+from distributed import Status, get_worker, secede
 
 from daskshard.cluster.activity import working_on
 from daskshard.cluster.connection import Connection
@@ -159,7 +159,9 @@ def _write_shard(
 def _making_way() -> Iterator[None]:
     """Let the worker start its next task while this one only waits for the disk."""
     with _SYNCING:  # one at a time, so that a slow disk doesn't pile shards up in memory
-        secede()  # with no `rejoin`, which would wait for a free thread only to end the task
+        # A worker that is closing holds the lock that `secede` needs, and waits 30 s for this task.
+        if get_worker().status == Status.running:
+            secede()  # with no `rejoin`, which would wait for a free thread only to end the task
         yield
 
 

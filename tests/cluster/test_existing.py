@@ -129,7 +129,7 @@ with distributed.Client(n_workers=1, processes=False, **options) as client:
     assert lost.said.splitlines()[-1].startswith("Error: The connection to the Dask scheduler was")
     log = out / ".build/daskshard.log"
     assert lost.said.endswith(f"Dask's log is in {log}\n")
-    assert "distributed.client - INFO" in log.read_text()
+    assert "The connection to the Dask scheduler was lost" in log.read_text()
     assert contents(build(job_of(input), out)) == undisturbed
 
 
