@@ -11,9 +11,10 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple, NoReturn
 
 from daskshard.core.storage.files import File
-from daskshard.core.storage.probing import real_path
+from daskshard.core.storage.probing import is_link, real_path, tolerating
 from daskshard.core.storage.stores import STORE_ENDING, Store
 from daskshard.core.storage.urls import is_url, redact
+from daskshard.core.storage.waiting import MOST_AT_ONCE, side_by_side
 from daskshard.core.wording import listing
 from daskshard.errors import DaskshardError
 from daskshard.sources.bad_files import unless_bad
@@ -38,6 +39,7 @@ from daskshard.sources.walking import (
 )
 
 _MOST_MISNAMED = 8  # files in a row that aren't what their ending says, before all are taken so
+_READ_AHEAD = 4 * MOST_AT_ONCE
 
 
 def natural_key(text: str) -> list[tuple[str, int, str]]:
@@ -66,22 +68,30 @@ def gather(
     `sort_out` tells them apart in a folder or a glob, and raises if none is data. Folders that are
     listed at a URL are added to `listings`.
     """
-    found: dict[str, Found] = {}
+    data: list[Found] = []
     skipped: list[File] = []
     hidden: list[File] = []
-    twice: list[File] = []
     root = posixpath.dirname(os.path.commonprefix([*map(redact, paths)]))  # noqa: RUF071
-    for path in without_markers(paths):
-        seen, named = expand(path, root if len(paths) > 1 else None, listings, sought)
+    given = without_markers(paths)
+    expanded = expand(given, root if len(paths) > 1 else None, listings, sought)
+    for seen, _ in expanded:
         seen.sort(key=lambda one: natural_key(one.relative) if order == "natural" else one.relative)
-        own = Sorted(seen, [], []) if named else sort_out(path, seen)
+
+    def sorted_out(number: int) -> Sorted:
+        seen, named = expanded[number]
+        return Sorted(seen, [], []) if named else sort_out(given[number], seen)
+
+    for own in side_by_side(sorted_out, range(len(given)), remote=False):  # it may open files
+        data += own.data
         skipped += own.skipped
         hidden += own.hidden
-        for one in own.data:
-            real = one.file.path if is_url(path) else real_path(one.file.path)
-            if found.setdefault(real, one) is not one:
-                twice.append(one.file)
-    taken = {one.file for one in found.values()}  # one path may name what another passes over
+    found: dict[str, Found] = {}
+    twice: list[File] = []
+    for one, real in zip(data, _real_paths([one.file.path for one in data]), strict=True):
+        if found.setdefault(real, one) is not one:
+            twice.append(one.file)
+    # One path may name what another passes over.
+    taken = {one.file for one in found.values()} if skipped or hidden else set()
     passed_over = {
         f"Skipped files that {skipped_as}": [file for file in skipped if file not in taken],
         "Skipped files whose names start with _, which are read only if you name them": [
@@ -91,6 +101,21 @@ def gather(
     }
     warnings = [f"{why}: {listing(files, 4)}." for why, files in passed_over.items() if files]
     return list(found.values()), warnings
+
+
+def _real_paths(paths: list[str]) -> list[str]:
+    """Return files' paths without links. Each of their folders is followed just once."""
+    real_folder = functools.cache(real_path)
+
+    def real(path: str) -> str:
+        if is_url(path):
+            return path
+        folder, _, name = path.rpartition("/")
+        if not (folder and name) or is_link(path):
+            return real_path(path)
+        return f"{real_folder(folder).rstrip('/')}/{name}"
+
+    return side_by_side(real, paths, remote=False)
 
 
 def find_files(
@@ -107,13 +132,19 @@ def find_files(
 
 def _of_kind(kind: Kind, pattern: str | None, path: str, seen: list[Found]) -> Sorted:
     found = Sorted([], [], [])
+    wanted: list[tuple[Found, bool | None]] = []  # each with whether it is data, if its name tells
     for one in seen:
         if not matches_pattern(one.file.path, path, pattern):
             if ending_of(one.file.path) in kind.endings:
-                found.skipped.append(one.file)
+                wanted.append((one, False))
         elif set_aside(one.file.path, pattern or path):
             found.hidden.append(one.file)
-        elif _is_data(one.file, kind):
+        else:
+            wanted.append((one, _is_data_by_name(one.file, kind)))
+    unknown = [one.file for one, is_data in wanted if is_data is None]
+    kinds = iter(side_by_side(kind_by_content, unknown, remote=is_url(path)))
+    for one, is_data in wanted:
+        if next(kinds) == kind if is_data is None else is_data:
             found.data.append(one)
         else:
             found.skipped.append(one.file)
@@ -147,24 +178,32 @@ def _sample_kinds(paths: Sequence[str]) -> dict[Kind, File]:
     spare: dict[Kind, File] = {}  # kinds that count only if there is no other
     endings = set()
     opened = Counter[str]()
-    for path in without_markers(paths):
+    paths, contents = without_markers(paths), _Contents()
+    unnamed = [path for path in paths if not kind_by_ending(path)]
+    expanded = dict(zip(unnamed, expand(unnamed, None, {}, Sought.STORES), strict=True))
+    for path in paths:
         # Sources look at each file later, so a long list of like files needn't be checked here.
-        if kind_by_ending(path) and _ending(path) in endings:
+        if (of_path := kind_by_ending(path)) and (_ending(path) in endings or of_path in spare):
             continue
-        candidates, named = expand(path, None, {}, Sought.STORES)
+        candidates, named = expanded.get(path) or expand([path], None, {}, Sought.STORES)[0]
         if not candidates:  # a glob may seek files within a store
-            candidates, named = expand(path, None, {})
+            candidates, named = expand([path], None, {})[0]
         candidates.sort(key=lambda c: (kind_by_ending(c.relative) is None, natural_key(c.relative)))
         stores = [file for file, _ in candidates if isinstance(file, Store)]
-        for file, _ in candidates:
-            if isinstance(file, Store):
-                continue
+        files = [
+            file
+            for file, _ in candidates
+            if not isinstance(file, Store)
+            if named or not (file.path.lower().endswith(NOT_DATA) or set_aside(file.path, path))
+        ]
+        for place, file in enumerate(files):
             ending, by_ending = _ending(file.path), kind_by_ending(file.path)
             if (samples and ending in endings) or by_ending in spare:
                 continue
-            if not named and (file.path.lower().endswith(NOT_DATA) or set_aside(file.path, path)):
-                continue
-            kind = _kind_of(file, if_bad=samples[ending][0] if ending in samples else by_ending)
+            if opened.total() >= MOST_AT_ONCE and file not in contents:  # so many more may follow
+                contents.read(files[place : place + _READ_AHEAD])
+            if_bad = samples[ending][0] if ending in samples else by_ending
+            kind = _kind_of(file, contents, if_bad)
             if kind and kind.last_resort:
                 spare.setdefault(kind, file)
                 continue
@@ -184,12 +223,28 @@ def _sample_kinds(paths: Sequence[str]) -> dict[Kind, File]:
     return firsts or next({kind: spare[kind]} for kind in KINDS if kind in spare)
 
 
-def _kind_of(file: File, if_bad: Kind | None) -> Kind | None:
+class _Contents(dict[File, "Kind | None"]):
+    """Files' kinds by their content. A file that wasn't read ahead is read when it is asked for."""
+
+    def __missing__(self, file: File) -> Kind | None:
+        return kind_by_content(file)
+
+    def read(self, files: list[File]) -> None:
+        """Read files side by side. A bad one raises only when it is asked for."""
+
+        def read_one(file: File) -> None:
+            with tolerating(DaskshardError):
+                self[file] = self[file]
+
+        side_by_side(read_one, files, remote=is_url(files[0].path))
+
+
+def _kind_of(file: File, contents: _Contents, if_bad: Kind | None) -> Kind | None:
     """Return a file's kind by its content or, if that is bad, the one that its name suggests."""
     if if_bad is None:
-        return kind_by_content(file)
+        return contents[file]
     with unless_bad():
-        return kind_by_content(file) or if_bad
+        return contents[file] or if_bad
     return if_bad
 
 
@@ -203,11 +258,12 @@ def set_aside(file: str, asked: str) -> bool:
     return posixpath.basename(file)[0] == "_" and not posixpath.basename(asked).startswith("_")
 
 
-def _is_data(file: File, kind: Kind) -> bool:
+def _is_data_by_name(file: File, kind: Kind) -> bool | None:
+    """Tell whether a file is data of a kind, or return None if only its content can tell."""
     # The right ending is enough, so that a broken file is reported and not skipped.
     if isinstance(file, Store) or ending_of(file.path) in kind.endings:
         return True
-    return not file.path.lower().endswith(NOT_DATA) and kind_by_content(file) == kind
+    return False if file.path.lower().endswith(NOT_DATA) else None
 
 
 def _refuse(path: str, seen: list[Found], kinds: Sequence[Kind], pattern: str | None) -> NoReturn:

@@ -20,6 +20,7 @@ from daskshard.core.storage.names import MANIFEST
 from daskshard.core.storage.probing import is_folder, is_link, real_path, status
 from daskshard.core.storage.stores import MARKERS, STORE_ENDING
 from daskshard.core.storage.urls import is_url, redact
+from daskshard.core.storage.waiting import side_by_side
 from daskshard.errors import DaskshardError
 from daskshard.sources.kinds import ending_of, kind_by_ending
 from daskshard.sources.stores import store_in, store_on_the_web, with_stores
@@ -53,6 +54,17 @@ Listings: TypeAlias = "dict[str, Collection[str]]"
 """For each URL that was listed whole: the relative paths of all its files, hidden ones too."""
 
 
+Walk: TypeAlias = "Iterator[File | Walk]"
+"""Yields files, and further walks that haven't started, so that those can run side by side."""
+
+
+class Expanded(NamedTuple):
+    """A path's files, in no order, and whether it names just one."""
+
+    files: list[Found]
+    named: bool
+
+
 def without_markers(paths: Sequence[str]) -> Sequence[str]:
     """Drop markers such as `_SUCCESS`, which a shell's `data/*` names beside the data."""
     return [path for path in paths if not _MARKER.fullmatch(posixpath.basename(path))] or paths
@@ -75,36 +87,62 @@ def _fits(parts: list[str], globs: list[str]) -> bool:
 
 
 def expand(
-    path: str, root: str | None, listings: Listings, sought: Sought = Sought.KINDS
-) -> tuple[list[Found], bool]:
-    """Return a path's files, and whether it names just one.
+    paths: Sequence[str], root: str | None, listings: Listings, sought: Sought = Sought.KINDS
+) -> list[Expanded]:
+    """Return each path's files.
 
     A name that exists is never a glob. Files are relative to `root`, if they lie below it.
     Folders that are listed at a URL are added to `listings`.
     """
+    at_a_url = any(map(is_url, paths))
+    starts = side_by_side(functools.partial(_start, listings, sought), paths, remote=at_a_url)
+    files: list[list[File]] = [[] for _ in paths]
+
+    def step(numbered: tuple[int, Walk]) -> list[tuple[int, File | Walk]]:
+        number, walk = numbered
+        with explained(paths[number], "read"):
+            return [(number, one) for one in walk]
+
+    level = [(number, start) for number, (_, start) in enumerate(starts) if start]
+    while level:
+        walks = []
+        for number, one in level:
+            if isinstance(one, File):
+                files[number].append(one)
+            else:
+                walks.append((number, one))
+        level = list(itertools.chain.from_iterable(side_by_side(step, walks, remote=at_a_url)))
+    return [
+        _expanded(path, base, root, own)
+        for path, (base, _), own in zip(paths, starts, files, strict=True)
+    ]
+
+
+def _start(listings: Listings, sought: Sought, path: str) -> tuple[str | None, File | Walk | None]:
+    """Return the folder where a path's walk starts, and that walk; or None and the path's file."""
     with explained(path, "read"):
-        base, named = path, False
         if _is_folder(path):
-            files = list(
-                _below_url(path, listings, sought) if is_url(path) else _below(path, sought)
+            return path, _below_url(path, listings, sought) if is_url(path) else _below(
+                path, sought
             )
-            if files and files[0].path == path:  # it is a store
-                base, named = posixpath.dirname(redact(path)), True
-        elif file := _named_file(path, sought):
-            files, base, named = [file], posixpath.dirname(redact(path)), True
-        elif magic := _MAGIC.search(path.partition("?")[0] if path.startswith("http") else path):
+        if file := _named_file(path, sought):
+            return None, file
+        if magic := _MAGIC.search(path.partition("?")[0] if path.startswith("http") else path):
             base = _literal_folder(path, magic.start())
             globs = path[len(base) :].strip("/").split("/")
             if is_url(base):
-                files = list(dict.fromkeys(_remote_glob(base, globs, listings, sought)))
-            else:
-                files = list(dict.fromkeys(_glob(base, globs, sought)))
-        else:
-            return [], False
-    base = redact(base)
+                return base, _remote_glob(base, globs, listings, sought)
+            return base, _glob(base, globs, sought)
+    return path, None
+
+
+def _expanded(path: str, base: str | None, root: str | None, files: list[File]) -> Expanded:
+    named = base is None or bool(base == path and files and files[0].path == path)  # as a store
+    base = posixpath.dirname(redact(path)) if named else redact(str(base))
     if root and (base + "/").startswith(root.rstrip("/") + "/"):
         base = root
-    return [Found(file, str(file)[len(base) :].lstrip("/")) for file in files], named
+    found = [Found(file, str(file)[len(base) :].lstrip("/")) for file in dict.fromkeys(files)]
+    return Expanded(found, named)
 
 
 def _named_file(path: str, sought: Sought) -> File | None:
@@ -127,9 +165,7 @@ def _literal_folder(path: str, first_magic: int) -> str:
     return base
 
 
-def _glob(
-    folder: str, globs: list[str], sought: Sought, parents: tuple[str, ...] = ()
-) -> Iterator[File]:
+def _glob(folder: str, globs: list[str], sought: Sought, parents: tuple[str, ...] = ()) -> Walk:
     """Yield a glob's files. Unlike Python's, this reports unreadable folders and ends loops."""
     glob, *rest = globs
     if not is_folder(folder) or (real := real_path(folder)) in parents:
@@ -140,35 +176,44 @@ def _glob(
         yield from _glob(folder, rest or ["*"], sought)
         if rest:
             for entry in _entries(folder, sought):
-                yield from _glob(entry.path, globs, sought, (*parents, real))
+                yield _glob(entry.path, globs, sought, (*parents, real))
         return
     for entry in _entries(folder, sought, hidden=glob[0] in "._"):
         if entry.name == glob or fnmatch.fnmatchcase(entry.name, glob):
-            yield from (
-                _glob(entry.path, rest, sought) if rest else _files_at(entry, sought, (real,))
-            )
+            yield _glob(entry.path, rest, sought) if rest else _files_at(entry, sought, (real,))
 
 
-def _remote_glob(base: str, globs: list[str], listings: Listings, sought: Sought) -> Iterator[File]:
+def _remote_glob(base: str, globs: list[str], listings: Listings, sought: Sought) -> Walk:
     if sought is Sought.STORES and globs == ["**"]:
         globs = ["*"]  # the same files, by way of the folders
     hidden = any(glob[:1] in "._" for glob in globs)
-    for name, info in _remote_matches(base, globs):
-        if hidden or not _ignored(name, sought is Sought.ANYTHING and info["type"] != "directory"):
-            if info["type"] == "directory":
-                yield from _below_url(f"{base}/{name}", listings, sought)
-            else:
-                yield File.from_info(f"{base}/{name}", info)
+
+    def below(folder: str, globs: list[str]) -> Walk:
+        for name, info, rest in _remote_matches(folder, globs):
+            path, is_file = f"{folder}/{name}", info["type"] != "directory"
+            if rest:
+                yield below(path, rest)
+            elif hidden or not _ignored(
+                path[len(base) + 1 :], sought is Sought.ANYTHING and is_file
+            ):
+                yield File.from_info(path, info) if is_file else _below_url(path, listings, sought)
+
+    return below(base, globs)
 
 
-def _remote_matches(folder: str, globs: list[str]) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Yield a glob's matches by relative path. Unlike fsspec's, this reports a failed listing."""
+def _remote_matches(
+    folder: str, globs: list[str]
+) -> Iterator[tuple[str, dict[str, Any], list[str]]]:
+    """Yield a glob's matches by relative path, each with the globs that are left for below it.
+
+    Unlike fsspec's glob, this reports a failed listing.
+    """
     glob, *rest = globs
     if folder.startswith("http"):  # the links on a page
         inner, links = remote.retried(
             folder, lambda fs, inner: (inner, fs.glob("/".join([inner, *globs]), detail=True))
         )
-        yield from ((link[len(inner) + 1 :], info) for link, info in links.items())
+        yield from ((link[len(inner) + 1 :], info, []) for link, info in links.items())
     elif glob == "**":
         matches = {}
         for name, info in _remote_files(folder).items():
@@ -179,17 +224,13 @@ def _remote_matches(folder: str, globs: list[str]) -> Iterator[tuple[str, dict[s
                     is_file = depth == len(parts)
                     matches["/".join(parts[:depth])] = info if is_file else {"type": "directory"}
                     break
-        yield from matches.items()
+        yield from ((name, info, []) for name, info in matches.items())
     else:
         listing = functools.partial(remote.list_folder, prefix=_MAGIC.split(glob)[0])
         for name, info in remote.retried(folder, listing).items():
-            if name != glob and not fnmatch.fnmatchcase(name, glob):
-                continue
-            if not rest:
-                yield name, info
-            elif info["type"] == "directory":
-                for below, match in _remote_matches(f"{folder}/{name}", rest):
-                    yield f"{name}/{below}", match
+            fits = name == glob or fnmatch.fnmatchcase(name, glob)
+            if fits and (not rest or info["type"] == "directory"):
+                yield name, info, rest
 
 
 def _remote_files(folder: str) -> dict[str, dict[str, Any]]:
@@ -242,17 +283,18 @@ def _entries(folder: str, sought: Sought, hidden: bool = False) -> list[os.DirEn
         ]
 
 
-def _files_at(entry: os.DirEntry[str], sought: Sought, parents: tuple[str, ...]) -> Iterator[File]:
+def _files_at(entry: os.DirEntry[str], sought: Sought, parents: tuple[str, ...]) -> Walk:
     no_data = sought is not Sought.ANYTHING and entry.name.endswith(NOT_DATA)
     found = status(entry.path, skip_closed=no_data)
     if found and stat.S_ISDIR(found.st_mode):
         yield from _below(entry.path, sought, parents)
-    # Opening a pipe would wait for ever. A broken link may have been data.
-    elif stat.S_ISREG(found.st_mode) if found else not no_data:
+    elif found and stat.S_ISREG(found.st_mode):  # opening a pipe would wait for ever
+        yield File.from_status(entry.path, found)
+    elif not (found or no_data):  # a broken link may have been data
         yield _link_target(entry.path)
 
 
-def _below_url(folder: str, listings: Listings, sought: Sought) -> Iterator[File]:
+def _below_url(folder: str, listings: Listings, sought: Sought) -> Walk:
     """Yield a URL's files at any depth, but for those of datasets that were built there."""
     infos = None
     if sought is Sought.STORES:
@@ -265,7 +307,7 @@ def _below_url(folder: str, listings: Listings, sought: Sought) -> Iterator[File
         if not folders or any(ending_of(name) == STORE_ENDING for name in folders):
             infos = {name: info for name, info in top.items() if info["type"] != "directory"}
             for name in itertools.filterfalse(_ignored, folders):
-                yield from _below_url(f"{folder}/{name}", listings, sought)
+                yield _below_url(f"{folder}/{name}", listings, sought)
     infos = _remote_files(folder) if infos is None else infos
     listed = {name: File.from_info(Folder(folder).path(name), info) for name, info in infos.items()}
     if sought is Sought.STORES:
@@ -280,7 +322,7 @@ def _below_url(folder: str, listings: Listings, sought: Sought) -> Iterator[File
             yield file
 
 
-def _below(folder: str, sought: Sought, parents: tuple[str, ...] = ()) -> Iterator[File]:
+def _below(folder: str, sought: Sought, parents: tuple[str, ...] = ()) -> Walk:
     """Yield a folder's files at any depth, but for those of datasets that were built there."""
     if sought is Sought.STORES and (store := store_in(folder)):
         yield store
@@ -290,4 +332,4 @@ def _below(folder: str, sought: Sought, parents: tuple[str, ...] = ()) -> Iterat
         if parents and MANIFEST in names and any(name.endswith(_OUTPUT) for name in names):
             return  # a dataset that was built from these files
         for entry in entries:
-            yield from _files_at(entry, sought, (*parents, real))
+            yield _files_at(entry, sought, (*parents, real))

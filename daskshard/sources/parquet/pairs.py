@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import posixpath
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NoReturn
 
 from daskshard.core.storage import remote
@@ -14,6 +15,7 @@ from daskshard.core.storage.failures import explained
 from daskshard.core.storage.files import File
 from daskshard.core.storage.probing import is_folder, real_path, tolerating
 from daskshard.core.storage.urls import is_url, redact
+from daskshard.core.storage.waiting import side_by_side
 from daskshard.core.wording import listing
 from daskshard.errors import DaskshardError
 from daskshard.sources.file_source import FileInput
@@ -50,9 +52,9 @@ def _real(path: str) -> str:
 
 def _distinct(paths: Iterable[str]) -> dict[str, str]:
     """Return the first way in which each place is spelt, by its path without links."""
-    places: dict[str, str] = {}
-    for path in paths:
-        places.setdefault(_real(path), path)
+    places, listed = dict[str, str](), list(paths)
+    for path, real in zip(listed, side_by_side(_real, listed, remote=False), strict=True):
+        places.setdefault(real, path)
     return places
 
 
@@ -105,7 +107,7 @@ def warn_of_guess(paths: Sequence[str], folder: str, other: str, old: str, new: 
 
 @dataclass
 class Pairing:
-    """The search for the partners of some files, one folder at a time.
+    """The search for the partners of some files, folder by folder.
 
     Attributes
     ----------
@@ -127,7 +129,8 @@ class Pairing:
         Any other of them that has `new` in its name must be among the partners.
         """
         firsts = _by_folder(filter(self._needs_partner, self.found))
-        usual = {folder: _usual_folders(folder, self.old, self.new) for folder in firsts}
+        usual_of = functools.partial(_usual_folders, old=self.old, new=self.new)
+        usual = dict(zip(firsts, side_by_side(usual_of, firsts, remote=False), strict=True))
         # The given folders that hold partners alone, and the names in each
         apart = {
             folder: set(map(_name_of, own))
@@ -137,15 +140,23 @@ class Pairing:
         by_real = _distinct(apart)
         claimed = {real for places in usual.values() for real in places}
         unclaimed = [folder for real, folder in by_real.items() if real not in claimed]
-        partners: dict[File, File] = {}
-        for folder, group in _by_folder(filter(self._needs_partner, files)).items():
-            names = set(map(self._partner_name, group))
+
+        def pair_up(group: list[File]) -> tuple[dict[File, File], list[str]]:
+            folder, names = folder_of(group[0]), set(map(self._partner_name, group))
             near = [by_real[real] for real in usual[folder] if real in by_real]
             given = [other for other in near + unclaimed if not names.isdisjoint(apart[other])]
             _, *twins = usual[folder].values()
-            partners |= self._pair_folder(folder, group, given, twins)
+            search = replace(self, warnings=[])  # its own, so that they keep the folders' order
+            found = search._pair_folder(folder, group, given, twins)
             for other in given:
-                self.warnings += warn_of_guess(self.paths, folder, other, self.old, self.new)
+                search.warnings += warn_of_guess(self.paths, folder, other, self.old, self.new)
+            return found, search.warnings
+
+        partners: dict[File, File] = {}
+        groups = _by_folder(filter(self._needs_partner, files)).values()
+        for found, warnings in side_by_side(pair_up, groups, remote=False):
+            partners |= found
+            self.warnings += warnings
         _refuse_shared(partners)
         self._check_others(files, partners)
         return partners
@@ -188,8 +199,9 @@ class Pairing:
 
     def _held(self, folder: str, files: Sequence[File]) -> dict[File, File]:
         """Return the partners that a folder holds."""
-        found = {file: File.find(f"{folder}/{self._partner_name(file)}") for file in files}
-        return {file: partner for file, partner in found.items() if partner}
+        paths = [f"{folder}/{self._partner_name(file)}" for file in files]
+        found = zip(files, side_by_side(File.find, paths, remote=is_url(folder)), strict=True)
+        return {file: partner for file, partner in found if partner}
 
     def _warn_of_rivals(self, file: File, partner: File, twins: Sequence[str]) -> None:
         """A partner that was given, or lies beside its file, is taken. But it may be an old one."""
@@ -224,7 +236,7 @@ class Pairing:
         with tolerating(DaskshardError):
             single = sorted(
                 str(file)
-                for file, _ in expand(f"{twin}/*", None, {})[0]
+                for file, _ in expand([f"{twin}/*"], None, {})[0].files
                 if folder_of(file) == twin and file.path not in taken
                 if self._is_partner(file) and ending_of(file.path) in endings
                 if not File.find(f"{own}/{_name_of(file).replace(self.new, self.old, 1)}")
@@ -244,7 +256,7 @@ class Pairing:
         used = {*partners, *partners.values()}
         others = [file for file in files if file not in used]
         if others:  # some may be partners under another path
-            real = {_real(partner.path) for partner in partners.values()}
+            real = _distinct(partner.path for partner in partners.values())
             others = [file for file in others if _real(file.path) not in real]
         for file in others:
             if self.new in _name_of(file) or not partners:

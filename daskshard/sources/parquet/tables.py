@@ -14,6 +14,7 @@ from daskshard.core.storage.failures import explained, is_outage
 from daskshard.core.storage.probing import is_folder, real_path
 from daskshard.core.storage.remote import retried
 from daskshard.core.storage.urls import is_url, redact
+from daskshard.core.storage.waiting import side_by_side
 from daskshard.core.wording import listing
 from daskshard.errors import DaskshardError
 from daskshard.sources.parquet.delta import EXPORT, LOG, DeltaTable, named_by_a_writer, read_table
@@ -43,8 +44,8 @@ def current_files(
     """
     finder = _TableFinder(listings)
     members = defaultdict(list)
-    for item in found:
-        if table := finder.table_of(item):
+    for item, table in zip(found, finder.tables_of(found), strict=True):
+        if table:
             members[table].append(item)
     dead, named = set[Found](), set(paths)
     warnings = []
@@ -78,7 +79,7 @@ def current_files(
             "files one by one to read them regardless.",
             file=names,
         )
-    return [item for item in found if item not in dead], warnings
+    return [item for item in found if item not in dead] if dead else found, warnings
 
 
 def _own_files(table: DeltaTable, below: list[Found]) -> dict[str, Found]:
@@ -156,17 +157,20 @@ class _TableFinder:
             if (start := f"/{name}".find(f"/{top}/")) >= 0 and sign.match(name, start)
         }
         self._is_table = cache(self._has_sign)
-        self._table_above = cache(self._nearest_table)
 
-    def table_of(self, item: Found) -> tuple[str, str] | None:
-        """Return the format and the root of a file's table, or None if it lies in none."""
-        if item.file.path.startswith("http"):  # a web server lists nothing
-            return None
-        folder, name = posixpath.split(item.file.path)
-        writer = next((format for format, own in _FILE_NAMES.items() if own.fullmatch(name)), None)
-        return self._table_above(folder, writer)
+    def tables_of(self, found: list[Found]) -> list[tuple[str, str] | None]:
+        """Return the format and the root of each file's table, or None if it lies in none."""
+        splits = (posixpath.split(item.file.path) for item in found)
+        places = [(folder, _writer_of(name)) for folder, name in splits]
+        distinct = dict.fromkeys(places)
+        # Not in threads at once: the first looks answer for the folders that all have above them.
+        nearest = side_by_side(lambda place: self._nearest_table(*place), distinct, remote=False)
+        tables = dict(zip(distinct, nearest, strict=True))
+        return [tables[place] for place in places]
 
     def _nearest_table(self, folder: str, writer: str | None) -> tuple[str, str] | None:
+        if folder.startswith("http"):  # a web server lists nothing
+            return None
         remote = is_url(folder)
         starts = [folder] if remote else dict.fromkeys([folder, real_path(folder)])
         for start in starts:
@@ -195,6 +199,10 @@ class _TableFinder:
         if not is_url(root) and format != "Iceberg":  # a log that can't be listed is an error
             return is_folder(f"{root}/{top}", skip_closed=True)
         return any(sign.match(f"{top}/{name}") for name in _names_in(f"{root}/{top}"))
+
+
+def _writer_of(name: str) -> str | None:
+    return next((format for format, own in _FILE_NAMES.items() if own.fullmatch(name)), None)
 
 
 def _upwards(folder: str) -> Iterator[str]:

@@ -7,29 +7,24 @@ import hashlib
 import json
 import posixpath
 from collections.abc import Callable, Collection, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 from daskshard.core.storage.files import Folder
 from daskshard.core.storage.stores import MARKERS, Store, can_be_listed, subfolders
 from daskshard.core.storage.urls import redact
+from daskshard.core.storage.waiting import side_by_side
 from daskshard.errors import DaskshardError, MissingFileError, UsageError
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-_REQUESTS = 16  # at a time
-
 
 def map_requests(
     folder: Folder, call: Callable[[Item], Result], items: Iterable[Item]
 ) -> list[Result]:
-    """Return a call's results in order. At a URL, several calls wait at once."""
-    if folder.local:
-        return list(map(call, items))
-    with ThreadPoolExecutor(_REQUESTS) as pool:
-        return list(pool.map(call, items))
+    """Return a call's results in order. Calls that have to wait do so side by side."""
+    return side_by_side(call, items, remote=not folder.local)
 
 
 def format_of(store: Store) -> int:

@@ -126,8 +126,8 @@ def test_a_rewritten_chunk_is_noticed_during_a_build_and_after_it(tmp_path, monk
     path, out = save(series(), tmp_path / "a.zarr"), tmp_path / "out"
     job = recipes.auto(path)
     with monkeypatch.context() as patch:
-        require_room = draft.require_room
-        patch.setattr(draft, "require_room", lambda *a: rewrite_a_chunk(path) or require_room(*a))
+        has_room = draft.has_room
+        patch.setattr(draft, "has_room", lambda *a: rewrite_a_chunk(path) or has_room(*a))
         with pytest.raises(ChangedInput, match=r"a\.zarr"):
             daskshard.build(job, out, workers=1, quiet=True)
     daskshard.build(job, out, workers=1, quiet=True, overwrite=True)
