@@ -17,6 +17,8 @@ from daskshard.sources.data.copying import Computed, copy_table
 from daskshard.sources.data.partitions import Partitions, computing
 from daskshard.sources.data.source import Data
 
+_FEWEST_ANSWERS, _MOST_IN_AN_ANSWER = 64, 32
+
 
 def compute_data(
     source: Data, piece_bytes: int, folder: Folder, connection: Connection, progress: Progress
@@ -43,7 +45,13 @@ def compute_data(
 def _as_finished(
     partitions: Partitions, copy: Callable[[Any], Computed], connection: Connection
 ) -> Iterator[tuple[int, Computed]]:
-    if partitions.delayed:
-        return connection.values(partitions.tasks(copy))
-    # What only this process holds goes straight to the folder, and not through the scheduler.
-    return enumerate(partitions.apply(copy, number) for number in range(len(partitions.parts)))
+    count = len(partitions.parts)
+    if not (partitions.delayed and count):
+        # What only this process holds goes straight to the folder, and not through the scheduler.
+        return enumerate(partitions.apply(copy, number) for number in range(count))
+    # Partitions may be large, so no task holds several. But each answer costs as much as a task.
+    calls, size = partitions.tasks(copy), min(count // _FEWEST_ANSWERS, _MOST_IN_AN_ANSWER)
+    if size < 2:
+        return connection.results(calls)
+    groups = connection.results(calls.in_groups(size, "gather-data"))
+    return (one for number, group in groups for one in enumerate(group, number * size))

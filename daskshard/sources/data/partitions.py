@@ -12,7 +12,7 @@ import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import pandas as pd
 
@@ -33,6 +33,9 @@ from daskshard.sources.arrays.table import Table
 from daskshard.sources.data import NAME
 from daskshard.sources.netcdf.xarray import dataset_table, narrowed
 
+if TYPE_CHECKING:
+    from daskshard.sources.data.calls import Calls
+
 Result = TypeVar("Result")
 
 _PRINTED_OBJECT = re.compile(r"\[.*\]|b'.*'|True|False", re.DOTALL)
@@ -43,31 +46,32 @@ _PARTITION_BYTES = 32 * 2**20  # not the job's `piece_bytes`, on which shards mu
 class Partitions:
     """The parts of some data in order, and what makes a table of one.
 
-    They are Dask's delayed values if `delayed`, and else views of what this process holds.
+    A part is the arguments of `convert`. Some are Dask's delayed values if `delayed`, and the
+    others are views of what this process holds.
     """
 
-    parts: Sequence[Any]
-    convert: Callable[[Any], Table]
+    parts: Sequence[tuple[Any, ...]]
+    convert: Callable[..., Table]
     delayed: bool
 
     def apply(self, function: Callable[[Table], Result], number: int) -> Result:
         """Return `function` of a partition that this process holds."""
-        return _apply((self.convert, function), number, self.parts[number])
+        return _apply(self.convert, function, number, *self.parts[number])
 
-    def tasks(self, function: Callable[[Table], Any]) -> list[Any]:
-        """Return a delayed call of `function` for each of Dask's partitions."""
-        import dask
+    def tasks(self, function: Callable[[Table], Any]) -> Calls:
+        """Return a call of `function` for each of Dask's partitions."""
+        from daskshard.sources.data.calls import Calls
 
-        call = dask.delayed(functools.partial(_apply, (self.convert, function)), name="read-data")
-        return [call(number, part) for number, part in enumerate(self.parts)]
+        call = functools.partial(_apply, self.convert, function)
+        return Calls.of(call, [(n, *part) for n, part in enumerate(self.parts)], "read-data")
 
     def results(self, function: Callable[[Table], Result]) -> Sequence[Result]:
         """Return `function` of each partition, from whichever scheduler Dask has now."""
-        if not self.delayed:
+        if not (self.delayed and self.parts):
             return [self.apply(function, number) for number in range(len(self.parts))]
         import dask
 
-        return dask.compute(*self.tasks(function))
+        return list(dask.compute(self.tasks(function))[0])
 
 
 @contextlib.contextmanager
@@ -87,11 +91,10 @@ def computing(but: tuple[type[Exception], ...] = ()) -> Iterator[None]:
 
 
 def _apply(
-    calls: tuple[Callable[[Any], Table], Callable[[Table], Result]], n: int, part: Any
+    convert: Callable[..., Table], function: Callable[[Table], Result], number: int, *part: Any
 ) -> Result:
-    convert, function = calls
-    with naming(f"{NAME}, partition {n}"):
-        table = convert(part)
+    with naming(f"{NAME}, partition {number}"):
+        table = convert(*part)
     return function(table)
 
 
@@ -103,7 +106,7 @@ def partitions_of(data: Any, fields: Sequence[str] | None, dimension: str | None
         if is_xarray(data):
             return _of_dataset(data, fields, dimension)
         if _is_dask(data) and hasattr(type(data), "key"):  # a delayed value
-            return Partitions([data], functools.partial(_table, fields), True)
+            return Partitions([(data,)], functools.partial(_table, fields), True)
         if _is_dask(data) and hasattr(data, "index"):
             return _of_dask_frame(data, fields)
         if not isinstance(data, (pd.DataFrame, pd.Series)):
@@ -112,7 +115,7 @@ def partitions_of(data: Any, fields: Sequence[str] | None, dimension: str | None
                 return _of_dask_arrays(arrays, fields)
         columns = Columns.of(data, fields)
         parts = _ranges(columns.rows, columns.row_bytes)
-        return Partitions(parts, lambda rows: table_of(columns.between(*rows), fields), False)
+        return Partitions(parts, lambda *rows: table_of(columns.between(*rows), fields), False)
 
 
 def _is_dask(data: Any) -> bool:
@@ -133,7 +136,8 @@ def _of_dask_frame(frame: Any, fields: Sequence[str] | None) -> Partitions:
         named_arrays(header, fields)  # refuses unknown names before anything is computed
         # So that Dask reads and computes no other column.
         frame = frame[[c for c in frame.columns if any(overlap(f, str(c)) for f in fields)]]
-    return Partitions(frame.to_delayed(), functools.partial(_frame_table, fields), True)
+    parts = [(part,) for part in frame.to_delayed()]
+    return Partitions(parts, functools.partial(_frame_table, fields), True)
 
 
 def _frame_table(fields: Sequence[str] | None, frame: Any) -> Table:
@@ -156,8 +160,6 @@ def _frame_table(fields: Sequence[str] | None, frame: Any) -> Table:
 
 
 def _of_dask_arrays(arrays: dict[str, Any], fields: Sequence[str] | None) -> Partitions:
-    import dask
-
     arrays = {name: one.data if is_xarray(one) else one for name, one in arrays.items()}
     if any(_is_dask(one) and not _has_known_rows(one) for one in arrays.values()):
         blocks = {name: _own_blocks(name, one) for name, one in arrays.items()}
@@ -170,9 +172,8 @@ def _of_dask_arrays(arrays: dict[str, Any], fields: Sequence[str] | None) -> Par
     else:
         ranges = _ranges(common_length(arrays), sum(map(guessed_row_bytes, arrays.values())))
         blocks = {name: _blocks(one, 0, ranges) for name, one in arrays.items()}
-    join = dask.delayed(functools.partial(_by_name, list(blocks)), name="join-data")
-    parts = [join(*own) for own in zip(*blocks.values(), strict=True)]
-    return Partitions(parts, functools.partial(_table, fields), True)
+    parts = list(zip(*blocks.values(), strict=True))
+    return Partitions(parts, functools.partial(_table_of_blocks, fields, list(blocks)), True)
 
 
 def _has_known_rows(array: Any) -> bool:
@@ -193,11 +194,9 @@ def _own_blocks(name: str, collection: Any) -> list[Any]:
 
 
 def _blocks(array: Any, axis: int, ranges: Sequence[tuple[int, int]]) -> list[Any]:
-    """Return a delayed block for each range along an axis."""
-    import dask
-
+    """Return a block for each range along an axis, which is delayed if the array is Dask's."""
     if not _is_dask(array):
-        return [dask.delayed(rows_between(array, *rows), traverse=False) for rows in ranges]
+        return [rows_between(array, *rows) for rows in ranges]
     if not ranges:
         return []
     chunks: list[Any] = [-1] * array.ndim
@@ -206,8 +205,8 @@ def _blocks(array: Any, axis: int, ranges: Sequence[tuple[int, int]]) -> list[An
     return list(array.rechunk(tuple(chunks)).to_delayed(optimize_graph=False).ravel())
 
 
-def _by_name(names: Sequence[str], *blocks: Any) -> dict[str, Any]:
-    return dict(zip(names, blocks, strict=True))
+def _table_of_blocks(fields: Sequence[str] | None, names: Sequence[str], *blocks: Any) -> Table:
+    return _table(fields, dict(zip(names, blocks, strict=True)))
 
 
 def _of_dataset(dataset: Any, fields: Sequence[str] | None, dimension: str | None) -> Partitions:
@@ -219,12 +218,10 @@ def _of_dataset(dataset: Any, fields: Sequence[str] | None, dimension: str | Non
         if axis in one.dims or name in (fields or ())
     )
     ranges = _ranges(steps, row_bytes)
-    convert = functools.partial(_dataset_table, fields, axis)
     lazy = {name: one for name, one in dataset.variables.items() if _is_dask(one)}
     if not lazy:
-        return Partitions([dataset.isel({axis: slice(*rows)}) for rows in ranges], convert, False)
-
-    import dask
+        views = [(dataset.isel({axis: slice(*rows)}),) for rows in ranges]
+        return Partitions(views, functools.partial(_dataset_table, fields, axis), False)
 
     blocks = [
         _blocks(one.data, one.dims.index(axis), ranges)
@@ -237,15 +234,18 @@ def _of_dataset(dataset: Any, fields: Sequence[str] | None, dimension: str | Non
         for name, one in lazy.items()
     }
     rest, order = dataset.drop_vars(list(lazy)), list(dataset.variables)
-    join = dask.delayed(functools.partial(_joined, headers, order), name="join-data")
     parts = [
-        join(
-            dask.delayed(rest.isel({axis: slice(*rows)}, missing_dims="ignore"), traverse=False),
-            *own,
-        )
+        (rest.isel({axis: slice(*rows)}, missing_dims="ignore"), *own)
         for rows, *own in zip(ranges, *blocks, strict=True)
     ]
-    return Partitions(parts, convert, True)
+    join = functools.partial(_joined, headers, order)
+    return Partitions(parts, functools.partial(_joined_table, fields, axis, join), True)
+
+
+def _joined_table(
+    fields: Sequence[str] | None, axis: str, join: Callable[..., Any], *part: Any
+) -> Table:
+    return _dataset_table(fields, axis, join(*part))
 
 
 def _joined(headers: dict[Any, Any], order: list[Any], rest: Any, *blocks: Any) -> Any:

@@ -16,6 +16,7 @@ from hypothesis import strategies as st
 
 import daskshard
 from daskshard import DaskshardError, DaskshardWarning, Job, Split, UsageError, recipes, steps
+from daskshard.cluster.connection import Connection
 from daskshard.cluster.existing import ActiveClient
 from daskshard.filters import Where
 from daskshard.sources import Data, NetCDF, Parquet
@@ -334,3 +335,32 @@ def test_a_field_that_is_needed_and_not_read_gets_the_fix():
     job = Job(Data({"a": [1], "b": [2]}, ["a"]), filters=[Where("b", above=0)])
     with pytest.raises(DaskshardError, match=r"no field 'b'.* add it to the source's `fields`"):
         daskshard.plan(job)
+
+
+@pytest.mark.parametrize("kind", ["frame", "arrays", "dataset"])
+def test_the_graph_gets_no_more_layers_with_more_partitions(kind):
+    def layers(count):
+        values = da.arange(75 * count, chunks=75)
+        data = {
+            "frame": dd.from_dask_array(values),
+            "arrays": {"x": values, "in_memory": np.arange(len(values))},
+            "dataset": xr.Dataset({"x": ("time", values)}),
+        }[kind]
+        found = Data(data).partitions(data)
+        assert len(found.parts) >= count
+        return len(found.tasks(len).graph.layers)
+
+    assert layers(40) == layers(4)
+
+
+def test_many_partitions_answer_in_groups_and_keep_their_order(build, monkeypatch):
+    answers, results = [], Connection.results
+
+    def counting(self, collection, *more, **options):
+        answers.append(len(collection.__dask_keys__()))
+        return results(self, collection, *more, **options)
+
+    monkeypatch.setattr(Connection, "results", counting)
+    out = build(Job(Data(dd.from_pandas(pd.DataFrame({"x": range(193)}), chunksize=1))))
+    assert loaded(out)["x"].tolist() == list(range(193))
+    assert answers[0] == 65
