@@ -2,32 +2,33 @@
 
 from __future__ import annotations
 
-import functools
+import pickle
 import secrets
-from collections import UserList
-from collections.abc import Sequence
-from itertools import pairwise
-from typing import TypeAlias
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
 
+import cloudpickle
 import dask
+from distributed import KilledWorker
 
 from daskshard.cluster.activity import working_on
 from daskshard.cluster.connection import Connection
+from daskshard.core.storage.waiting import side_by_side
 from daskshard.core.wording import listing
 from daskshard.display.progress import Progress
 from daskshard.engine.frames import LARGE_GRAPHS
 from daskshard.engine.heartbeat import Heartbeat
+from daskshard.errors import DaskshardError
 from daskshard.job.job import Job
 from daskshard.planning.base import Base
 from daskshard.planning.build_plan import BuildPlan, plan_build
-from daskshard.planning.bundles import bundle
+from daskshard.planning.describing import Described, Describer, is_remote, sharing
 from daskshard.planning.memory import check_pieces
 from daskshard.planning.splits import with_file_splits
-from daskshard.planning.survey import Describe, Described, survey_inputs
+from daskshard.planning.survey import survey_inputs
+from daskshard.planning.survey_tasks import Share
 from daskshard.sources.base import Input
-
-_MOST_TASKS = 2000
-
 
 Known: TypeAlias = "dict[str, tuple[Input, Described]]"
 """The inputs that this build has described, by their names. Skipping a file leaves those alone."""
@@ -42,10 +43,12 @@ def survey(
     progress: Progress,
 ) -> BuildPlan:
     """Return the plan of a build. What headers show to be impossible is refused here."""
-    progress.begin("survey", len(inputs), "files")
-    on_workers = functools.partial(
-        _describe_on_workers, job.piece_bytes, known, connection, progress
-    )
+
+    def on_workers(describe: Describer, inputs: Sequence[Input]) -> list[Described]:
+        heartbeat = Heartbeat(f"survey-{secrets.token_hex(8)}")
+        with heartbeat.heard(connection, progress):
+            return _Surveyor(describe, heartbeat, connection, progress).describe_new(inputs, known)
+
     inputs = with_file_splits(job.split, inputs)
     found = survey_inputs(job.source, inputs, job.piece_bytes, exact=True, map=on_workers)
     plan = plan_build(job, found, base)
@@ -53,48 +56,114 @@ def survey(
     return plan
 
 
-def _describe_on_workers(
-    piece_bytes: int,
-    known: Known,
-    connection: Connection,
-    progress: Progress,
-    describe: Describe,
-    inputs: Sequence[Input],
-) -> list[Described]:
-    found = {}
-    for number, input in enumerate(inputs):
-        if (earlier := known.get(str(input))) and earlier[0] == input:
-            found[number] = earlier[1]
-    new = [number for number in range(len(inputs)) if number not in found]
-    sizes = [sum(size for _, size, _ in inputs[number].versions()) for number in new]
-    bundles = bundle(sizes, piece_bytes)  # by size, since some sources read all of a file
-    step = len(bundles) // _MOST_TASKS + 1
-    starts = [own.start for own in bundles[::step]]
-    groups = [new[start:stop] for start, stop in pairwise([*starts, len(new)])]
-    # Not plain lists, which Dask would search for futures, down to each input's attributes.
-    tasks = [UserList(inputs[number] for number in group) for group in groups]
-    heartbeat = Heartbeat(f"survey-{secrets.token_hex(8)}")
-    with heartbeat.heard(connection, progress):
+@dataclass(frozen=True)
+class _Parcel:
+    """Values in one pickle. Dask would search a list, and pickle each value apart at each hop."""
+
+    content: bytes = field(repr=False)  # Dask logs arguments, and a URL may hold a secret
+
+    @classmethod
+    def of(cls, values: list[Any]) -> _Parcel:
+        return cls(cloudpickle.dumps(values))
+
+    def open(self) -> list[Any]:
+        return list(pickle.loads(self.content))
+
+
+_Item: TypeAlias = "tuple[Input, Sequence[_Parcel]]"
+"""An input or a part, and what tasks have found in its parts, if any have."""
+_Shared: TypeAlias = "tuple[Describer, Heartbeat]"
+
+
+@dataclass(frozen=True)
+class _Surveyor:
+    """Describes inputs in two rounds of tasks: the parts of those with many files, and then all."""
+
+    describe: Describer
+    heartbeat: Heartbeat
+    connection: Connection
+    progress: Progress
+
+    def describe_new(self, inputs: Sequence[Input], known: Known) -> list[Described]:
+        """Return each input's description, and add those that are new to `known`."""
+        names, found = list(map(str, inputs)), dict[int, Described]()
+        for number, (name, input) in enumerate(zip(names, inputs, strict=True)):
+            if (earlier := known.get(name)) and earlier[0] == input:
+                found[number] = earlier[1]
+        numbers = [number for number in range(len(inputs)) if number not in found]
+        new, source = [inputs[number] for number in numbers], self.describe.source
+        share = Share.of(source, new, self.connection.threads())
+        parts = {
+            place: own
+            for place, input in enumerate(new)
+            if share.is_exceeded_by(input) and (own := source.parts_of(input))
+        }
+        total = len(inputs) + sum(len(own) - 1 for own in parts.values())
+        self.progress.begin("survey", total, "files")
+
+        of_parts, cuts = self._describe_parts(parts, share), share.cut(new)
+        tasks = [[(new[place], of_parts.get(place, ())) for place in cut] for cut in cuts]
+        for task, parcel in self._run(_describe, tasks):
+            for place, one in zip(cuts[task], parcel.open(), strict=True):
+                found[numbers[place]] = one
+                known[names[numbers[place]]] = new[place], one
+            units = sum(place not in parts for place in cuts[task])
+            self.progress.advance("survey", task, units=units)
+        return [found[number] for number in range(len(inputs))]
+
+    def _describe_parts(
+        self, parts: dict[int, Sequence[Input]], share: Share
+    ) -> dict[int, list[_Parcel]]:
+        """Return what was found in each input's parts, in their order."""
+        cuts = [(place, cut) for place, own in parts.items() for cut in share.cut(own)]
+        tasks = [[(parts[place][number], ()) for number in cut] for place, cut in cuts]
+        parcels = {}
+        for task, parcel in self._run(_describe_parts, tasks):
+            parcels[task] = parcel
+            self.progress.advance("survey", ("parts", task), units=len(tasks[task]))
+        by_input: dict[int, list[_Parcel]] = {place: [] for place in parts}
+        for task, (place, _) in enumerate(cuts):
+            by_input[place].append(parcels[task])
+        return by_input
+
+    def _run(
+        self, function: Callable[[_Parcel, _Shared], _Parcel], tasks: Sequence[Sequence[_Item]]
+    ) -> Iterator[tuple[int, _Parcel]]:
+        """Yield the number and the result of each task, as they finish."""
+        if not tasks:
+            return
         with dask.config.set(LARGE_GRAPHS):
-            results = connection.map(
-                _describe,
-                tasks,
-                (describe, heartbeat),
+            results = self.connection.map(
+                function,
+                [_Parcel.of(list(task)) for task in tasks],
+                (self.describe, self.heartbeat),
                 name="survey-files",
-                label=lambda place: listing(tasks[place]),
+                label=lambda task: listing(input for input, _ in tasks[task]),
             )
-        for place, described in results:
-            for number, one in zip(groups[place], described, strict=True):
-                found[number] = one
-                known[str(inputs[number])] = inputs[number], one
-            progress.advance("survey", place, units=len(described))
-    return [found[number] for number in range(len(inputs))]
+        try:
+            yield from results
+        except DaskshardError as error:
+            killed = error.__cause__
+            if isinstance(killed, KilledWorker) and len(items := tasks[killed.task[1]]) > 1:
+                # One by one, the error names the very file that workers die of.
+                list(self._run(function, [[item] for item in items]))
+            raise
 
 
-def _describe(inputs: Sequence[Input], shared: tuple[Describe, Heartbeat]) -> list[Described]:
+def _describe_parts(task: _Parcel, shared: _Shared) -> _Parcel:
+    return _Parcel.of(list(_in_runs(shared[0].part, [part for part, _ in task.open()], shared)))
+
+
+def _describe(task: _Parcel, shared: _Shared) -> _Parcel:
+    describe, inputs = shared[0], []
+    for input, parcels in task.open():
+        found = [one for parcel in parcels for one in parcel.open()]
+        inputs.append(describe.source.with_parts(input, found) if parcels else input)
+    return _Parcel.of(sharing(_in_runs(describe, inputs, shared)))
+
+
+def _in_runs(call: Callable[[Input], Any], inputs: list[Input], shared: _Shared) -> Iterator[Any]:
     describe, heartbeat = shared
-    descriptions = []
-    for input in heartbeat.during(inputs):
-        working_on(input)
-        descriptions.append(describe(input))
-    return descriptions
+    for run in heartbeat.during(describe.runs(inputs)):
+        working_on(listing(run, 3))
+        yield from side_by_side(call, run, remote=is_remote(run[0]))

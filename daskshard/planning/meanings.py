@@ -17,7 +17,7 @@ from daskshard.core.meaning.reconciling import (
     reconcile,
 )
 from daskshard.core.wording import listing
-from daskshard.sources.base import Description, Input, Source
+from daskshard.sources.base import Description, Input, Source, with_inputs
 
 
 class Agreed(NamedTuple):
@@ -59,8 +59,10 @@ def _own(description: Description, input: Input, overriding: Container[str]) -> 
     meanings = {}
     for name, meaning in description.meanings.items():
         if description.pieces and name in description.schema and name not in overriding:
-            kept = (c for c in meaning.coordinates if c.shape or c.name not in input.constants)
-            meanings[name] = replace(meaning, coordinates=tuple(kept))
+            if input.constants and meaning.coordinates:
+                kept = (c for c in meaning.coordinates if c.shape or c.name not in input.constants)
+                meaning = replace(meaning, coordinates=tuple(kept))
+            meanings[name] = meaning
     return meanings
 
 
@@ -75,7 +77,7 @@ def _with_valid_ranges(description: Description, meanings: Meanings) -> Descript
     }
     pieces = description.pieces
     if ranges:
-        pieces = [replace(p, input=replace(p.input, valid_ranges=ranges)) for p in pieces]
+        pieces = with_inputs(pieces, lambda input: replace(input, valid_ranges=ranges))
     return replace(description, pieces=pieces, meanings={})
 
 
@@ -85,15 +87,18 @@ def with_conversions(
     """Return an input's description as it is after further conversions, to these `meanings`."""
     if not (conversions or meanings):
         return description
-    schema = description.schema | {
-        name: converted_field(field, conversions.get(name, ()), meanings.get(name, UNKNOWN))
-        for name in (*meanings, *conversions)
-        if (field := description.schema.get(name))
-    }
+    changed = {}
+    for name in (*meanings, *conversions):
+        if field := description.schema.get(name):
+            after = converted_field(field, conversions.get(name, ()), meanings.get(name, UNKNOWN))
+            if after is not field:
+                changed[name] = after
+    if not (changed or conversions):  # so that inputs go on sharing one schema
+        return description
     pieces = description.pieces
     if conversions:
-        pieces = [replace(piece, input=_converting(piece.input, conversions)) for piece in pieces]
-    return replace(description, schema=schema, pieces=pieces)
+        pieces = with_inputs(pieces, lambda input: _converting(input, conversions))
+    return replace(description, schema=description.schema | changed, pieces=pieces)
 
 
 def _converting(input: Input, conversions: Conversions) -> Input:

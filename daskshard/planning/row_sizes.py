@@ -130,15 +130,19 @@ def _input_extents(survey: Survey) -> dict[str, Extent]:
         return {}
     fixed = row_width({name: field for name, field in fields.items() if field.fixed_size})
     sums = {name: [0.0, 0.0, 0.0] for name in varying}
+    default, all_rows = Extent(), survey.rows
     for number, description in enumerate(survey.descriptions):
         if not (rows := sum(piece.rows for piece in description.pieces)):
             continue
-        rest = sum(size for _, size in survey.row_sizes(number)) / rows - fixed
-        stored = {name: field for name, field in varying.items() if name in description.schema}
-        extents = description.extents or _shared_out(max(rest, 0), stored)
+        if not (extents := description.extents):
+            rest = sum(size for _, size in survey.row_sizes(number)) / rows - fixed
+            stored = {name: field for name, field in varying.items() if name in description.schema}
+            extents = _shared_out(max(rest, 0), stored)
         for name, own in sums.items():
-            for place, value in enumerate(extents.get(name, Extent())):
-                own[place] += value * rows / survey.rows
+            length, text, nonzero = extents.get(name, default)
+            own[0] += length * rows / all_rows
+            own[1] += text * rows / all_rows
+            own[2] += nonzero * rows / all_rows
     return {name: Extent(*own) for name, own in sums.items()}
 
 

@@ -35,8 +35,9 @@ def row_order(job: Job, survey: Survey) -> RowOrder:
     split = job.split
     if split and len(split.fractions) > 1 and not (split.contiguous or split.by or split.by_file):
         return "drawn"
-    lacking = (one.pieces[0].input for one in survey.descriptions if one.dropped and one.pieces)
-    return "input" if all(input.left_out for input in lacking) else "unknown"
+    lacking = (one.pieces for one in survey.descriptions if one.dropped and one.pieces)
+    is_told = all(any(piece.input.left_out for piece in pieces) for pieces in lacking)
+    return "input" if is_told else "unknown"
 
 
 @dataclass(frozen=True)
@@ -85,7 +86,8 @@ def _left_out_by_source(blocks: Sequence[Block], ends: Ends, survey: Survey) -> 
     numbers, start = set[int](), 0
     for description in survey.descriptions:
         if description.pieces:
-            numbers.update(start + row for row in description.pieces[0].input.left_out)
+            for left_out, _ in groupby(piece.input.left_out for piece in description.pieces):
+                numbers.update(start + row for row in left_out)
             start += description.pieces[-1].stop
         elif description.dropped:
             numbers.add(start)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import fnmatch
+import functools
 import posixpath
 from collections import defaultdict
 from collections.abc import Sequence
@@ -144,8 +145,9 @@ def _drawn(split: Split, survey: Survey, seed: int, earlier: Sequence[Segment]) 
     labels: list[Labels] = [LEFT_OUT] * len(survey.pieces)
     counts = [0] * len(names)
     pools = defaultdict(list)  # the pieces whose rows are shared together
+    split_of = functools.cache(functools.partial(_split_of_path, split))
     for index, piece in enumerate(survey.pieces):
-        if (owner := _split_of_path(split, naming_file(piece))) is not None:
+        if split.files and (owner := split_of(naming_file(piece))) is not None:
             labels[index] = number = names.index(owner)
             counts[number] += piece.rows
         elif split.within and split.within not in piece.input.constants:
@@ -157,8 +159,9 @@ def _drawn(split: Split, survey: Survey, seed: int, earlier: Sequence[Segment]) 
             pools[piece.input.constants[split.within] if split.within else None].append(index)
     fractions, first_row = list(split.fractions.values()), next_row(earlier)
     drawn = list(earlier[-1].drawn if earlier else ()) or apportion(first_row, fractions)
+    piece_rows = np.diff(survey.starts).tolist()
     for pool, indexes in enumerate(pools.values()):
-        rows = sum(survey.pieces[index].rows for index in indexes)
+        rows = sum(piece_rows[index] for index in indexes)
         shares = apportion(rows, fractions)
         if earlier and not split.within:  # or small appends would all be rounded one way
             shares = top_up(drawn, rows, fractions)
@@ -171,7 +174,7 @@ def _drawn(split: Split, survey: Survey, seed: int, earlier: Sequence[Segment]) 
         key = (seed, pool, first_row) if first_row else (seed, pool)
         for index in indexes:
             labels[index] = Drawn(offset, ends, None if split.contiguous else key)
-            offset += survey.pieces[index].rows
+            offset += piece_rows[index]
     return Assignment(labels, counts, drawn=tuple(drawn))
 
 
@@ -185,8 +188,8 @@ def with_file_splits(split: Split | None, inputs: list[Input]) -> list[Input]:
     fit_all = (own for own, glob in split.files.items() if {*fnmatch.filter(names, glob)} == names)
     told, other_split = [], next(fit_all, None)
     for input in inputs:
-        owners = {file: own for file in input.files if (own := _split_of_path(split, file.path))}
         if len(input.files) > 1:
+            owners = {one: own for one in input.files if (own := _split_of_path(split, one.path))}
             input = replace(input, file_splits=owners, other_split=other_split)
         told.append(input)
     return told

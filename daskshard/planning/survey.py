@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
+from itertools import compress, pairwise
 from typing import TypeAlias
 
 import numpy as np
@@ -16,15 +17,14 @@ from daskshard.core.missing import flatten_schema, fold_schema
 from daskshard.core.schema import Field, Schema, row_width, unify
 from daskshard.core.wording import listing
 from daskshard.errors import DaskshardError, naming
+from daskshard.planning.describing import Described, Describer, describe_here
 from daskshard.planning.meanings import agree
 from daskshard.planning.timelines import warn_of_overlaps
-from daskshard.sources.bad_files import BadFiles, blaming_input
-from daskshard.sources.base import Description, Input, Piece, Source
+from daskshard.sources.bad_files import BadFiles
+from daskshard.sources.base import Description, Input, Piece, Source, with_inputs
 from daskshard.sources.field_order import Entry, entries_of, flatten_in_order
 
-Described: TypeAlias = "Description | BadFiles"
-Describe: TypeAlias = "Callable[[Input], Described]"
-Mapper: TypeAlias = "Callable[[Describe, Sequence[Input]], Iterable[Described]]"
+Mapper: TypeAlias = "Callable[[Describer, Sequence[Input]], Iterable[Described]]"
 
 
 class NoRows(DaskshardError):
@@ -72,7 +72,7 @@ class Survey:
         counts = [len(description.pieces) for description in self.descriptions]
         return np.repeat(np.arange(len(counts)), counts)
 
-    @property
+    @cached_property
     def rows(self) -> int:
         """The rows in the pieces."""
         return int(self.starts[-1])
@@ -82,31 +82,42 @@ class Survey:
         """The rows that a build must account for: also those that the source leaves out."""
         return self.rows + sum(self.dropped.values())
 
-    @property
+    @cached_property
     def nbytes(self) -> int:
         return sum(piece.nbytes for piece in self.pieces)
 
     def row_sizes(self, number: int) -> list[tuple[int, int]]:
         """Return the rows and the bytes of consecutive runs of one input."""
         description = self.descriptions[number]
+        if description.row_sizes:
+            return description.row_sizes
         rows = sum(piece.rows for piece in description.pieces)
-        return description.row_sizes or [(rows, rows * row_width(self.input_fields))]
+        return [(rows, rows * self._row_width)]
+
+    @cached_property
+    def _row_width(self) -> int:
+        return row_width(self.input_fields)
 
 
 def survey_inputs(
-    source: Source, inputs: list[Input], piece_bytes: int, *, exact: bool, map: Mapper = map
+    source: Source,
+    inputs: list[Input],
+    piece_bytes: int,
+    *,
+    exact: bool,
+    map: Mapper = describe_here,
 ) -> Survey:
     """Describe each input through `map`, and find the one schema that holds them all.
 
     If any can't be described, it raises `BadFiles` for all of those.
     """
-    described = list(map(partial(_describe, source.for_tasks(), piece_bytes, exact), inputs))
+    described = list(map(Describer(source.for_tasks(), piece_bytes, exact), inputs))
     if bad := [found for found in described if isinstance(found, BadFiles)]:
         raise BadFiles.of_all(bad)
     descriptions = [_stored_first(one, source) for one in described if isinstance(one, Description)]
     descriptions, meanings, disagreements = agree(source, inputs, descriptions)
     filled = [(i, d) for i, d in zip(inputs, descriptions, strict=True) if d.pieces]
-    dropped = sum((Counter(description.dropped) for description in descriptions), Counter[str]())
+    dropped = sum((Counter(one.dropped) for one in descriptions if one.dropped), Counter[str]())
     if not filled:
         causes = "".join(f"; {cause}: {count:,}" for cause, count in dropped.items())
         names = listing(inputs, 3)
@@ -116,33 +127,35 @@ def survey_inputs(
     return Survey(inputs, descriptions, _input_fields(filled), dict(dropped), warnings, meanings)
 
 
-def _describe(source: Source, piece_bytes: int, exact: bool, input: Input) -> Described:
-    try:
-        with blaming_input(input):
-            return source.describe(input, piece_bytes, exact)
-    except BadFiles as bad:
-        return bad.as_result()
-
-
 def _input_fields(filled: list[tuple[Input, Description]]) -> Schema:
     """Return the stored fields and then the constants, as they are written."""
     stored = _stored_fields(filled)
     first = filled[0][0]
     constants = {n: field for n, field in first.constant_schema().items() if n not in stored}
     met: dict[Entry, None] = {}
-    with_nulls = []
-    for input, description in filled:
-        entries = description.order or entries_of(description.schema)
-        met |= dict.fromkeys(entries)
-        if len(entries) > len(description.schema) or any(input.null_constants.values()):
+    with_nulls, masked = [], False
+    for (input, description), is_new in zip(filled, _new_fields(filled), strict=True):
+        if is_new:
+            entries = description.order or entries_of(description.schema)
+            met |= dict.fromkeys(entries)
+            masked = len(entries) > len(description.schema)
+        if masked or any(input.null_constants.values()):
             with_nulls.append(input)
     with naming(listing(with_nulls or [first], 3)):  # a mask's name may be taken
         return flatten_in_order(stored | constants, [*met, *entries_of(constants)])
 
 
+def _new_fields(filled: list[tuple[Input, Description]]) -> list[bool]:
+    """Tell for each input whether its fields aren't the very ones of the input before it."""
+    return [True] + [
+        one.schema is not before.schema or one.order is not before.order
+        for (_, before), (_, one) in pairwise(filled)
+    ]
+
+
 def _stored_fields(filled: list[tuple[Input, Description]]) -> Schema:
     """Return the one schema that holds the fields of all inputs."""
-    schemas = [(str(input), description.schema) for input, description in filled]
+    schemas = [(str(input), one.schema) for input, one in compress(filled, _new_fields(filled))]
     try:
         return unify(schemas)
     except DaskshardError:
@@ -178,14 +191,14 @@ def _stored_first(description: Description, source: Source) -> Description:
     if not any(piece.input.constants for piece in description.pieces):
         return description
     overriding = source.overriding_constants()
-    pieces = []
-    for piece in description.pieces:
+
+    def without_stored(input: Input) -> Input:
         constants = {
             name: value
-            for name, value in piece.input.constants.items()
+            for name, value in input.constants.items()
             if name in overriding or name not in description.schema
         }
-        if len(constants) < len(piece.input.constants):
-            piece = replace(piece, input=replace(piece.input, constants=constants))
-        pieces.append(piece)
-    return replace(description, pieces=pieces)
+        is_same = len(constants) == len(input.constants)
+        return input if is_same else replace(input, constants=constants)
+
+    return replace(description, pieces=with_inputs(description.pieces, without_stored))

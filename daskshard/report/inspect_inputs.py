@@ -10,6 +10,7 @@ from daskshard import recipes
 from daskshard.core.wording import counted, listing, one_line, printable, size_text
 from daskshard.errors import DaskshardError, warn
 from daskshard.job.job import Job
+from daskshard.planning.describing import Describer, describe_here
 from daskshard.planning.survey import survey_inputs
 from daskshard.report.field_table import Inspection, field_lines, fields_data, indented
 from daskshard.sources import AnySource, Custom, Zarr
@@ -59,7 +60,12 @@ def _with_options(paths: Sequence[str], **options: Any) -> Inspection:
     inputs, warnings = job.source.locate()
     for warning in warnings:
         warn(warning)
-    described = [(input, job.source.describe(input, job.piece_bytes, False)) for input in inputs]
+    described = []
+    found = describe_here(Describer(job.source, job.piece_bytes, exact=False), inputs)
+    for input, one in zip(inputs, found, strict=True):
+        if not isinstance(one, Description):
+            raise one
+        described.append((input, one))
     try:
         return _of_files(job, described)
     except DaskshardError as error:

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import dataclasses
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, Protocol
 
@@ -74,6 +74,7 @@ class Input(ABC):
     left_out
         In a piece's input: for each row that the source leaves out, the next that it keeps. Its
         number of rows stands for its end. Without it, `dropped` rows rule out windows at load.
+        A piece needs only those from its `start` to its `stop`.
     conversions, valid_ranges
         From the survey, for `read_piece`: what brings each field to the meaning that all
         inputs share, and the meaning of each field whose values outside a range are counted.
@@ -210,6 +211,16 @@ class Description:
     extents: dict[str, Extent] = dataclasses.field(default_factory=dict)
 
 
+def with_inputs(pieces: Sequence[Piece], change: Callable[[Input], Input]) -> list[Piece]:
+    """Return the pieces with `change` of their inputs. Those that shared an input still do."""
+    changed, before, after = [], None, None
+    for piece in pieces:
+        if after is None or piece.input is not before:
+            before, after = piece.input, change(piece.input)
+        changed.append(piece if after is before else dataclasses.replace(piece, input=after))
+    return changed
+
+
 class FileRows(NamedTuple):
     """Consecutive rows of the file at a location, as its users count them."""
 
@@ -224,6 +235,9 @@ class Source(ABC):
         "Give workers more memory, lower the job's piece_bytes, or save smaller row groups or "
         "chunks."
     )
+    describes_by_reading: ClassVar[bool] = False  # whether `describe` may read a file to its end
+    # Whether threads may describe inputs side by side. It doesn't pass to a subclass.
+    describes_in_threads: ClassVar[bool] = False
 
     @abstractmethod
     def locate(self) -> tuple[list[Input], list[str]]:
@@ -243,6 +257,21 @@ class Source(ABC):
         A column with missing values is `Masked`. The caller widens dtypes, makes rows ragged or
         sparse, and adds the masks that only other inputs need.
         """
+
+    def parts_of(self, input: Input) -> Sequence[Input]:
+        """Return the parts of an input of many files, if workers can describe those apart.
+
+        That only saves time: `describe` must give the same without them. Runs on the client.
+        """
+        return ()
+
+    def describe_part(self, part: Input, exact: bool) -> Any:
+        """Return what `describe` needs of a part, which is to name a bad one. Runs on a worker."""
+        return None
+
+    def with_parts(self, input: Input, described: Sequence[Any]) -> Input:
+        """Return the input for `describe`, with what was found in each of its parts."""
+        return input
 
     def refresh(self) -> None:  # noqa: B027
         """Take up any edits of a user's code. A build or a dry run starts with this."""

@@ -12,6 +12,7 @@ from daskshard.core.meaning.meaning import Meanings
 from daskshard.core.missing import flatten_schema
 from daskshard.core.storage.files import File
 from daskshard.core.storage.urls import redact
+from daskshard.core.storage.waiting import side_by_side
 from daskshard.sources.base import ChangedInput, Input, Source
 from daskshard.sources.files import find_files
 from daskshard.sources.kinds import Kind
@@ -38,9 +39,12 @@ class FileInput(Input):
         return [(file.path, file.size, file.version) for file in self.files]
 
     def check_unchanged(self) -> None:
-        for file in self.files:
-            if file.witness and File.find(file.witness.path) != file.witness:
-                raise ChangedInput(file)
+        side_by_side(_check_unchanged, self.files, remote=False)  # mostly too few for threads
+
+
+def _check_unchanged(file: File) -> None:
+    if file.witness and File.find(file.witness.path) != file.witness:
+        raise ChangedInput(file)
 
 
 def with_files(input: Input, files: Collection[File]) -> FileInput:

@@ -65,6 +65,7 @@ class Custom(FileSource, _FirstOptions):
 
     kind: ClassVar[Kind] = NUMPY_KIND
     smaller_pieces: ClassVar[str] = SMALLER_PIECES
+    describes_by_reading: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         if callable(self.read):

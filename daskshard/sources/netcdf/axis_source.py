@@ -8,7 +8,7 @@ import functools
 import math
 import re
 from abc import abstractmethod
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -18,14 +18,16 @@ from daskshard.core.meaning.meaning import Meanings
 from daskshard.core.meaning.span import Span
 from daskshard.core.schema import Schema
 from daskshard.core.storage.files import File
+from daskshard.core.storage.probing import tolerating
 from daskshard.core.storage.urls import redact
 from daskshard.core.wording import listing, suggestion
 from daskshard.errors import DaskshardError
-from daskshard.sources.bad_files import BadFiles, blaming, unless_bad
+from daskshard.sources.bad_files import BadFiles, unless_bad
 from daskshard.sources.base import Description, FileRows, Input, Piece
 from daskshard.sources.file_source import FileInput, FileSource, with_files
 from daskshard.sources.netcdf.agreement import agree, for_survey
 from daskshard.sources.netcdf.header import Header, read_header
+from daskshard.sources.netcdf.header_reader import HeaderReader, Readings
 from daskshard.sources.netcdf.pieces import describe_series, read_steps, steps_at, steps_in_files
 from daskshard.sources.netcdf.series import Series, find_series, in_time_order, joined, require_rows
 from daskshard.sources.netcdf.static import Repeater, is_static
@@ -40,6 +42,20 @@ class _InSeries(FileInput):
     """One of several inputs, the first of which starts with the file `model`."""
 
     model: File | None = None
+
+
+@dataclass(frozen=True)
+class _Part(FileInput):
+    """One file of an input that has several, and the fields of `variables` that it is read for."""
+
+    fields: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class _ReadAhead(_InSeries):
+    """An input of several files, whose headers other tasks have read."""
+
+    readings: Readings = dataclasses.field(default_factory=dict, repr=False, compare=False)
 
 
 @dataclass(frozen=True)
@@ -113,9 +129,39 @@ class AxisSource(FileSource):
                 return True
         return len(variables) > 1
 
+    def parts_of(self, input: Input) -> Sequence[Input]:
+        fields: dict[File, tuple[str, ...]] = dict.fromkeys(input.files, ())
+        with tolerating(DaskshardError):  # `describe` says which entry has no file here
+            for field, files in self._files_of_variables(input).items():
+                for file in files:
+                    fields[file] += (field,)
+        constants, nulls = input.constants, input.null_constants
+        return [
+            _Part((file,), own, constants=constants, null_constants=nulls)
+            for file, own in fields.items()
+            if own or not self._layout.variables
+        ]
+
+    def describe_part(self, part: Input, exact: bool) -> Readings:
+        """Read all that the file would be asked for if it were alone. Most is asked for again."""
+        assert isinstance(part, _Part)
+        reader = self._reader(exact, several=True, in_series=True)
+        with unless_bad():  # alone, it may well make no rows
+            self._find_series(part, dict.fromkeys(part.fields, part.files), reader)
+        return reader.for_another_task()
+
+    def with_parts(self, input: Input, described: Sequence[Readings]) -> Input:
+        readings = {key: one for own in described for key, one in own.items()}
+        attributes = {field.name: getattr(input, field.name) for field in dataclasses.fields(input)}
+        return _ReadAhead(**attributes, readings=readings)
+
     def describe(self, input: Input, piece_bytes: int, exact: bool) -> Description:
         model = input.model if isinstance(input, _InSeries) else None
-        series, warnings = self._find_series(input, exact, in_series=model is not None)
+        several = len(input.files) > 1 or len(self._layout.variables) > 1
+        reader = self._reader(exact, several, in_series=model is not None)
+        if isinstance(input, _ReadAhead):
+            reader.readings.update(input.readings)
+        series, warnings = self._find_series(input, self._files_of_variables(input), reader)
 
         empty = [header.file for one in series for header in one.headers if not header.steps]
         filled = [replace(one, headers=[h for h in one.headers if h.steps]) for one in series]
@@ -166,36 +212,31 @@ class AxisSource(FileSource):
         opener, dimension = self._layout.opener, self._layout.dimension
         return _cached_header(opener, file, dimension, self.wanted(input), meanings=meanings)
 
+    def _reader(self, exact: bool, several: bool, in_series: bool) -> HeaderReader:
+        layout = self._layout
+        places = several or bool(layout.window or layout.coordinate)
+        return HeaderReader(layout.opener, layout.dimension, exact, places, several or in_series)
+
+    def _files_of_variables(self, input: Input) -> dict[str, Sequence[File]]:
+        variables = self._layout.variables
+        return {field: _files_named(text, input.files) for field, text in variables.items()}
+
     def _find_series(
-        self, input: Input, exact: bool, in_series: bool
+        self, input: Input, files_of: Mapping[str, Sequence[File]], reader: HeaderReader
     ) -> tuple[list[Series], list[str]]:
-        """Read the files' headers, and return the series that they make, with warnings."""
-        several = len(input.files) > 1 or len(self._layout.variables) > 1
-        read = functools.partial(
-            read_header,
-            self._layout.opener,
-            dimension=self._layout.dimension,
-            exact=exact,
-            meanings=True,
-            places=several or bool(self._layout.window or self._layout.coordinate),
-            span=several or in_series,
-        )
-        bad: dict[str, str] = {}
+        """Read the files' headers, and return the series that they make, with warnings.
+
+        `files_of` has the files for each field of `variables`.
+        """
+        names = {field: self._layout.variables[field].rpartition(":")[2] for field in files_of}
         asked: list[tuple[Sequence[File], tuple[str, ...] | None]]
-        if self._layout.variables:
-            names = {
-                field: text.rpartition(":")[2] for field, text in self._layout.variables.items()
-            }
-            asked = [
-                (_files_named(text, input.files), (names[field],))
-                for field, text in self._layout.variables.items()
-            ]
-        else:
-            names, asked = {}, [(input.files, self.wanted(input))]
-        found = [_headers(files, functools.partial(read, wanted=own), bad) for files, own in asked]
+        asked = [(files_of[field], (name,)) for field, name in names.items()]
+        asked = asked or [(input.files, self.wanted(input))]
+        bad: dict[str, str] = {}
+        found = [_headers(reader, files, wanted, bad) for files, wanted in asked]
         if bad:
             raise BadFiles(bad, redact(next(iter(bad))))
-        repeater = Repeater(self._layout.opener, exact)
+        repeater = Repeater(reader)
         if names:
             pairs = zip(found, names.items(), strict=True)
             named = [Series(headers, {field: name.lstrip("/")}) for headers, (field, name) in pairs]
@@ -237,14 +278,13 @@ class AxisSource(FileSource):
 
 
 def _headers(
-    files: Sequence[File], read: Callable[[File], Header], bad: dict[str, str]
+    reader: HeaderReader, files: Sequence[File], wanted: tuple[str, ...] | None, bad: dict[str, str]
 ) -> list[Header]:
     """Return the headers that can be read, and add the other files' errors to `bad`."""
     headers = []
     for file in files:
         try:
-            with blaming(file.path, file):
-                headers.append(read(file))
+            headers.append(reader.header(file, wanted))
         except BadFiles as found:
             bad |= found.errors
     return headers

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
@@ -105,7 +106,8 @@ def describe_series(
             stretches = [_stretch(*pair, steps) for pair in zip(series, readings, strict=True)]
             files = dict.fromkeys(file for stretch in stretches for file, _, _ in stretch.parts)
             start, count = pieces[-1].stop if pieces else 0, len(steps) // width
-            own_input = replace(with_files(input, files), left_out=left_out)
+            near = left_out[bisect_left(left_out, start) : bisect_right(left_out, start + count)]
+            own_input = replace(with_files(input, files), left_out=near)
             detail = _Steps(steps, stretches)
             nbytes = count * row_memory
             pieces.append(Piece(own_input, start, start + count, nbytes, detail, segment.named_by))

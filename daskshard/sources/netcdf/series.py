@@ -129,14 +129,13 @@ class Series:
         """Return the steps at which to cut pieces of about so many rows: at files and chunks."""
         piece_steps = piece_rows * window
         edges = {0, self.steps}
-        for header, start in zip(self.headers, self.starts.tolist(), strict=False):
+        starts, files = self.file_runs()  # a file starts where its first step comes among the rows
+        firsts = starts[np.unique(files, return_index=True)[1]]
+        for header, start in zip(self.headers, firsts.tolist(), strict=True):
             chunk = self._chunk_steps(header)
             common = math.lcm(chunk, window)
             block = common if common <= 2 * piece_steps else chunk
             stride = min(block * max(1, piece_steps // block), _CHUNK_PIECES * piece_steps)
-            if self.order is not None:  # the file starts where its first step comes among the rows
-                from_file = (self.order >= start) & (self.order < start + header.steps)
-                start = int(np.flatnonzero(from_file)[0])
             edges.update(range(start, start + header.steps, stride))
         return np.array(sorted(edges))
 

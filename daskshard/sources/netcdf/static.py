@@ -7,18 +7,16 @@ from dataclasses import dataclass, replace
 
 from daskshard.core.wording import listing
 from daskshard.errors import DaskshardError
-from daskshard.sources.bad_files import blaming
-from daskshard.sources.netcdf.header import Header, with_repeated
+from daskshard.sources.netcdf.header import Header
+from daskshard.sources.netcdf.header_reader import HeaderReader
 from daskshard.sources.netcdf.series import Series, no_variable
-from daskshard.sources.netcdf.stored import Opener
 
 
 @dataclass(frozen=True)
 class Repeater:
     """Adds such variables to the series that make the rows."""
 
-    opener: Opener
-    exact: bool
+    reader: HeaderReader
 
     def with_fields(
         self, series: Sequence[Series], others: Sequence[Header], wanted: Sequence[str]
@@ -72,8 +70,7 @@ class Repeater:
         for name in names:
             if header.repeatable(name, header.axis) != [name]:
                 raise no_variable(name, [header], header.axis)
-        with blaming(header.file.path, header.file), self.opener(header.file, None) as arrays:
-            return with_repeated(header, arrays, names, self.exact)
+        return self.reader.with_repeated(header, names)
 
 
 def is_static(one: Series, named: Sequence[Series]) -> bool:

@@ -70,6 +70,7 @@ class Parquet(FileSource):
     type: Literal["parquet"] = tag("parquet")
 
     kind: ClassVar[Kind] = PARQUET
+    describes_in_threads: ClassVar[bool] = True
 
     def locate(self) -> tuple[list[Input], list[str]]:
         if self.partner is None:

@@ -48,6 +48,7 @@ class ROOT(FileSource):
     type: Literal["root"] = tag("root")
 
     kind: ClassVar[Kind] = ROOT_KIND
+    describes_in_threads: ClassVar[bool] = True
 
     def describe(self, input: Input, piece_bytes: int, exact: bool) -> Description:
         file, wanted = input.files[0], self.wanted(input)

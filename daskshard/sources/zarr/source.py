@@ -47,6 +47,7 @@ class Zarr(AxisSource):
     type: Literal["zarr"] = tag("zarr")
 
     kind: ClassVar[Kind] = STORE_KIND
+    describes_in_threads: ClassVar[bool] = True
 
     @property
     def _layout(self) -> Layout:
