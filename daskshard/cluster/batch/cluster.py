@@ -14,6 +14,7 @@ from daskshard.cluster.connection import Connection
 from daskshard.cluster.scheduler import (
     allow_open_files,
     dashboard_on_loopback,
+    log_abandoned_waits,
     silenced,
     starting_scheduler,
 )
@@ -59,7 +60,6 @@ class BatchSystem:
         """Run a scheduler in this process, and keep jobs submitted, for the length of the block."""
         from distributed import Client
 
-        from daskshard.cluster.batch.commands import environment
         from daskshard.cluster.batch.guardian import guarded
         from daskshard.cluster.batch.pool import JobPool
         from daskshard.cluster.batch.scripts import JobScripts
@@ -70,20 +70,30 @@ class BatchSystem:
         with contextlib.ExitStack() as stack:
             settings, worker_config = stack.enter_context(configured(self.kind, self.config))
             private = _private_folder(settings["shared-temp-directory"] or "~")
-            guardian = stack.enter_context(guarded(private, environment()))
+            guardian = stack.enter_context(guarded(private, self.kind, settings))
             security = temporary_security()
             scripts = JobScripts(self.kind, settings, worker_config, private)
             scripts.prepare(security)
 
-            allow_open_files(self.jobs * (settings["processes"] or settings["cores"]))
+            workers = self.jobs * (settings["processes"] or settings["cores"])
+            allow_open_files(workers)
             # Dask logs tracebacks for every worker that the batch system ends.
             stack.enter_context(silenced())
             cluster = stack.enter_context(self._scheduler(settings, security))
             client = stack.enter_context(Client(cluster, security=security, set_as_default=False))
+            log_abandoned_waits(client)
             stack.callback(guardian.finish)  # before the scheduler, which would wait for workers
             pool = JobPool(scripts, self.jobs, cluster.scheduler, guardian, progress)
             stack.enter_context(pool.running())
-            yield Connection(client, pool.watch, pool.describe, dashboard_socket(cluster.scheduler))
+            yield Connection(
+                client,
+                pool.watch,
+                pool.describe,
+                dashboard_socket(cluster.scheduler),
+                workers=workers,
+                jobs=pool.groups,
+                logs=pool.logs,
+            )
 
     def _scheduler(self, settings: dict[str, Any], security: Any) -> Any:
         """Start a Dask cluster with no workers, whose scheduler speaks TLS only."""
@@ -103,6 +113,7 @@ class BatchSystem:
                 scheduler={"cls": Scheduler, "options": options},
                 security=security,
                 silence_logs=logging.CRITICAL,
+                scheduler_sync_interval=60,
             )
 
 

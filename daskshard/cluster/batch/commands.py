@@ -17,6 +17,7 @@ from typing import IO
 from daskshard.core.wording import printable
 
 TIMEOUT_SECONDS = 60.0
+NOT_STARTED = 127  # the status of a command that can't be run, as in a shell
 _POLL_SECONDS = 0.1
 _OUTPUT_LENGTH = 1000
 _COLOURS = re.compile(r"\x1b\[[\d;]*[A-Za-z]")
@@ -30,6 +31,7 @@ class Answer:
     status: int | None
     stdout: str
     stderr: str
+    seconds: float = 0.0  # that it was given
 
     @property
     def output(self) -> str:
@@ -41,7 +43,7 @@ class Answer:
     def problem(self) -> str:
         """Why it failed."""
         if self.status is None:
-            silence = f"{self.program} didn't finish within {TIMEOUT_SECONDS:.0f} seconds"
+            silence = f"{self.program} didn't finish within {self.seconds:.0f} seconds"
             return f"{silence}: {self.output}" if self.output else silence
         return f"{self.program} failed: {self.output or 'it gave no reason'}"
 
@@ -53,7 +55,10 @@ def environment() -> dict[str, str]:
 
 
 def run(
-    command: Sequence[str], stdin: IO[bytes] | None = None, abort: threading.Event | None = None
+    command: Sequence[str],
+    stdin: IO[bytes] | None = None,
+    abort: threading.Event | None = None,
+    seconds: float = TIMEOUT_SECONDS,
 ) -> Answer:
     """Run a command until it ends, its time is up or `abort` is set."""
     # Files, for a process that a wrapper leaves behind would hold a pipe open.
@@ -68,13 +73,13 @@ def run(
                 start_new_session=True,  # Ctrl-C mustn't come between a job and its id
             )
         except OSError as error:
-            return Answer(command[0], 127, "", error.strerror or str(error))
-        status = _wait(process, abort or threading.Event())
-        return Answer(command[0], status, _text(out), _text(errors))
+            return Answer(command[0], NOT_STARTED, "", error.strerror or str(error))
+        status = _wait(process, abort or threading.Event(), seconds)
+        return Answer(command[0], status, _text(out), _text(errors), seconds)
 
 
-def _wait(process: subprocess.Popen[bytes], abort: threading.Event) -> int | None:
-    end = time.monotonic() + TIMEOUT_SECONDS
+def _wait(process: subprocess.Popen[bytes], abort: threading.Event, seconds: float) -> int | None:
+    end = time.monotonic() + seconds
     try:
         while time.monotonic() < end and not abort.is_set():
             with contextlib.suppress(subprocess.TimeoutExpired):

@@ -1,102 +1,126 @@
-"""A process that cancels a build's jobs and removes its keys, however the build ends.
+"""The build's handle on a process that submits its jobs, and cancels them however it ends.
 
-It reads a line of JSON for each job, and acts when its input closes, which even SIGKILL brings
-about. It runs as a script, and needs the standard library alone.
+Only the process that runs a submit command learns the job's id. So that is the guardian, which
+outlives even a build that is killed while it submits. `guarding.py` is its program.
 """
 
 from __future__ import annotations
 
 import contextlib
-import json
 import os
-import shlex
-import shutil
-import signal
+import pickle
 import subprocess
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+import threading
+from collections.abc import Iterator
+from concurrent.futures import Future
+from typing import Any
 
-_CANCEL_SECONDS = 60
+from daskshard.cluster.batch import commands, guarding
+from daskshard.cluster.batch.queue import SETTINGS, Queue, QueuedJob, Submission
+from daskshard.errors import DaskshardError
+
+# When all processes are ended at once, it goes last.
+_PROGRAM = (
+    "import signal, sys; signal.signal(signal.SIGTERM, lambda *_: None);"
+    f"sys.path[:] = sys.argv[1:]; from {guarding.__name__} import guard; guard()"
+)
+_PACKAGE_PARENT = os.path.abspath(os.path.join(__file__, *[os.pardir] * 4))
 
 
 class Guardian:
-    """The build's handle on that process, which removes `folder` at the end."""
+    """Starts that process, which also removes `folder` at the end."""
 
-    def __init__(self, folder: os.PathLike[str], environment: Mapping[str, str]) -> None:
+    def __init__(self, folder: os.PathLike[str], kind: str, settings: dict[str, Any]) -> None:
+        self._folder, self._queue = os.fspath(folder), Queue(kind, settings)
         self._process = subprocess.Popen(
-            [sys.executable, "-I", "-S", __file__, folder],
-            bufsize=0,
-            env=environment,
+            [
+                sys.executable,
+                "-I",
+                "-S",
+                "-B",
+                "-c",
+                _PROGRAM,
+                *map(str, sys.path),
+                _PACKAGE_PARENT,
+            ],
             stdin=subprocess.PIPE,
-            stdout=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
             start_new_session=True,  # out of reach of signals to the build's process group
         )
+        self._lock = threading.Lock()
+        self._awaited: dict[str, Future[QueuedJob]] = {}
+        self._jobs: dict[QueuedJob, None] = {}  # in case the guardian itself is killed
+        self._has_ended = self._has_finished = False
+        self._reader = threading.Thread(target=self._read_answers, daemon=True)
+        self._reader.start()
+        needed = {name: settings.get(name) for name in SETTINGS}
+        self._send((self._folder, kind, needed, commands.TIMEOUT_SECONDS))
 
-    def remember(self, job_id: str, cancel_command: Sequence[str]) -> None:
-        """Have a job cancelled at the end, by this command with the job's id after it."""
-        self._send([job_id, cancel_command, True])
+    def submit(self, submission: Submission) -> Future[QueuedJob]:
+        """Have a job submitted now, and cancelled at the end."""
+        answer: Future[QueuedJob] = Future()
+        answer.set_running_or_notify_cancel()
+        self._awaited[submission.name] = answer
+        if self._has_ended:
+            raise _gone()
+        self._send(submission)
+        return answer
 
-    def forget(self, job_id: str, cancel_command: Sequence[str]) -> None:
-        """Leave a job that has ended alone."""
-        self._send([job_id, cancel_command, False])
+    def forget(self, jobs: list[QueuedJob]) -> None:
+        """Leave jobs that have ended alone."""
+        for job in jobs:
+            self._jobs.pop(job, None)
+        self._send(jobs)
 
     def finish(self) -> None:
         """Have the jobs cancelled and the folder removed now, and wait for that."""
-        if self._process.returncode is None:
-            self._send(None)  # a fork of this process may hold the pipe open
-            self._process.communicate()
+        if self._has_finished:
+            return
+        self._send(None)  # a fork of this process may hold the pipe open
+        status = self._process.wait()
+        self._has_finished = True
+        self._reader.join()
+        for pipe in filter(None, (self._process.stdin, self._process.stdout)):
+            with self._lock, contextlib.suppress(BrokenPipeError):
+                pipe.close()
+        if status:
+            guarding.cancel(self._queue, list(self._jobs))
+            guarding.remove(self._folder)
 
     def _send(self, message: object) -> None:
-        assert self._process.stdin is not None
-        with contextlib.suppress(BrokenPipeError):
-            self._process.stdin.write(json.dumps(message).encode() + b"\n")
+        pipe = self._process.stdin
+        assert pipe is not None
+        with self._lock, contextlib.suppress(BrokenPipeError):
+            if not pipe.closed:
+                pipe.write(pickle.dumps(message))
+                pipe.flush()
+
+    def _read_answers(self) -> None:
+        assert self._process.stdout is not None
+        for name, outcome in guarding.messages(self._process.stdout):
+            if isinstance(outcome, QueuedJob):
+                self._jobs[outcome] = None
+                self._awaited.pop(name).set_result(outcome)
+            else:
+                self._awaited.pop(name).set_exception(outcome)
+        self._has_ended = True
+        for answer in list(self._awaited.values()):
+            answer.set_exception(_gone())
+
+
+def _gone() -> DaskshardError:
+    return DaskshardError(
+        "The process that submits the build's jobs was ended. Cancel any job that is left in the "
+        "queue. The same command again goes on from here."
+    )
 
 
 @contextlib.contextmanager
-def guarded(folder: os.PathLike[str], environment: Mapping[str, str]) -> Iterator[Guardian]:
+def guarded(folder: os.PathLike[str], kind: str, settings: dict[str, Any]) -> Iterator[Guardian]:
     """Run a guardian, which finishes with the block at the latest."""
-    guardian = Guardian(folder, environment)
+    guardian = Guardian(folder, kind, settings)
     try:
         yield guardian
     finally:
         guardian.finish()
-
-
-def _read_jobs() -> dict[tuple[str, ...], set[str]]:
-    """Wait for the build's end, and return the jobs that are left, by their cancel command."""
-    jobs: dict[tuple[str, ...], set[str]] = {}
-    for message in map(json.loads, sys.stdin):
-        if message is None:
-            break
-        job_id, command, is_queued = message
-        ids = jobs.setdefault(tuple(command), set())  # two clusters may give the same id
-        if is_queued:
-            ids.add(job_id)
-        else:
-            ids.discard(job_id)
-    return {command: ids for command, ids in jobs.items() if ids}
-
-
-def _cancel(command: list[str]) -> None:
-    try:
-        # It complains of jobs that have just ended, so its status tells nothing.
-        quiet = subprocess.DEVNULL
-        subprocess.run(command, stdin=quiet, stdout=quiet, stderr=quiet, timeout=_CANCEL_SECONDS)
-    except (OSError, subprocess.TimeoutExpired) as error:
-        cause = getattr(error, "strerror", None) or "no answer"
-        print(f"Warning: Jobs are left ({cause}). Run: {shlex.join(command)}", file=sys.stderr)
-
-
-def _guard(folder: str) -> None:
-    signal.signal(signal.SIGTERM, lambda *_: None)  # when all is ended at once, this goes last
-    jobs = _read_jobs()
-    try:
-        for command, ids in jobs.items():
-            _cancel([*command, *sorted(ids)])
-    finally:
-        for _ in range(2):  # a job that was just starting may add its log
-            shutil.rmtree(folder, ignore_errors=True)
-
-
-if __name__ == "__main__":
-    _guard(sys.argv[1])

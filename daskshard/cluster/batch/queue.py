@@ -12,7 +12,7 @@ import shlex
 import shutil
 import tempfile
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,12 +24,29 @@ from daskshard.cluster.batch.directives import directives, values
 from daskshard.core.wording import printable
 from daskshard.errors import DaskshardError
 
+SETTINGS = ("use-stdin", "submit-command-extra")  # all that a Queue reads
+_MOST_IDS = 500  # in one cancel command, so that it ends in its time
 _REASON_LENGTH = 300
 _SCHEDD_OPTIONS = {"-name": "-name", "-remote": "-name", "-pool": "-pool", "-addr": "-addr"}
 
 
 class QueueError(DaskshardError):
     """A command of the batch system has failed, and may work later."""
+
+
+@dataclass(frozen=True)
+class Submission:
+    """A job's script, with the commands that submit and cancel it."""
+
+    name: str
+    script: str
+    submit_command: str
+    cancel_command: str
+
+    @classmethod
+    def of(cls, name: str, job: Any) -> Submission:
+        """Take them from a job of dask-jobqueue's."""
+        return cls(name, job.job_script(), job.submit_command, job.cancel_command)
 
 
 @dataclass(frozen=True)
@@ -64,24 +81,40 @@ class JobGroup:
     seconds: float | None = None
 
 
+def cancellations(jobs: Sequence[QueuedJob]) -> Iterator[tuple[list[str], list[QueuedJob]]]:
+    """Yield the few commands that cancel jobs, each with the jobs that it names."""
+    for command in dict.fromkeys(job.cancel_command for job in jobs):
+        there = [job for job in jobs if job.cancel_command == command]
+        for start in range(0, len(there), _MOST_IDS):
+            named = there[start : start + _MOST_IDS]
+            yield [*command, *(job.id for job in named)], named
+
+
 class Queue:
     """A batch system, with dask-jobqueue's settings for it. Each call waits for a command."""
 
-    def __init__(self, kind: str, settings: dict[str, Any]) -> None:
+    def __init__(
+        self, kind: str, settings: dict[str, Any], timeout: float = commands.TIMEOUT_SECONDS
+    ) -> None:
         self._kind, self._dialect, self._settings = kind, DIALECTS[kind], settings
-        self._closed = threading.Event()
+        self._timeout, self._closed = timeout, threading.Event()
+
+    @property
+    def stray(self) -> str:
+        """What to do about a submission that gave no id."""
+        return f"If {self._dialect.listing[0]} shows that it queued a job, cancel that."
 
     def close(self) -> None:
         """End any command that is still running."""
         self._closed.set()
 
-    def submit(self, job: Any) -> QueuedJob:
-        """Submit a job of dask-jobqueue's.
+    def submit(self, job: Submission) -> QueuedJob:
+        """Submit a job.
 
-        Its own `start` takes the first digits that it sees for the id, may wait for ever, and
-        throws LSF's errors away.
+        dask-jobqueue's `start` takes the first digits that it sees for the id, may wait for ever,
+        and throws LSF's errors away.
         """
-        script, command = job.job_script(), shlex.split(job.submit_command)
+        script, command = job.script, shlex.split(job.submit_command)
         program = command[0]
         if shutil.which(program) is None:
             raise DaskshardError(
@@ -93,20 +126,19 @@ class Queue:
             file.flush()
             file.seek(0)
             if self._settings.get("use-stdin"):  # LSF
-                answer = commands.run(command, file.file, self._closed)
+                answer = commands.run(command, file.file, self._closed, self._timeout)
             else:
-                answer = commands.run([*command, file.name], abort=self._closed)
-        stray = f"If {self._dialect.listing[0]} shows that it queued a job, cancel that."
+                answer = self._run(*command, file.name)
         if answer.status is None:
-            raise QueueError(f"{answer.problem}. {stray}")
+            raise QueueError(f"{answer.problem}. {self.stray}")
         if answer.status:
             raise QueueError(f"{program} refused a job: {answer.output or 'it gave no reason'}")
         if (found := self._acceptance(answer)) is None:
             # No QueueError: each new try might leave another job that nothing cancels.
             raise DaskshardError(
                 f"Can't tell the job's id from what {program} printed: "
-                f"{answer.output or 'nothing'}\n{stray} Check that no directive or wrapper script "
-                "changes its answer."
+                f"{answer.output or 'nothing'}\n{self.stray} Check that no directive or wrapper "
+                "script changes its answer."
             )
         return self._queued(found, script, shlex.split(job.cancel_command))
 
@@ -140,12 +172,16 @@ class Queue:
         text = re.sub(r"\n(\t| {21}(?! ))", "", found[1]) if found else ""
         return printable(" ".join(text.split()))[:_REASON_LENGTH]
 
-    def cancel(self, job: QueuedJob) -> bool:
-        """Cancel a job, and tell whether the system answered. It may say that the job has ended."""
-        return self._run(*job.cancel_command, job.id).status is not None
+    def cancel(self, command: Sequence[str]) -> str:
+        """Run one of the `cancellations`. Return why it gave no answer, or nothing if it gave one.
+
+        It complains of jobs that have just ended, so any other status tells nothing.
+        """
+        answer = self._run(*command)
+        return answer.problem if answer.status in (None, commands.NOT_STARTED) else ""
 
     def _run(self, *command: str) -> commands.Answer:
-        return commands.run(command, abort=self._closed)
+        return commands.run(command, abort=self._closed, seconds=self._timeout)
 
     def _acceptance(self, answer: commands.Answer) -> dict[str, str] | None:
         """Return the parts of the system's own answer, or None unless just one text can be it."""

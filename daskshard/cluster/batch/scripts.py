@@ -23,6 +23,7 @@ from daskshard.core.storage.failures import explained
 from daskshard.errors import UsageError
 
 _KEY, _CERTIFICATE = "key.pem", "certificate.pem"
+_LOG_LINES, _LOG_BYTES = 12, 4000
 _VARIABLE = re.compile(r"(\$\w+|\$\{\w+(?::-[\w/.-]*)?\})")
 
 
@@ -67,9 +68,25 @@ class JobScripts:
         folder = Path(os.path.expandvars(kept)).expanduser().absolute()
         return folder / f"{name}-{self.token}.log"
 
+    def last_words(self, name: str) -> str:
+        """Return the end of a job's log, or advice if it has none."""
+        log = self.log(name)
+        try:
+            with log.open("rb") as file:
+                file.seek(max(0, log.stat().st_size - _LOG_BYTES))
+                lines = file.read().decode(errors="replace").splitlines()[-_LOG_LINES:]
+        except OSError:
+            return (
+                f"It left no log in {log.parent}. If the nodes don't see that folder, set "
+                "shared-temp-directory, and any log-directory, to one that they do."
+            )
+        if not lines:
+            return "Its log is empty. Check job-script-prologue and python in the configuration."
+        return "\n  ".join(["Its log ends:", *lines])
+
     def prepare(self, security: Any) -> None:
         """Write the workers' keys, make room for their logs, and look up what jobs ask for."""
-        _ = self._requests  # here, for its commands would hold up the scheduler's loop
+        _ = self._requests  # here, so that its errors and warnings come before any job
         for name, content in (_KEY, security.tls_worker_key), (_CERTIFICATE, security.tls_ca_file):
             with explained(str(self.private / name), "write"):
                 (self.private / name).touch(0o600)

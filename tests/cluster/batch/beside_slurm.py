@@ -11,7 +11,7 @@ import pytest
 import yaml
 from distributed import Client, Security
 
-from tests.cluster.batch.sites import write_commands
+from tests.cluster.batch.sites import calls, write_commands
 from tests.cluster.builds import MID_WRITE, Build, contents, until
 from tests.support import ROOT, environment
 
@@ -124,6 +124,23 @@ def test_a_wait_in_the_queue_is_shown_and_jobs_go_with_the_build(number, on_slur
         build.signal_all(number)
         assert build.end() == (-number if number == signal.SIGKILL else 128 + number)
         assert number == signal.SIGKILL or not queue()
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+def test_jobs_that_are_being_submitted_go_with_the_build(number, on_slurm, tmp_path):
+    # From the fourth on, a job is queued, but its id is held back until the others are cancelled.
+    sbatch = f"""answer=$({shutil.which("sbatch")} "$@")
+        grep -q 'name daskshard_[012] ' "$1" ||
+            until [ -e {tmp_path}/cancelled ]; do sleep 0.1; done
+        echo "$answer" """
+    scancel = f'{shutil.which("scancel")} "$@"; touch {tmp_path}/cancelled'
+    path = f"{write_commands(tmp_path, sbatch=sbatch, scancel=scancel)}:{os.environ['PATH']}"
+    with on_slurm(1000, HELD, PATH=path) as build:
+        build.until(lambda: len(queue()) == 7)
+        build.signal_all(number)
+        assert build.end() == (-number if number == signal.SIGKILL else 128 + number)
+        until(lambda: not queue())
+    assert len(calls(tmp_path, "sbatch")) == 7
 
 
 def test_the_batch_script_builds_inside_one_allocation(tmp_path, input):

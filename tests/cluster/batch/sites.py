@@ -19,5 +19,6 @@ def prints(text):
 
 def calls(folder, name):
     """Return the arguments of each call of a command."""
+    (folder / "calls").touch()
     lines = (folder / "calls").read_text().splitlines()
     return [words for first, *words in map(str.split, lines) if first == name]

@@ -8,9 +8,9 @@ import pytest
 
 import daskshard
 from daskshard.cluster import BatchSystem
-from daskshard.cluster.batch import commands, pool
+from daskshard.cluster.batch import commands, pace, pool
 from daskshard.cluster.batch.guardian import guarded
-from daskshard.cluster.batch.queue import Queue, QueueError, Status
+from daskshard.cluster.batch.queue import Queue, QueueError, Status, Submission, cancellations
 from daskshard.cluster.batch.scripts import JobScripts
 from daskshard.cluster.batch.settings import configured
 from tests.cluster.batch.sites import calls, prints, write_commands
@@ -54,7 +54,7 @@ class Site:
         with configured(self.kind, str(self.file)) as (settings, rest):
             self.queue = Queue(self.kind, settings)
             scripts = JobScripts(self.kind, settings, rest, self.folder)
-            return self.queue.submit(scripts.job(ADDRESS, "first"))
+            return self.queue.submit(Submission.of("first", scripts.job(ADDRESS, "first")))
 
     def status(self):
         job = self.submit()
@@ -173,18 +173,21 @@ def test_a_job_is_listed_and_cancelled_where_it_went(kind, answer, settings, opt
     site = Site(tmp_path, kind, prints(answer), **settings)
     job = site.submit()
     site.queue.statuses([job])
-    site.queue.cancel(job)
+    for command, _ in cancellations([job]):
+        site.queue.cancel(command)
     assert site.listed[0][: len(options)] == options
     assert site.cancelled == [[*options, job.id]]
 
 
 def test_the_guardian_tells_two_clusters_jobs_apart(tmp_path):
-    write_commands(tmp_path, scancel="")
-    with guarded(tmp_path / "keys", os.environ) as guardian:
-        for job_id, cluster in ("7", "a"), ("7", "b"), ("8", "b"), ("8", "a"):
-            guardian.remember(job_id, ["scancel", f"--clusters={cluster}"])
-        guardian.forget("8", ["scancel", "--clusters=a"])
-    assert calls(tmp_path, "scancel") == [["--clusters=a", "7"], ["--clusters=b", "7", "8"]]
+    write_commands(tmp_path, sbatch='cat "$1"', scancel="")
+    with guarded(tmp_path / "keys", "slurm", {}) as guardian:
+        jobs = [
+            guardian.submit(Submission(answer, answer, "sbatch", "scancel")).result()
+            for answer in ("7;a", "7;b", "8;b", "8;a")
+        ]
+        guardian.forget(jobs[-1:])
+    assert calls(tmp_path, "scancel") == [["--clusters=b", "8", "7"], ["--clusters=a", "7"]]
 
 
 PBS_LINE = "{}  me  workq  dask-work*  --  1  1  4gb 00:30 {}   -- "
@@ -282,7 +285,7 @@ def test_a_job_that_is_never_listed_is_given_up(
 
 
 def test_a_queued_job_outlasts_a_listing_that_lags_or_fails(tmp_path, input, monkeypatch):
-    monkeypatch.setattr(pool, "_LISTING_SECONDS", (0, 0))
+    monkeypatch.setattr(pace, "_LISTING_SECONDS", (0, 0))
     listing = f"""case $(grep -c ^squeue {tmp_path}/calls) in
         1|2|3) ;;
         4) echo '42 PENDING (Priority)' ;;
