@@ -6,13 +6,14 @@ import contextlib
 import html
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from datetime import timedelta
 
 from daskshard.core.wording import printable
 from daskshard.display.progress import Progress, Stage
 
 # The time between two reports of a stage that is still running.
-_NOTEBOOK_SECONDS = 0.25
+_REDRAW_SECONDS = 0.5
 _LOG_SECONDS = 60
 
 
@@ -50,6 +51,25 @@ def _say(text: str) -> None:
     print(printable(text), file=sys.stderr, flush=True)
 
 
+def _now_and_then(report: Callable[[Progress], None], seconds: float) -> Callable[[Progress], None]:
+    """Return a listener that reports when a stage begins or ends, and at intervals in between.
+
+    It is called for every task, so between reports it only compares.
+    """
+    due = 0.0
+    last: tuple[Stage | None, float | None] = None, None
+
+    def listen(progress: Progress) -> None:
+        nonlocal due, last
+        stage = next(reversed(progress.stages.values()), None)
+        ended = stage.ended if stage else None
+        if stage is not last[0] or ended != last[1] or time.monotonic() >= due:
+            due, last = time.monotonic() + seconds, (stage, ended)
+            report(progress)
+
+    return listen
+
+
 def _in_log() -> Progress:
     """Print a line at each stage's end, and one a minute in between."""
     progress = Progress(_say)
@@ -66,34 +86,39 @@ def _in_log() -> Progress:
                     ended.add((name, stage.started))
                 _say(f"{name:<9} {_counts(stage)}, {stage.seconds:.1f} s")
 
-    progress.listeners.append(report)
+    progress.listeners.append(_now_and_then(report, min(_REDRAW_SECONDS, _LOG_SECONDS)))
     return progress
 
 
 @contextlib.contextmanager
 def _with_bars() -> Iterator[Progress]:
-    """Draw a bar for each stage on the terminal."""
-    from rich import progress as rich
+    """Draw a bar for each stage on the terminal: by the clock, so that tasks cost nothing here."""
     from rich.console import Console
+    from rich.live import Live
+    from rich.progress_bar import ProgressBar
+    from rich.table import Table
+    from rich.text import Text
 
-    columns = (
-        rich.TextColumn("{task.description:<9}"),
-        rich.BarColumn(),
-        rich.TextColumn("{task.fields[counts]}"),
-        rich.TimeRemainingColumn(elapsed_when_finished=True),
-    )
-    with rich.Progress(*columns, console=Console(stderr=True), redirect_stdout=False) as bars:
-        progress, tasks = Progress(_say), {}
+    progress = Progress(_say)
 
-        def report(progress: Progress) -> None:
-            for name, stage in _shown(progress).items():
-                if name not in tasks:
-                    tasks[name] = bars.add_task(name, total=stage.total, counts="")
-                bars.update(
-                    tasks[name], total=stage.total, completed=stage.done, counts=_counts(stage)
-                )
+    def bars() -> Table:
+        table = Table.grid(padding=(0, 1))
+        for name, stage in _shown(progress).items():
+            bar = ProgressBar(stage.total, stage.done, width=40)
+            table.add_row(f"{name:<9}", bar, Text(_counts(stage)), clock(stage))
+        return table
 
-        progress.listeners.append(report)
+    def clock(stage: Stage) -> Text:
+        seconds = stage.seconds if stage.ended else stage.seconds_left
+        text = "-:--:--" if seconds is None else str(timedelta(seconds=round(seconds)))
+        return Text(text, "progress.elapsed" if stage.ended else "progress.remaining")
+
+    with Live(
+        get_renderable=bars,
+        console=Console(stderr=True),
+        refresh_per_second=1 / _REDRAW_SECONDS,
+        redirect_stdout=False,
+    ):
         yield progress
 
 
@@ -101,16 +126,10 @@ def _in_notebook() -> Progress:
     """Show the stages as an HTML table, which needs no widget extension."""
     display = sys.modules["IPython"].display.display
     handle = display({"text/plain": ""}, raw=True, display_id=True)
-    last_report = 0.0
     progress = Progress(lambda text: print(printable(text)))
 
     def report(progress: Progress) -> None:
-        nonlocal last_report
         stages = _shown(progress)
-        running = any(not stage.ended for stage in stages.values())
-        if running and time.monotonic() < last_report + _NOTEBOOK_SECONDS:
-            return
-        last_report = time.monotonic()
         rows = "".join(
             f"<tr><td>{name}</td><td><progress value={stage.done} max={stage.total}></progress>"
             f"</td><td>{html.escape(_counts(stage))}</td></tr>"
@@ -119,5 +138,5 @@ def _in_notebook() -> Progress:
         text = "\n".join(f"{name} {_counts(stage)}" for name, stage in stages.items())
         handle.update({"text/html": f"<table>{rows}</table>", "text/plain": text}, raw=True)
 
-    progress.listeners.append(report)
+    progress.listeners.append(_now_and_then(report, _REDRAW_SECONDS))
     return progress

@@ -19,12 +19,14 @@ import dask
 import dask.dataframe as dd
 import pandas as pd
 import pytest
-from distributed import Client, futures_of
+from distributed import Client, futures_of, get_worker
 
+from daskshard.cluster.activity import INPUT, working_on
 from daskshard.cluster.batch import jobqueue
 from daskshard.cluster.batch.dialects import DIALECTS
 from daskshard.cluster.connection import Connection, run_in_loop
 from daskshard.cluster.dashboard import routes
+from daskshard.cluster.dashboard.snapshot import running_inputs
 from daskshard.cluster.scheduler import silenced, starting_scheduler
 from tests.cluster.builds import scheduler_only, until
 from tests.support import environment
@@ -104,6 +106,23 @@ def test_metadata_can_be_deleted_on_the_scheduler(client):
     client.set_metadata("ours", 1)
     assert client.cluster.scheduler.task_metadata.pop("ours") == 1
     assert client.get_metadata("ours", None) is None
+
+
+def test_events_can_be_deleted_on_the_scheduler(client):
+    client.log_event("ours", 1)
+    assert client.get_events("ours")
+    client.cluster.scheduler._broker.truncate("ours")
+    assert not client.get_events("ours")
+
+
+def test_a_tasks_metadata_reaches_the_scheduler_with_its_end(client):
+    def task():
+        working_on("ours")
+        return list(running_inputs(get_worker()).values())
+
+    future = client.submit(task)
+    assert "ours" in future.result()
+    assert client.cluster.scheduler.tasks[future.key].metadata == {INPUT: "ours"}
 
 
 def test_a_link_to_the_dashboard_follows_dasks_configuration():

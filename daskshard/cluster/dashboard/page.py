@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol
 
 from bokeh.models import Column, ColumnDataSource, Div, GridBox, Row
 
+from daskshard.cluster.dashboard import panels
+from daskshard.cluster.dashboard.snapshot import FinishedTasks, Snapshot
 from daskshard.core.statistics.profile import Distribution
 from daskshard.core.wording import size_text
 from daskshard.display import markup, plots
@@ -21,21 +22,35 @@ _WIDE = {"sizing_mode": "stretch_width"}
 
 
 def _div(content: str = "") -> Any:
-    style = markup.STYLE + ".bk-clearfix { width: 100%; }"
+    style = markup.STYLE + panels.STYLE + ".bk-clearfix { width: 100%; }"
     return Div(text=content, disable_math=True, stylesheets=[style], **_WIDE)
 
 
-class Page:
-    """Fills a Bokeh document, and keeps it up to date with the state that `latest` returns."""
+class Subject(Protocol):
+    """What a page shows: the `Board` of its scheduler."""
 
-    def __init__(self, latest: Callable[[], dict[str, Any] | None], document: Any) -> None:
-        self._latest = latest
+    finished: FinishedTasks
+
+    def latest(self) -> dict[str, Any] | None:
+        """Return the build's state, if it has sent one."""
+
+    def look(self) -> Snapshot:
+        """Return the cluster's state, and ask the build for its own."""
+
+
+class Page:
+    """Fills a Bokeh document, and keeps it up to date with a build and its cluster."""
+
+    def __init__(self, subject: Subject, document: Any) -> None:
+        self._subject = subject
         self._last: dict[str, Any] | None = None
         self._rates = ColumnDataSource({"seconds": [], "rows": [], "bytes": []})
-        self._top, self._below = _div(_heading("No build has started yet.")), _div()
+        self._top, self._below = _div(_heading("Waiting for the build.")), _div()
+        self._cluster = _div()
         self._fields = GridBox(cols="minmax(0, 1fr)", **_WIDE)
         rates = [plots.rate(self._rates, name, f"{name} a second") for name in ("rows", "bytes")]
-        parts = [self._top, Row(children=rates, **_WIDE), self._below, self._fields]
+        parts = [self._top, Row(children=rates, **_WIDE)]
+        parts += [self._cluster, self._below, self._fields]
         document.title = "daskshard"
         document.add_root(Column(children=parts, margin=(16, 24), **_WIDE))
         # Bokeh holds the callback, and with it this page, for as long as the session lasts.
@@ -43,10 +58,20 @@ class Page:
         self._update()
 
     def _update(self) -> None:
-        state, last = self._latest(), self._last
-        if state is None or state == last:
-            return
-        self._last = state
+        snapshot, state = self._subject.look(), self._subject.latest()
+        if state is not None:
+            self._show_cluster(state, snapshot)
+            if state != self._last:
+                self._show_build(state)
+
+    def _show_cluster(self, state: dict[str, Any], snapshot: Snapshot) -> None:
+        running = snapshot.running if state["running"] else []
+        tasks = panels.slowest_tasks(running, self._subject.finished, state["inputs"])
+        workers = panels.cluster(state, snapshot) if state["running"] else ""
+        self._cluster.text = tag("div", workers, tasks)
+
+    def _show_build(self, state: dict[str, Any]) -> None:
+        last, self._last = self._last, state
         self._top.text = _summary(state)
         self._below.text = _dropped(state)
         if last is None or last["build"] != state["build"]:

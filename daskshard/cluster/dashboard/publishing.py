@@ -1,4 +1,4 @@
-"""The client's side of the page: sending a build's state to the scheduler.
+"""The client's side of the page: sending a build's state to the scheduler, when a browser asks.
 
 The scheduler may be anyone's, so any failure here is logged, and costs the page only.
 """
@@ -8,16 +8,19 @@ from __future__ import annotations
 import contextlib
 import json
 import logging
+import math
 import secrets
 import threading
-from collections.abc import Iterator
+import time
+from collections import ChainMap
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-from daskshard.cluster.connection import Connection
+from daskshard.cluster.connection import Connection, run_in_loop
 from daskshard.display.progress import Progress
 
 _MOST_FIELDS = 24
-_SEND_SECONDS = 0.5
+_INPUTS_SECONDS = 5.0  # between two questions to the workers of the slowest tasks
 _LAST_SEND_SECONDS = 10.0  # the longest that a silent scheduler holds up the end of a build
 
 logger = logging.getLogger(__name__)
@@ -35,29 +38,83 @@ def publishing(connection: Connection, progress: Progress) -> Iterator[str | Non
     if path is None:
         yield None
         return
-    over = threading.Event()
-    # It looks at `progress` by the clock, so that tasks and listeners never wait for it.
-    sender = threading.Thread(target=_send_until, args=(over, client, build, progress), daemon=True)
-    sender.start()
+    sender = _Sender(connection, build, progress)
+    # A thread of its own, so that tasks and listeners never wait for it.
+    thread = threading.Thread(target=sender.run, daemon=True)
+    thread.start()
     try:
         yield path
     finally:
-        over.set()
+        sender.stop()
         if client.status == "running":
-            sender.join(_LAST_SEND_SECONDS)
+            thread.join(_LAST_SEND_SECONDS)
 
 
-def _send_until(over: threading.Event, client: Any, build: str, progress: Progress) -> None:
-    """Send the state now and then, and once more when the build is over; then take it away."""
-    from daskshard.cluster.dashboard.board import end_build
+class _Sender:
+    """Sleeps until the page asks, by an event that names the workers of the slowest tasks."""
 
-    last = False
-    while not last:
-        last = over.wait(_SEND_SECONDS)
+    def __init__(self, connection: Connection, build: str, progress: Progress) -> None:
+        self._connection, self._client = connection, connection.client
+        self._build, self._progress = build, progress
+        self._wanted, self._is_over = threading.Event(), False
+        self._slow_workers: Sequence[str] = ()
+        self._unanswered: set[str] = set()  # those of them that are being asked
+        self._inputs: dict[str, dict[str, str]] = {}  # their answers: the inputs, by task
+        self._asked_at = -math.inf
+
+    def stop(self) -> None:
+        self._is_over = True
+        self._wanted.set()
+
+    def run(self) -> None:
+        """Send the state when it is wanted, and once more at the end; then take it away."""
+        from daskshard.cluster.dashboard.board import end_build
+
+        with (
+            _logging_failure("The dashboard page can't ask for updates."),
+            self._connection.listening(self._build, self._hear),
+        ):
+            while not self._is_over:
+                self._wanted.wait()
+                self._wanted.clear()
+                if not self._is_over:
+                    self._send()
+                    self._ask_for_inputs()
+        self._send()
+        with _logging_failure("The dashboard page missed the build's end."):
+            self._client.run_on_scheduler(end_build, self._build)
+
+    def _hear(self, slow_workers: Sequence[str]) -> None:
+        self._slow_workers = slow_workers
+        self._wanted.set()
+
+    def _send(self) -> None:
         with _logging_failure("The dashboard page missed an update."):
-            client.set_metadata(build, json.dumps(_state(progress)))
-    with _logging_failure("The dashboard page missed the build's end."):
-        client.run_on_scheduler(end_build, build)
+            state = _state(self._progress) | {
+                "workers": self._connection.workers,
+                "jobs": [vars(group) for group in self._connection.jobs()],
+                "inputs": dict(ChainMap(*self._inputs.copy().values())),
+            }
+            self._client.set_metadata(self._build, json.dumps(state))
+
+    def _ask_for_inputs(self) -> None:
+        """Ask each of those workers by itself, and wait for none: a slow one may never answer."""
+        if not self._slow_workers or time.monotonic() < self._asked_at + _INPUTS_SECONDS:
+            return
+        self._asked_at, workers = time.monotonic(), set(self._slow_workers)
+        for worker in self._inputs.copy().keys() - workers:
+            del self._inputs[worker]
+        for worker in workers - self._unanswered:
+            self._unanswered.add(worker)
+            run_in_loop(self._client, self._ask(worker))
+
+    async def _ask(self, worker: str) -> None:
+        from daskshard.cluster.dashboard.snapshot import running_inputs
+
+        with _logging_failure("A worker didn't name its input."):
+            answers = await self._client.run(running_inputs, workers=[worker], asynchronous=True)
+            self._inputs[worker] = answers[worker]
+        self._unanswered.discard(worker)
 
 
 @contextlib.contextmanager

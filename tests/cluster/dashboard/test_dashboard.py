@@ -2,6 +2,7 @@
 
 import json
 import threading
+import time
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 
@@ -13,6 +14,8 @@ from distributed import Client
 
 from daskshard import Batches, Job, Layout, filters, sources, steps
 from daskshard.cluster import Local
+from daskshard.cluster.activity import working_on
+from daskshard.cluster.batch.queue import JobGroup
 from daskshard.cluster.connection import Connection
 from daskshard.cluster.dashboard.board import Board
 from daskshard.cluster.dashboard.publishing import publishing
@@ -119,10 +122,54 @@ def test_a_local_cluster_has_dasks_pages_and_ours_whichever_is_asked_for_first(v
                 seen.page.close()
 
 
-def test_a_build_that_nobody_looks_at_takes_its_page_with_it():
+def test_the_page_shows_workers_jobs_and_the_slowest_tasks(visit, cluster, tmp_path):
+    def step(input, gate=None):
+        working_on(input)
+        if gate is not None:
+            until(gate.exists)
+
+    def row(*texts):
+        found = seen.page.get_by_role("row")
+        for text in texts:
+            found = found.filter(has=seen.page.get_by_text(text, exact=True))
+        found.wait_for()
+
+    jobs = [JobGroup("working", "", 2, "11", 65), JobGroup("PENDING", AWKWARD_NAMES[3], 1, "13", 5)]
+    cluster.scale(2)
+    with Client(cluster, set_as_default=False) as client:
+        client.wait_for_workers(2)
+        first, second = client.nthreads()
+        connection, gate = Connection(client, workers=3, jobs=lambda: jobs), tmp_path / "open"
+        with publishing(connection, Progress()):
+            # This one ends before any browser looks, with a name that isn't valid Unicode.
+            client.submit(step, "a\udcff.h5", key="quick-step-1", workers=[first]).result()
+            slow = client.submit(step, AWKWARD_NAMES[0], gate, key="slow-step-1", workers=[second])
+            try:
+                seen = visit(f"{root_of(client)}/daskshard")
+                seen.page.get_by_text("2 of 3 asked for · 1 host · memory").wait_for()
+                for text in ("1 busy", "1 idle", "1 not here yet"):
+                    seen.shows(text)
+                row("PENDING", "1", AWKWARD_NAMES[3], "13", "5 s")
+                row("quick-step", "finished", first.removeprefix("tcp://"), r"a\udcff.h5")
+                row("slow-step", "running", second.removeprefix("tcp://"), AWKWARD_NAMES[0])
+            finally:
+                gate.touch()
+            slow.result()
+            row("slow-step", "finished", AWKWARD_NAMES[0])
+            seen.shows("2 idle")
+        until(lambda: not [name for name in cluster.scheduler.get_events() if "daskshard" in name])
+        assert not seen.problems
+        seen.page.close()
+
+
+def test_a_build_that_nobody_looks_at_sends_only_its_end_and_takes_its_page_with_it():
+    sent = []
     with scheduler_only() as cluster, Client(cluster, set_as_default=False) as client:
-        with publishing(Connection(client), Progress()):
-            until(lambda: len(traces_of_builds(cluster.scheduler)) == 3)
+        with publishing(Connection(client, jobs=lambda: sent.append(1) or []), Progress()):
+            until(lambda: len(traces_of_builds(cluster.scheduler)) == 2)
+            time.sleep(1)
+            assert not sent
+        assert sent == [1]
         until(lambda: not traces_of_builds(cluster.scheduler))
 
 
@@ -130,7 +177,7 @@ def test_a_build_whose_client_is_lost_leaves_nothing():
     with scheduler_only() as cluster:
         client = Client(cluster.scheduler_address, set_as_default=False)
         with publishing(Connection(client), Progress()):
-            until(lambda: len(traces_of_builds(cluster.scheduler)) == 3)
+            until(lambda: len(traces_of_builds(cluster.scheduler)) == 2)
             client.close()
             until(lambda: not traces_of_builds(cluster.scheduler))
 
