@@ -78,7 +78,7 @@ class JobGroup:
     reason: str
     count: int
     oldest: str = ""
-    seconds: float | None = None
+    seconds: float = 0.0
 
 
 def cancellations(jobs: Sequence[QueuedJob]) -> Iterator[tuple[list[str], list[QueuedJob]]]:

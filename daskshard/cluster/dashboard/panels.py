@@ -89,8 +89,10 @@ def _worker_row(worker: Worker) -> list[object]:
 def _jobs(groups: list[dict[str, Any]]) -> Markup:
     rows = []
     for group in groups:
-        age = "" if group["seconds"] is None else duration(group["seconds"])
-        oldest = tag("div", unbroken(group["oldest"]), caption(unbroken(age)))
+        oldest = ""
+        if group["oldest"]:
+            age = caption(unbroken(f"{duration(group['seconds'])} old"))
+            oldest = tag("div", unbroken(f"job {group['oldest']}"), age)
         count = f"{group['count']:,}"
         rows.append([group["state"], unbroken(count), group["reason"], oldest])
     asked = tag("p", f"{sum(group['count'] for group in groups):,} asked for")

@@ -149,7 +149,7 @@ def test_the_page_shows_workers_jobs_and_the_slowest_tasks(visit, cluster, tmp_p
                 seen.page.get_by_text("2 of 3 asked for · 1 host · memory").wait_for()
                 for text in ("1 busy", "1 idle", "1 not here yet"):
                     seen.shows(text)
-                row("PENDING", "1", AWKWARD_NAMES[3], "13", "5 s")
+                row("PENDING", "1", AWKWARD_NAMES[3], "job 13", "5 s old")
                 row("quick-step", "finished", first.removeprefix("tcp://"), r"a\udcff.h5")
                 row("slow-step", "running", second.removeprefix("tcp://"), AWKWARD_NAMES[0])
             finally:
