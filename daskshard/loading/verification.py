@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import contextlib
-import threading
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
-from itertools import accumulate, chain, pairwise
+from itertools import accumulate, chain, islice, pairwise
 
 import numpy as np
 
@@ -36,6 +36,7 @@ from daskshard.loading.shards import ShardFile
 
 _BLOCK_BYTES = 8 * 2**20
 _HELD_BYTES = 2**30  # by all shards that are checked at one time, unless those are few
+_SHARDS_QUEUED = 2**10
 _SHOWN = 10
 # About how long the interpreter takes for a feature by itself, for one among many, and for a text.
 _STEP_SECONDS, _ARRAY_SECONDS, _TEXT_SECONDS = 5e-6, 5e-8, 5e-7
@@ -101,14 +102,13 @@ def verify(path: PathLike) -> Verified:
 def _problems(dataset: Dataset) -> dict[str, str]:
     """Return what is wrong with each file that isn't as it was written, in the manifest's order."""
     folder, manifest, format = dataset.folder, dataset.manifest, dataset.format
-    codec, pool, turns = codec_of(format), Pool(), threading.Semaphore(_shards_at_once(dataset))
+    codec, pool = codec_of(format), Pool()
     checkers, in_processes = Checkers(), _needs_processes(dataset)
 
     def check_shard(shard: Shard, records: Cuts) -> None:
-        with turns:
-            elsewhere = partial(_check_shard_alone, folder, shard, records, format)
-            if not (in_processes and checkers.passes(elsewhere)):
-                _check_shard(folder, shard, records, codec, pool)
+        elsewhere = partial(_check_shard_alone, folder, shard, records, format)
+        if not (in_processes and checkers.passes(elsewhere)):
+            _check_shard(folder, shard, records, codec, pool)
 
     def of_shard(planned: tuple[Shard, Cuts]) -> list[tuple[str, str]]:
         shard, records = planned
@@ -127,9 +127,11 @@ def _problems(dataset: Dataset) -> dict[str, str]:
         )
         return [(name, text)] if text else []
 
-    with contextlib.closing(checkers):
-        # Threads from the start, on a disk too: reads and checksums leave the interpreter free.
-        found = side_by_side(of_shard, _shards_and_records(dataset, codec), remote=True)
+    shards, found = _shards_and_records(dataset, codec), list[list[tuple[str, str]]]()
+    # Only as many threads as decode at once, since each keeps the memory that it has used.
+    with contextlib.closing(checkers), ThreadPoolExecutor(_shards_at_once(dataset)) as threads:
+        while some := list(islice(shards, _SHARDS_QUEUED)):
+            found += filter(None, threads.map(of_shard, some))
     found += side_by_side(of_other, dataset.other_files, remote=not folder.local)
     return dict(chain.from_iterable(found))
 
