@@ -63,8 +63,8 @@ def _with_options(paths: Sequence[str], **options: Any) -> Inspection:
     described = []
     found = describe_here(Describer(job.source, job.piece_bytes, exact=False), inputs)
     for input, one in zip(inputs, found, strict=True):
-        if not isinstance(one, Description):
-            raise one
+        if not isinstance(one, Description):  # again for its own error, which may offer choices
+            one = job.source.describe(input, job.piece_bytes, False)
         described.append((input, one))
     try:
         return _of_files(job, described)
