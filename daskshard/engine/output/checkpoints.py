@@ -11,6 +11,7 @@ from typing import Any
 
 from daskshard.core.statistics import Profile, Summary
 from daskshard.core.storage.files import Folder
+from daskshard.core.storage.inventory import Inventory, names_below
 from daskshard.core.storage.numbering import make_subfolders, numbered
 from daskshard.core.storage.waiting import side_by_side
 from daskshard.errors import MissingFileError
@@ -73,7 +74,7 @@ class Checkpoints:
         """Tell whether any work is done. Mere summaries of single pieces aren't `worth_asking`."""
         if self.folder.find(f"{_SUMMARY}0{CHECKPOINT_ENDING}"):  # spares a long listing
             return True
-        files = self.folder.files()
+        files = set(names_below(self.folder))
         saved = [n.removesuffix(CHECKPOINT_ENDING) for n in files if n.endswith(CHECKPOINT_ENDING)]
         if worth_asking:
             saved = [n for n in saved if n in files or n.startswith((_SUMMARY, _WRITTEN))]
@@ -135,7 +136,7 @@ class Checkpoints:
     def forget_rows(self) -> None:
         """Drop the staged rows, and the checkpoints that count on them."""
         starts = _SUMMARY, f"{_STAGED}/", f"{_CENSUS}/"
-        self.folder.remove_many([name for name in self.folder.files() if name.startswith(starts)])
+        self.folder.remove_many(name for name in names_below(self.folder) if name.startswith(starts))
 
     def save_shard(self, number: int, finished: FinishedShard) -> None:
         save(self.folder, _of_shard(number), finished)
@@ -152,12 +153,9 @@ class Checkpoints:
         """Return the numbers among `names` of the shards that have a file and a checkpoint."""
         if not (saved := _saved_in(self.written)):
             return []
-        files = self.shards.output_files()
-        return [
-            number
-            for number, name in enumerate(names)
-            if name in files and numbered(number, SHARD_PREFIX) in saved
-        ]
+        numbers = [n for n in range(len(names)) if numbered(n, SHARD_PREFIX) in saved]
+        sizes = Inventory(self.shards).sizes([names[number] for number in numbers])
+        return [number for number, size in zip(numbers, sizes, strict=True) if size is not None]
 
     def load_shards(self, numbers: list[int], names: list[str]) -> dict[int, FinishedShard]:
         """Return the checkpoints of those of some shards that are whole, by their numbers."""
@@ -166,7 +164,7 @@ class Checkpoints:
 
     def summarized(self, bundles: list[int], with_rows: bool) -> list[int]:
         """Return those of the bundles that have a summary here and, if asked, their staged rows."""
-        files = self.staged.files().keys()
+        files = set(names_below(self.staged))
         return [number for number in bundles if files >= {*_files_of_bundle(number, with_rows)}]
 
     def hand_over_bundles(self, bundles: list[int], with_rows: bool, target: Checkpoints) -> None:
@@ -221,7 +219,7 @@ def load(folder: Folder, name: str) -> Any:
 
 
 def _saved_in(folder: Folder) -> set[str]:
-    names = (name for name in folder.files() if name.endswith(CHECKPOINT_ENDING))
+    names = (name for name in names_below(folder) if name.endswith(CHECKPOINT_ENDING))
     return {name.removesuffix(CHECKPOINT_ENDING) for name in names}
 
 

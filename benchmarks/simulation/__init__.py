@@ -1,0 +1,1 @@
+"""A real scheduler and client, with workers that only sleep."""
