@@ -54,6 +54,10 @@ STUDIES = {
         f"--data={own.data}",
         f"--scale={own.scale}",
     ],
+    "simulation": lambda own: [
+        *("benchmarks.simulation", f"--data={own.data}"),
+        *(f"{own.scale}:100", f"{10 * own.scale}:1000"),
+    ],
     "slow-store": lambda settings: [
         *("benchmarks.slow_store", "--scale", str(settings.scale), "--data", str(settings.data))
     ],

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import gc
 from collections.abc import Iterator
 
 from daskshard.cluster.connection import Connection
@@ -23,6 +24,8 @@ from daskshard.format.manifest import Manifest
 from daskshard.job.job import Job
 from daskshard.planning.skipping import despite_bad_files
 from daskshard.sources.base import Input
+
+_FULL_COLLECTIONS_EVERY = 500  # partial ones; Python's own choice is 10
 
 
 def run_stages(
@@ -49,7 +52,8 @@ def run_stages(
 
     skipped = workspace.skipped
     found_before = {location: skipped[name] for location, name in names.items() if name in skipped}
-    return despite_bad_files(job, inputs, attempt, found_before, workspace.base is not None)
+    with _collecting_less_often():
+        return despite_bad_files(job, inputs, attempt, found_before, workspace.base is not None)
 
 
 def _run_once(
@@ -90,6 +94,20 @@ def _run_once(
     # 5. Commit: the manifest accounts for every row, and goes in last.
     tidy = functools.partial(clear_work, plan, len(written.shards), context.checkpoints, connection)
     return commit(draft, summary, splits, written, warnings, progress, tidy)
+
+
+@contextlib.contextmanager
+def _collecting_less_often() -> Iterator[None]:
+    """Spare most of Python's full collections, each of which walks a plan's million objects."""
+    young, middle, old = gc.get_threshold()
+    if old >= _FULL_COLLECTIONS_EVERY:  # as in a second build at once
+        yield
+        return
+    gc.set_threshold(young, middle, _FULL_COLLECTIONS_EVERY)
+    try:
+        yield
+    finally:
+        gc.set_threshold(young, middle, old)
 
 
 @contextlib.contextmanager

@@ -8,7 +8,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from daskshard.core.batch import Array, Batch
+from daskshard.core.batch import Array, Batch, offsets_of
 from daskshard.core.schema import Schema
 from daskshard.core.storage.numbering import numbered
 from daskshard.core.wording import counted, listing
@@ -95,6 +95,11 @@ class Staged(Route):
 
         Rows then go from the disk straight to their shard, and never travel between workers.
         """
+        edges = offsets_of([block.rows for block in blocks])
+        firsts = edges.searchsorted(cuts[:-1], "right") - 1
+        shared = np.diff(edges)[firsts][edges[firsts] < cuts[:-1]]
+        if shared.sum() / self.parts > _MOST_REREADING * cuts[-1]:
+            return blocks
         aligned = []
         for (start, stop), held in zip(
             pairwise(cuts.tolist()), blocks_of_shards(blocks, cuts), strict=True
@@ -103,8 +108,7 @@ class Staged(Route):
             aligned.append(
                 first._replace(rows=stop - start, start=start - first_row, within=within)
             )
-        reread = sum(block.within[0].rows for block in aligned if block.start) / self.parts
-        return aligned if reread <= _MOST_REREADING * cuts[-1] else blocks
+        return aligned
 
     def read(self, block: Block, store: Store) -> Table:
         sections = []

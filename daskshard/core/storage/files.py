@@ -16,7 +16,6 @@ from typing import Any, BinaryIO, cast
 from daskshard.core.storage import remote
 from daskshard.core.storage.drivers import is_s3
 from daskshard.core.storage.failures import explained, unless_absent
-from daskshard.core.storage.names import BUILD
 from daskshard.core.storage.probing import files_on_disk, is_folder
 from daskshard.core.storage.remote import Buffer
 from daskshard.core.storage.remote_file import RemoteFile
@@ -139,15 +138,6 @@ class Folder:
             listing = functools.partial(remote.list_below, follow_links=follow_links)
             infos = remote.retried(self.url, listing)
             return {name: File.from_info(self.path(name), info) for name, info in infos.items()}
-
-    def output_files(self) -> dict[str, File]:
-        """Return an output folder's files, but for unfinished work and for what is closed to us.
-
-        A user's folder may hold such places, as a disk's root holds `lost+found`.
-        """
-        if self.local:
-            return self._by_name(files_on_disk(self.url, skip_closed=True, without=BUILD))
-        return {n: file for n, file in self.files().items() if not n.startswith(f"{BUILD}/")}
 
     def _by_name(self, found: Iterable[tuple[str, os.stat_result]]) -> dict[str, File]:
         start = len(self.url.rstrip("/")) + 1

@@ -71,53 +71,32 @@ def real_path(path: str) -> str:
 
 
 def files_on_disk(
-    folder: str, *, skip_closed: bool = False, without: str = "", follow_links: bool = False
+    folder: str, *, follow_links: bool = False
 ) -> Iterator[tuple[str, os.stat_result]]:
-    """Yield each file below a folder with its status. Links to folders need `follow_links`.
-
-    `skip_closed` leaves out what lies in it and is closed to us, and `without` one of its entries.
-    """
-    links = () if follow_links else None
-    return _files_among(_entries(folder, skip_closed=False), skip_closed, links, without)
+    """Yield each file below a folder with its status. Links to folders need `follow_links`."""
+    return _files_below(folder, () if follow_links else None)
 
 
 def subfolders_on_disk(folder: str) -> list[str]:
     """Return the names of a folder's folders, and of its links to folders."""
-    entries = _entries(folder, skip_closed=False)
-    return [entry.name for entry, is_one in entries if is_one or is_folder(entry.path)]
+    return [entry.name for entry, is_one in _entries(folder) if is_one or is_folder(entry.path)]
 
 
-def _entries(folder: str, *, skip_closed: bool) -> list[tuple[os.DirEntry[str], bool]]:
+def _entries(folder: str) -> list[tuple[os.DirEntry[str], bool]]:
     """Return a folder's entries, each with whether it is a folder itself."""
-    refusals = (PermissionError,) if skip_closed else ()
-    with (
-        explained(folder, "list"),
-        unless_absent(),
-        contextlib.suppress(*refusals),
-        os.scandir(folder) as entries,
-    ):
+    with explained(folder, "list"), unless_absent(), os.scandir(folder) as entries:
         return [(entry, entry.is_dir(follow_symlinks=False)) for entry in entries]
     return []
 
 
-def _files_among(
-    entries: list[tuple[os.DirEntry[str], bool]],
-    skip_closed: bool,
-    links: tuple[str, ...] | None,
-    without: str = "",
-) -> Iterator[tuple[str, os.stat_result]]:
+def _files_below(folder: str, links: tuple[str, ...] | None) -> Iterator[tuple[str, os.stat_result]]:
     """`links` has the targets of the links that led here, or is None if none is to be followed."""
-    for entry, has_entries in entries:
-        if entry.name == without:
-            continue
+    for entry, has_entries in _entries(folder):
         if has_entries:
-            yield from _files_among(
-                _entries(entry.path, skip_closed=skip_closed), skip_closed, links
-            )
+            yield from _files_below(entry.path, links)
             continue
-        found = status(entry.path, skip_closed=skip_closed)
+        found = status(entry.path)
         if found and not stat.S_ISDIR(found.st_mode):
             yield entry.path, found
         elif found and links is not None and (target := real_path(entry.path)) not in links:
-            below = _entries(entry.path, skip_closed=skip_closed)
-            yield from _files_among(below, skip_closed, (*links, target))
+            yield from _files_below(entry.path, (*links, target))

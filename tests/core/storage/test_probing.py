@@ -103,7 +103,8 @@ def test_a_closed_folder_in_the_output_is_passed_over_only_there(tmp_path):
     (tmp_path / "a").touch()
     script = (
         "import sys; from daskshard.core.storage.files import Folder;"
-        "print(*Folder(sys.argv[1]).output_files()); Folder(sys.argv[1]).files()"
+        "from daskshard.core.storage.inventory import Inventory; out = Folder(sys.argv[1]);"
+        "print(*Inventory(out).names_in([''])); out.files()"
     )
     rights = "--bounding-set=-dac_override,-dac_read_search"
     plain = [program("setpriv"), rights] if os.geteuid() == 0 else []
