@@ -89,7 +89,9 @@ def _entries(folder: str) -> list[tuple[os.DirEntry[str], bool]]:
     return []
 
 
-def _files_below(folder: str, links: tuple[str, ...] | None) -> Iterator[tuple[str, os.stat_result]]:
+def _files_below(
+    folder: str, links: tuple[str, ...] | None
+) -> Iterator[tuple[str, os.stat_result]]:
     """`links` has the targets of the links that led here, or is None if none is to be followed."""
     for entry, has_entries in _entries(folder):
         if has_entries:

@@ -136,7 +136,9 @@ class Checkpoints:
     def forget_rows(self) -> None:
         """Drop the staged rows, and the checkpoints that count on them."""
         starts = _SUMMARY, f"{_STAGED}/", f"{_CENSUS}/"
-        self.folder.remove_many(name for name in names_below(self.folder) if name.startswith(starts))
+        self.folder.remove_many(
+            name for name in names_below(self.folder) if name.startswith(starts)
+        )
 
     def save_shard(self, number: int, finished: FinishedShard) -> None:
         save(self.folder, _of_shard(number), finished)
