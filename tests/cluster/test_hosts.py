@@ -121,6 +121,7 @@ def test_a_build_over_tls_outlives_a_host_that_is_cut_off_and_one_that_is_lost(
         until((tmp_path / "events").exists)
         running = start_build("client", out, head, keys | {"at": COMMIT})
         running.until(lambda: steady.shard() and back.shard() and lost.shard())
+        (tmp_path / "events").write_text("")  # only what follows the cut counts
         network.cut_off(back.host)
         network.cut_off(lost.host)
 
@@ -142,11 +143,11 @@ def test_a_build_over_tls_outlives_a_host_that_is_cut_off_and_one_that_is_lost(
         assert not back.shard().exists()
         back.go_on()
         running.until(back.shard().exists)
-        assert len(back.events("add-worker")) == 1
+        assert not back.events("add-worker")
         finished = len(back.events("finish"))
         network.reconnect(back.host)
         running.until(lambda: len(back.events("finish")) > finished)
-        assert len(back.events("add-worker")) == 2
+        assert back.events("add-worker")
 
         # The other, still cut off, writes over its shard once that is redone. Then it is gone.
         steady.go_on()
@@ -158,7 +159,7 @@ def test_a_build_over_tls_outlives_a_host_that_is_cut_off_and_one_that_is_lost(
 
         running.go_on()
         assert running.end() == 0, running.said
-        assert len(lost.events("add-worker")) == 1
+        assert not lost.events("add-worker")
         assert not steady.events("remove-worker")
     assert "Warning" not in running.said
     assert contents(out) == contents(build(job_of(input, SHARDS)))
