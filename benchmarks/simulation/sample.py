@@ -69,8 +69,8 @@ def measure(folder, pieces):
         mock.patch.object(stages, "commit", keeping_results),
         mock.patch.object(regrouping, "MOST_READS", 1),
         mock.patch.multiple(stints, MOST_ALONE=1, FEWEST_STINTS=1, _STINTS_A_THREAD=1),
-        mock.patch.object(stages.Connection, "threads", lambda _: 1),
-        mock.patch("daskshard.planning.routing._small_buckets", lambda *_: 1),
+        mock.patch.object(stages.Connection, "threads", return_value=1),
+        mock.patch("daskshard.planning.routing._small_buckets", return_value=1),
         get_task_stream(client) as stream,
     ):
         daskshard.build(job, folder / "sample-out", quiet=True)

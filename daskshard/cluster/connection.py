@@ -139,10 +139,6 @@ class Connection:
         # A partition's key is its frame's name and its number.
         return self._finished(sorted(futures, key=lambda future: future.key[1]), despite)
 
-    def values(self, delayed: Sequence[Any]) -> Iterator[tuple[int, Any]]:
-        """Yield the number and result of each delayed call, as they finish."""
-        return self._finished(self.client.compute(list(delayed)) if delayed else [], ())
-
     def _finished(
         self, futures: list[Any], despite: Tolerated, label: Callable[[int], str] | None = None
     ) -> Iterator[tuple[int, Any]]:

@@ -80,16 +80,17 @@ class Progress:
         with self._lock:
             stage = self.stages.get(name)
             had_units, had_rows, had_bytes, had_dropped = self._seen.get(key, (0, 0, 0, {}))
-            if stage and not stage.ended and units > had_units:
-                self._seen[key] = units, rows, nbytes, dropped or {}
-                stage.done += units - had_units
-                stage.rows += rows - had_rows
-                stage.bytes += nbytes - had_bytes
-                totals = dict(self.dropped)
-                for cause, count in (dropped or {}).items():
-                    totals[cause] = totals.get(cause, 0) + count - had_dropped.get(cause, 0)
-                self.dropped = totals
-        self.changed()  # even work that is done again shows that the build isn't stalled
+            if stage is None or stage.ended or units <= had_units:
+                return
+            self._seen[key] = units, rows, nbytes, dropped or {}
+            stage.done += units - had_units
+            stage.rows += rows - had_rows
+            stage.bytes += nbytes - had_bytes
+            totals = dict(self.dropped)
+            for cause, count in (dropped or {}).items():
+                totals[cause] = totals.get(cause, 0) + count - had_dropped.get(cause, 0)
+            self.dropped = totals
+        self.changed()
 
     def end(self) -> None:
         """End the running stage, and count all of its units as done."""

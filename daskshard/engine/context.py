@@ -118,9 +118,13 @@ class TaskContext:
     @contextlib.contextmanager
     def following(self, stage: str, connection: Connection, progress: Progress) -> Iterator[None]:
         """On the client: show what the tasks of a stage `report` within the block."""
-        topic = f"{self.attempt}-{stage}"
+
+        def hear(advance: list[Any]) -> None:
+            progress.advance(stage, *advance)
+            progress.changed()  # even work that is done again shows that the build isn't stalled
+
         with (
-            connection.listening(topic, lambda advance: progress.advance(stage, *advance)),
+            connection.listening(f"{self.attempt}-{stage}", hear),
             self.heartbeat.heard(connection, progress),
         ):
             yield

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 
+from daskshard.core.storage.failures import explained
 from daskshard.core.storage.files import Folder
 
 FILES_A_FOLDER = 1000
@@ -20,5 +21,6 @@ def make_subfolders(folder: Folder, name: str) -> None:
     """Make the folders that a name passes through, but never `folder` itself, should it be gone."""
     path = folder.url
     for part in name.split("/")[:-1] if folder.local else ():
-        with contextlib.suppress(OSError):  # it exists, or else the write will say what is wrong
-            os.mkdir(path := f"{path}/{part}")
+        path = f"{path}/{part}"
+        with explained(path, "create"), contextlib.suppress(FileExistsError):
+            os.mkdir(path)
