@@ -7,11 +7,12 @@ import tempfile
 import time
 from pathlib import Path
 
-from distributed import Client, Scheduler, SpecCluster
+from distributed import Client
 
 import daskshard
 from benchmarks.simulation import sleeping
 from benchmarks.simulation.sample import PIECE_ROWS, ROW_BYTES, job_of
+from daskshard.cluster.batch.scheduler import tls_scheduler
 from daskshard.cluster.connection import Connection
 from daskshard.cluster.keys import temporary_security
 from daskshard.cluster.scheduler import allow_open_files, silenced, starting_scheduler
@@ -32,15 +33,12 @@ class SleepingCluster:
     @contextlib.contextmanager
     def start(self, progress):
         security = temporary_security()
-        options = {"protocol": "tls", "security": security, "dashboard": True}
-        options |= {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+        options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
         allow_open_files(self.workers)
         with contextlib.ExitStack() as stack:
             stack.enter_context(silenced())
             with starting_scheduler("the loopback interface"):
-                spec = {"cls": Scheduler, "options": options}
-                cluster = SpecCluster(scheduler=spec, security=security, scheduler_sync_interval=60)
-            stack.enter_context(cluster)
+                cluster = stack.enter_context(tls_scheduler(options, security))
             client = stack.enter_context(Client(cluster, security=security, set_as_default=False))
             for first in range(0, self.workers, WORKERS_A_PROCESS):
                 count = min(WORKERS_A_PROCESS, self.workers - first)

@@ -59,6 +59,16 @@ class WorkerStatus:
     starting: bool = False
 
 
+def heartbeat_seconds(workers: int) -> float:
+    """Return the time between two heartbeats of one of so many workers, where it is over 1 s."""
+    return max(min(workers / 20, 5), workers / 200)
+
+
+def long_silence(workers: int) -> float:
+    """Return the seconds without a heartbeat that are unusual for one of so many workers."""
+    return 3 * heartbeat_seconds(workers)
+
+
 def working_on(input: object) -> None:
     """In a task: record which input it is in from here on, in case it takes long."""
     key = getattr(thread_state, "key", None)

@@ -109,7 +109,8 @@ class _Watcher:
 
     def _explain(self, workers: list[WorkerStatus]) -> None:
         self._worker_count = len(workers)
-        silent = [worker for worker in workers if worker.silence > _ANSWER_SECONDS]
+        too_long = max(_ANSWER_SECONDS, activity.long_silence(len(workers)))
+        silent = [worker for worker in workers if worker.silence > too_long]
         paused = [worker for worker in workers if worker.paused and not worker.busy]
         if workers and len(paused) == len(workers):
             self._wait_for_memory(paused)
@@ -126,7 +127,7 @@ class _Watcher:
         elif holding := [worker for worker in silent if worker.tasks]:
             self._say("silent", lambda: _silent(holding))
         else:
-            answering = [worker for worker in workers if worker.silence <= _ANSWER_SECONDS]
+            answering = [worker for worker in workers if worker.silence <= too_long]
             also = f" It also waits for {_paused(paused)}." if paused else ""
             self._say("tasks", lambda: self._tasks(answering) + also)
 

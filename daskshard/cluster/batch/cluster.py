@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import logging
 import os
 import tempfile
 from collections.abc import Iterator
@@ -96,8 +95,8 @@ class BatchSystem:
             )
 
     def _scheduler(self, settings: dict[str, Any], security: Any) -> Any:
-        """Start a Dask cluster with no workers, whose scheduler speaks TLS only."""
-        from distributed import Scheduler, SpecCluster
+        """Start a scheduler with the options of dask-jobqueue's settings."""
+        from daskshard.cluster.batch.scheduler import tls_scheduler
 
         given = settings["scheduler-options"] or {}
         options = {name.replace("-", "_"): value for name, value in given.items()}
@@ -105,16 +104,10 @@ class BatchSystem:
         if "host" not in options:
             options.setdefault("interface", settings["interface"])
         options.setdefault("allowed_failures", _ALLOWED_FAILURES)
-        options |= {"protocol": "tls", "security": security, "dashboard": True}
         options["dashboard_address"] = dashboard_on_loopback(str(dashboard))
         suspects = f"interface and scheduler-options in jobqueue.{self.kind}"
         with starting_scheduler(f"{suspects}, and the dashboard's address"):
-            return SpecCluster(
-                scheduler={"cls": Scheduler, "options": options},
-                security=security,
-                silence_logs=logging.CRITICAL,
-                scheduler_sync_interval=60,
-            )
+            return tls_scheduler(options, security)
 
 
 def _private_folder(parent: str) -> Path:

@@ -11,7 +11,7 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
-from daskshard.cluster.activity import INPUT
+from daskshard.cluster.activity import INPUT, long_silence
 
 STATES = ("busy", "idle", "joining", "retiring", "paused", "silent")
 _OTHER_STATUSES = {"init": "joining", "paused": "paused"}  # by the names of Dask's
@@ -19,7 +19,6 @@ _TROUBLES = ("paused", "silent")
 _MOST_WORKERS = 5
 _MOST_TASKS = 5
 _SILENT_SECONDS = 15.0
-_SILENT_SECONDS_A_WORKER = 0.015  # three heartbeats: Dask spaces them out in a large cluster
 
 
 @dataclass(frozen=True)
@@ -95,7 +94,7 @@ class FinishedTasks:
 def take_snapshot(scheduler: Any) -> Snapshot:
     """Go through a scheduler's workers, in its event loop."""
     workers, now = list(scheduler.workers.values()), time.time()
-    silent_since = now - max(_SILENT_SECONDS, _SILENT_SECONDS_A_WORKER * len(workers))
+    silent_since = now - max(_SILENT_SECONDS, long_silence(len(workers)))
     states = [_state(worker, silent_since) for worker in workers]
     memories = [worker.metrics.get("memory", 0) for worker in workers]
     limits = [worker.memory_limit or 0 for worker in workers]
