@@ -16,6 +16,7 @@ from daskshard import Batches, DaskshardError, Job
 from daskshard.cluster.workers import worker_environment
 from daskshard.core.batch import with_zeros
 from daskshard.core.schema import Field
+from daskshard.core.storage import remote_file
 from daskshard.core.storage.files import File
 from daskshard.sources import Parquet, Tensor
 from daskshard.sources.parquet.file import open_parquet
@@ -309,3 +310,15 @@ print(compiled({str(path)!r}), rows_of(source_of({str(path)!r}), 2**25)["x"].tra
 """
     said = subprocess.check_output([sys.executable, "-c", program], env=environment(), text=True)
     assert said == "None 7.0\n"
+
+
+def test_at_a_url_a_groups_blocks_come_in_one_request(tmp_path, monkeypatch):
+    values, requests, real = simulated(3000), [], remote_file.read_range
+    file = File.find(f"local://{save(tmp_path / 'a.parquet', values)}")
+    for name in ("LEAST_AHEAD", "MOST_AHEAD"):  # so that reading ahead spares no request
+        monkeypatch.setattr(remote_file, name, 2**10)
+    monkeypatch.setattr(remote_file, "read_range", lambda *a: requests.append(a) or real(*a))
+    field = Field("float64", (COLUMNS,), sparse=True)
+    found = pages.decode(file, 0, len(values), {"x": NAMES}, {"x": field})
+    np.testing.assert_array_equal(with_zeros(found["x"]), values)
+    assert len(requests) <= 3  # two of them for the footer
