@@ -14,8 +14,8 @@ from daskshard.core.statistics import merge
 from daskshard.engine.context import TaskContext
 from daskshard.engine.frames import Names, Results
 
-_LEAST_SILENCE, _MOST_SILENCE = 0.5, 10.0  # seconds between a task's reports
-_REPORTS_A_SECOND = 10  # of all tasks
+_LEAST_SILENCE, _MOST_SILENCE = 0.5, 20.0  # seconds between a task's reports
+_REPORTS_A_SECOND = 5  # of all tasks
 
 
 class Advance(NamedTuple):

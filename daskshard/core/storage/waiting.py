@@ -15,7 +15,7 @@ _Result = TypeVar("_Result")
 MOST_AT_ONCE = 16
 _LONG_WAIT_SECONDS = 2e-4  # longer than the page cache takes, and shorter than a disk or a server
 _LONG_WAITS = 3  # in a row, since a busy processor makes single calls wait too
-_SHARES_A_THREAD = 8
+_SHARES_A_THREAD, _ITEMS_A_ROUND = 8, 512
 
 
 def side_by_side(
@@ -27,15 +27,24 @@ def side_by_side(
     have had to wait, as on a network filesystem. A `remote` store gets them at once.
     """
     listed, results = list(items), list[_Result]()
-    waits = _LONG_WAITS if remote else 0
-    for item in listed:
-        if waits >= _LONG_WAITS and len(listed) - len(results) > 1:
-            return results + _in_threads(call, listed[len(results) :])
-        start = time.perf_counter() - time.thread_time()
-        results.append(call(item))
-        waited = time.perf_counter() - time.thread_time() - start
-        waits = waits + 1 if waited > _LONG_WAIT_SECONDS else 0
+    if remote and len(listed) > 1:
+        return _in_threads(call, listed)
+    waits = 0
+    while (done := len(results)) < len(listed):
+        if waits >= _LONG_WAITS and len(listed) - done > 1:
+            # Only for a while, since the waits may have been another program's doing.
+            results += _in_threads(call, listed[done : done + _ITEMS_A_ROUND])
+            waits = 0
+            continue
+        start = _idle_seconds()
+        results.append(call(listed[done]))
+        waits = waits + 1 if _idle_seconds() - start > _LONG_WAIT_SECONDS else 0
     return results
+
+
+def _idle_seconds() -> float:
+    """Return a clock that stands still while any thread runs: one may be holding Python's lock."""
+    return time.perf_counter() - time.process_time()
 
 
 def _in_threads(call: Callable[[_Item], _Result], items: Sequence[_Item]) -> list[_Result]:
