@@ -56,7 +56,7 @@ STUDIES = {
     ],
     "simulation": lambda own: [
         *("benchmarks.simulation", f"--data={own.data}"),
-        *(f"{own.scale}:100", f"{10 * own.scale}:1000"),
+        *(f"{own.scale}:100", f"{10 * own.scale}:500"),
     ],
     "slow-store": lambda settings: [
         *("benchmarks.slow_store", "--scale", str(settings.scale), "--data", str(settings.data))

@@ -19,18 +19,18 @@ def in_a_new_process(function, *arguments):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "runs", nargs="*", default=["1:100", "10:1000"], metavar="TERABYTES:WORKERS"
-    )
+    parser.add_argument("runs", nargs="*", default=["1:100", "10:500"], metavar="TERABYTES:WORKERS")
     parser.add_argument("--data", type=Path, default=Path(tempfile.gettempdir()))
     parser.add_argument("--sample", type=int, default=16, help="pieces in the real build")
     options = parser.parse_args()
     options.data.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=options.data) as folder:
         sample = in_a_new_process(measure, Path(folder), options.sample)
-    times = {name: seconds * PIECE_ROWS for name, seconds in sample.seconds.items()}
-    times["survey"] = sample.seconds["survey"]
-    print("Measured for a header, and for a piece:", *(f"{n} {s:.3f} s," for n, s in times.items()))
+    times = {
+        name: own * (1 if name == "survey" else PIECE_ROWS) for name, own in sample.seconds.items()
+    }
+    listed = ", ".join(f"{name} {seconds * 1000:.1f} ms" for name, seconds in times.items())
+    print(f"Measured for a file's header, and for a piece in each pass: {listed}", flush=True)
     runs = [run.split(":") for run in options.runs]
     met = [in_a_new_process(simulate, float(tb), int(n), sample, options.data) for tb, n in runs]
     if not all(met):

@@ -6,7 +6,7 @@ import datetime
 
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import rsa
+from cryptography.hazmat.primitives.asymmetric import ec
 from distributed import Security
 
 # `Security.temporary` is valid from this second on, so a node whose clock is behind refuses it.
@@ -16,7 +16,9 @@ _LIFETIME = datetime.timedelta(days=365)
 
 def temporary_security() -> Security:
     """Return a new key and its self-signed certificate, which all parts of a cluster share."""
-    key = rsa.generate_private_key(public_exponent=65537, key_size=2048)
+    key = ec.generate_private_key(
+        ec.SECP256R1()
+    )  # with RSA, each connection costs a scheduler more
     name = x509.Name.from_rfc4514_string("CN=daskshard")
     now = datetime.datetime.now(datetime.timezone.utc)
     certificate = x509.CertificateBuilder(

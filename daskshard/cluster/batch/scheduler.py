@@ -8,6 +8,7 @@ from typing import Any
 from distributed import Scheduler, SpecCluster
 
 from daskshard.cluster.activity import heartbeat_seconds
+from daskshard.cluster.dashboard.routes import add_dasks_pages
 
 
 class _Scheduler(Scheduler):  # type: ignore[misc]
@@ -22,10 +23,14 @@ class _Scheduler(Scheduler):  # type: ignore[misc]
 
 def tls_scheduler(options: dict[str, Any], security: Any) -> Any:
     """Start a Dask cluster with no workers, whose scheduler speaks TLS only."""
-    options = options | {"protocol": "tls", "security": security, "dashboard": True}
-    return SpecCluster(
+    has_prefix = bool(options.get("http_prefix"))  # which only pages that start with it know of
+    options = options | {"protocol": "tls", "security": security, "dashboard": has_prefix}
+    cluster = SpecCluster(
         scheduler={"cls": _Scheduler, "options": options},
         security=security,
         silence_logs=logging.CRITICAL,
         scheduler_sync_interval=60,
     )
+    if not has_prefix:
+        add_dasks_pages(cluster.scheduler)
+    return cluster
