@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import re
 import shutil
 import sys
 
@@ -18,6 +19,9 @@ from benchmarks.large_build import building, checking, rows
 from benchmarks.large_build.__main__ import route_of
 from benchmarks.measuring import alternate, run
 from benchmarks.programs import epochs, readers
+from benchmarks.simulation.__main__ import in_a_new_process
+from benchmarks.simulation.building import simulate
+from benchmarks.simulation.sample import measure
 from tests.support import ROOT
 
 
@@ -93,6 +97,18 @@ def test_a_misplaced_value_fails_the_large_builds_check(
     shard.write_bytes(shard.read_bytes().replace(right.tobytes(), wrong.tobytes()))
     with pytest.raises(AssertionError, match=complaint):
         checking.check(out, 3000, checksum, True)
+
+
+@pytest.mark.slow
+def test_the_simulated_workers_sleep_for_every_row_of_every_pass(tmp_path, capfd):
+    sample = in_a_new_process(measure, tmp_path, 8)
+    assert min(sample.seconds.values()) > 0
+    seconds = {"survey": 0, "summarize": 1e-9, "regroup": 2e-9, "write": 4e-9}
+    in_a_new_process(simulate, 0.02, 4, sample._replace(seconds=seconds), tmp_path)
+    # Those are 20 files of 2^23 rows, and their tasks are far fewer than their 640 pieces.
+    tasks, work = re.search(r"(\d+) tasks, ([\d.]+) s of work", capfd.readouterr().out).groups()
+    assert int(tasks) < 320
+    assert float(work) == pytest.approx(20 * 2**23 * 7e-9, abs=0.06)
 
 
 def test_the_manual_names_every_case():

@@ -79,7 +79,7 @@ def simulate(terabytes, workers, sample, folder):
     spans = zip(marks, marks.values(), [*cluster.cpu_at.values(), ended], strict=True)
     print(
         f"{files * FILE_BYTES / 1e12:.2f} TB in {files:,} files, {shards:,} shards, {workers:,} "
-        f"workers: {cluster.tasks:,} tasks, {work:,.0f} s of work in {seconds:.0f} s\n"
+        f"workers: {cluster.tasks:,} tasks, {work:,.1f} s of work in {seconds:.0f} s\n"
         f"  scheduler and client: {cpu:.1f} s of CPU, or {cpu / work * 1e3:.2f} ms for each second "
         f"of work, in {peak / 1e9:.2f} GB\n"
         f"  by stage: {', '.join(f'{name} {stop - first:.1f} s' for name, first, stop in spans)}",
