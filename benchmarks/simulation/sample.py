@@ -71,9 +71,11 @@ def measure(folder, pieces):
         mock.patch.multiple(stints, MOST_ALONE=1, FEWEST_STINTS=1, _STINTS_A_THREAD=1),
         mock.patch.object(stages.Connection, "threads", return_value=1),
         mock.patch("daskshard.planning.routing._small_buckets", return_value=1),
-        get_task_stream(client) as stream,
     ):
-        daskshard.build(job, folder / "sample-out", quiet=True)
+        daskshard.build(job, folder / "warm-up", quiet=True)
+        results.clear()
+        with get_task_stream(client) as stream:
+            daskshard.build(job, folder / "sample-out", quiet=True)
     seconds = Counter()
     for task in stream.data:
         if stage := TASKS.get(key_split(task["key"])):

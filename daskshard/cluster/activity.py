@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from dask.utils import key_split
+from distributed import Reschedule, get_worker
 from distributed.worker import thread_state
 
 from daskshard.core.wording import one_line
@@ -75,6 +76,14 @@ def working_on(input: object) -> None:
     _inputs[threading.get_ident()] = key, str(input)
     if key is not None and (task := thread_state.execution_state["worker"].state.tasks.get(key)):
         task.metadata[INPUT] = one_line(str(input))  # Dask sends it on with the task's end
+
+
+def stop_if_unwanted() -> None:
+    """In a task: end it if it was cancelled, or its worker is closing. Dask would let it run on."""
+    worker = get_worker()
+    task = worker.state.tasks.get(thread_state.key)
+    if task is None or task.state == "cancelled" or worker.status.name in ("closing", "closed"):
+        raise Reschedule  # no error, since it may be wanted again by the time that it has ended
 
 
 def place_of(thread: int) -> str:

@@ -90,6 +90,8 @@ class Admission(SchedulerPlugin):  # type: ignore[misc]
     def log_event(self, topic: str, msg: Any) -> None:
         """Hold a worker that says it runs. Dask logs that before it hands out tasks."""
         if isinstance(msg, dict) and msg.get("action") == "worker-status-change":
+            if (msg["prev-status"], msg["status"]) == ("closing_gracefully", "init"):
+                self._wake(topic)
             self._hold(topic)
 
     def remove_worker(self, scheduler: Any, worker: str, **_: Any) -> None:
@@ -121,6 +123,16 @@ class Admission(SchedulerPlugin):  # type: ignore[misc]
         if address in self._held and not self._is_pending(address):
             self._held.remove(address)
             self._change(address, "init", "running")
+
+    def _wake(self, address: str) -> None:
+        """Dask has called off a held worker's retirement, and sent it our status as its own."""
+        for status in ("paused", "running"):  # only from a pause does it take up its tasks again
+            order = {
+                "op": "worker-status-change",
+                "status": status,
+                "stimulus_id": "daskshard-wake",
+            }
+            self._scheduler.worker_send(address, order)
 
     def _change(self, address: str, old: str, new: str) -> bool:
         """Change a worker's status, unless it has another by now, as when it retires."""

@@ -117,12 +117,22 @@ class Connection:
 
         `label` names an item by its number, should workers die of it.
         """
+        return self._finished(self.submit(function, items, shared, name=name), (), label)
+
+    def submit(
+        self, function: Callable[..., Any], items: Sequence[Any], shared: Any, *, name: str
+    ) -> list[Any]:
+        """Return a future of each `function(item, shared)`, which a later item's list may hold."""
         token = secrets.token_hex(16)
         keys = [(f"{name}-{token}", number) for number in range(len(items))]
         task = functools.partial(_call, function)
-        return self._finished(
-            self.client.map(task, items, [shared] * len(items), key=keys), (), label
-        )
+        return list(self.client.map(task, items, [shared] * len(items), key=keys))
+
+    def finishing(
+        self, futures: list[Any], label: Callable[[int], str], *, gather: bool
+    ) -> Iterator[tuple[int, Any]]:
+        """Yield each future's number and result. Without `gather`, that stays on its worker."""
+        return self._finished(futures, (), label, gather)
 
     def results(
         self, frame: Any, despite: Tolerated = (), priority: Callable[[Any], int] | None = None
@@ -140,7 +150,11 @@ class Connection:
         return self._finished(sorted(futures, key=lambda future: future.key[1]), despite)
 
     def _finished(
-        self, futures: list[Any], despite: Tolerated, label: Callable[[int], str] | None = None
+        self,
+        futures: list[Any],
+        despite: Tolerated,
+        label: Callable[[int], str] | None = None,
+        gather: bool = True,
     ) -> Iterator[tuple[int, Any]]:
         """Yield each future's place and result as they finish. Closing cancels the others."""
         from dask.utils import key_split
@@ -167,6 +181,9 @@ class Connection:
                     if isinstance(error, despite):
                         ready.remove(future)
                         yield waiting.pop(future.key)[0], error
+                for future in [one for one in ready if not gather and one.status == "finished"]:
+                    ready.remove(future)
+                    yield waiting.pop(future.key)[0], future
                 results = self.wait(self.client.gather(ready, asynchronous=True))
                 for future, result in zip(ready, results, strict=True):
                     yield waiting.pop(future.key)[0], result

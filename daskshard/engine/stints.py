@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from distributed.protocol import pickle
 
+from daskshard.cluster.activity import stop_if_unwanted
 from daskshard.core.statistics import merge
 from daskshard.engine.context import TaskContext
 from daskshard.engine.frames import Names, Results
@@ -65,7 +66,7 @@ class Stints:
         # A user's step may fill the same arrays again, while an ending still needs them.
         is_safe = not self.context.pipeline.runs_user_code(len(self.context.pipeline.steps))
         finish = _beside_the_next if self.waits and is_safe else _in_turn
-        for summary, advance in finish(self.work(stint)):
+        for summary, advance in finish(_while_wanted(self.work(stint))):
             merged = summary if merged is None else merge(merged, summary)
             done = merge(done, advance)
             if time.monotonic() >= due:
@@ -78,6 +79,15 @@ class Stints:
 def _work_through(task: tuple[bytes, int, bytes]) -> Any:
     shared, number, stint = task
     return pickle.loads(shared).run(number, pickle.loads(stint))
+
+
+def _while_wanted(endings: Iterable[Ending]) -> Iterator[Ending]:
+    """Write nothing more for a build that has ended: the next may give a shard the same name."""
+    for ending in endings:
+        stop_if_unwanted()
+        yield ending
+        del ending
+        stop_if_unwanted()
 
 
 def _in_turn(endings: Iterable[Ending]) -> Iterator[tuple[Any, Advance]]:

@@ -6,6 +6,7 @@ import pickle
 import secrets
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any, TypeAlias
 
 import cloudpickle
@@ -66,12 +67,15 @@ class _Parcel:
     def of(cls, values: list[Any]) -> _Parcel:
         return cls(cloudpickle.dumps(values))
 
+    def __sizeof__(self) -> int:  # by which Dask decides where a task runs, and what to spill
+        return len(self.content)
+
     def open(self) -> list[Any]:
         return list(pickle.loads(self.content))
 
 
-_Item: TypeAlias = "tuple[Input, Sequence[_Parcel]]"
-"""An input or a part, and what tasks have found in its parts, if any have."""
+_Item: TypeAlias = "tuple[Input, Sequence[Any]]"
+"""An input or a part, and futures of what tasks have found in its parts, if any have."""
 _Shared: TypeAlias = "tuple[Describer, Heartbeat]"
 
 
@@ -113,52 +117,62 @@ class _Surveyor:
 
     def _describe_parts(
         self, parts: dict[int, Sequence[Input]], share: Share
-    ) -> dict[int, list[_Parcel]]:
-        """Return what was found in each input's parts, in their order."""
+    ) -> dict[int, list[Any]]:
+        """Return futures of what each input's parts hold. That may be much, as every time step."""
         cuts = [(place, cut) for place, own in parts.items() for cut in share.cut(own)]
         tasks = [[(parts[place][number], ()) for number in cut] for place, cut in cuts]
         parcels = {}
-        for task, parcel in self._run(_describe_parts, tasks):
+        for task, parcel in self._run(_describe_parts, tasks, gather=False):
             parcels[task] = parcel
             self.progress.advance("survey", ("parts", task), units=len(tasks[task]))
-        by_input: dict[int, list[_Parcel]] = {place: [] for place in parts}
+        by_input: dict[int, list[Any]] = {place: [] for place in parts}
         for task, (place, _) in enumerate(cuts):
             by_input[place].append(parcels[task])
         return by_input
 
     def _run(
-        self, function: Callable[[_Parcel, _Shared], _Parcel], tasks: Sequence[Sequence[_Item]]
-    ) -> Iterator[tuple[int, _Parcel]]:
+        self,
+        function: Callable[[list[_Parcel], _Shared], _Parcel],
+        tasks: Sequence[Sequence[_Item]],
+        gather: bool = True,
+    ) -> Iterator[tuple[int, Any]]:
         """Yield the number and the result of each task, as they finish."""
         if not tasks:
             return
         with dask.config.set(LARGE_GRAPHS):
-            results = self.connection.map(
-                function,
-                [_Parcel.of(list(task)) for task in tasks],
-                (self.describe, self.heartbeat),
-                name="survey-files",
-                label=lambda task: listing(input for input, _ in tasks[task]),
+            shared = self.describe, self.heartbeat
+            futures = self.connection.submit(
+                function, list(map(_arguments, tasks)), shared, name="survey-files"
             )
         try:
-            yield from results
+            yield from self.connection.finishing(
+                futures, lambda task: listing(input for input, _ in tasks[task]), gather=gather
+            )
         except DaskshardError as error:
-            killed = error.__cause__
-            if isinstance(killed, KilledWorker) and len(items := tasks[killed.task[1]]) > 1:
+            killed: Any = error.__cause__
+            is_own = isinstance(killed, KilledWorker) and killed.task[0] == futures[0].key[0]
+            if is_own and len(items := tasks[killed.task[1]]) > 1:
                 # One by one, the error names the very file that workers die of.
-                list(self._run(function, [[item] for item in items]))
+                list(self._run(function, [[item] for item in items], gather))
             raise
 
 
-def _describe_parts(task: _Parcel, shared: _Shared) -> _Parcel:
-    return _Parcel.of(list(_in_runs(shared[0].part, [part for part, _ in task.open()], shared)))
+def _arguments(task: Sequence[_Item]) -> list[Any]:
+    """Return a parcel of the inputs and their numbers of futures, and then all those futures."""
+    inputs = _Parcel.of([(input, len(futures)) for input, futures in task])
+    return [inputs, *(future for _, futures in task for future in futures)]
 
 
-def _describe(task: _Parcel, shared: _Shared) -> _Parcel:
-    describe, inputs = shared[0], []
-    for input, parcels in task.open():
-        found = [one for parcel in parcels for one in parcel.open()]
-        inputs.append(describe.source.with_parts(input, found) if parcels else input)
+def _describe_parts(task: list[_Parcel], shared: _Shared) -> _Parcel:
+    parts = [part for part, _ in task[0].open()]
+    return _Parcel.of(list(_in_runs(shared[0].part, parts, shared)))
+
+
+def _describe(task: list[_Parcel], shared: _Shared) -> _Parcel:
+    describe, inputs, parcels = shared[0], [], iter(task[1:])
+    for input, count in task[0].open():
+        found = [one for parcel in islice(parcels, count) for one in parcel.open()]
+        inputs.append(describe.source.with_parts(input, found) if count else input)
     return _Parcel.of(sharing(_in_runs(describe, inputs, shared)))
 
 

@@ -29,6 +29,7 @@ from daskshard.core.storage.probing import status
 from daskshard.core.storage.remote import PART_BYTES, TEMPORARY_ENDING
 from daskshard.core.storage.stores import subfolders
 from daskshard.core.storage.urls import PathLike, absolute, is_url
+from daskshard.core.threads import DaemonThreads
 from daskshard.core.wording import size_text
 from daskshard.errors import DaskshardError, UsageError, warn
 from daskshard.format import breaks, columns, groups
@@ -40,7 +41,6 @@ from daskshard.format.layout import breaks_name, columns_name, groups_name, inde
 from daskshard.format.manifest import Manifest, Shard
 from daskshard.format.shard import TAIL_BYTES
 from daskshard.loading.shards import each_request
-from daskshard.loading.threads import DaemonThreads
 
 T = TypeVar("T")
 

@@ -8,7 +8,6 @@ from functools import partial
 import numpy as np
 
 from daskshard.core.batch import Array
-from daskshard.core.schema import row_width
 from daskshard.errors import DaskshardError
 from daskshard.format.layout import Feature
 from daskshard.loading.dataset import Dataset
@@ -22,7 +21,7 @@ from daskshard.loading.orders import (
     ShareOfSteps,
     rows_of_each,
 )
-from daskshard.loading.pace import Pace, remote_pace
+from daskshard.loading.pace import Pace, decoded_bytes, remote_pace
 from daskshard.loading.prefetch import Arrays, Coming
 from daskshard.loading.reading import Reader
 from daskshard.loading.runs import GapWatch
@@ -37,7 +36,6 @@ from daskshard.transforms._streams import StepGenerator
 _STRETCH_BYTES = 2**20  # small batches are read together up to this size, which stays in the cache
 _SHORTEST_STRETCH = 8  # larger batches gain too little for the further copies and memory
 _BYTES_FOR_A_ROW = 24  # the numbers that place it
-_ASSUMED_COMPRESSION = 16
 
 
 class BatchMaker:
@@ -101,12 +99,12 @@ class BatchMaker:
         ragged = any(feature.field.ragged for feature in self._features)
         return self._has_unknown_size or (bool(self.window) and ragged)  # windows are padded first
 
-    def _batch_bytes(self) -> int:
+    def _row_bytes(self) -> int:
         stored = max(shard.bytes // shard.rows for shard in self.dataset.splits[self.split].shards)
-        if self._has_unknown_size:
-            stored *= _ASSUMED_COMPRESSION
-        row = max(stored, row_width(self.dataset.format.fields)) + _BYTES_FOR_A_ROW
-        return self.batch_size * math.prod(self.window) * row
+        return decoded_bytes(self.dataset.format, stored, 1)
+
+    def _batch_bytes(self) -> int:
+        return self.batch_size * math.prod(self.window) * (self._row_bytes() + _BYTES_FOR_A_ROW)
 
     def _longest_stretch(self) -> int:
         if self._must_be_read_singly:
@@ -128,7 +126,13 @@ class BatchMaker:
         else:
             rows_a_request = 1
         requests = self.batch_size / rows_a_request
-        return remote_pace(self._batch_bytes(), requests, singly=self._must_be_read_singly)
+        record_rows = split.batches.largest if self.dataset.format.layout == "batches" else 1
+        return remote_pace(
+            self._batch_bytes(),
+            requests,
+            singly=self._must_be_read_singly,
+            record_bytes=record_rows * self._row_bytes(),
+        )
 
     @property
     def has_transforms(self) -> bool:

@@ -13,9 +13,9 @@ from functools import partial
 from typing import Protocol, TypeAlias, TypeVar
 
 from daskshard.core.batch import Array
+from daskshard.core.threads import DaemonThreads
 from daskshard.loading.pace import Pace
 from daskshard.loading.reading import Reader
-from daskshard.loading.threads import DaemonThreads
 
 T = TypeVar("T")
 Arrays = dict[str, Array]

@@ -20,7 +20,7 @@ from daskshard.format.damage import BadRecord
 from daskshard.format.layout import Columns
 from daskshard.format.row_records import RowCodec
 from daskshard.loading.buffers import ALIGNMENT, Pool, address
-from daskshard.loading.pace import BYTES_AHEAD, MOST_AHEAD
+from daskshard.loading.pace import BYTES_AHEAD, MOST_AHEAD, decoded_bytes
 from daskshard.loading.stored import OverLimit, StoredRecords, run_bounds
 
 WIDE_ROW = 2**14  # bytes, from which a copy for each row beats two of all rows
@@ -90,13 +90,14 @@ class BatchRecords:
         self._first_rows, self._overlapping = records.edges(), overlapping
         self._first_run = records.runs[0]
         self._together = max(1, _TOGETHER_BYTES // stored.record_bytes)
+        self._record_bytes = decoded_bytes(codec.format, stored.record_bytes, records.largest)
         kept = _KEPT_FOR_WINDOWS if overlapping else _KEPT_FOR_SAMPLES if sampled else _KEPT_RECORDS
         # Other batches share just the records at a batch's ends. From this many on, those between
         # the ends would push them out.
         self._crowded = 3 if sampled and not overlapping and len(records) > kept else kept + 1
         self._kept_at_each_end = kept // 2 if overlapping else 1
         if stored.remote:  # many stretches are in the making, and each has two ends
-            kept = max(kept, min(kept * MOST_AHEAD, BYTES_AHEAD // stored.record_bytes))
+            kept = max(kept, min(kept * MOST_AHEAD, BYTES_AHEAD // self._record_bytes))
         self._shared = functools.lru_cache(kept)(lambda record: _SharedRecord())
         # Where in its frame the last record had its largest tensor. The next is read so that
         # this place is aligned, which spares a copy of the tensor.
@@ -182,7 +183,7 @@ class BatchRecords:
             return
         # Here only neighbours gain by it, as they take one request. Others go side by side.
         kinds = np.cumsum((np.diff(kinds, prepend=0) != 0) | (np.diff(records, prepend=0) != 1))
-        at_once = max(2, _REQUESTED_BYTES // self._stored.record_bytes)
+        at_once = max(2, _REQUESTED_BYTES // self._record_bytes)
         for start in range(0, len(records), at_once):
             groups = self._groups(kinds, shared, start, start + at_once)
             for sources in side_by_side(lambda group: list(read(*group)), groups, remote=True):

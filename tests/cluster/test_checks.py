@@ -72,6 +72,29 @@ FAULTS = {
 }
 
 
+def test_a_held_worker_works_on_if_its_retirement_is_called_off(checked, cluster, monkeypatch):
+    go_on, asked = threading.Event(), threading.Event()
+
+    def slowly(find, path):
+        asked.set()
+        go_on.wait(60)
+        return find(path)
+
+    def retire():
+        asked.wait(60)
+        retired.append(client.retire_workers(list(cluster.scheduler.workers)))
+        go_on.set()
+
+    on_workers(monkeypatch, File, "find", slowly)
+    with Client(cluster, set_as_default=False) as client:
+        held, retired = client.submit(abs, -1), []  # which no other worker can take over
+        held.result(60)
+        threading.Thread(target=retire).start()
+        with checked() as connection:
+            assert connection.client.submit(abs, -2).result(60) == 2
+    assert retired == [{}]
+
+
 def is_left_alone(scheduler):
     running = len(scheduler.running) == len(scheduler.workers)
     return running and admission.Admission.name not in scheduler.plugins

@@ -4,6 +4,7 @@ import contextlib
 import os
 import threading
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -19,9 +20,10 @@ from daskshard.display.progress import Progress
 from daskshard.engine import clearing, mixed_groups, regroup
 from daskshard.engine import stints as running
 from daskshard.engine.context import TaskContext
+from daskshard.engine.shard_writer import ShardWriter
 from daskshard.planning import regrouping, stints
 from daskshard.planning.regrouping import Regrouping
-from tests.cluster.builds import contents
+from tests.cluster.builds import contents, until
 from tests.engine.spoiling import (
     ROUTES,
     ROWS,
@@ -137,6 +139,61 @@ def test_another_cluster_keeps_the_work_of_these_tasks(route, build, tmp_path):
     assert 9 in numbers
     assert {*numbers} <= {8, 9, 10}
     assert contents(tmp_path / "out") == contents(build(job))
+
+
+def test_each_task_may_run_twice_at_once(build, tmp_path, monkeypatch):
+    """As when a worker that Dask has given up for lost is still running."""
+    write_parts(tmp_path / "in", FILES)
+    job, run = shuffle_of(tmp_path / "in"), running.Stints.run
+    small = contents(build(job))
+
+    def twice(*arguments):
+        with ThreadPoolExecutor(1) as lost:
+            other, own = lost.submit(run, *arguments), run(*arguments)
+        assert other.exception() is None
+        return own
+
+    monkeypatch.setattr(running.Stints, "run", twice)
+    monkeypatch.setattr(TaskContext, "report", lambda *_: None)
+    monkeypatch.setattr(running, "stop_if_unwanted", lambda: None)
+    with as_if_large(passes=2):
+        assert contents(build(job)) == small
+
+
+def test_no_task_writes_on_after_its_build_has_failed(build, client, tmp_path, monkeypatch):
+    write_parts(tmp_path / "in", FILES)
+    prepare, prepared, waiting, failed = (
+        ShardWriter.prepare,
+        [],
+        threading.Event(),
+        threading.Event(),
+    )
+
+    def slow_or_failing(writer, task, *rest):
+        prepared.append(task.number)
+        if task.number == prepared[0]:
+            waiting.wait(60)
+            raise DaskshardError("stopped")
+        waiting.set()
+        failed.wait(60)
+        return prepare(writer, task, *rest)
+
+    def states():
+        tasks = (
+            task for one in client.cluster.workers.values() for task in [*one.state.tasks.values()]
+        )
+        return {task.state for task in tasks if key_split(task.key) == "write-shards-chunk"}
+
+    monkeypatch.setattr(ShardWriter, "prepare", slow_or_failing)
+    out = Folder(f"memory://{tmp_path.name}")
+    with as_if_large():
+        with pytest.raises(DaskshardError, match="stopped"):
+            build(job_on(tmp_path / "in"), out.url)
+        until(lambda: states() == {"cancelled"})
+        failed.set()
+        until(lambda: not states())
+    assert not [name for name in out.files() if name.endswith(".tfrecord")]
+    out.remove_all()
 
 
 def test_a_task_goes_on_past_bad_files_and_names_them_all(build, tmp_path):

@@ -31,11 +31,11 @@ def series(folder, count):
 @pytest.fixture
 def surveyed(client, monkeypatch):
     """Survey a source for two workers, and give that, each round's tasks, and the progress."""
-    rounds, map = [], Connection.map
+    rounds, submit = [], Connection.submit
 
     def counting(self, function, items, *more, **options):
         rounds.append(len(items))
-        return map(self, function, items, *more, **options)
+        return submit(self, function, items, *more, **options)
 
     def run(source):
         connection, progress = Connection(client, workers=2), Progress()
@@ -43,7 +43,7 @@ def surveyed(client, monkeypatch):
         stage = progress.stages["survey"]
         return plan.survey, rounds, (stage.done, stage.total)
 
-    monkeypatch.setattr(Connection, "map", counting)
+    monkeypatch.setattr(Connection, "submit", counting)
     return run
 
 
@@ -86,3 +86,15 @@ def test_a_file_that_kills_workers_is_told_from_the_others_of_its_task(tmp_path)
     job = Job(Crashing(tables(tmp_path / "in", 47)))
     with pytest.raises(DaskshardError, match=r"survey-files on [^,]*/p46\.parquet, most likely"):
         daskshard.build(job, tmp_path / "out", workers=1, quiet=True)
+
+
+def test_what_the_parts_of_a_series_hold_never_reaches_the_client(
+    surveyed, client, tmp_path, monkeypatch
+):
+    """It has every time step, and so may be larger than the client's memory."""
+    gathered, gather = [], client.gather
+    monkeypatch.setattr(
+        client, "gather", lambda own, **how: gathered.extend(own) or gather(own, **how)
+    )
+    assert surveyed(series(tmp_path, 32))[1] == [16, 1]
+    assert len(gathered) == 1

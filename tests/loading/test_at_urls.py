@@ -4,6 +4,7 @@ import copy
 
 import numpy as np
 import pytest
+from fsspec.implementations.local import LocalFileSystem
 
 import daskshard
 from daskshard import DaskshardError, samplers
@@ -83,3 +84,26 @@ def test_what_is_read_ahead_is_bounded(size, requests):
     found = pace.remote_pace(size, requests, singly=False)
     assert found.ahead * found.longest * size <= max(64 * 2**20, 3 * size)
     assert found.ahead * found.longest * requests <= max(128, 3 * requests)
+
+
+def test_compressed_records_count_by_what_they_take_in_memory(tmp_path):
+    write_dataset(tmp_path, {"x": np.zeros((8, 2**20), "f4")}, 4, 2, compression="gzip")
+    loader = daskshard.load(f"local://{tmp_path}", batch_size=1)
+    assert loader._maker.pace.ahead == 4  # of 16 MiB each
+    assert loader._in_this_process().reader._records._shared.cache_info().maxsize <= 4
+
+
+def test_a_cache_in_the_url_fetches_each_shard_once(tmp_path, monkeypatch):
+    """fsspec would give each of the loader's threads a cache of its own."""
+    write_dataset(tmp_path, numbered(400), 4, 50)
+    fetched, get_file = [], LocalFileSystem.get_file
+
+    def fetching(self, path, *rest, **options):
+        fetched.append(path)
+        return get_file(self, path, *rest, **options)
+
+    monkeypatch.setattr(LocalFileSystem, "get_file", fetching)
+    batches = daskshard.load(f"simplecache::local://{tmp_path}", shuffle=True)
+    assert as_lists(batches) == as_lists(daskshard.load(tmp_path, shuffle=True))
+    shards = [path for path in fetched if path.endswith(".tfrecord")]
+    assert len(shards) == len(set(shards)) == 2

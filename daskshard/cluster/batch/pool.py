@@ -22,6 +22,7 @@ from daskshard.cluster.batch.guardian import Guardian
 from daskshard.cluster.batch.pace import Pace
 from daskshard.cluster.batch.queue import (
     JobGroup,
+    NoAnswer,
     Queue,
     QueuedJob,
     QueueError,
@@ -182,7 +183,7 @@ class JobPool:
         if not self._jobs and self._submitting == 1 and not has_hope:
             raise DaskshardError(f"{problem}\nCheck the cluster's configuration.") from None
         # At a site's limit, a refusal follows each job that is replaced.
-        if not self._refusal:
+        if not self._refusal or isinstance(problem, NoAnswer):
             warn(f"{problem}\nThe build goes on with fewer jobs, and it will be tried again.")
         self._refusal = str(problem)
 

@@ -34,6 +34,10 @@ class QueueError(DaskshardError):
     """A command of the batch system has failed, and may work later."""
 
 
+class NoAnswer(QueueError):
+    """A submit command has timed out, and may have queued a job all the same."""
+
+
 @dataclass(frozen=True)
 class Submission:
     """A job's script, with the commands that submit and cancel it."""
@@ -130,7 +134,7 @@ class Queue:
             else:
                 answer = self._run(*command, file.name)
         if answer.status is None:
-            raise QueueError(f"{answer.problem}. {self.stray}")
+            raise NoAnswer(f"{answer.problem}. {self.stray}")
         if answer.status:
             raise QueueError(f"{program} refused a job: {answer.output or 'it gave no reason'}")
         if (found := self._acceptance(answer)) is None:

@@ -44,6 +44,11 @@ def is_s3(url: str) -> bool:
     return url.startswith(("s3://", "s3a://")) and "::" not in url
 
 
+def is_chained(url: str) -> bool:
+    """Tell whether a URL has a cache or an archive before its store."""
+    return "::" in url and len(_layers(url)) > 1
+
+
 def filesystem(url: str) -> tuple[Any, str]:
     """Return a URL's fsspec filesystem, and the path within it. Keep neither across a fork."""
     protocol, shown = protocol_of(url), redact(url)

@@ -6,6 +6,7 @@ import contextlib
 import functools
 import io
 import itertools
+import os
 import posixpath
 import random
 import time
@@ -14,7 +15,14 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeAlias, TypeVar
 
 from daskshard.core.storage import azure, s3, web
-from daskshard.core.storage.drivers import OBJECT_STORES, SERVERS, SSH, filesystem, is_s3
+from daskshard.core.storage.drivers import (
+    OBJECT_STORES,
+    SERVERS,
+    SSH,
+    filesystem,
+    is_chained,
+    is_s3,
+)
 from daskshard.core.storage.failures import (
     code_of,
     explained,
@@ -25,6 +33,7 @@ from daskshard.core.storage.failures import (
 )
 from daskshard.core.storage.urls import protocol_of, redact
 from daskshard.core.storage.waiting import side_by_side
+from daskshard.core.threads import DaemonThreads
 from daskshard.errors import DaskshardError
 
 Buffer: TypeAlias = "bytes | bytearray | memoryview"
@@ -45,10 +54,16 @@ def temporary_ending() -> str:
 
 def retried(url: str, call: Callable[[Any, str], Result]) -> Result:
     """Return `call(filesystem, path)`, and try again after an error that may pass."""
+
+    def attempt() -> Result:
+        return call(*filesystem(url))
+
     pauses = iter(RETRY_PAUSES)
     while True:
         try:
-            return call(*filesystem(url))
+            if is_chained(url):
+                return _one_thread(os.getpid()).submit_or_call(attempt).result()
+            return attempt()
         except NotImplementedError:
             raise DaskshardError(
                 f"Can't use {redact(url)}: the driver for {protocol_of(url)}:// lacks a call that "
@@ -59,6 +74,12 @@ def retried(url: str, call: Callable[[Any, str], Result]) -> Result:
             if not may_pass(error) or (pause := next(pauses, None)) is None:
                 raise
         time.sleep(pause * random.SystemRandom().uniform(0.5, 1))  # workers shouldn't be in step
+
+
+@functools.cache
+def _one_thread(process: int) -> DaemonThreads:
+    """For caches and archives. fsspec gives each thread its own, which would fetch all again."""
+    return DaemonThreads(1, "daskshard-chained")
 
 
 def info_of(url: str) -> dict[str, Any]:

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, wait
 from functools import partial
 from itertools import chain
 from typing import TypeVar
+
+from daskshard.core.threads import DaemonThreads
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
@@ -58,17 +60,13 @@ def _in_threads(call: Callable[[_Item], _Result], items: Sequence[_Item]) -> lis
             given_up = True
             raise
 
-    def started(start: int) -> Callable[[], list[_Result]]:
-        try:
-            return pool.submit(share, start).result
-        except RuntimeError as error:
-            if "shutdown" not in str(error):
-                raise
-            return partial(share, start)  # the main thread has ended, and a user's own reads on
-
-    with ThreadPoolExecutor(MOST_AT_ONCE, "daskshard-storage") as pool:
-        try:
-            shares = [started(start) for start in range(0, len(items), step)]
-            return list(chain.from_iterable(result() for result in shares))
-        finally:
-            given_up = True  # as after Ctrl-C
+    threads = DaemonThreads(MOST_AT_ONCE, "daskshard-storage")
+    shares: list[Future[list[_Result]]] = []
+    try:
+        for start in range(0, len(items), step):
+            shares.append(threads.submit_or_call(partial(share, start)))
+        return list(chain.from_iterable(own.result() for own in shares))
+    finally:
+        given_up = True  # as after Ctrl-C
+        wait([own for own in shares if not own.cancel()])
+        threads.close()

@@ -10,7 +10,7 @@ import pytest
 
 import daskshard
 from daskshard.cluster import BatchSystem
-from daskshard.cluster.batch import guarding, pace
+from daskshard.cluster.batch import commands, guarding, pace
 from daskshard.cluster.batch.guardian import guarded
 from daskshard.cluster.batch.queue import Queue, Submission
 from daskshard.cluster.failures import ClusterFailure
@@ -120,6 +120,19 @@ def test_a_sites_limit_is_borne_with_one_warning_and_a_free_place_is_taken(tmp_p
     assert ["SubmitJob" in str(w.message) for w in caught].count(True) == 1
     assert said == ["Job 0 ended before a worker started (CANCELLED). Another takes its place."]
     assert not site.jobs()
+
+
+def test_a_submission_that_may_have_left_a_job_is_told_of_after_a_refusal(tmp_path, monkeypatch):
+    monkeypatch.setattr(pace, "_RETRY_SECONDS", 0.1)
+    monkeypatch.setattr(commands, "TIMEOUT_SECONDS", 3)
+    script = f"""echo >>../calls; calls=$(wc -l <../calls)
+        [ $calls = 2 ] && exit 1
+        [ $calls = 3 ] && exec sleep 60
+        {ACCEPT}"""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        with Site(tmp_path, script).cluster(2).start(Progress()):
+            until(lambda: any("cancel that" in str(one.message) for one in caught))
 
 
 @pytest.mark.filterwarnings("ignore:sbatch refused")

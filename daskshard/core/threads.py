@@ -7,6 +7,7 @@ failed or interrupted job until its walltime.
 from __future__ import annotations
 
 import atexit
+import itertools
 import queue
 import threading
 import time
@@ -26,7 +27,7 @@ class DaemonThreads:
     """Up to `count` threads, which start as work comes and end with this object."""
 
     def __init__(self, count: int, name: str) -> None:
-        self._count, self._name, self._started = count, name, 0
+        self._count, self._name, self._numbers = count, name, itertools.count()
         self._work: _Work = queue.SimpleQueue()
         self.close = weakref.finalize(self, _stop, self._work, count)
 
@@ -34,15 +35,22 @@ class DaemonThreads:
         """Call a function in the background. Raise RuntimeError if that can't be done any more."""
         if not self.close.alive or not threading.main_thread().is_alive():
             raise RuntimeError("the threads have ended")
-        if self._started < self._count:
-            name = f"{self._name}_{self._started}"
+        if (number := next(self._numbers)) < self._count:
+            name = f"{self._name}_{number}"
             thread = threading.Thread(target=_serve, args=[self._work], name=name, daemon=True)
             thread.start()
             _running[thread] = self._work
-            self._started += 1
         future: Future[T] = Future()
         self._work.put((future, function))
         return future
+
+    def submit_or_call(self, function: Callable[[], T]) -> Future[T]:
+        """Do the same, but call it here once the main thread has ended: a user's own may go on."""
+        try:
+            return self.submit(function)
+        except RuntimeError:
+            _run(future := Future[T](), function)
+            return future
 
     def cancel(self) -> None:
         """Cancel the work that hasn't begun."""
