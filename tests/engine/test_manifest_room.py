@@ -92,8 +92,9 @@ def test_a_manifest_that_no_reader_would_take_is_never_committed(build, tmp_path
     old, write = contents(out), stages.write
 
     def miscounting(*arguments):
-        (one,) = write(*arguments)
-        return [dataclasses.replace(one, shard=dataclasses.replace(one.shard, records=2))]
+        receipts = write(*arguments)
+        (shard,) = receipts.shards
+        return dataclasses.replace(receipts, shards=[dataclasses.replace(shard, records=2)])
 
     monkeypatch.setattr(stages, "write", miscounting)
     with pytest.raises(DaskshardError, match=r"Nothing was committed.*don't add up"):

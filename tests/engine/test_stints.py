@@ -14,6 +14,7 @@ from distributed import get_task_stream
 import daskshard
 from daskshard import Batches, DaskshardError, Job, Layout, Split, sources, steps
 from daskshard.cluster.connection import Connection
+from daskshard.cluster.existing import ActiveClient
 from daskshard.core.storage import numbering
 from daskshard.core.storage.files import Folder
 from daskshard.display.progress import Progress
@@ -160,7 +161,7 @@ def test_each_task_may_run_twice_at_once(build, tmp_path, monkeypatch):
         assert contents(build(job)) == small
 
 
-def test_no_task_writes_on_after_its_build_has_failed(build, client, tmp_path, monkeypatch):
+def test_no_task_writes_on_after_its_build_has_failed(client, tmp_path, monkeypatch):
     write_parts(tmp_path / "in", FILES)
     prepare, prepared, waiting, failed = (
         ShardWriter.prepare,
@@ -188,7 +189,9 @@ def test_no_task_writes_on_after_its_build_has_failed(build, client, tmp_path, m
     out = Folder(f"memory://{tmp_path.name}")
     with as_if_large():
         with pytest.raises(DaskshardError, match="stopped"):
-            build(job_on(tmp_path / "in"), out.url)
+            daskshard.build(
+                job_on(tmp_path / "in"), out.url, cluster=ActiveClient(client), quiet=True
+            )
         until(lambda: states() == {"cancelled"})
         failed.set()
         until(lambda: not states())

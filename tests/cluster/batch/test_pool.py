@@ -125,7 +125,7 @@ def test_a_sites_limit_is_borne_with_one_warning_and_a_free_place_is_taken(tmp_p
 def test_a_submission_that_may_have_left_a_job_is_told_of_after_a_refusal(tmp_path, monkeypatch):
     monkeypatch.setattr(pace, "_RETRY_SECONDS", 0.1)
     monkeypatch.setattr(commands, "TIMEOUT_SECONDS", 3)
-    script = f"""echo >>../calls; calls=$(wc -l <../calls)
+    script = f"""echo >>../tries; calls=$(wc -l <../tries)
         [ $calls = 2 ] && exit 1
         [ $calls = 3 ] && exec sleep 60
         {ACCEPT}"""

@@ -107,4 +107,6 @@ launcher.main(sys.argv[1], os.getppid())
     assert done.returncode not in (0, OUT_OF_MEMORY)
     assert done.stderr.count("unknown address scheme") >= 3
     assert "INFO" not in done.stderr
-    assert done.stdout == "Workers keep dying as they start. The last ended with status 1.\n"
+    first_death, end = done.stdout.splitlines()
+    assert first_death.endswith(" - A worker ended with status 1.")
+    assert end == "Workers keep dying as they start. The last ended with status 1."
