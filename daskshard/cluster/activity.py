@@ -62,7 +62,7 @@ class WorkerStatus:
 
 def heartbeat_seconds(workers: int) -> float:
     """Return the time between two heartbeats of one of so many workers, where it is over 1 s."""
-    return max(min(workers / 20, 5), workers / 200)
+    return max(min(workers / 10, 10), workers / 200)
 
 
 def long_silence(workers: int) -> float:

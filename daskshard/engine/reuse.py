@@ -27,7 +27,7 @@ from daskshard.planning.build_plan import BuildPlan
 from daskshard.planning.route import blocks_of_shards
 from daskshard.planning.series import within
 from daskshard.planning.shards import PlannedShard, PlannedSplit, shard_starts
-from daskshard.planning.splits import Labels
+from daskshard.planning.splits import Drawn, Labels
 from daskshard.planning.staged_routes import Shuffled, Staged
 from daskshard.sources.base import Piece
 
@@ -131,7 +131,15 @@ def _piece_keys(plan: BuildPlan) -> list[str]:
 
 
 def _particulars(piece: Piece, start: int, labels: Labels) -> tuple[object, ...]:
-    return piece.start, piece.stop, piece.nbytes, piece.detail, piece.named_by, start, labels
+    """Numbers go as one text, since the digest pays for each object."""
+    numbers = f"{piece.start} {piece.stop} {piece.nbytes} {start}"
+    if isinstance(labels, Drawn):
+        return (
+            f"{numbers} {labels.offset} {labels.ends} {labels.seed}",
+            piece.detail,
+            piece.named_by,
+        )
+    return numbers, piece.detail, piece.named_by, labels
 
 
 def _shard_keys(

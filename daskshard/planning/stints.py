@@ -16,7 +16,7 @@ from daskshard.core.batch import Array, offsets_of
 
 MOST_ALONE = 128  # up to so many things, each has a task of its own
 FEWEST_STINTS = 64
-_STINTS_A_THREAD = 3  # so that quick workers can make up for slow ones
+_STINTS_A_THREAD = 2  # so that quick workers can make up for slow ones
 _MOST_BYTES = 2**33  # about half a minute, which all others may wait for the last task
 _LEAST_READS = 4  # of a stint that shares one with its neighbour
 _FIXED_BYTES = 2**18  # what a thing costs however small it is

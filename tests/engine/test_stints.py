@@ -49,6 +49,7 @@ def as_if_large(passes=0):
     with pytest.MonkeyPatch.context() as patch:
         for name in ("MOST_ALONE", "FEWEST_STINTS", "_LEAST_READS"):
             patch.setattr(stints, name, 1)
+        patch.setattr(stints, "_STINTS_A_THREAD", 3)
         patch.setattr(Connection, "threads", lambda _: 1)
         patch.setattr(numbering, "FILES_A_FOLDER", 4)
         patch.setattr(clearing, "FILES_A_FOLDER", 4)

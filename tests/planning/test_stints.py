@@ -18,7 +18,7 @@ def test_stints_take_each_thing_once_in_order_and_share_the_work(sizes, count):
 
 @pytest.mark.parametrize(
     ("pieces", "threads", "tasks"),
-    [(100, 2, 100), (1000, 2, 64), (1000, 1000, 1000), (30_000, 100, 300), (300_000, 100, 1200)],
+    [(100, 2, 100), (1000, 2, 64), (1000, 1000, 1000), (30_000, 100, 200), (300_000, 100, 1200)],
 )
 def test_tasks_follow_the_cluster_and_the_input(pieces, threads, tasks):
     assert stint_count(pieces, pieces * 2**25, threads) == tasks
