@@ -13,6 +13,24 @@ def float_columns(count):
     return [f"x{number}" for number in range(int(count))]
 
 
+def table_job(source, columns, batch_rows=1024, **options):
+    """Return the job that standardizes, splits and shuffles a table."""
+    import daskshard
+    from daskshard import sources, steps
+
+    return daskshard.Job(
+        sources.Parquet(source),
+        steps=[
+            steps.Stack(float_columns(columns), into="x"),
+            steps.Standardize("x", per_channel=True),
+        ],
+        split=daskshard.Split({"train": 0.9, "val": 0.1}),
+        shuffle=True,
+        batches=daskshard.Batches(batch_rows),
+        **options,
+    )
+
+
 def with_daskshard(source, out, columns, layout="batches", split_options="{}", key=None):
     import daskshard
     from daskshard import sources, steps

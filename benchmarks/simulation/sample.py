@@ -11,9 +11,8 @@ from dask.utils import key_split
 from distributed import Client, get_task_stream
 
 import daskshard
-from benchmarks.programs.builds import float_columns
+from benchmarks.programs.builds import float_columns, table_job
 from benchmarks.tables import Table
-from daskshard import sources, steps
 from daskshard.engine import stages
 from daskshard.planning import regrouping, stints
 
@@ -35,17 +34,7 @@ class Sample(NamedTuple):
 
 
 def job_of(folder):
-    """The job of the case `table`."""
-    return daskshard.Job(
-        sources.Parquet(folder),
-        steps=[
-            steps.Stack(float_columns(COLUMNS), into="x"),
-            steps.Standardize("x", per_channel=True),
-        ],
-        split=daskshard.Split({"train": 0.9, "val": 0.1}),
-        shuffle=True,
-        batches=daskshard.Batches(1024),
-    )
+    return table_job(folder, COLUMNS)
 
 
 def measure(folder, pieces):

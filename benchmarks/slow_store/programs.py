@@ -2,7 +2,7 @@
 
 import time
 
-from benchmarks.programs.builds import float_columns
+from benchmarks.programs.builds import table_job
 
 COLUMNS = 28
 ROW_BYTES = 4 * COLUMNS + 8  # with the label
@@ -12,25 +12,13 @@ PIECE_BYTES, SHARD_BYTES = 2**25, 64 * 10**6  # what a build takes by default
 def build(source, out, batch_rows, shrink="1"):
     """Standardize, split and shuffle a table, with pieces and shards `shrink` times smaller."""
     import daskshard
-    from daskshard import sources, steps
 
     sizes = {}
     if (times := int(shrink)) > 1:
         records = max(1, round(SHARD_BYTES / times / ROW_BYTES / int(batch_rows)))
         layout = daskshard.Layout(records_per_shard=records)
         sizes = {"piece_bytes": PIECE_BYTES // times, "layout": layout}
-    job = daskshard.Job(
-        sources.Parquet(source),
-        steps=[
-            steps.Stack(float_columns(COLUMNS), into="x"),
-            steps.Standardize("x", per_channel=True),
-        ],
-        split=daskshard.Split({"train": 0.9, "val": 0.1}),
-        shuffle=True,
-        batches=daskshard.Batches(int(batch_rows)),
-        **sizes,
-    )
-    daskshard.build(job, out, quiet=True)
+    daskshard.build(table_job(source, COLUMNS, int(batch_rows), **sizes), out, quiet=True)
 
 
 def check(out, files, file_rows):
