@@ -38,7 +38,7 @@ def session(
     """
     if performance_report is not None:
         _check_report_path(performance_report)
-    with _unwinding_on_signals(), cluster.start(progress) as started:
+    with _unwinding_on_signals() as check_signals, cluster.start(progress) as started:
         # Only now, so that a local cluster's workers start before Dask is imported here.
         from daskshard.cluster.checks import check_scheduler, checking_workers
         from daskshard.cluster.dashboard.links import dashboard_lines
@@ -50,7 +50,7 @@ def session(
             stack.enter_context(keeping_log(started, output / BUILD, _LOG, inputs))
             stack.enter_context(_explained(started.client))
             importlib.import_module(PRELOAD)  # the client needs it too: now, while workers start
-            watches = [stack.enter_context(watching_for_stalls(started, progress))]
+            watches = [check_signals, stack.enter_context(watching_for_stalls(started, progress))]
             checks = None
             if not started.local:
                 check_scheduler(started)
@@ -78,23 +78,36 @@ def remove_log(output: Folder) -> None:
 
 
 @contextlib.contextmanager
-def _unwinding_on_signals() -> Iterator[None]:
-    """Clean up after SIGTERM or a closed terminal as after Ctrl-C, unless they are handled."""
+def _unwinding_on_signals() -> Iterator[Callable[[], None]]:
+    """Clean up after SIGTERM or a closed terminal as after Ctrl-C, unless they are handled.
+
+    Yield a watch that raises again. Python drops what is raised in a callback of the garbage
+    collector, such as Dask's, and the build would then go on.
+    """
+    received: list[int] = []
+
+    def watch() -> None:
+        if received:
+            raise (
+                KeyboardInterrupt if received[0] == signal.SIGINT else SystemExit(128 + received[0])
+            )
 
     def leave(number: int, frame: object) -> None:
-        raise SystemExit(128 + number)
+        received[:] = [number]
+        watch()
 
-    unhandled = []
+    usual: dict[int, Any] = {}
     if threading.current_thread() is threading.main_thread():  # no other may set a handler
-        numbers = (signal.SIGTERM, signal.SIGHUP)
-        unhandled = [number for number in numbers if signal.getsignal(number) == signal.SIG_DFL]
+        usual = dict.fromkeys((signal.SIGTERM, signal.SIGHUP), signal.SIG_DFL)
+        usual[signal.SIGINT] = signal.default_int_handler
+    unhandled = [number for number in usual if signal.getsignal(number) == usual[number]]
     try:
         for number in unhandled:
             signal.signal(number, leave)
-        yield
+        yield watch
     finally:
         for number in unhandled:
-            signal.signal(number, signal.SIG_DFL)
+            signal.signal(number, usual[number])
 
 
 @contextlib.contextmanager
