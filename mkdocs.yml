@@ -5,50 +5,50 @@ theme:
 nav:
   - index.md
   - Recipes:
-      - recipes/auto.md
-      - recipes/smartpixels.md
-      - recipes/smartpixels-benchmark.md
-      - recipes/calorimeter.md
-      - recipes/radioml.md
-      - recipes/brain2text.md
-      - recipes/aerosol.md
-      - moving.md
+      - reference/recipes/auto.md
+      - reference/recipes/smartpixels.md
+      - how-to/smartpixels-benchmark.md
+      - reference/recipes/calorimeter.md
+      - reference/recipes/radioml.md
+      - reference/recipes/brain2text.md
+      - reference/recipes/aerosol.md
+      - how-to/moving.md
   - Your own data:
-      - jobs.md
-      - steps.md
-      - derive.md
-      - splits.md
-      - weights.md
-      - inputs/files.md
-      - inputs/parquet.md
-      - inputs/hdf5.md
-      - inputs/netcdf.md
-      - inputs/zarr.md
-      - inputs/root.md
-      - inputs/data.md
-      - inputs/custom.md
-      - inputs/meanings.md
+      - reference/jobs.md
+      - reference/steps.md
+      - reference/derive.md
+      - reference/splits.md
+      - reference/weights.md
+      - reference/inputs/files.md
+      - reference/inputs/parquet.md
+      - reference/inputs/hdf5.md
+      - reference/inputs/netcdf.md
+      - reference/inputs/zarr.md
+      - reference/inputs/root.md
+      - reference/inputs/data.md
+      - reference/inputs/custom.md
+      - reference/inputs/meanings.md
   - Using a dataset:
-      - loading.md
-      - windows.md
-      - training.md
-      - export.md
-      - report.md
+      - reference/loading.md
+      - reference/windows.md
+      - reference/training.md
+      - reference/export.md
+      - reference/report.md
   - After the build:
-      - inference.md
-      - scoring.md
-      - tracing.md
-      - appending.md
+      - reference/inference.md
+      - reference/scoring.md
+      - reference/tracing.md
+      - reference/appending.md
   - Running builds:
-      - clusters.md
-      - storage.md
+      - reference/clusters.md
+      - reference/storage.md
   - Look-up:
-      - format.md
-      - guarantees.md
-      - limits.md
+      - reference/format.md
+      - reference/guarantees.md
+      - reference/limits.md
       - benchmarks.md
       - architecture.md
-      - reference.md
+      - reference/api.md
 validation:
   omitted_files: warn
   unrecognized_links: warn

@@ -35,7 +35,9 @@ def demo_input(tmp_path_factory):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "page", [p for p in PAGES if BLOCK.search(p.read_text())], ids=lambda p: p.stem
+    "page",
+    [p for p in PAGES if BLOCK.search(p.read_text())],
+    ids=lambda p: f"{p.parent.name}-{p.stem}" if "docs" in p.parts else p.stem,
 )
 def test_examples_run(page, tmp_path, demo_input):
     blocks = BLOCK.findall(page.read_text())

@@ -26,7 +26,7 @@ def write_trips(folder, rows):
 
 
 def taxi_job(path):
-    """The job of docs/jobs.md."""
+    """The job of docs/reference/jobs.md."""
     return daskshard.Job(
         daskshard.sources.Parquet(path, [*FEATURES, "payment_type"]),
         steps=[

@@ -88,7 +88,7 @@ def test_a_short_file_takes_a_table_to_a_model_that_learns(build, tmp_path, monk
     import keras
 
     monkeypatch.chdir(tmp_path)
-    page = (ROOT / "docs/jobs.md").read_text("utf-8")
+    page = (ROOT / "docs/reference/jobs.md").read_text("utf-8")
     exec(re.search(r"(?s)```python\n(.*?)```", page)[1], simulated := {})
     text = re.search(r"(?s)<<'END'\n(.*?)END\n", page)[1]
     assert text.count("\n") < 25

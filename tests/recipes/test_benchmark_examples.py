@@ -16,7 +16,7 @@ import daskshard
 from tests.support import ROOT, environment, manifest_of, qkeras_python
 
 EXAMPLES = Path("docs/examples/smartpixels")
-PAGE = ROOT / "docs/recipes/smartpixels-benchmark.md"
+PAGE = ROOT / "docs/how-to/smartpixels-benchmark.md"
 LABELS = ["x-midplane", "y-midplane", "cotAlpha", "cotBeta"]
 FILTER = "10783560"
 # The benchmark's choice among the 10 and the 5 simulated files
