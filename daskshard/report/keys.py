@@ -1,0 +1,44 @@
+"""Fields that tell which patient, event or other group a row belongs to."""
+
+from __future__ import annotations
+
+import re
+
+# Each of these names a thing whose rows resemble one another, so that they belong in one split.
+_GROUPS = frozenset(
+    """
+    animal donor event evt individual mouse participant patient person recording session speaker
+    specimen sub subj subject
+    """.split()  # noqa: SIM905
+)
+_IDENTIFIERS = frozenset({"id", "ids", "uid", "uuid", "key"})
+_NUMBERS = frozenset({"code", "idx", "index", "name", "no", "nr", "num", "number"})
+# An identifier of one of these is a category, which every split should have.
+_KINDS = frozenset(
+    """
+    category channel class flavor flavour label lepton mother parent particle pdg process species
+    target tau token type
+    """.split()  # noqa: SIM905
+)
+
+
+def is_named_like_key(name: str) -> bool:
+    """Tell whether a field is named like the identifier of a group of rows.
+
+    Examples
+    --------
+    >>> [is_named_like_key(name) for name in ("patient", "jets.eventNumber", "station_id")]
+    [True, True, True]
+    >>> [is_named_like_key(name) for name in ("patient_age", "event.met", "pdgId", "valid")]
+    [False, False, False, False]
+    """
+    words = [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)]
+    if not words:
+        return False
+    *before, last = words
+    if last in _IDENTIFIERS:
+        return not _KINDS.intersection(before[-1:])
+    if last in _NUMBERS:
+        return bool(_GROUPS.intersection(before[-1:]))
+    run_together = last.removesuffix("id").removesuffix("number")  # as in `patientid`
+    return run_together in _GROUPS and before[-1:] not in (["per"], ["n"], ["is"])
