@@ -64,7 +64,7 @@ def large_build(build, tmp_path_factory):
     folder = tmp_path_factory.mktemp("large-build")
     rows.write(folder, 2, 1500)
     jobs = {order: building.job_of(folder, 2, order) for order in ("shuffled", "in order")}
-    assert "random buckets" in route_of(jobs["shuffled"])
+    assert "shuffled into temporary files" in route_of(jobs["shuffled"])
     return rows.checksum_of(folder, 2), {order: build(job) for order, job in jobs.items()}
 
 

@@ -29,22 +29,31 @@ class BuildResult:
 
     Attributes
     ----------
+    path
+        The dataset's folder or URL.
+    rows_read
+        The number of input rows. It equals the rows written plus the rows dropped.
     rows, shards
-        What was written to each split.
+        How many rows and shards each split has.
     dropped
-        The other rows that were read, by cause.
+        How many rows were read but not written, for each cause.
     changed
-        Values that steps filled or clipped, by cause.
+        How many values the steps filled or clipped, for each cause.
     not_finite
-        NaN and infinite values that were written, by field.
+        How many NaN and infinite values were written, for each field.
+    bytes
+        The size of all shards.
+    seconds
+        How long the call took.
     up_to_date
-        Whether the dataset was there already.
+        Whether the dataset was there already, so that nothing was built.
     skipped_files
         The bad files that were left out, each with its error. No count includes their rows.
     cut_flow
-        The rows that are left after each cause of `dropped`, and each filter, in their order.
+        How many rows are left after each filter and each other cause of `dropped`, in order.
     classes
-        For each field that the job takes for classes: each split's rows of each class.
+        The number of rows of each class, as ``classes[field][split][label]``. It has the fields
+        of `stratify`, `balance`, `Weight` and `Vocabulary`.
     """
 
     path: str
@@ -102,7 +111,9 @@ class BuildResult:
         for name, splits in self.classes.items():
             yield f"  classes       {one_line(name)}"
             for split, classes in splits.items():
-                counts = (f"{count:,} of {one_line(label):.40}" for label, count in classes.items())
+                counts = (
+                    f"{count:,} of {one_line(label):.40}" for label, count in classes.items()
+                )
                 yield f"    {split}: {listing(counts, 6)}"
 
 
@@ -118,29 +129,30 @@ def build(
     cluster: Cluster | None = None,
     performance_report: PathLike | None = None,
 ) -> BuildResult:
-    """Run a job, and commit its dataset to a folder.
+    """Run a job, and write its dataset to a folder.
 
-    The same call again finishes an interrupted build, or finds the dataset up to date.
+    If a build is interrupted, the same call finishes it. If the dataset is up to date, the call
+    builds nothing.
 
     Parameters
     ----------
     job
-        From `daskshard.recipes`, or a `Job` of your own.
+        What to build: a `Job` of your own, or one from `read_job` or `daskshard.recipes`.
     output
-        A folder or an fsspec URL.
+        The dataset's folder, as a path or an fsspec URL.
     overwrite
         Replace the dataset that is there, once the new one is whole. No other file is touched.
     append
-        Add the job's new files to the dataset that is there, which the same job built from the
-        others. Its shards, its rows' splits and its fitted values stay as they are.
+        Add the job's new files to the dataset that the same job built earlier. The old shards, the
+        split of each old row and the fitted values stay as they are.
     quiet
         Show warnings only.
     workers
-        The size of the local cluster that starts if no Dask client is active.
+        The number of local worker processes to start, if no Dask client is active.
     cluster
-        Where to run instead: one of `daskshard.cluster`.
+        A cluster from `daskshard.cluster` to run on, instead of local workers.
     performance_report
-        An HTML file for Dask's performance report.
+        The path of an HTML file to write Dask's performance report to.
 
     Examples
     --------
@@ -150,7 +162,10 @@ def build(
     started = time.perf_counter()
     _check_arguments(job, output, workers, cluster)
     if overwrite and append:
-        raise UsageError("Give either `overwrite` or `append`.")
+        raise UsageError(
+            "A build can't both replace a dataset and add to it. Give either `overwrite` or "
+            "`append`."
+        )
     cluster = cluster or ActiveClient.find() or Local(workers)
     folder = Folder(absolute(output))
     require_output(folder.url, own_workers=isinstance(cluster, Local))
@@ -216,4 +231,4 @@ def _last_segment(manifest: Manifest) -> str:
         rows[name] = sum(shard.rows for shard in added)
     each = f" ({', '.join(f'{name} {count:,}' for name, count in rows.items())})"
     written = counted(sum(rows.values()), "row") + (each if len(rows) > 1 else "")
-    return f"{written} of {counted(len(segment.inputs), 'file')}"
+    return f"{written} from {counted(len(segment.inputs), 'file')}"

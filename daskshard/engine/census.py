@@ -1,6 +1,6 @@
 """For a split by value: read just the fields that decide, and find the cuts on the workers.
 
-The input is read once. Each piece's candidates wait on disk for the passes that narrow the cuts.
+The input is read once. Each piece's candidates are saved for the passes that narrow the cuts.
 """
 
 from __future__ import annotations
@@ -110,8 +110,10 @@ def _decide(
         for warning in plan.survey.warnings + found.doubts.warnings():  # which may explain it
             warn(warning)
         where = listing(plan.survey.inputs, 1)
-        causes = "; ".join(f"{cause}: {count:,}" for cause, count in found.dropped.items())
-        left_out = f" Left out were these rows: {causes}." if causes else ""
+        causes = "; ".join(
+            f"{count:,} {cause_text(cause)}" for cause, count in found.dropped.items()
+        )
+        left_out = f"Rows were dropped before the split: {causes}." if causes else ""
         raise DaskshardError(f"{where}: {error}{left_out}", file=where) from None
 
 

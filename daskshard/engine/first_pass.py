@@ -38,9 +38,8 @@ from daskshard.sources.bad_files import BadFiles
 
 MOST_LISTED_CLASSES = 1000
 
-_SortKeys = Callable[
-    [Array, Array], Array
-]  # of rows, by their splits and their numbers in the input
+# Gives the keys of rows, from their splits and their numbers in the input
+_SortKeys = Callable[[Array, Array], Array]
 
 
 @dataclass(frozen=True)

@@ -87,8 +87,7 @@ def within_limit(manifest: Manifest, output: object) -> Manifest:
         "fields, so the summary and the report say nothing of the others' values. The shards hold "
         "every field. Stack columns into tensors, or use fewer splits."
     )
-    fitted = replace(_with_distributions(manifest, kept), warnings=(*manifest.warnings, warning))
-    return fitted
+    return replace(_with_distributions(manifest, kept), warnings=(*manifest.warnings, warning))
 
 
 def _with_distributions(manifest: Manifest, fields: set[str]) -> Manifest:

@@ -113,8 +113,9 @@ def check(
     if rows := next((section.mixed for section in found if section.mixed), None):
         first, second = _described(rows, plan, context, connection)
         raise DaskshardError(
-            f"One group has two classes.\n  {first}\n  {second}\n`stratify` deals whole groups "
-            "class by class. Give it a field that has one value in each group, or leave it out.",
+            f"One group has two classes.\n  {first}\n  {second}\nA group stays whole, so "
+            "`stratify` needs one class for each group. Give it a field that has one value in "
+            "each group, or leave it out.",
             file=second.file,
         )
     if not (plan.job.split and plan.job.split.by):  # a file is in no later segment
@@ -129,7 +130,11 @@ def check(
 
 
 def _check_against(
-    base: Base, pairs: dict[str, Array], plan: BuildPlan, context: TaskContext, link: Connection
+    base: Base,
+    pairs: dict[str, Array],
+    plan: BuildPlan,
+    context: TaskContext,
+    connection: Connection,
 ) -> list[str]:
     """Refuse a group that had another class in an earlier segment, and so maybe another split."""
     names = list(filter(group_classes.is_file_name, base.manifest.other_files))
@@ -140,10 +145,10 @@ def _check_against(
         if moved.any():
             place = places[moved.argmax()]
             row = int(pairs["piece"][place]), int(pairs["offset"][place])
-            (error,) = _described([row], plan, context, link)
+            (error,) = _described([row], plan, context, connection)
             raise DaskshardError(
-                f"{error}, but another in {base.where}. `stratify` deals whole groups class by "
-                f"class, so this one could come into two splits. {REBUILD}",
+                f"{error}, but another in {base.where}. With `stratify`, a group's split depends "
+                f"on its class, so this group could end up in two splits. {REBUILD}",
                 file=error.file,
             )
     return _warn_of_unchecked(base) if len(names) < len(base.segments) else []
@@ -151,8 +156,8 @@ def _check_against(
 
 def _warn_of_unchecked(base: Base) -> list[str]:
     return [
-        f"A segment of {base.where} has too many groups to keep their classes. A group that "
-        "comes again with another class is not noticed, and may be in two splits."
+        f"{base.where} has too many groups to record the class of each. A group that comes again "
+        "with another class is not noticed, and may be in two splits."
     ]
 
 

@@ -83,7 +83,10 @@ class ShardWriter:
         """
         planned, route = task.planned, self.context.route
         if row_count(batch) != planned.records.rows:
-            raise DaskshardError(f"Dask gave {planned.name} other rows than were planned for it.")
+            raise DaskshardError(
+                f"Dask gave {planned.name} other rows than were planned for it. This is a fault "
+                "in daskshard: please report it."
+            )
         flags = route.break_flags(batch)
         flags[within(breaks, task.start, task.stop)] = True
         batch, numbers = route.complete(batch), route.row_numbers(batch)

@@ -37,7 +37,10 @@ class DamagedStaging(DaskshardError):
     """Staged rows are lost or damaged. They aren't synced, since they can be made again."""
 
     def __str__(self) -> str:
-        return f"Staged rows in {self.args[0]} were damaged. Run the same command again."
+        return (
+            f"The build's temporary files in {self.args[0]} were damaged. Run the same command "
+            "again."
+        )
 
 
 def stage(folder: Folder, name: str, batch: Batch, sections: Array, count: int) -> None:

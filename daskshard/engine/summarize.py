@@ -154,7 +154,7 @@ def _split_rows(
     for block in blocks:
         counts[block.split] += block.rows
     if 0 in counts and plan.base is None:
-        causes = "; ".join(f"{cause}: {count:,}" for cause, count in dropped.items())
+        causes = plan.dropped_text(dropped)
         fix = " ".join(doubts) or "Check the filters."
         raise DaskshardError(
             f"No row of {plan.survey.inputs[0]} or the other inputs is left in split "

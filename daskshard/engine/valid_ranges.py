@@ -67,7 +67,7 @@ def warn_of_invalid(survey: Survey, checkpoints: Checkpoints) -> list[str]:
         f"{counted(n, 'value')} of {name!r} ({ranges[name]})" for name, n in counts.items()
     )
     return [
-        f"{listing(files, 3)}: outside the valid range that the file declares are {fields}. They "
-        "are kept as numbers. If they aren't real, declare them as the `missing_value`, or limit "
-        "them with a Clip step's `minimum` and `maximum`."
+        f"{listing(files, 3)}: some values lie outside the valid range that the file declares: "
+        f"{fields}. They are kept as numbers. If they aren't real, declare them as the "
+        "`missing_value`, or limit them with a Clip step's `minimum` and `maximum`."
     ]

@@ -53,40 +53,41 @@ _ADVICE = {
 
 @declaration
 class Split:
-    """How rows are shared among splits.
+    """How rows are divided into splits, such as train, val and test.
 
-    `by`, `by_file`, `stratify`, `where` and `balance` see the rows that the filters keep. All
-    other splits are drawn on input rows, before filters.
+    `by`, `by_file`, `stratify`, `where` and `balance` work on the rows that the filters keep.
+    Every other way to split works on the input's rows, before the filters.
 
     Parameters
     ----------
     fractions
-        Each split's share; they sum to 1. The counts are exact, unless groups stay whole.
+        Each split's share of the rows. The shares sum to 1. The counts are exact, unless `by` or
+        `by_file` keeps groups of rows together.
     contiguous
-        Take the fractions as consecutive blocks, and not at random.
+        Cut the rows into consecutive blocks by the fractions, instead of drawing them at random.
     within
-        A field that comes from the files' paths: divide the rows of each of its values apart,
-        with at least one in each split where there are enough.
+        A field that comes from the files' paths. The rows of each of its values are divided by the
+        fractions separately, with at least one row in each split if there are enough.
     rows
-        In the place of fractions: each split's file of row numbers. Other rows are left out.
+        Instead of fractions, a file of row numbers for each split. Other rows are left out.
     files
-        Splits that take whole files, by a glob of the file's name. Without fractions, other files
-        are left out.
+        A glob of file names for each split that takes whole files. The other files are divided by
+        the fractions, or left out if there are none.
     by
-        A field of integers or text, such as a patient's number. No value is in two splits, whose
-        rows come as close to the fractions as that allows.
+        A field of integers or text, such as a patient's number. Rows with the same value stay in
+        one split, and the splits come as close to the fractions as that allows.
     by_file
-        No file is in two splits, whose rows come as close to the fractions as that allows.
+        Keep the rows of each file in one split, as close to the fractions as that allows.
     stratify
-        A field of classes, each of which is shared in the fractions, to one row. With `by` or
-        `by_file`, whole groups are dealt class by class.
+        A field of classes. Each class is divided by the fractions, to within one row. With `by` or
+        `by_file`, the whole groups of each class are divided.
     where
-        In the place of fractions: each split's condition. A row in none is left out.
+        Instead of fractions, a condition for each split. Rows that meet none are left out.
     balance
-        A field of classes. In each split that statistics come from, every class is cut at random
-        to the size of the smallest.
+        A field of classes. In each split that statistics come from, rows are dropped at random
+        until every class is as small as the smallest.
     fit_on
-        The splits that statistics come from: by default ``train``, or else the first.
+        The splits that statistics come from. By default that is ``train``, or else the first split.
 
     Examples
     --------
@@ -112,7 +113,10 @@ class Split:
         if self.balance is not None and not self.names:
             raise UsageError('`balance` needs splits. For a single one, give {"train": 1}.')
         if not self.names or (self.rows and (self.fractions or self.files)):
-            raise UsageError("Give a split either fractions or lists of rows.")
+            raise UsageError(
+                "A split needs `fractions`, `files`, `rows` or `where`, and `rows` goes with "
+                "none of the others."
+            )
         if (self.contiguous or self.within) and not self.fractions:
             raise UsageError("`contiguous` and `within` need split fractions.")
         total = sum(self.fractions.values())
@@ -120,7 +124,10 @@ class Split:
             raise UsageError(f"Split fractions must be above 0 and sum to 1; these make {total:g}.")
         for name in self.names:
             if not re.fullmatch(r"\w[\w-]{0,63}", name):
-                raise UsageError(f"Name splits with letters, digits, _ and -, unlike {name!r}.")
+                raise UsageError(
+                    f"{name!r} can't be a split's name. Name splits with up to 64 letters, "
+                    "digits, _ and -."
+                )
         if len(self.names) > 100 or len(set(map(str.casefold, self.names))) < len(self.names):
             raise UsageError("Give at most 100 splits, whose names differ by more than case.")
         for name in self.fit_on:
@@ -150,13 +157,15 @@ class Batches:
     Parameters
     ----------
     size
-        Rows in a batch.
+        The number of rows in a batch.
     optimize
-        Take the size within half of `size` that leaves the fewest rows over.
+        Use the batch size, between half and one and a half times `size`, that leaves the fewest
+        rows over.
     tail_tol
-        A last batch under this share of the size evens out with the one before.
+        If the last batch would be smaller than this share of `size`, the last two batches share
+        their rows evenly.
     group_by
-        An integer field. The loader's batches, in order, never mix two of its values, and
+        An integer field. Batches that are loaded in order never mix two of its values, and
         samplers can draw by it.
 
     Examples
@@ -182,19 +191,20 @@ class Layout:
         ``batches``: a record is a batch, with a serialized tensor for each field. ``rows``: a
         record is a row, in plain float, int64 and bytes lists where those lose nothing.
     records_per_shard
-        The most in a shard. By default, shards are of about 64 MB.
+        The most records in a shard. By default, a shard has about 64 MB.
     even
-        Share the records evenly among the shards; otherwise, fill each in turn.
+        Share the records evenly among the shards. If false, each shard is filled in turn.
     names
-        Shards' names, with ``{split}``, ``{index}`` (from 0), ``{number}`` (from 1) and
-        ``{count}``. ``{index:05}`` pads to 5 digits, and ``{index:0{digits}}`` to the count's.
+        The pattern of the shards' names. It may have ``{split}``, ``{index}`` (from 0),
+        ``{number}`` (from 1) and ``{count}``. ``{index:05}`` pads to 5 digits, and
+        ``{index:0{digits}}`` to as many digits as the count has.
     compression
         ``none`` or ``gzip``.
     tensors
-        Fields that the ``rows`` layout stores as serialized tensors in any case.
+        Fields that the ``rows`` layout stores as serialized tensors, even if lists could hold them.
     lengths
-        Names for ragged fields' lengths, in the place of ``<name>_length``. With None, batches
-        come without them.
+        For each ragged field, the name of the field of its lengths, instead of ``<name>_length``.
+        With None as the name, batches come without the lengths.
     metadata
         ``generator`` adds the `metadata.json` that `OptimizedDataGenerator` loads;
         ``shuffling_generator`` also tells it to shuffle as it loads.
@@ -220,11 +230,13 @@ class Layout:
         numbered = "{index" in self.names or "{number" in self.names
         if re.search("[{}]", example) or not numbered or not is_inside(example):
             raise UsageError(
-                f"Shard names need {{index}} or {{number}}, may have {{split}} and {{count}}, and "
-                f"must stay in the folder, unlike {self.names!r}."
+                f"{self.names!r} can't name the shards. Shard names need {{index}} or {{number}}, "
+                f"may have {{split}} and {{count}}, and must stay in the output folder."
             )
         if not re.search(r"\.tfrec\w*(\.gz)?$", example):
-            raise UsageError(f"Shard names must end in .tfrecord, unlike {self.names!r}.")
+            raise UsageError(
+                f"{self.names!r} can't name the shards. Shard names must end in .tfrecord."
+            )
 
     def name(self, split: str, index: int, count: int) -> str:
         """Return the file name of a split's shard number `index`, of `count`."""
@@ -241,26 +253,30 @@ class Job:
     Parameters
     ----------
     source
-        From `daskshard.sources`.
+        The input, from `daskshard.sources`.
     derive
-        Steps that need no fit, such as `Compute` and `Lookup`. Filters and splits see their
-        results.
+        Steps that need no statistics, such as `Compute` and `Lookup`. They run first, so filters
+        and splits can use their results.
     filters
-        From `daskshard.filters`, in order. They see the source's fields, and the derived ones.
+        Tests that a row must pass, from `daskshard.filters`, in order. They can use the source's
+        fields and the derived ones.
     steps
-        From `daskshard.steps`, in order.
+        What is done to the rows, from `daskshard.steps`, in order.
     split
-        By default, every row is in ``train``.
+        How rows are divided into splits. By default, every row is in ``train``.
     shuffle
-        Put each split's rows in one random order.
+        Store each split's rows in a random order.
     seed
-        Decides random splits and the shuffle.
-    batches, layout
-        The planned batches, and how rows are stored.
+        The seed of random splits and of the shuffle.
+    batches
+        The size of the batches that the dataset is planned for.
+    layout
+        How rows are stored in records and shards.
     statistics_from
-        Another dataset's folder, whose fitted values and input types to use.
+        The folder of another dataset. Its fitted values and input types are used, and nothing is
+        fitted on this job's rows.
     piece_bytes
-        About how much input one task holds in memory.
+        About how many bytes of input one task holds in memory.
     skip_bad_files
         Go on without up to this many files that can't be read. The manifest names each.
     row_id

@@ -47,7 +47,7 @@ def parse(content: bytes, where: str) -> Node:
     if not trees:
         raise DaskshardError(f"{where} is empty. `daskshard init INPUT` prints a job file.")
     if len(trees) > 1:
-        message = "a second job starts here. Give each its file."
+        message = "a second job starts here. Put each job in a file of its own."
         raise DaskshardError(located(where, trees[1].line, "", message))
     return trees[0]
 
@@ -108,7 +108,10 @@ class _CheckingComposer(yaml.composer.Composer):
             raise self.cursor.error(line, f"a job file takes no tags. Remove {tag!r:.80}.")
         if isinstance(event, yaml.AliasEvent):
             if event.anchor not in self.anchors:
-                message = f"no anchor &{event.anchor:.80} ends before this alias. Quote a glob."
+                message = (
+                    f"*{event.anchor:.80} is read as a YAML alias, but no anchor of that name "
+                    "ends before it. If it is a glob, put it in quotes."
+                )
                 raise self.cursor.error(line, message)
             return super().compose_node(parent, index)
 

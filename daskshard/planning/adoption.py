@@ -38,11 +38,11 @@ _FOR_STATISTICS = (
     "Values stay as they are, so that dataset's statistics may not suit them. "
     "Bring the input into line with it, or leave out `statistics_from`."
 )
-_AS_THE_OLD = "Save the new files as the dataset's own were."
+_AS_THE_OLD = "Save the new files with the same types and units as the dataset's own input."
 _FOR_LIKE = f"Values stay as they are, so that dataset's scales may not suit them. {_AS_THE_OLD}"
 _FOR_SEGMENTS = (
-    "Values stay as they are, so new rows may not mean what old ones do. "
-    "If they don't, bring the new files into line, and build all anew with --overwrite."
+    "Values stay as they are, so new rows may not mean what old ones do. If they don't, correct "
+    "the new files, and rebuild the dataset with --overwrite."
 )
 
 
@@ -71,7 +71,10 @@ def in_their_terms(job: Job, other: OtherDataset, survey: Survey) -> Survey:
 def as_a_segment(job: Job, own: OtherDataset, survey: Survey) -> Survey:
     """Return the survey with the meanings and types of the dataset that it is to be a part of."""
     survey = _with_meanings(job, survey, own, _FOR_SEGMENTS)
-    advice = "Save the new files as the old ones were, or build all anew with --overwrite."
+    advice = (
+        "Save the new files with the types of the old ones, or rebuild the dataset with "
+        "--overwrite."
+    )
     return _with_types(survey, own.input_fields, own.where, advice)
 
 
@@ -254,8 +257,8 @@ def _warn_of_given_values(ours: Sequence[Step], other: OtherDataset) -> list[str
     if not named:
         return []
     return [
-        f"{listing(named, 4)} takes values that the job of {other.where} gave, and no percentiles. "
-        "If those are meant, give them here too."
+        f"{listing(named, 4)} asks for percentiles, but gets the fixed values that the job of "
+        f"{other.where} gave. If you want those values, give them in this job too."
     ]
 
 

@@ -23,7 +23,7 @@ from daskshard.sources.base import Input
 from daskshard.steps import Lookup
 from daskshard.steps.sheets import SIZE_LIMIT, read_sheet
 
-_OR_REBUILD = "or build all anew with --overwrite"
+_OR_REBUILD = "or rebuild the dataset with --overwrite"
 
 
 def new_files(base: Base, origin: Origin) -> list[str]:
@@ -49,16 +49,22 @@ def obstacle(job: Job, base: Base, origin: Origin) -> str | None:
     """Return why the origin's new files can't be appended, with the way out, if they can't."""
     old, held = base.manifest.origin, base.files_of(base.segments)
     if isinstance(job.source, Data):
-        return f"only files can be told old from new. Save the rows as files, {_OR_REBUILD}"
+        return (
+            "an append tells old rows from new ones by their files, and these rows come from "
+            f"Python. Save the rows as files, {_OR_REBUILD}"
+        )
     if gone := [name for name in held if name not in origin.inputs]:
         return (
-            f"its input {listing(gone, 3)} is no longer among the job's. Give the job that built "
-            f"it, with the old files at their old paths beside the new, {_OR_REBUILD}"
+            f"its input {listing(gone, 3)} is no longer among the job's files. An append needs "
+            "the old files too, and knows them by their full paths. If you have moved their "
+            "folder, move it back, or leave a symbolic link in its old place and give the old "
+            f"paths. Otherwise put the old files back, {_OR_REBUILD}"
         )
     if changed := [name for name in held if origin.inputs[name] != old.inputs[name]]:
         return (
-            f"its input {listing(changed, 3)} has changed in size or time. Put that back as it "
-            f"was, {_OR_REBUILD}"
+            f"its input {listing(changed, 3)} has changed in size or modification time. Restore "
+            "the old file with its time (`cp -p` keeps that), and save new rows in new files, "
+            f"{_OR_REBUILD}"
         )
     lists = list(map(redact, job.split.rows.values())) if job.split else []
     growing = {*lists, *(redact(step.table) for step in _lookups(job).values())}
@@ -72,15 +78,15 @@ def obstacle(job: Job, base: Base, origin: Origin) -> str | None:
         )
     if lists and list(origin.inputs)[: len(held)] != held:
         return (
-            f"the splits' lists number the rows of its old files first, but "
-            f"{new_files(base, origin)[0]} comes before some. List the new files last, "
+            "the lists of row numbers count the old files' rows first, but the new file "
+            f"{new_files(base, origin)[0]} comes before an old one. List the new files last, "
             f"{_OR_REBUILD}"
         )
     if base.manifest.taken_for_masks and (job.filters or job.steps):
         masks = listing(base.manifest.taken_for_masks)
         return f"{base.manifest.written_by} took {masks} for a null mask. Build it with --overwrite"
     if edit := edited_table(_lookups(job), base.segments[-1]):
-        return f"{edit}. Only add rows, at the table's end, {_OR_REBUILD}"
+        return f"{edit}. Undo that, and add new rows only at the table's end, {_OR_REBUILD}"
     return None
 
 
@@ -116,8 +122,8 @@ def rebuild_hazard(job: Job, base: Base, new: Origin) -> str:
         return ""
     training = job.split_names[fitted_splits(job)[0]]
     return (
-        f"A rebuild splits all rows anew, which would move held-out rows into {training!r}, and "
-        "rows that a model was trained on out of it. "
+        f"A rebuild splits all rows again, which would move held-out rows into {training!r}, and "
+        "training rows into the held-out splits. "
     )
 
 

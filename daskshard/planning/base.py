@@ -20,7 +20,7 @@ from daskshard.steps.base import Step
 
 # How the causes start under which the first release's sources left rows out, before any numbering
 _BY_SOURCES = ("listed to be skipped", "incomplete window")
-REBUILD = "Leave the new files out, or build all anew with --overwrite."
+REBUILD = "Leave the new files out, or rebuild the dataset with --overwrite."
 
 
 @dataclass(frozen=True)
@@ -91,14 +91,15 @@ class Base:
         theirs = self.manifest.input_fields
         if lacking := [name for name in theirs if name not in fields]:
             raise DaskshardError(
-                f"There is no {listing(map(repr, lacking), 4)}, which {self.where} was built from. "
-                f"Give the new files the fields of the old, or leave them out."
+                f"The new files lack the field {listing(map(repr, lacking), 4)}, which "
+                f"{self.where} was built from. Give them the same fields as the old files, or "
+                "leave them out."
             )
         if further := [name for name in fields if name not in theirs and not fields[name].mask_of]:
             raise DaskshardError(
-                f"There is a field {listing(map(repr, further), 4)}, which {self.where} lacks. "
-                "Save the new files without it, or build all anew with --overwrite, and name the "
-                "`fields` to read."
+                f"The new files have the field {listing(map(repr, further), 4)}, which "
+                f"{self.where} lacks. Save them without it, or rebuild the dataset with "
+                "--overwrite, and name the `fields` to read."
             )
 
     def require_written(self, ours: Schema) -> None:
@@ -108,12 +109,12 @@ class Base:
             own, other = ours.get(name), theirs.get(name)
             if own and own.mask_of and not other:
                 raise DaskshardError(
-                    f"{own.mask_of!r} has missing values here, but the records of {self.where} "
-                    f"have no place to mark those. {REBUILD}"
+                    f"{own.mask_of!r} has missing values here, but had none when {self.where} was "
+                    f"built, so its records have no field to mark them in. {REBUILD}"
                 )
             if not (own and other and (own.dtype, own.shape) == (other.dtype, other.shape)):
                 raise DaskshardError(
                     f"{name!r} would be written as {own or 'nothing'}, but is {other or 'absent'} "
-                    f"in {self.where}. Give the new files, and any table, the types of the old, "
-                    "or build all anew with --overwrite."
+                    f"in {self.where}. Give the new files, and any Lookup's table, the same types "
+                    "as before, or rebuild the dataset with --overwrite."
                 )

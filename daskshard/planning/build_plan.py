@@ -10,6 +10,8 @@ from functools import cached_property
 import numpy as np
 
 from daskshard.core.missing import fold_schema
+from daskshard.core.causes import cause_in_words
+from daskshard.core.declarations import as_data
 from daskshard.core.schema import Field, Schema, empty_batch, row_width
 from daskshard.core.statistics import SizeCounts
 from daskshard.core.storage.files import Folder
@@ -127,6 +129,11 @@ class BuildPlan:
     def causes(self) -> list[str]:
         """The causes that rows may be dropped for, in the order in which they apply."""
         return list(dict.fromkeys([*self.survey.dropped, *self.chooser.causes]))
+
+    def dropped_text(self, dropped: dict[str, int]) -> str:
+        """Say how many rows were dropped for each cause, for a message."""
+        job = {"filters": as_data(self.job.filters), "split": as_data(self.job.split) or {}}
+        return "; ".join(f"{n:,} {cause_in_words(cause, job, n)}" for cause, n in dropped.items())
 
     @property
     def class_fields(self) -> tuple[str, ...]:
@@ -328,8 +335,8 @@ def _record_format(job: Job, written: Schema) -> RecordFormat:
             raise DaskshardError(f"No field {name!r} is written. {suggestion(name, written)}")
     if group_by and (written[group_by].shape or written[group_by].numpy_dtype.kind not in "iu"):
         raise UsageError(
-            f"`group_by` needs one integer a row; {group_by!r} is {written[group_by]}. "
-            "A Vocabulary step numbers labels."
+            f"`group_by` needs one integer in each row, but {group_by!r} is {written[group_by]}. "
+            "To turn labels into integers, add a Vocabulary step."
         )
     fields = {name: replace(field, sparse=False) for name, field in written.items()}
     format = RecordFormat(

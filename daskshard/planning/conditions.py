@@ -73,8 +73,9 @@ class OnDates:
         if counts.dtype == object:
             counts = np.array([instant_in(text) or np.nan for text in set(counts)], float)
         return frozenset(
-            f"{self.given.field!r} has times later within {test}, which stands for its first "
-            "instant only. For whole years, months or days, use at_least and below."
+            f"{self.given.field!r} has times later within {test}, but that date stands only for "
+            "its first instant. To select whole years, months or days, use `at_least` and "
+            "`below`."
             for test, (start, end) in self.partial.items()
             if np.any((counts > float(start)) & (counts < float(end)))
         )
@@ -111,8 +112,8 @@ def warn_of_lost_dates(
     if not (dated := sorted(own for own in sources if holds_dates(input_fields[own].unit))):
         return []
     text = (
-        f"{name!r} comes from the dates in {dated[0]!r}, but holds plain numbers, so {years[0]} is "
-        "no year to it. Copy and Select keep dates as they are."
+        f"{name!r} comes from the dates in {dated[0]!r}, but holds plain numbers, so {years[0]} "
+        "is not taken as a year. Copy and Select keep dates as they are."
     )
     if any(isinstance(year, str) for year in years):
         raise UsageError(f"{text} For the number, leave out the quotes.")

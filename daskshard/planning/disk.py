@@ -1,4 +1,4 @@
-"""The room that a build needs on disk: for its records, and for what waits between the passes."""
+"""The room that a build needs on disk: for its records, and for its temporary files."""
 
 from __future__ import annotations
 

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from daskshard.core.storage.files import Folder
 from daskshard.core.wording import counted, printable, size_text
 from daskshard.errors import warn
+from daskshard.filters import condition_text
 from daskshard.job.job import Job, require_job
 from daskshard.planning.base import Base
 from daskshard.planning.build_plan import plan_build
@@ -21,8 +22,6 @@ from daskshard.planning.splits import with_file_splits
 from daskshard.planning.survey import survey_inputs
 from daskshard.sources.base import Input
 
-_CENSUS = "The fields that decide the split are read first. "
-
 
 @dataclass(frozen=True)
 class Plan:
@@ -31,18 +30,19 @@ class Plan:
     Attributes
     ----------
     files, pieces, rows_read
-        What is read.
+        How many input files, pieces and rows the build would read.
     fields
         Each written field's type, as text.
     rows, batch_size, batches, shards
-        Each split's numbers.
+        These numbers for each split, by its name.
     upper_bounds
-        Whether filters may make the numbers smaller. A split that looks at the rows' values may
-        also share the rows otherwise.
+        Whether the numbers are uncertain, because they depend on values that a plan doesn't read.
+        Filters and `balance` may make them smaller. With `by`, `by_file` or `stratify` they are
+        estimates. With `where`, each split is given all rows, since any one could take them all.
     output_bytes
         About the size of the shards and their indexes, before any compression.
     staging_bytes
-        About the space that the output folder needs besides, while the build runs.
+        About the size of the temporary files in the output folder, while the build runs.
     worker_bytes
         The memory that a worker needs for each of its threads.
     """
@@ -62,29 +62,42 @@ class Plan:
     # Only printed: the constructor and the attributes are released, and the routes may change.
     _route: str = dataclasses.field(default="", init=False, repr=False, compare=False)
     _dealt: bool = dataclasses.field(default=False, init=False, repr=False, compare=False)
+    _conditions: tuple[str, ...] = dataclasses.field(
+        default=(), init=False, repr=False, compare=False
+    )
 
     def __str__(self) -> str:
-        most = "at most " if self.upper_bounds else ""
-        roughly = "roughly " if self._dealt else ""
         read = {"row": self.rows_read, "file": self.files, "piece": self.pieces}
         lines = [("input", ", ".join(counted(count, noun) for noun, count in read.items()))]
         lines += [("field", f"{name}: {field}") for name, field in self.fields.items()]
-        for name, rows in self.rows.items():
-            batches = f"{counted(self.batches[name], 'batch')} of up to {self.batch_size[name]:,}"
-            shards = counted(self.shards[name], "shard")
-            lines.append(
-                ("split", f"{name}: {roughly or most}{counted(rows, 'row')}, {batches}, {shards}")
-            )
+        lines += [("split", f"{name}: {self._split_text(name)}") for name in self.rows]
         if self._route:
             lines.append(("route", self._route))
-        lines.append(("output", f"{most or 'about '}{size_text(self.output_bytes)}"))
-        lines.append(("staging", f"about {size_text(self.staging_bytes)} more, while it runs"))
-        lines.append(("memory", f"about {size_text(self.worker_bytes)} a worker"))
-        if self._dealt:
-            lines.append(("note", "the splits' counts are guesses, since the rows' values decide"))
-        elif self.upper_bounds:
-            lines.append(("note", "counts are upper bounds, since filters apply"))
+        bound = "at most" if self.upper_bounds else "about"
+        lines += [
+            ("output", f"{bound} {size_text(self.output_bytes)}"),
+            ("staging", f"about {size_text(self.staging_bytes)} of temporary files, while it runs"),
+            ("memory", f"about {size_text(self.worker_bytes)} a worker"),
+        ]
+        if self.upper_bounds:
+            lines.append(("note", f"A dry run reads no rows, so {self._unknown()}."))
         return printable("\n".join(f"{label:<8} {text}" for label, text in lines))
+
+    def _split_text(self, name: str) -> str:
+        size = f"of up to {self.batch_size[name]:,}"
+        if self._conditions:
+            condition = self._conditions[list(self.rows).index(name)]
+            return f"the rows with {condition}, in batches {size}"
+        rows, batches = counted(self.rows[name], "row"), counted(self.batches[name], "batch")
+        bound = "roughly " if self._dealt else "at most " if self.upper_bounds else ""
+        return f"{bound}{rows}, {batches} {size}, {counted(self.shards[name], 'shard')}"
+
+    def _unknown(self) -> str:
+        if self._conditions:
+            return "it can't count the rows of each split"
+        if self._dealt:
+            return "the splits' sizes are estimates"
+        return "it can't tell how many will be dropped"
 
     def _repr_html_(self) -> str:
         return f"<pre>{html.escape(str(self))}</pre>"
@@ -145,6 +158,9 @@ def plan_inputs(
         staging_bytes=staging_bytes(build_plan, filled) if filled else 0,
         worker_bytes=worker_memory(build_plan, filled) if filled else 0,
     )
-    object.__setattr__(result, "_route", _CENSUS * bool(rule) + str(build_plan.route))
+    census = "The fields that decide the split are read first. " if rule else ""
+    conditions = job.split.where.values() if job.split else ()
+    object.__setattr__(result, "_route", census + str(build_plan.route))
+    object.__setattr__(result, "_conditions", tuple(map(condition_text, conditions)))
     object.__setattr__(result, "_dealt", bool(rule and rule.deals))
     return result

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
+from daskshard.core.causes import cause_in_words
 from daskshard.format.manifest import Manifest
 from daskshard.planning.distances import is_larger_share
 
@@ -22,8 +23,8 @@ def warn_of_harder_cuts(
         is_far = share > old_share + _POINTS and dropped * old_left > _TIMES * old * left
         if is_far and is_larger_share(old, old + old_left, dropped, dropped + left):
             warnings.append(
-                f"{share:.0%} of the new rows are dropped as `{cause}`, against {old_share:.0%} in "
-                f"{where}. Their values may have drifted far: check the new files' units and fill "
-                "values."
+                f"{share:.0%} of the new rows {cause_in_words(cause, new.origin.job)}, against "
+                f"{old_share:.0%} in {where}. Their values may have drifted far: check the new "
+                "files' units and fill values."
             )
     return warnings

@@ -33,8 +33,9 @@ def listed_rows(
             names = listing(map(redact, paths.values()), 3)
             raise DaskshardError(
                 f"The lists {names} have changed for rows that the dataset holds already, among "
-                f"{segment.first_row:,} to {segment.first_row + segment.rows - 1:,}. Only add the "
-                "numbers of new rows to them, or build all anew with --overwrite.",
+                f"rows {segment.first_row:,} to {segment.first_row + segment.rows - 1:,}. Undo "
+                "that, and only add the numbers of new rows, or rebuild the dataset with "
+                "--overwrite.",
                 file=names,
             )
     return _between(lists, first, rows)

@@ -40,12 +40,12 @@ def warn_of_repeats(source: Source, survey: Survey, base: Base) -> list[str]:
     if not repeats:
         return []
     (span, old_file), *more = repeats
-    others = f", and so it is with {counted(len(more), 'more file')}" if more else ""
+    others = f", and there are overlaps in {counted(len(more), 'more file')}" if more else ""
     return [
         f"{span.file} overlaps in {span.field!r} with {old_file}, which {base.where} holds "
-        f"already{others}. All their rows are kept, so copies of one can fall into two splits. "
-        "Unless these are separate runs, leave out the overlap, and build all anew with "
-        "--overwrite."
+        f"already{others}. All their rows are kept, so two copies of a row can fall into "
+        "different splits. Unless these are separate runs, leave out the overlap, and rebuild "
+        "the dataset with --overwrite."
     ]
 
 

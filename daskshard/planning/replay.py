@@ -51,7 +51,9 @@ def replay(job: Job, manifest: Manifest, where: str, number: int) -> Replay:
     names, versions, files = input_names(located), input_versions(located), base.files_of([segment])
     if changed := [name for name in files if versions.get(name) != known[name]]:
         raise DaskshardError(
-            f"Changed or gone since {where} was built: {listing(changed, 3)}.", file=changed[0]
+            f"These input files have changed or gone since {where} was built: "
+            f"{listing(changed, 3)}.",
+            file=changed[0],
         )
     inputs = with_file_splits(job.split, base.inputs_among(job.source, located, set(files)))
     survey = survey_inputs(job.source, inputs, job.piece_bytes, exact=True)

@@ -124,7 +124,10 @@ class Route(ABC):
         if not self.further_fits:
             return self.sentence
         passes = counted(self.further_fits, "more time")
-        return f"{self.sentence} The training rows are read {passes}, to fit steps in turn."
+        return (
+            f"{self.sentence} The training rows are read {passes}, since some steps are fitted on "
+            "the results of others."
+        )
 
     @property
     def block_schema(self) -> Schema:
@@ -217,7 +220,9 @@ class _FromInput(Route):
 class ReadTwice(_FromInput):
     """For dense rows in their own order, which are as soon read again as staged and read back."""
 
-    sentence = "Rows are read twice: once to count and measure them, and once to write them."
+    sentence = (
+        "Rows are read twice: once to count them and take statistics, and once to write them."
+    )
 
 
 class ReadOnce(_FromInput):

@@ -1,4 +1,4 @@
-"""The arithmetic of a shuffle: each row's key, and the bucket that it waits in between the passes.
+"""The arithmetic of a shuffle: each row's key, and the bucket that it is staged in.
 
 A split's order is that of a key: the place of a row's input number in one permutation. So it
 doesn't depend on pieces, filters or workers. Keys are cut into buckets of about a piece's size. The

@@ -88,7 +88,9 @@ def _followed_by(error: str, sentence: str) -> str:
 def _too_many(job: Job, bad: dict[str, str]) -> str:
     them = "it" if len(bad) == 1 else "them"
     if job.split and job.split.rows:
-        otherwise = "No file can be skipped, since the splits' lists number the rows of all."
+        otherwise = (
+            "No file can be skipped, since the lists of row numbers count the rows of all files."
+        )
     else:
         otherwise = f"To go on without {them}, give --skip-bad-files {len(bad)}."
     if len(bad) == 1:

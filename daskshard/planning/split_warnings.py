@@ -34,14 +34,15 @@ def append_warnings(job: Job, survey: Survey, base: Base) -> list[str]:
     split, warnings = job.split, []
     if split and split.contiguous and len(split.fractions) > 1 and _goes_on(job, survey, base):
         warnings.append(
-            f"The new rows are cut into `contiguous` blocks by themselves, so those of "
-            f"{job.split_names[0]!r} come after old ones of {job.split_names[-1]!r}. To keep "
+            "With `contiguous`, the new rows are cut into blocks of their own, so new rows of "
+            f"{job.split_names[0]!r} come after old rows of {job.split_names[-1]!r}. To keep "
             "splits apart in time, build with a split by `where`."
         )
     if split and split.rows and base.segments[-1].listed is None:
         warnings.append(
-            f"{base.manifest.written_by} kept too little of the lists of {base.where} to tell "
-            "whether they still say the same of its old rows. Those stay where they are."
+            f"{base.manifest.written_by} built {base.where}, and kept no record of its lists of "
+            "row numbers, so a change to them can't be noticed. The old rows stay in their "
+            "splits."
         )
     return warnings
 
@@ -70,7 +71,9 @@ def _warn_of_fitted_split(job: Job, assignment: Assignment) -> list[str]:
     is_a_fold = len(others) > 1 and len(set(job.split.fractions.values())) == 1
     if not (named_otherwise or much_smaller or is_a_fold or any(map(_TRAINING.search, others))):
         return []
-    what = "Statistics come from" if job.split.balance is None else "`balance` cuts, and fits use,"
+    what = "Statistics come from"
+    if job.split.balance is not None:
+        what = "`balance` drops rows of, and statistics come from,"
     return [
         f"{what} the split {first!r}, since it is the first and none is named "
         f"{TRAIN!r}. Name the training split {TRAIN!r}, or give it as `fit_on`."

@@ -152,8 +152,8 @@ def _drawn(split: Split, survey: Survey, seed: int, earlier: Sequence[Segment]) 
             counts[number] += piece.rows
         elif split.within and split.within not in piece.input.constants:
             raise UsageError(
-                f"Split `within` needs a field from the paths, not {split.within!r}. For a stored "
-                "field, see `stratify`, or `where` on a time."
+                f"Split `within` needs a field from the paths, not {split.within!r}. To split by "
+                "a field that is stored in the files, use `stratify`, `by` or `where`."
             )
         elif split.fractions:
             pools[piece.input.constants[split.within] if split.within else None].append(index)
@@ -213,7 +213,7 @@ def _why_empty(split: Split, name: str, survey: Survey) -> str:
         taken = " The globs of the other splits take the rest." if split.files else ""
         return (
             f"Split {name!r} gets none of the {survey.rows:,} rows of {survey.inputs[0]}.{taken} "
-            "Give it more, or leave it out."
+            "Give it a larger fraction, or leave it out."
         )
     paths = [path for input in survey.inputs for path, _, _ in input.versions()]
     names = {path: posixpath.basename(redact(path)) for path in paths}
@@ -221,7 +221,7 @@ def _why_empty(split: Split, name: str, survey: Survey) -> str:
     start = f"Split {name!r} gets no rows: its glob {glob!r} fits"
     if not fitting:
         folders = (
-            " A glob is held against a file's name, without its folders." if "/" in glob else ""
+            "A glob is matched against a file's name, without its folders." if "/" in glob else ""
         )
         return (
             f"{start} none of {listing(names.values(), 4)}.{folders} Correct it, or leave it out."

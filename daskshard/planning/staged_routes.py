@@ -55,15 +55,15 @@ class Staged(Route):
     wide: RowReader | None = None
     parts: int = 1
 
-    sentence = "Rows are read once, staged on disk by split, and written from there."
+    sentence = "Rows are read once, sorted by split into temporary files, and written from those."
     stages_rows = True
 
     def __str__(self) -> str:
         if self.wide is None:
             return super().__str__()
         return (
-            f"{super().__str__()} The values of {listing(self.wide.schema)} aren't staged: "
-            "each shard reads its own from the input again."
+            f"{super().__str__()} The temporary files leave out {listing(self.wide.schema)}, "
+            "which each shard reads straight from the input."
         )
 
     @property
@@ -136,7 +136,7 @@ class Shuffled(Staged):
     shuffle: Shuffle
     way: Regrouping
 
-    sentence = "Rows are read once, staged on disk in random buckets, and written bucket by bucket."
+    sentence = "Rows are read once, shuffled into temporary files, and written from those."
     task_name = "gather-shuffled-rows"
 
     @property
@@ -187,8 +187,8 @@ class Regrouped(Shuffled):
     """For a shuffle of so many pieces that no bucket can afford a read from each of them."""
 
     sentence = (
-        "Rows are read once, staged on disk in coarse random buckets, regrouped into smaller "
-        "ones, and written bucket by bucket."
+        "Rows are read once, shuffled into temporary files, regrouped on disk because there are "
+        "so many files, and then written."
     )
 
     def __str__(self) -> str:

@@ -26,12 +26,12 @@ def warn_of_overlaps(inputs: Sequence[Input], descriptions: Sequence[Description
     (one, other), *more = overlaps
     start, end = (value_text(time, one.unit) for time in (other.first, min(one.last, other.last)))
     when = f"at {start}" if start == end else f"from {start} to {end}"
-    others = f", and so it is with {counted(len(more), 'more file')}" if more else ""
+    others = f", and there are overlaps in {counted(len(more), 'more file')}" if more else ""
     return [
         f"{one.file} and {other.file} overlap in {other.field!r}, {when}{others}. All their rows "
-        "are kept, so copies of one can fall into two splits. Leave out the overlap; or, if these "
-        "are separate runs, tell them apart by a field from `path_fields`, or from folders like "
-        "run=1, and have that among the fields."
+        "are kept, so two copies of a row can fall into different splits. Leave out the overlap. "
+        "If these are separate runs, add a field that tells them apart, from `path_fields` or "
+        "from folders named like run=1."
     ]
 
 

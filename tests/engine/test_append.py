@@ -169,7 +169,7 @@ def test_tensorflow_reads_the_shards_of_every_segment(build, tmp_path):
         (lambda folder: arrive(folder, 2, label=[None, *range(39)]), r"'label' has missing"),
         (
             lambda folder: pq.write_table(table_of(2).drop_columns("x"), folder / "2.parquet"),
-            r"2\.parquet: There is no 'x'",
+            r"2\.parquet: The new files lack the field 'x'",
         ),
     ],
 )
@@ -185,6 +185,24 @@ def test_input_that_does_not_fit_is_refused_and_costs_nothing(build, tmp_path, s
     assert not (out / ".build").exists()
 
 
+def test_a_moved_project_takes_an_append_in_the_way_that_the_error_tells(build, tmp_path):
+    old, new = tmp_path / "old", tmp_path / "new"
+    arrive(old / "in", 0, 1)
+    pd.DataFrame({"patient": range(23), "age": 50}).to_csv(old / "ages.csv", index=False)
+    (old / "job.yaml").write_text(
+        "source: {type: parquet, paths: in}\n"
+        "derive: [{type: lookup, key: patient, table: ages.csv, fields: [age]}]\n"
+        "split: {fractions: {train: 0.5, val: 0.5}, by_file: true}\n"
+    )
+    build(daskshard.read_job(old / "job.yaml"), old / "out")
+    arrive(old.rename(new) / "in", 2)
+    with pytest.raises(DaskshardError, match=r"old/in/0\.parquet.*symbolic link in its old place"):
+        build(daskshard.read_job(new / "job.yaml"), new / "out", append=True)
+    old.symlink_to(new)
+    build(daskshard.read_job(old / "job.yaml"), new / "out", append=True)
+    assert daskshard.verify(new / "out").rows == 120
+
+
 def test_another_job_is_not_appended(build, tmp_path):
     folder = arrive(tmp_path / "in", 0)
     out = build(job_of(folder))
@@ -197,7 +215,7 @@ def test_another_job_is_not_appended(build, tmp_path):
 
 def test_rows_from_python_are_not_appended(build):
     out = build(Job(sources.Data({"x": np.arange(3)})))
-    with pytest.raises(DaskshardError, match="only files can be told old from new"):
+    with pytest.raises(DaskshardError, match="these rows come from Python"):
         build(Job(sources.Data({"x": np.arange(4)})), out, append=True)
 
 
@@ -272,7 +290,7 @@ def test_too_many_groups_to_keep_are_a_warning(build, tmp_path, monkeypatch):
     job = job_of(arrive(tmp_path / "in", 0), split=WAYS["by_and_stratify"])
     out = build(job)
     arrive(tmp_path / "in", 1, rows=3)
-    with pytest.warns(DaskshardWarning, match="too many groups to keep"):
+    with pytest.warns(DaskshardWarning, match="too many groups to record"):
         build(job, out, append=True)
 
 
@@ -292,7 +310,7 @@ def test_lists_of_rows_may_grow_but_not_change(build, tmp_path):
         "val": [1004],
     }
     arrive(folder, 0)
-    with pytest.raises(DaskshardError, match=r"0\.parquet comes before some"):
+    with pytest.raises(DaskshardError, match=r"0\.parquet comes before an old one"):
         build(job, out, append=True)
 
 
@@ -509,7 +527,7 @@ def test_a_filter_does_not_hide_a_wrong_unit(build, tmp_path):
     assert "warnings" not in manifest_of(build(job, out, append=True))
     arrive(tmp_path / "in", 2, x=np.arange(40) * 1000.0)
     with pytest.warns(
-        DaskshardWarning, match=r"98% of the new rows are dropped as `not x < 0\.95`"
+        DaskshardWarning, match=r"98% of the new rows failed the cut x < 0\.95,"
     ):
         build(job, out, append=True)
 
@@ -581,7 +599,7 @@ def test_coarse_cuts_that_skew_the_splits_are_told(build, tmp_path):
     job = job_of(folder, split=Split({"train": 0.8, "val": 0.1, "test": 0.1}, by="patient"), seed=2)
     out = build(job)
     arrive(folder, 1, rows=1000, patient=np.arange(1000) + 10)
-    with pytest.warns(DaskshardWarning, match=r"'val' has \d\.\d% .*go by the cuts"):
+    with pytest.warns(DaskshardWarning, match=r"'val' has \d\.\d% .*fixed the splits"):
         build(job, out, append=True)
 
 
@@ -593,7 +611,7 @@ def test_contiguous_blocks_that_follow_old_ones_are_told(build, tmp_path, tag, w
     out = build(job)
     arrive(tmp_path / f"in/site_{tag}", 1)
     told = manifest_of(build(job, out, append=True)).get("warnings", [])
-    assert sum("`contiguous` blocks" in text for text in told) == warnings
+    assert sum("blocks of their own" in text for text in told) == warnings
 
 
 def test_new_files_that_are_all_empty_or_skipped_add_nothing(build, tmp_path):

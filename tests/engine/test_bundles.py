@@ -1,23 +1,29 @@
 """Tasks that take several pieces give all that tasks of one piece give."""
 
-import contextlib
 import threading
 import time
 
 import dask
 import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 
 import daskshard
-from daskshard import Batches, DaskshardError, Job, Layout, Split, filters, sources, steps
+from daskshard import Batches, DaskshardError, Job, Layout, Split, sources, steps
 from daskshard.cluster.connection import Connection
 from daskshard.display.progress import Progress
 from daskshard.engine import heartbeat, stages
 from daskshard.engine.context import TaskContext
-from daskshard.planning import bundles, regrouping
+from daskshard.planning import regrouping
 from tests.cluster.builds import contents
+from tests.engine.grouping import (
+    FILES,
+    JOBS,
+    SHARES,
+    in_bundles,
+    progress_after,
+    refuse_a_row,
+    write_mixed,
+)
 from tests.engine.spoiling import (
     ROUTES,
     ROWS,
@@ -31,50 +37,10 @@ from tests.engine.spoiling import (
 
 pytestmark = pytest.mark.filterwarnings("ignore::daskshard.DaskshardWarning")
 
-FILES = 13
-SHARES = {"train": 0.7, "val": 0.3}
-FITS = [steps.Standardize("x"), steps.Clip("x", percentiles=(5, 90)), steps.Standardize("x")]
-JOBS = {
-    "read once": {"row_id": "row"},
-    "read twice": {"filters": [filters.Where("file", at_least=2)], "steps": FITS},
-    "staged": {"split": Split(SHARES), "steps": FITS},
-    "contiguous": {
-        "split": Split(SHARES, contiguous=True),
-        "filters": [filters.Where("file", at_least=2), filters.Where("x", above=1e6 - 1)],
-    },
-    "by file": {"split": Split(SHARES, by_file=True)},
-    "shuffled": {"split": Split(SHARES), "shuffle": True, "steps": FITS[:1]},
-    "regrouped": {"split": Split(SHARES), "shuffle": True, "piece_bytes": 3000},
-    "groups by class": {"split": Split(SHARES, by="group", stratify="label")},
-    "balanced": {"split": Split(SHARES, stratify="label", balance="label")},
-}
-
-
-@contextlib.contextmanager
-def in_bundles():
-    """Thirteen small files then make bundles of four, four, four and one."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(bundles, "FEWEST_TASKS", 2)
-        patch.setattr(bundles, "_SHARE_OF_A_PIECE", 1)
-        yield
-
 
 @pytest.fixture(scope="module")
 def mixed(tmp_path_factory):
-    folder, random = tmp_path_factory.mktemp("mixed"), np.random.default_rng(0)
-    for number, rows in enumerate([5, 1, 9, 3, 0, 12, 7, 2, 30, 4, 6, 1, 8, 5]):
-        group = random.integers(0, 20, rows)
-        columns = {
-            "file": np.full(rows, number),
-            "x": random.normal(1e6, 1, rows),
-            "group": group,
-            "label": group % 2,
-            "gaps": pa.array(group, mask=(group < 9) & (number == 5)),
-            "hits": pa.array([[1.5] * (n % 4) for n in group], pa.list_(pa.float32())),
-            "name": pa.array(["a" * n for n in group], pa.string()),
-        }
-        pq.write_table(pa.table(columns), folder / f"p{number}.parquet")
-    return folder
+    return write_mixed(tmp_path_factory.mktemp("mixed"))
 
 
 @pytest.mark.parametrize("name", JOBS)
@@ -95,11 +61,7 @@ def test_a_bundle_stages_one_file_and_counts_all_its_pieces(build, tmp_path, mon
     with in_bundles():
         stop_before_the_commit(build, job_on(tmp_path / "in", "shuffled"), tmp_path / "out")
     assert len(list(tmp_path.glob("out/.build/*/staged/*"))) == 2 * 4  # with their checkpoints
-    progress = Progress()
-    progress.begin("summarize", FILES)
-    for report in reports * 2:  # as after the loss of a worker
-        progress.advance(*report)
-    stage = progress.stages["summarize"]
+    stage = progress_after(reports, "summarize").stages["summarize"]
     assert (stage.done, stage.rows) == (FILES, FILES * ROWS)
 
 
@@ -154,12 +116,6 @@ def test_the_dry_run_knows_the_room_that_bundles_take(route, build, tmp_path, mo
 def test_a_long_list_of_files_draws_no_advice_from_dask(build, mixed):
     with dask.config.set({"distributed.admin.large-graph-warning-threshold": "3kB"}):
         build(Job(sources.Parquet(mixed), shuffle=True))
-
-
-def refuse_a_row(batch):
-    if (batch["id"] == 6017).any():
-        raise ValueError("not this one")
-    return batch
 
 
 @pytest.mark.parametrize("route", ["read once", "staged", "shuffled"])

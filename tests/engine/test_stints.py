@@ -17,7 +17,6 @@ from daskshard.cluster.connection import Connection
 from daskshard.cluster.existing import ActiveClient
 from daskshard.core.storage import numbering
 from daskshard.core.storage.files import Folder
-from daskshard.display.progress import Progress
 from daskshard.engine import clearing, mixed_groups, regroup
 from daskshard.engine import stints as running
 from daskshard.engine.context import TaskContext
@@ -25,6 +24,7 @@ from daskshard.engine.shard_writer import ShardWriter
 from daskshard.planning import regrouping, stints
 from daskshard.planning.regrouping import Regrouping
 from tests.cluster.builds import contents, until
+from tests.engine.grouping import FILES, JOBS, in_bundles, progress_after, refuse_a_row, write_mixed
 from tests.engine.spoiling import (
     ROUTES,
     ROWS,
@@ -36,11 +36,13 @@ from tests.engine.spoiling import (
     write_part,
     write_parts,
 )
-from tests.engine.test_bundles import JOBS, in_bundles, mixed, refuse_a_row  # noqa: F401
 
 pytestmark = pytest.mark.filterwarnings("ignore::daskshard.DaskshardWarning")
 
-FILES = 13
+
+@pytest.fixture(scope="module")
+def mixed(tmp_path_factory):
+    return write_mixed(tmp_path_factory.mktemp("mixed"))
 
 
 @contextlib.contextmanager
@@ -64,7 +66,7 @@ def shuffle_of(folder):
 
 
 @pytest.mark.parametrize("name", JOBS)
-def test_every_byte_is_that_of_a_small_build(name, mixed, build, client):  # noqa: F811
+def test_every_byte_is_that_of_a_small_build(name, mixed, build, client):
     sizes = {"batches": Batches(4), "layout": Layout(records_per_shard=2)}
     job = Job(sources.Parquet(mixed), **sizes, **JOBS[name])
     small = contents(build(job))
@@ -223,7 +225,7 @@ def test_an_error_names_the_file_and_the_row(route, build, tmp_path):
         build(job)
 
 
-def test_a_group_of_two_classes_is_found_after_regrouping(mixed, build):  # noqa: F811
+def test_a_group_of_two_classes_is_found_after_regrouping(mixed, build):
     job = Job(
         sources.Parquet(mixed), split=Split({"a": 0.5, "b": 0.5}, by="file", stratify="label")
     )
@@ -259,9 +261,6 @@ def test_progress_counts_each_piece_and_shard_once(build, tmp_path, monkeypatch)
     kept = sum(len(batch["x"]) for batch in split)
     expected = {"summarize": (FILES, FILES * ROWS), "write": (-(-len(split) // 3), kept)}
     for name, counts in expected.items():
-        progress = Progress()
-        progress.begin(name, 99)
-        for report in reports * 2:  # as after the loss of a worker
-            progress.advance(*report)
+        progress = progress_after(reports, name)
         assert (progress.stages[name].done, progress.stages[name].rows) == counts
         assert sum(progress.dropped.values()) == counts[1] - kept

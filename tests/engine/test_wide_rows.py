@@ -61,7 +61,7 @@ def test_each_row_gets_its_own_wide_values(build, job):
 def test_the_dataset_is_that_of_staged_rows(build, job, monkeypatch, options, most_reads):
     monkeypatch.setattr("daskshard.planning.regrouping.MOST_READS", most_reads)
     job = replace(job, **options)
-    assert "The values of twin, wide aren't staged" in str(daskshard.plan(job))
+    assert "The temporary files leave out twin, wide," in str(daskshard.plan(job))
     fetched = build(job)
     monkeypatch.setattr(HDF5, "row_reader", lambda *_: None)
     staged = build(job)

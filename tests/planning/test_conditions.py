@@ -163,9 +163,9 @@ def test_text_dates_get_the_warnings_of_others(build, tmp_path):
 )
 def test_a_year_is_not_held_against_dates_that_have_lost_their_unit(tmp_path, step):
     source = saved(pd.DataFrame({"t": pd.to_datetime(["1999", "2001"])}), tmp_path)
-    with pytest.raises(UsageError, match="holds plain numbers, so 2000 is no year"):
+    with pytest.raises(UsageError, match="holds plain numbers, so 2000 is not taken as a year"):
         daskshard.plan(Job(source, derive=[step], filters=[Where("t", below="2000")]))
-    with pytest.warns(DaskshardWarning, match="so 2000 is no year"):
+    with pytest.warns(DaskshardWarning, match="so 2000 is not taken as a year"):
         daskshard.plan(Job(source, derive=[step], filters=[Where("t", below=2000)]))
 
 

@@ -13,8 +13,8 @@ from tests.promises.pinned_jobs import JOBS
 from tests.sources.support import surveyed
 from tests.support import invoke_cli
 
-WIDE = "The values of wave aren't staged: each shard reads its own from the input again."
-FURTHER_FITS = "The training rows are read 2 more times, to fit steps in turn."
+WIDE = "The temporary files leave out wave, which each shard reads straight from the input."
+FURTHER_FITS = ("The training rows are read 2 more times, since some steps are fitted on the results of others.")
 
 ROUTES = {
     "read_once": (ReadOnce, ""),
@@ -53,7 +53,7 @@ def test_a_shuffle_with_too_many_reads_is_regrouped(tmp_path, monkeypatch):
 def test_the_command_names_the_route(tmp_path):
     JOBS["read_once"](tmp_path)
     shown = invoke_cli("build", tmp_path, "--shuffle", "--dry-run").stdout
-    assert "route    Rows are read once, staged on disk in random buckets, and written" in shown
+    assert "route    Rows are read once, shuffled into temporary files, and written" in shown
 
 
 def test_an_input_whose_pieces_go_to_several_splits_is_staged(tmp_path):

@@ -108,7 +108,7 @@ def test_listed_rows_whose_wide_fields_stay_in_the_input(build, tmp_path):
     listed = np.flatnonzero(row % 7)
     np.save(tmp_path / "train.npy", listed[::-1])
     job = Job(HDF5(tmp_path / "a.h5"), split=Split(rows={"train": tmp_path / "train.npy"}))
-    assert "aren't staged" in str(daskshard.plan(job))
+    assert "temporary files leave out" in str(daskshard.plan(job))
     found = windows_of(daskshard.load(build(job), sampler=Windows(3)))
     assert found == brute_force(listed.tolist(), lambda one, other: other == one + 1, 3)
 

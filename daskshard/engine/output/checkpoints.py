@@ -57,7 +57,7 @@ class Checkpoints:
 
     @property
     def staged(self) -> Folder:
-        """Holds the summary of each bundle, and the rows that wait between the passes."""
+        """Holds the summary of each bundle, and the rows that are staged between passes."""
         return self.folder / _STAGED
 
     @property

@@ -24,7 +24,8 @@ class LostFiles(DaskshardError):
 
 def _lost(paths: list[Folder]) -> LostFiles:
     return LostFiles(
-        f"Gone or cut short since it was written: {listing(paths, 3)}. Run the same command again.",
+        f"These files have gone or been cut short since they were written: {listing(paths, 3)}. "
+        "Run the same command again.",
         file=paths[0],
     )
 

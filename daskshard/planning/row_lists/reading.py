@@ -45,7 +45,7 @@ def _as_row_numbers(found: RowList, rows: int) -> RowList:
     """Convert a list to integers, or refuse its first number that is no row of the input."""
     numbers = found.numbers
     if not numbers.size:
-        raise DaskshardError(f"{found.where} holds no row numbers. Give it one a line.")
+        raise DaskshardError(f"{found.where} holds no row numbers. Write one number on each line.")
     valid = (numbers >= 0) & (numbers < rows) & (numbers == np.floor(numbers))
     if valid.all():
         return replace(found, numbers=numbers.astype(np.int64))

@@ -67,7 +67,7 @@ def _next_block(content: bytes, start: int, place: str) -> bytes:
             block = block[:last_quote]
         stop = block.translate(_TO_SPACES).rfind(b" ") + 1
     if not stop:
-        raise DaskshardError(f"{place} is very long, and no list of numbers. Check the file.")
+        raise DaskshardError(f"{place} is very long, and isn't a list of numbers. Check the file.")
     return block[:stop]
 
 
@@ -108,6 +108,6 @@ def _parse(words: Any, lines: Array, where: str) -> Array:
         texts = words.to_pylist()
     index = next((n for n, text in enumerate(texts) if not NUMBER.fullmatch(text)), 0)
     raise DaskshardError(
-        f"{where}, line {lines[index]}: {texts[index][:40].decode(errors='replace')!r} is no row "
-        "number. Below its header, a list holds whole numbers only."
+        f"{where}, line {lines[index]}: {texts[index][:40].decode(errors='replace')!r} is not a "
+        "row number. Below its header, a list holds whole numbers only."
     )

@@ -107,9 +107,8 @@ def decide_alone(rule: Rule, candidates: Candidates) -> Outcome:
 
 def _labels(rule: Rule, option: str, counts: ClassCounts) -> tuple[Label, ...]:
     if counts.rows is None:
-        instead = " To keep each of its values in one split, give it as `by`." * (
-            option != "balance"
-        )
+        by_key = " To keep each of its values in one split, give it as `by`."
+        instead = by_key if option == "stratify" else ""
         raise Unsplittable(
             f"{getattr(rule.split, option)!r} has more than {counts.most:,} classes, the limit of "
             f"`{option}` with these splits. Choose a field with fewer.{instead}"
@@ -228,15 +227,15 @@ def _why_empty(rule: Rule, outcome: Outcome) -> str:
     name = split.names[outcome.rows.index(0)]
     if split.where:
         return (
-            f"Split {name!r} gets no rows: none that the filters keep has "
-            f"{condition_text(split.where[name])}. Correct that, or leave the split out."
+            f"Split {name!r} gets no rows: no row that the filters keep has "
+            f"{condition_text(split.where[name])}. Correct that condition, or leave the split out."
         )
     if rule.has_groups and split.stratify is None:
         groups = sum(map(bool, outcome.rows))
         return (
             f"There are too few {_groups_in_words(rule)} for {len(split.names)} splits: the "
-            f"{total} that the filters keep have only {groups}. Give fewer splits, or split "
-            "otherwise."
+            f"{total} that the filters keep have only {groups}. Give fewer splits, or choose "
+            "another way to split."
         )
     if rule.has_groups:
         return (
@@ -244,9 +243,14 @@ def _why_empty(rule: Rule, outcome: Outcome) -> str:
             f"class of {split.stratify!r}. Give fewer splits, or leave `stratify` out."
         )
     cause = (
-        f"the classes of {split.stratify!r} are too small" if rule.deals else "filters drop its own"
+        f"the classes of {split.stratify!r} are too small"
+        if rule.deals
+        else "the filters drop its rows"
     )
-    return f"Split {name!r} gets none of the {total}: {cause}. Give it more, or leave it out."
+    return (
+        f"Split {name!r} gets none of the {total}: {cause}. Give it a larger fraction, or leave "
+        "it out."
+    )
 
 
 def _warn_of_small_classes(
@@ -279,13 +283,13 @@ def warn_of_shares(rule: Rule, rows: list[int]) -> list[str]:
         return []
     if rule.earlier:
         return [
-            f"Split {listing(far_off, 3)}, since new {_groups_in_words(rule)} go by the cuts that "
-            "the first build placed among its own."
+            f"Split {listing(far_off, 3)}. An append can't even that out, since the first build "
+            f"fixed the splits of all {_groups_in_words(rule)}, also of those that come later."
         ]
-    each = "each class" if rule.split.stratify else "them"
+    each = "one of each class" if rule.split.stratify else "one of them"
     return [
-        f"Split {listing(far_off, 3)}, since {_groups_in_words(rule)} stay whole, and each split "
-        f"gets one of {each} if there are enough."
+        f"Split {listing(far_off, 3)}, since {_groups_in_words(rule)} are never divided between "
+        f"splits, and each split gets at least {each} if there are enough."
     ]
 
 

@@ -170,14 +170,17 @@ class Rule:
             if name not in fields:
                 raise DaskshardError(
                     f"The split's `{option}` names no field {name!r}. {suggestion(name, fields)} "
-                    "It sees the source's fields, and those of `derive`."
+                    "A split can use the source's fields and those of `derive`, but not those of "
+                    "`steps`."
                 )
             field = fields[name]
             if not has_one_value(field):
-                one_hot = " For one-hot labels, put an ArgMax in `derive`." * (option != "by")
+                one_hot = (
+                    "" if option == "by" else " For one-hot labels, put an ArgMax in `derive`."
+                )
                 raise UsageError(
-                    f"`{option}` needs one value a row, and {name!r} is {field}. "
-                    f"Choose another field.{one_hot}"
+                    f"`{option}` needs one value in each row, and {name!r} is {field}. Choose "
+                    f"another field.{one_hot}"
                 )
             if option == "by" and field.numpy_dtype.kind == "f":
                 raise UsageError(
@@ -283,6 +286,6 @@ def _named_fields(split: Split) -> dict[str, str]:
 
 def _missing(option: str, name: str) -> DaskshardError:
     return DaskshardError(
-        f"{name!r} is missing, so `{option}` can't place the row. Leave such rows out with the "
-        f"filter Finite({name!r}), or fill it in `derive`."
+        f"{name!r} is missing, so `{option}` can't choose a split for the row. Leave such rows "
+        f"out with the filter Finite({name!r}), or fill the value in `derive`."
     )

@@ -4,17 +4,14 @@ import itertools
 import os
 import shutil
 import signal
-import threading
 
 import pytest
 from fsspec.implementations.memory import MemoryFileSystem as Store
 
 import daskshard
 from daskshard import DaskshardError
-from daskshard.core.storage.files import Folder
-from daskshard.engine.output.workspace import Workspace
 from tests.cluster.builds import Build, contents, job_of, write_input
-from tests.engine.output.test_faults import full_disk
+from tests.engine.output.faults import cuts_in_a_store, cuts_on_a_disk, full_disk, stored
 
 
 @pytest.fixture
@@ -58,26 +55,10 @@ def test_an_append_that_is_killed_at_any_stage_is_finished_by_the_same_command(
     assert contents(out) == new
 
 
-def test_a_reader_finds_a_whole_dataset_at_every_file_operation(build, grown, tmp_path):
+def test_a_reader_finds_a_whole_dataset_at_every_file_operation(build, grown):
     """The folder is copied before each operation, which is what a SIGKILL there would leave."""
-    (input, out, new), cuts, commit = grown, [], Workspace.commit
-
-    def copying(operation):
-        def copy_first(*arguments, **options):
-            if threading.current_thread() is threading.main_thread():
-                cuts.append(shutil.copytree(out, tmp_path / str(len(cuts))))
-            return operation(*arguments, **options)
-
-        return copy_first
-
-    def watched(*arguments):
-        with pytest.MonkeyPatch.context() as patch:
-            for name in ("replace", "remove", "unlink", "rmdir"):
-                patch.setattr(os, name, copying(getattr(os, name)))
-            commit(*arguments)
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Workspace, "commit", watched)
+    input, out, new = grown
+    with cuts_on_a_disk(out) as cuts:
         build(job_of(input), out, append=True)
     seen = [daskshard.verify(cut).rows for cut in cuts]
     assert [rows for rows, _ in itertools.groupby(seen)] == [200, 400]
@@ -87,24 +68,11 @@ def test_a_reader_finds_a_whole_dataset_at_every_file_operation(build, grown, tm
 
 
 def test_an_append_to_an_object_store_may_be_cut_too(build, grown, monkeypatch):
-    (input, out, new), url, cuts = grown, "memory://cut", []
+    (input, out, new), url = grown, "memory://cut"
     monkeypatch.setattr(Store, "store", {})
     Store().pipe({f"/cut/{name}": content for name, content in contents(out).items()})
 
-    def stored():
-        return {name: file.getvalue() for name, file in list(Store.store.items())}
-
-    def copying(operation):
-        def copy_first(*arguments, **options):
-            if Folder(url).find(".build/commit.json"):
-                cuts.append({n: c for n, c in stored().items() if "/leases/" not in n})
-            return operation(*arguments, **options)
-
-        return copy_first
-
-    with monkeypatch.context() as patch:
-        for name in ("cp_file", "rm_file"):
-            patch.setattr(Store, name, copying(getattr(Store, name)))
+    with cuts_in_a_store(url) as cuts:
         build(job_of(input), url, append=True)
     assert cuts
     for cut in cuts:

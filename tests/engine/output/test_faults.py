@@ -1,4 +1,3 @@
-import builtins
 import contextlib
 import dataclasses
 import itertools
@@ -19,9 +18,9 @@ from daskshard import DaskshardError
 from daskshard.core.storage.files import Folder
 from daskshard.engine import stages
 from daskshard.engine.output import lease
-from daskshard.engine.output.workspace import Workspace
 from daskshard.format.manifest import Manifest
 from tests.cluster.builds import contents, job_of, write_input
+from tests.engine.output.faults import cuts_in_a_store, cuts_on_a_disk, full_disk, stored
 from tests.support import environment, program, shard_bytes
 
 
@@ -33,27 +32,6 @@ def input(tmp_path_factory):
 @pytest.fixture(scope="module")
 def undisturbed(build, input):
     return contents(build(job_of(input)))
-
-
-@contextlib.contextmanager
-def full_disk(start, spared=0):
-    """Past `spared` files with `start` in their path, writes go to a device that is always full."""
-    if not os.path.exists("/dev/full"):
-        pytest.skip("needs /dev/full")
-    full, real_open, seen = threading.Event(), builtins.open, itertools.count()
-
-    def opened(path, mode="r", *args, **options):
-        ours = mode == "wb" and "/.build/" in str(path)
-        if ours and start in str(path) and next(seen) >= spared:
-            full.set()
-        if ours and full.is_set():
-            real_open(path, mode).close()
-            path = "/dev/full"
-        return real_open(path, mode, *args, **options)
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(builtins, "open", opened)
-        yield
 
 
 @pytest.mark.parametrize(
@@ -188,28 +166,11 @@ def visible(files):
 
 def test_a_commit_may_be_cut_at_any_file_operation(build, input, tmp_path, monkeypatch):
     """The folder is copied before each operation, which is what a SIGKILL there would leave."""
-    out, cuts = tmp_path / "out", []
+    out = tmp_path / "out"
     layout = daskshard.Layout(records_per_shard=2, names="{index}.tfrecord")
     old = contents(build(job_of(input, shards=4, layout=layout), out))
     job = job_of(input, shards=2, layout=layout, seed=1)
-    commit = Workspace.commit
-
-    def copying(operation):
-        def copy_first(*arguments, **options):
-            if threading.current_thread() is threading.main_thread():
-                cuts.append(shutil.copytree(out, tmp_path / str(len(cuts))))
-            return operation(*arguments, **options)
-
-        return copy_first
-
-    def watched(*arguments):
-        with monkeypatch.context() as patch:
-            for name in ("replace", "remove", "unlink", "rmdir"):
-                patch.setattr(os, name, copying(getattr(os, name)))
-            commit(*arguments)
-
-    with monkeypatch.context() as patch:
-        patch.setattr(Workspace, "commit", watched)
+    with cuts_on_a_disk(out) as cuts:
         new = contents(build(job, out, overwrite=True))
 
     seen = []
@@ -226,25 +187,12 @@ def test_a_commit_may_be_cut_at_any_file_operation(build, input, tmp_path, monke
 def test_a_commit_to_an_object_store_may_be_cut_too(overwriting, build, input, monkeypatch):
     from fsspec.implementations.memory import MemoryFileSystem as Store
 
-    url, cuts, job = "memory://cut", [], job_of(input, shards=2, seed=1)
+    url, job = "memory://cut", job_of(input, shards=2, seed=1)
     monkeypatch.setattr(Store, "store", {})
     if overwriting:
         build(job_of(input, shards=4), url)
 
-    def stored():
-        return {name: file.getvalue() for name, file in list(Store.store.items())}
-
-    def copying(operation):
-        def copy_first(*arguments, **options):
-            if Folder(url).find(".build/commit.json"):
-                cuts.append({n: c for n, c in stored().items() if "/leases/" not in n})
-            return operation(*arguments, **options)
-
-        return copy_first
-
-    with monkeypatch.context() as patch:
-        for name in ("cp_file", "rm_file"):
-            patch.setattr(Store, name, copying(getattr(Store, name)))
+    with cuts_in_a_store(url) as cuts:
         build(job, url, overwrite=True)
     new = stored()
     assert len(new) == len(Manifest.find(Folder(url)).files()) + 1

@@ -67,7 +67,7 @@ def test_a_file_that_is_lost_before_the_commit_is_written_again(
 
     with monkeypatch.context() as patch:
         patch.setattr(stages, "commit", losing)
-        with pytest.raises(DaskshardError, match=f"cut short since it was written: .*{lost}"):
+        with pytest.raises(DaskshardError, match=f"cut short since they were written: .*{lost}"):
             build(job, out, overwrite=True)
     assert old.items() <= contents(out).items()
     assert contents(build(job, out, overwrite=True)) == new

@@ -140,7 +140,7 @@ def test_lists_that_share_out_all_rows_have_a_real_row_zero(read):
 @pytest.mark.parametrize("typed", ["1O", "12a", "l7", "O5", "I20", "l0.0", "3.4.", "1 2x", "l7,3"])
 @pytest.mark.parametrize("header", ["", "row\n"])
 def test_a_mistyped_first_number_is_no_title(read, header, typed):
-    with pytest.raises(DaskshardError, match=f"line {1 + bool(header)}: .* is no row number"):
+    with pytest.raises(DaskshardError, match=f"line {1 + bool(header)}: .* is not a row number"):
         read(f"{header}{typed}\n5\n6\n")
 
 
@@ -171,8 +171,8 @@ def test_the_headers_that_programs_make_up_are_headers(read, header):
         ("1\n" + "9" * 30, "line 2: 1e.30 is out of range"),
         ("5\n6\n5\n", r"line 3: row 5 comes twice \(first at .*line 1\)"),
         ("row\n0\n6\n0\n", "line 4: row 0 comes twice"),
-        ("1\nseven\n", "line 2: 'seven' is no row number"),
-        ("1\n0x10\n", "line 2: '0x10' is no row number"),
+        ("1\nseven\n", "line 2: 'seven' is not a row number"),
+        ("1\n0x10\n", "line 2: '0x10' is not a row number"),
         ("12a\n1\n", "line 1: '12a'"),
         ("\N{MINUS SIGN}5\n1\n", "line 1: '.5'"),
         ("NA\n1\n", "line 1: 'NA'"),
@@ -183,7 +183,7 @@ def test_the_headers_that_programs_make_up_are_headers(read, header):
         ("17;1 200;3", "line 1 has 4 numbers"),
         ("17\t1,200", "line 1 has 3 numbers"),
         ("17,0;3,0", "line 1 has 4 numbers"),
-        ("\uff11\uff17\n3\n", "line 1: '..' is no row"),
+        ("\uff11\uff17\n3\n", "line 1: '..' is not a row"),
         (",row\n0,\n1,\n", "line 2 has 1 number,"),
         ("5\n1,200\n", "line 2 has 2 numbers"),
         ("row,label\n0,5\n1,6\n", "line 2 has 2 numbers"),

@@ -77,9 +77,9 @@ def test_what_headers_show_is_refused_by_a_dry_run(tmp_path, table, split, messa
         ),
         (
             Split(where={"a": Where("x", below=40), "b": Where("x", above=99)}),
-            "Split 'b' gets no rows: none that the filters keep has x > 99",
+            "Split 'b' gets no rows: no row that the filters keep has x > 99",
         ),
-        (Split(where={"a": Where("x", above=99)}), "No row is left to split.* in no split: 120"),
+        (Split(where={"a": Where("x", above=99)}), "No row is left to split.* 120 belonged to no split"),
         (Split(TWO, stratify="row"), "'val' gets none of the 120 rows: the classes of 'row' are"),
         (
             Split(TWO, by="across", stratify="half"),
@@ -225,7 +225,10 @@ def test_a_dry_run_says_what_it_cant_know(tmp_path, table):
     text = str(daskshard.plan(Job(source, split=Split(TWO, by="key"))))
     assert "train: roughly 90 rows" in text
     where = {"train": Where("x", below=9), "test": Where("x", above=9)}
-    assert "test: at most 120 rows" in str(daskshard.plan(Job(source, split=Split(where=where))))
+    text = str(daskshard.plan(Job(source, split=Split(where=where))))
+    assert "train: the rows with x < 9, in batches of up to 256\n" in text
+    assert "test: the rows with x > 9, in batches of up to 256\n" in text
+    assert text.endswith("so it can't count the rows of each split.")
 
 
 @pytest.mark.slow
@@ -253,7 +256,7 @@ def test_the_flags_give_the_same_bytes_with_one_worker_and_two(tmp_path, table):
 @pytest.mark.parametrize(
     ("split", "words"),
     [
-        (Split({"test": 0.2, "training": 0.8}, balance="label"), "`balance` cuts.* split 'test'"),
+        (Split({"test": 0.2, "training": 0.8}, balance="label"), "`balance` drops rows.* split 'test'"),
         (Split(dict.fromkeys("abcd", 0.25), by="key"), "come from the split 'a'.* `fit_on`"),
         (Split(TWO, contiguous=True, balance="late"), "has no row of the class 1"),
         (

@@ -234,7 +234,7 @@ def test_a_dataset_of_the_first_release_has_no_segments(build, tmp_path):
     assert_agrees(trace)
     assert loaded_at(out, trace.place, "v") == 14
     paths[0].unlink()
-    assert "Changed or gone" in said(out, paths[1], 4, status=1)
+    assert "have changed or gone" in said(out, paths[1], 4, status=1)
 
 
 OWN_CODE = """
