@@ -12,12 +12,12 @@ import numpy as np
 import pydantic
 
 from daskshard.core.batch import Array, Batch, Column, row_count, sum_by_row, unmasked, values_of
+from daskshard.core.causes import condition_in_words, filter_cause, given_tests
 from daskshard.core.dates import DATE, date_as_text, period_of
 from daskshard.core.declarations import Items, Names, OneOrMore, checker, declaration, tag
 from daskshard.core.missing import complete_rows, expose_masks
 from daskshard.core.schema import field_of
 from daskshard.core.units import NANOSECONDS
-from daskshard.core.wording import listing
 from daskshard.errors import DaskshardError, UsageError
 from daskshard.steps.columns import column_named
 from daskshard.steps.spelling import instant_in, shown, spelled_numbers, spellings_among
@@ -41,13 +41,12 @@ def _as_bound(value: Any) -> Any:
 
 _Value = Annotated[bool | int | float | str, pydantic.BeforeValidator(date_as_text)]
 _Bound = Annotated[int | float | str, pydantic.BeforeValidator(_as_bound)]
-_ORDERS: dict[str, tuple[str, Any]] = {
-    "above": (">", operator.gt),
-    "at_least": (">=", operator.ge),
-    "below": ("<", operator.lt),
-    "at_most": ("<=", operator.le),
+_ORDERS: dict[str, Any] = {
+    "above": operator.gt,
+    "at_least": operator.ge,
+    "below": operator.lt,
+    "at_most": operator.le,
 }
-_SIGNS = {name: sign for name, (sign, _) in _ORDERS.items()} | {"equals": "=="}
 
 
 @declaration
@@ -71,7 +70,7 @@ class Finite:
     @property
     def cause(self) -> str:
         """The words under which the rows that fail are counted."""
-        return f"not finite: {listing(self.fields)}"
+        return filter_cause(vars(self))
 
     def keep(self, batch: Batch) -> Array:
         """Return whether each row passes."""
@@ -125,8 +124,7 @@ class Where:
             raise UsageError(f"Give a test for {self.field!r}, such as `below` or `equals`.")
 
     def _given(self) -> dict[str, Any]:
-        tests = {name: getattr(self, name) for name in (*_SIGNS, "one_of", "none_of")}
-        return {name: value for name, value in tests.items() if value is not None}
+        return given_tests(vars(self))
 
     @property
     def reads(self) -> tuple[str, ...]:
@@ -136,7 +134,7 @@ class Where:
     @property
     def cause(self) -> str:
         """The words under which the rows that fail are counted."""
-        return f"not {condition_text(self)}"
+        return filter_cause(vars(self))
 
     def keep(self, batch: Batch) -> Array:
         """Return whether each row passes."""
@@ -154,7 +152,7 @@ class Where:
             values, as_number = self._numbers_in(values, keep, bounds)
             bounds = {name: as_number(value) for name, value in bounds.items()}
         for name, value in bounds.items():
-            keep &= self._compare(_ORDERS[name][1], values, value)
+            keep &= self._compare(_ORDERS[name], values, value)
         return np.asarray(keep)
 
     def spellings(self, batch: Batch) -> dict[bytes, bytes]:
@@ -239,12 +237,8 @@ def tests_of(where: Where) -> dict[str, Any]:
 
 
 def condition_text(where: Where) -> str:
-    """Spell what a row must pass, as in `pt > 20 and <= 250`."""
-    tests = (
-        f"{_SIGNS[name]} {value}" if name in _SIGNS else f"{name} {listing(value)}"
-        for name, value in tests_of(where).items()
-    )
-    return f"{where.field} {' and '.join(tests)}"
+    """Spell what a row must pass, as in `pt > 20 and pt <= 250`."""
+    return condition_in_words(vars(where))
 
 
 AnyFilter = Annotated[Finite | Where, pydantic.Field(discriminator="type")]

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from daskshard.core.batch import Array, Batch, take
+from daskshard.core.causes import balance_cause
 from daskshard.core.schema import Schema
 from daskshard.planning.splits import LEFT_OUT, LEFT_OUT_CAUSE
 from daskshard.planning.value_splits.rule import Candidates, Decision, Rule
@@ -84,7 +85,7 @@ class Chooser:
     @property
     def _balancing(self) -> list[str]:
         balance = self.rule and self.rule.split.balance
-        return [f"cut to balance {balance}"] if balance else []
+        return [balance_cause(balance)] if balance else []
 
     @property
     def inputs(self) -> Schema:

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from daskshard.core.batch import Array, offsets_of
+from daskshard.core.causes import IN_NO_SPLIT
 from daskshard.core.cuts import apportion, top_up
 from daskshard.core.permutation import permute
 from daskshard.core.storage.urls import redact
@@ -25,7 +26,7 @@ from daskshard.planning.listed_splits import ANY_NUMBER, digest_of, listed_rows
 from daskshard.planning.survey import Survey
 from daskshard.sources.base import Input, Piece
 
-LEFT_OUT, LEFT_OUT_CAUSE = -1, "in no split"
+LEFT_OUT, LEFT_OUT_CAUSE = -1, IN_NO_SPLIT
 
 
 @dataclass(frozen=True)
