@@ -111,9 +111,7 @@ class BuildResult:
         for name, splits in self.classes.items():
             yield f"  classes       {one_line(name)}"
             for split, classes in splits.items():
-                counts = (
-                    f"{count:,} of {one_line(label):.40}" for label, count in classes.items()
-                )
+                counts = (f"{count:,} of {one_line(label):.40}" for label, count in classes.items())
                 yield f"    {split}: {listing(counts, 6)}"
 
 

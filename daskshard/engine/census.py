@@ -110,10 +110,8 @@ def _decide(
         for warning in plan.survey.warnings + found.doubts.warnings():  # which may explain it
             warn(warning)
         where = listing(plan.survey.inputs, 1)
-        causes = "; ".join(
-            f"{count:,} {cause_text(cause)}" for cause, count in found.dropped.items()
-        )
-        left_out = f"Rows were dropped before the split: {causes}." if causes else ""
+        causes = plan.dropped_text(found.dropped)
+        left_out = f" Rows were dropped before the split: {causes}." if causes else ""
         raise DaskshardError(f"{where}: {error}{left_out}", file=where) from None
 
 

@@ -9,9 +9,9 @@ from functools import cached_property
 
 import numpy as np
 
-from daskshard.core.missing import fold_schema
 from daskshard.core.causes import cause_in_words
 from daskshard.core.declarations import as_data
+from daskshard.core.missing import fold_schema
 from daskshard.core.schema import Field, Schema, empty_batch, row_width
 from daskshard.core.statistics import SizeCounts
 from daskshard.core.storage.files import Folder

@@ -7,10 +7,11 @@ import functools
 import html
 from dataclasses import dataclass
 
+from daskshard.core.causes import condition_in_words
+from daskshard.core.declarations import as_data
 from daskshard.core.storage.files import Folder
 from daskshard.core.wording import counted, printable, size_text
 from daskshard.errors import warn
-from daskshard.filters import condition_text
 from daskshard.job.job import Job, require_job
 from daskshard.planning.base import Base
 from daskshard.planning.build_plan import plan_build
@@ -87,7 +88,7 @@ class Plan:
         size = f"of up to {self.batch_size[name]:,}"
         if self._conditions:
             condition = self._conditions[list(self.rows).index(name)]
-            return f"the rows with {condition}, in batches {size}"
+            return f"the rows where {condition}, in batches {size}"
         rows, batches = counted(self.rows[name], "row"), counted(self.batches[name], "batch")
         bound = "roughly " if self._dealt else "at most " if self.upper_bounds else ""
         return f"{bound}{rows}, {batches} {size}, {counted(self.shards[name], 'shard')}"
@@ -159,8 +160,8 @@ def plan_inputs(
         worker_bytes=worker_memory(build_plan, filled) if filled else 0,
     )
     census = "The fields that decide the split are read first. " if rule else ""
-    conditions = job.split.where.values() if job.split else ()
+    conditions = as_data(job.split.where).values() if job.split else ()
     object.__setattr__(result, "_route", census + str(build_plan.route))
-    object.__setattr__(result, "_conditions", tuple(map(condition_text, conditions)))
+    object.__setattr__(result, "_conditions", tuple(map(condition_in_words, conditions)))
     object.__setattr__(result, "_dealt", bool(rule and rule.deals))
     return result

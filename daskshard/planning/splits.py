@@ -222,7 +222,7 @@ def _why_empty(split: Split, name: str, survey: Survey) -> str:
     start = f"Split {name!r} gets no rows: its glob {glob!r} fits"
     if not fitting:
         folders = (
-            "A glob is matched against a file's name, without its folders." if "/" in glob else ""
+            " A glob is matched against a file's name, without its folders." if "/" in glob else ""
         )
         return (
             f"{start} none of {listing(names.values(), 4)}.{folders} Correct it, or leave it out."

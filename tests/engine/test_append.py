@@ -526,9 +526,7 @@ def test_a_filter_does_not_hide_a_wrong_unit(build, tmp_path):
     arrive(tmp_path / "in", 1)
     assert "warnings" not in manifest_of(build(job, out, append=True))
     arrive(tmp_path / "in", 2, x=np.arange(40) * 1000.0)
-    with pytest.warns(
-        DaskshardWarning, match=r"98% of the new rows failed the cut x < 0\.95,"
-    ):
+    with pytest.warns(DaskshardWarning, match=r"98% of the new rows failed the cut x < 0\.95,"):
         build(job, out, append=True)
 
 

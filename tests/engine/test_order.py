@@ -141,7 +141,9 @@ def test_an_empty_split_is_an_error(build, job):
     with pytest.raises(DaskshardError, match="Split 'val' gets none of the 3,000 rows"):
         build(replace(job, split=Split({"train": 0.9999, "val": 0.0001})))
     halves = Split({"train": 0.5, "val": 0.5}, contiguous=True)
-    with pytest.raises(DaskshardError, match=r"left in split 'val' \(2,991 failed the cut row < 9\)"):
+    with pytest.raises(
+        DaskshardError, match=r"left in split 'val' \(2,991 failed the cut row < 9\)"
+    ):
         build(replace(job, split=halves, filters=[Where("row", below=9)]))
 
 

@@ -40,7 +40,7 @@ def test_each_limit_refuses_within_two_gigabytes(tmp_path):
         "aliases.yaml": (aliases("x", "[@,@,@,@,@,@,@,@,@]", 15), "limit of 200,000 values"),
         "merges.yaml": (aliases("{k: v}", "{<<: [@,@,@,@,@,@,@,@]}", 9), "limit of 200,000"),
         "texts.yaml": (aliases("x" * 10**5, "[@,@,@,@,@,@,@,@,@]", 4), "values or 8 MiB"),
-        "loop.yaml": ("a: &a [*a]", "no anchor &a"),
+        "loop.yaml": ("a: &a [*a]", "*a is read as a YAML alias, but no anchor"),
         "large.csv": (row_lists.SIZE_LIMIT + 1, "limit of 256 MiB"),
         "many.csv": (b"1\n" * (NUMBER_LIMIT + 1), "limit of 25,000,000 numbers"),
         "claim.npy": (b"\x93NUMPY\1\0" + bytes([len(npy), 0]) + npy, "cut short"),

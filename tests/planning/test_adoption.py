@@ -187,7 +187,11 @@ DEPARTURES = {
         "standardize of 'z', rename of 'x', which this job lacks",
     ),
     "nothing taken": ([XY, steps.Standardize("f")], [], "takes no statistics"),
-    "no percentiles": ([steps.Clip("x", maximum=2)], [steps.Clip("x")], "asks for percentiles, but"),
+    "no percentiles": (
+        [steps.Clip("x", maximum=2)],
+        [steps.Clip("x")],
+        "asks for percentiles, but",
+    ),
     "independent steps swapped": ([X, Y, XY], [Y, X, XY], None),
     "a field that they dropped": ([X, Y, steps.Drop("y")], [X], None),
     "a field that they lack": ([X], [X, steps.Copy("y", "z"), steps.Log10("z")], None),

@@ -14,7 +14,9 @@ from tests.sources.support import surveyed
 from tests.support import invoke_cli
 
 WIDE = "The temporary files leave out wave, which each shard reads straight from the input."
-FURTHER_FITS = ("The training rows are read 2 more times, since some steps are fitted on the results of others.")
+FURTHER_FITS = (
+    "The training rows are read 2 more times, since some steps are fitted on the results of others."
+)
 
 ROUTES = {
     "read_once": (ReadOnce, ""),

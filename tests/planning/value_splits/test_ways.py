@@ -79,7 +79,10 @@ def test_what_headers_show_is_refused_by_a_dry_run(tmp_path, table, split, messa
             Split(where={"a": Where("x", below=40), "b": Where("x", above=99)}),
             "Split 'b' gets no rows: no row that the filters keep has x > 99",
         ),
-        (Split(where={"a": Where("x", above=99)}), "No row is left to split.* 120 belonged to no split"),
+        (
+            Split(where={"a": Where("x", above=99)}),
+            "No row is left to split.*\. Rows were dropped.*: 120 belonged to no split",
+        ),
         (Split(TWO, stratify="row"), "'val' gets none of the 120 rows: the classes of 'row' are"),
         (
             Split(TWO, by="across", stratify="half"),
@@ -124,7 +127,7 @@ def test_a_class_of_one_row_goes_to_training_with_a_warning(build, tmp_path, tab
 
 def test_a_group_that_upsets_the_fractions_is_warned_of(build, tmp_path, table):
     table["key"] = table.index < 2
-    with pytest.warns(DaskshardWarning, match="has 1.7% of the rows.* values of 'key' stay whole"):
+    with pytest.warns(DaskshardWarning, match="has 1.7% of the rows.* values of 'key' are never divided"):
         build(Job(saved(table, tmp_path), split=Split(TWO, by="key")))
 
 
@@ -226,8 +229,8 @@ def test_a_dry_run_says_what_it_cant_know(tmp_path, table):
     assert "train: roughly 90 rows" in text
     where = {"train": Where("x", below=9), "test": Where("x", above=9)}
     text = str(daskshard.plan(Job(source, split=Split(where=where))))
-    assert "train: the rows with x < 9, in batches of up to 256\n" in text
-    assert "test: the rows with x > 9, in batches of up to 256\n" in text
+    assert "train: the rows where x < 9, in batches of up to 256\n" in text
+    assert "test: the rows where x > 9, in batches of up to 256\n" in text
     assert text.endswith("so it can't count the rows of each split.")
 
 
@@ -256,7 +259,10 @@ def test_the_flags_give_the_same_bytes_with_one_worker_and_two(tmp_path, table):
 @pytest.mark.parametrize(
     ("split", "words"),
     [
-        (Split({"test": 0.2, "training": 0.8}, balance="label"), "`balance` drops rows.* split 'test'"),
+        (
+            Split({"test": 0.2, "training": 0.8}, balance="label"),
+            "`balance` drops rows.* split 'test'",
+        ),
         (Split(dict.fromkeys("abcd", 0.25), by="key"), "come from the split 'a'.* `fit_on`"),
         (Split(TWO, contiguous=True, balance="late"), "has no row of the class 1"),
         (
