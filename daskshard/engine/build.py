@@ -69,7 +69,7 @@ class BuildResult:
             written += f" ({', '.join(f'{name} {rows:,}' for name, rows in self.rows.items())})"
         lines = [f"{self.path} is up to date." if self.up_to_date else f"Built {self.path}"]
         if self._appended:
-            lines = [f"Appended {self._appended} to {self.path}, which now has"]
+            lines = [f"Appended {self._appended} to {self.path}. The whole dataset:"]
         if self.skipped_files:
             lines.append(f"  files skipped {len(self.skipped_files):,}")
             lines += [f"    {line}" for line in error_lines(self.skipped_files)]
@@ -78,11 +78,7 @@ class BuildResult:
             f"  rows dropped  {sum(self.dropped.values()):,}",
             *self._cut_lines(),
             f"  rows written  {written}",
-            *(f"    {count:,} {cause}" for cause, count in self.changed.items()),
-            *(
-                f"    {count:,} values of {name} are not finite"
-                for name, count in self.not_finite.items()
-            ),
+            *self._value_lines(),
             *self._class_lines(),
             *(f"  weights       {line}" for line in self._weights),
             f"  shards        {sum(self.shards.values()):,} ({size_text(self.bytes)})",
@@ -90,19 +86,25 @@ class BuildResult:
         ]
         return printable("\n".join(lines))
 
-    def _cut_lines(self) -> list[str]:
-        if not self.cut_flow:  # the first release kept no order
-            return [f"    {count:,} {cause}" for cause, count in self.dropped.items()]
-        return [
-            f"    {self.dropped.get(cause, 0):,} {cause} ({left:,} left)"
-            for cause, left in self.cut_flow.items()
-        ]
+    def _cut_lines(self) -> Iterator[str]:
+        for cause in self.cut_flow or self.dropped:  # the first release kept no cut flow
+            left = f" ({self.cut_flow[cause]:,} left)" if self.cut_flow else ""
+            yield f"    {counted(self.dropped.get(cause, 0), 'row')}: {cause}{left}"
+
+    def _value_lines(self) -> Iterator[str]:
+        if self.changed:
+            yield "  changed by steps"
+            yield from (f"    {count:,} {change}" for change, count in self.changed.items())
+        if self.not_finite:
+            yield "  written as NaN or infinity"
+            for name, count in self.not_finite.items():
+                yield f"    {counted(count, 'value')} of {name}"
 
     def _class_lines(self) -> Iterator[str]:
         for name, splits in self.classes.items():
-            yield f"  classes       {one_line(name)}"
+            yield f"  rows in each class of {one_line(name)}"
             for split, classes in splits.items():
-                counts = (f"{count:,} of {one_line(label):.40}" for label, count in classes.items())
+                counts = (f"{n:,} in class {one_line(label):.40}" for label, n in classes.items())
                 yield f"    {split}: {listing(counts, 6)}"
 
 
@@ -216,4 +218,4 @@ def _last_segment(manifest: Manifest) -> str:
         rows[name] = sum(shard.rows for shard in added)
     each = f" ({', '.join(f'{name} {count:,}' for name, count in rows.items())})"
     written = counted(sum(rows.values()), "row") + (each if len(rows) > 1 else "")
-    return f"{written} of {counted(len(segment.inputs), 'file')}"
+    return f"{written} from {counted(len(segment.inputs), 'file')}"

@@ -36,9 +36,37 @@ def test_the_summary(build, job, capsys):
     assert list(result.cut_flow.items()) == [*flow.items(), ("cut to balance kind", 40)]
     assert result.classes == {"kind": {"train": {"<b>": 10, "c": 10}, "test": {"<b>": 15, "c": 5}}}
     text = capsys.readouterr().out
-    assert "    10 not x < 90 (90 left)\n    0 not finite: x (90 left)\n    10 not row" in text
-    assert "    test: 15 of <b>, 5 of c\n" in text
+    assert (
+        "    10 rows: not x < 90 (90 left)\n"
+        "    0 rows: not finite: x (90 left)\n"
+        "    10 rows: not row >= 10 (80 left)\n"
+    ) in text
+    assert "    test: 15 in class <b>, 5 in class c\n" in text
     assert "by kind: an effective sample size of 20, from 20 training rows" in text
+
+
+def test_the_summary_tells_dropped_rows_from_changed_values_and_those_not_finite():
+    result = daskshard.BuildResult(
+        path="out",
+        rows_read=1001,
+        rows={"train": 1000},
+        dropped={"in no split": 1},
+        changed={"values of x clipped": 12},
+        not_finite={"y": 1},
+        shards={"train": 1},
+        bytes=8000,
+        seconds=2.0,
+        up_to_date=False,
+    )
+    assert str(result).splitlines()[2:-2] == [
+        "  rows dropped  1",
+        "    1 row: in no split",
+        "  rows written  1,000",
+        "  changed by steps",
+        "    12 values of x clipped",
+        "  written as NaN or infinity",
+        "    1 value of y",
+    ]
 
 
 def test_the_report(build, job, tmp_path):

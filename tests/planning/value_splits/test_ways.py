@@ -245,7 +245,7 @@ def test_the_flags_give_the_same_bytes_with_one_worker_and_two(tmp_path, table):
             "build", tmp_path / "in", "-o", tmp_path / workers, "--workers", workers, *flags
         )
         assert run.returncode == 0, run.stderr
-        assert "classes       label\n    train: 30 of 0, 30 of 1\n" in run.stdout
+        assert "class of label\n    train: 30 in class 0, 30 in class 1\n" in run.stdout
     assert shard_bytes(tmp_path / "1") == shard_bytes(tmp_path / "2")
     assert manifest_of(tmp_path / "1")["format_version"] == 1
 
