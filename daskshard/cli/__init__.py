@@ -18,12 +18,12 @@ from daskshard.errors import DaskshardError, DaskshardWarning, UsageError
 
 # Each command is the `command` of its module, which is imported only when it runs.
 COMMANDS = {
-    "demo": "Simulate Smart Pixels data, then build, verify and load it.",
-    "inspect": "Show the fields and rows of input files, or of a dataset.",
-    "init": "Print a recipe's job as a file to edit.",
+    "demo": "Try daskshard on simulated data.",
+    "inspect": "Show the rows and the fields of input files, or of a dataset.",
+    "init": "Print a short job file for your input files.",
     "build": "Turn input files, or a job file, into a dataset.",
     "verify": "Check every shard and record of a dataset.",
-    "report": "Write a page that shows a dataset.",
+    "report": "Write a page that shows a dataset, and any mistakes in it.",
     "trace": "Show what became of one row of an input file.",
     "export": "Write a split as .npy or .dat files, one for each field.",
 }
@@ -56,7 +56,7 @@ class _Commands(click.Group):
                 click.echo(printable(f"Error: {error}"), err=True)
                 sys.exit(2 if isinstance(error, UsageError) else 1)
             except KeyboardInterrupt:
-                click.echo("Interrupted. The same command again goes on from here.", err=True)
+                click.echo("Interrupted. Run the same command again to go on.", err=True)
                 sys.exit(130)
 
 
@@ -70,8 +70,13 @@ def cli() -> None:
     """Turn scientific data into training-ready TFRecord batches, on Dask.
 
     \b
-    Example:
-      daskshard build trips.parquet -o out --standardize fare
+    From your files to a dataset:
+      daskshard inspect data/
+      daskshard init data/ > job.yaml
+      daskshard build job.yaml -o dataset
+      daskshard report dataset
+
+    Each command explains itself, as in `daskshard build --help`.
     """
 
 

@@ -22,32 +22,39 @@ _WITH_LIKE = ("fields", "batch_size")  # of the default recipe's options
 
 @click.command("build", cls=RecipeCommand)
 @click.argument("inputs", nargs=-1, required=True, metavar="INPUT...")
-@click.option("-o", "--output", metavar="OUT", help="The dataset's folder or URL.")
+@click.option("-o", "--output", metavar="OUT", help="Write the dataset to this folder or URL.")
 @recipe_option
 @click.option(
     "--like",
     metavar="DATASET",
-    help="Use that dataset's job and fitted values, for one split in the input's order. With "
-    "--fields, write only those of its fields, and need only their inputs.",
+    help="Prepare the input as that dataset was prepared, with its job and its statistics. The "
+    "result has one split, in the input's order. With --fields, only those fields are written, so "
+    "the input needs no labels.",
 )
 @function_option
-@click.option("--dry-run", is_flag=True, help="Print the plan, from the files' headers alone.")
 @click.option(
-    "--overwrite", is_flag=True, help="Replace the dataset in OUT, once the new is whole."
+    "--dry-run", is_flag=True, help="Print the plan from the files' headers, and write nothing."
+)
+@click.option(
+    "--overwrite", is_flag=True, help="Replace the dataset in OUT, once the new one is complete."
 )
 @click.option("--append", is_flag=True, help="Add new input files to the dataset in OUT.")
 @click.option(
-    "--row-id", metavar="NAME", help="Add an int64 field that names each row's place in the input."
+    "--row-id",
+    metavar="NAME",
+    help="Add an int64 field of this name, which numbers the input's rows.",
 )
 @click.option(
     "--skip-bad-files",
     type=click.IntRange(min=0),
     metavar="N",
-    help="Go on without up to N files that can't be read.",
+    help="Leave out up to N files that can't be read. The manifest names each.",
 )
 @click.option("--quiet", is_flag=True, help="Show warnings and errors only.")
 @cluster_options
-@click.option("--performance-report", metavar="FILE", help="Save Dask's performance report.")
+@click.option(
+    "--performance-report", metavar="FILE", help="Save Dask's performance report as this HTML file."
+)
 def command(
     inputs: tuple[str, ...],
     output: str | None,
@@ -65,14 +72,14 @@ def command(
 ) -> None:
     """Turn input files, or a job file, into a dataset.
 
-    INPUT is a file, folder, glob or fsspec URL, or one job file that ends in .yaml. The same
-    command again finishes an interrupted build.
+    INPUT is a file, a folder, a glob or a URL. It may also be one job file that ends in .yaml,
+    such as `daskshard init` prints. To finish an interrupted build, run the same command again.
 
     \b
     Examples:
+      daskshard build job.yaml -o out --workers 8
       daskshard build trips.parquet -o out --standardize fare,trip_miles
       daskshard build data/ -o out --recipe smartpixels --time-slices 0,19
-      daskshard build job.yaml -o out --workers 8
       daskshard build new.parquet --like out -o scored --fields fare
     """
     cluster = pop_cluster(options)
@@ -80,7 +87,9 @@ def command(
         raise click.UsageError("Name the dataset's folder with -o OUT.")
     if like is None:
         if functions:
-            raise click.UsageError("--function needs --like. A job's own functions just run.")
+            raise click.UsageError(
+                "--function needs --like. Leave it out: a job runs the functions that it names."
+            )
         job = _own_job(inputs, recipe, options)
     else:
         _check_like(like, inputs, output, recipe, options)
@@ -130,7 +139,9 @@ def _own_job(inputs: tuple[str, ...], recipe: str | None, options: dict[str, Any
     if not any(map(_is_job_file, inputs)):
         return recipe_job(recipe, inputs, options)
     if len(inputs) > 1 or recipe or given_options(options):
-        raise click.UsageError("A job file takes no other input or recipe option: edit the file.")
+        raise click.UsageError(
+            "A job file takes no other input or recipe option. Put the change in the file."
+        )
     return daskshard.read_job(inputs[0])
 
 

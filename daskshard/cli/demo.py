@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import shlex
 from pathlib import Path
 
 import click
 
 import daskshard
+from daskshard.cli.next_steps import next_text, shell_paths
 from daskshard.core.storage.failures import explained
 from daskshard.core.wording import printable
 from daskshard.errors import DaskshardError
@@ -20,9 +20,10 @@ _STATUS_FILE = ".simulated"  # empty while the files are being written
 @click.command("demo")
 @click.argument("folder", metavar="[DIR]", default="demo", type=click.Path(file_okay=False))
 def command(folder: str) -> None:
-    """Simulate Smart Pixels data, then build, verify and load it.
+    """Try daskshard on simulated data: build a dataset, check it, and load a batch.
 
-    The files go to DIR/input and DIR/dataset. DIR is `demo` by default.
+    The data are the charges that particles leave in a pixel sensor. The simulated files go to
+    DIR/input, and the dataset goes to DIR/dataset. DIR is `demo` by default.
 
     \b
     Example:
@@ -35,8 +36,8 @@ def command(folder: str) -> None:
     options = (
         "--recipe smartpixels --time-slices 0,19 --log-compress --standardize --batch-size 500"
     )
-    paths = shlex.join([str(source), "-o", str(dataset)])
-    click.echo(printable(f"\n$ daskshard build {paths} {options}"))
+    source_word, dataset_word = shell_paths([str(source)]), shell_paths([str(dataset)])
+    click.echo(printable(f"\n$ daskshard build {source_word} -o {dataset_word} {options}"))
     job = daskshard.recipes.smartpixels(
         source, time_slices=[0, 19], log_compress=True, standardize=True, batch_size=500
     )
@@ -47,6 +48,14 @@ def command(folder: str) -> None:
     loader = daskshard.load(dataset)
     fields = ", ".join(f"{name} {rows.dtype} {rows.shape}" for name, rows in loader[0].items())
     click.echo(f"Loaded the first of {len(loader)} batches: {fields}")
+    commands = {
+        "To list the dataset's splits and fields": f"daskshard inspect {dataset_word}",
+        "To see its values on one page": f"daskshard report {dataset_word}",
+        "To write a job file of your own, for these files or for yours": (
+            f"daskshard init {source_word} > job.yaml"
+        ),
+    }
+    click.echo(f"\n{next_text(commands)}")
 
 
 def _simulate(source: Path) -> None:

@@ -17,17 +17,26 @@ _WIDEST_COLUMN = 40
 
 @click.command("export")
 @click.argument("dataset", metavar="OUT")
-@click.option("--split", metavar="NAME", help="The split. Needed if there are several.")
-@click.option("-o", "--output", metavar="DIR", required=True, help="The folder for the files.")
+@click.option(
+    "--split", metavar="NAME", help="Export this split. Name one if the dataset has several."
+)
+@click.option(
+    "-o", "--output", metavar="DIR", required=True, help="Write the files to this folder."
+)
 @click.option(
     "--format",
     type=click.Choice(list(FORMATS)),
     default="npy",
     show_default=True,
-    help="NumPy's arrays, or the text of hls4ml's test bench: a flattened row on each line.",
+    help="npy writes NumPy's arrays. dat writes text for hls4ml's test bench, with one flattened "
+    "row on each line.",
 )
-@click.option("--fields", metavar="A,B,...", help="The only fields to write.  [default: all]")
-@click.option("--overwrite", is_flag=True, help="Replace files in DIR, once all new are whole.")
+@click.option("--fields", metavar="A,B,...", help="Write only these fields.  [default: all]")
+@click.option(
+    "--overwrite",
+    is_flag=True,
+    help="Replace the files in DIR, once all the new ones are complete.",
+)
 def command(
     dataset: str,
     split: str | None,
@@ -57,7 +66,10 @@ def command(
                 progress=progress,
             )
     except KeyboardInterrupt:  # unlike a build, it keeps nothing to go on from
-        click.echo("Interrupted. The same command again starts the export anew.", err=True)
+        click.echo(
+            "Interrupted. The same command will start the export again from its beginning.",
+            err=True,
+        )
         sys.exit(130)
     click.echo("\n".join(_lines(written)))
 

@@ -19,7 +19,8 @@ function_option = click.option(
     "functions",
     multiple=True,
     metavar="MODULE:NAME",
-    help="Import and run this step or reader of your own, which the dataset names. Repeatable.",
+    help="Allow a step or a reader of your own, which the dataset names, to be imported and run. "
+    "Repeat the flag for each function.",
 )
 
 

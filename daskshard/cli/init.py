@@ -10,11 +10,14 @@ import click
 from daskshard.cli.recipe_options import RecipeCommand, recipe_job, recipe_option
 from daskshard.job.job import Job
 from daskshard.job.json_schema import job_schema
-from daskshard.job.template import inline, job_text
-from daskshard.planning.survey import survey_inputs
+from daskshard.job.template import Hint, inline, job_text
+from daskshard.planning.survey import Survey
 from daskshard.report.field_table import field_lines
+from daskshard.report.hints.for_splits import split_hints
+from daskshard.report.hints.for_steps import step_hints
+from daskshard.report.hints.sample import Sample, survey_first
 
-_MOST_FIELDS = 200
+_MOST_FIELDS = 12
 
 
 @click.command("init", cls=RecipeCommand)
@@ -22,30 +25,44 @@ _MOST_FIELDS = 200
 @recipe_option
 @click.option("--schema", is_flag=True, help="Print the JSON Schema of job files, for editors.")
 def command(inputs: tuple[str, ...], recipe: str | None, schema: bool, **options: Any) -> None:
-    """Print a recipe's job as a commented file, to edit and then to build.
+    """Print a short job file for your input files, to edit and then to build.
+
+    INPUT is a file, a folder, a glob or a URL. The job builds as it is. Its comments list the
+    input's fields, and suggest steps and a split that fit the first rows.
 
     \b
     Examples:
-      daskshard init trips.parquet --split train=0.9,val=0.1 > job.yaml
+      daskshard init trips.parquet > job.yaml
+      daskshard init runs/ --tree Events --fields 'Jet_*' > job.yaml
       daskshard init data/ --recipe smartpixels --time-slices 0,19 > job.yaml
       daskshard init --schema > job.schema.json
     """
-    if schema == bool(inputs):
-        raise click.UsageError("Give either INPUT or --schema.")
+    if schema and inputs:
+        raise click.UsageError("--schema is the same for every input, so leave INPUT out.")
     if schema:
         click.echo(json.dumps(job_schema(), indent=2))
         return
+    if not inputs:
+        raise click.UsageError("Name your input files, as in: daskshard init data/ > job.yaml")
     job = recipe_job(recipe, inputs, options)
-    click.echo(job_text(job, _field_comments(job)).encode(), nl=False)  # UTF-8 in any locale
+    survey = survey_first(job.source)
+    hints = _hints(job, survey) if recipe in (None, "auto") else []  # other recipes are complete
+    text = job_text(job, _field_comments(survey), hints)
+    click.echo(text.encode(), nl=False)  # UTF-8 in any locale
 
 
-def _field_comments(job: Job) -> list[str]:
-    """List the fields of the first input that has rows. The others' headers can take minutes."""
-    source, size = job.source, job.piece_bytes
-    inputs = source.locate()[0]
-    filled = (input for input in inputs if source.describe(input, size, False).pieces)
-    survey = survey_inputs(source, [next(filled, inputs[0])], size, exact=False)
-    lines = field_lines(survey.input_fields, inline)
-    if len(lines) > _MOST_FIELDS:
-        lines = [*lines[:_MOST_FIELDS], f"and {len(lines) - _MOST_FIELDS:,} more"]
-    return ["The source's fields, as in its first file:", *(f"  {line}" for line in lines)]
+def _hints(job: Job, survey: Survey) -> list[Hint]:
+    sample = Sample.of(job.source, survey)
+    # With another dataset's statistics, only that dataset's steps will do.
+    steps = step_hints(job, sample) if job.statistics_from is None else []
+    return [*steps, *split_hints(job, sample)]
+
+
+def _field_comments(survey: Survey) -> list[str]:
+    lines = field_lines(survey.schema, inline)
+    if len(lines) > _MOST_FIELDS + 1:
+        lines = [*lines[:_MOST_FIELDS], "... and more, which `daskshard inspect` lists."]
+    title = (
+        "The first file has these fields. To read only some, list them as the source's `fields`."
+    )
+    return [title, *(f"  {line}" for line in lines)]

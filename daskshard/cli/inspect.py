@@ -3,26 +3,57 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Sequence
+from typing import Any
 
 import click
 
+from daskshard.cli.next_steps import load_call, next_text, shell_paths
 from daskshard.core.wording import printable
-from daskshard.report.inspect import inspect_paths
+from daskshard.report.inspect import dataset_folder, inspect_paths
 
 
 @click.command("inspect")
 @click.argument("paths", nargs=-1, required=True, metavar="PATH...")
-@click.option("--json", "as_json", is_flag=True, help="Print JSON, with every field.")
+@click.option(
+    "--json", "as_json", is_flag=True, help="Print only JSON, which lists every field by itself."
+)
 def command(paths: tuple[str, ...], as_json: bool) -> None:
-    """Show the fields, shapes, dtypes and rows of input files, or of a dataset.
+    """Show the rows and the fields of input files, or of a dataset.
 
-    PATH is a file, folder, glob or fsspec URL. For a dataset, it also prints plain TensorFlow
-    code that reads it.
+    PATH is a file, a folder, a glob or a URL. For a dataset, it also prints the splits, the
+    classes, the build's warnings, and plain TensorFlow code that reads the shards.
 
     \b
     Examples:
       daskshard inspect trips.parquet
       daskshard inspect out --json
     """
-    findings = inspect_paths(paths)
-    click.echo(json.dumps(findings.data, indent=2) if as_json else printable(findings.text))
+    found = inspect_paths(paths)
+    if as_json:
+        click.echo(json.dumps(found.data, indent=2))
+    else:
+        click.echo(f"{printable(found.text)}\n\n{next_text(_next_commands(paths, found.data))}")
+
+
+def _next_commands(paths: Sequence[str], data: dict[str, Any]) -> dict[str, str]:
+    if data["kind"] == "dataset":
+        folder = dataset_folder(paths[0])
+        split = "train" if "train" in data["splits"] else next(iter(data["splits"]))
+        return {
+            "To see its values on one page": f"daskshard report {shell_paths([folder])}",
+            "To check every shard": f"daskshard verify {shell_paths([folder])}",
+            "To load it in Python": load_call(folder, split),
+        }
+    words, purpose = shell_paths(paths), "To write a job file for these rows"
+    if data["kind"] == "choices":
+        largest = max(data["choices"], key=lambda choice: choice.get("rows", 0))
+        purpose = "To write a job file for the choice with the most rows"
+        if "option" in largest:
+            words += f" {largest['option']}"
+        else:
+            words = shell_paths(largest["files"])
+    return {
+        purpose: f"daskshard init {words} > job.yaml",
+        "Edit that file, and then build the dataset": "daskshard build job.yaml -o dataset",
+    }

@@ -30,7 +30,9 @@ class RecipeCommand(click.Command):
         names += [word for flag, word in pairwise(args) if flag == "--recipe"]
         name = names[-1] if names else "auto"
         if name not in recipes.__all__:
-            raise click.UsageError(f"No recipe {name!r}. {suggestion(name, recipes.__all__)}", ctx)
+            raise click.UsageError(
+                f"There is no recipe {name!r}. {suggestion(name, recipes.__all__)}", ctx
+            )
         ctx.meta[_CHOSEN] = name, _flags(getattr(recipes, name))
         return super().parse_args(ctx, args)
 
@@ -40,7 +42,8 @@ class RecipeCommand(click.Command):
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         name, flags = ctx.meta[_CHOSEN]
-        sections = {"Options": super().get_params(ctx), f"Options of the recipe {name}": flags}
+        own = [one for one in super().get_params(ctx) if isinstance(one, click.Option)]
+        sections = {"Options": own, f"Options of the recipe {name}": flags}
         for title, parameters in sections.items():
             records = (parameter.get_help_record(ctx) for parameter in parameters)
             with formatter.section(title):
@@ -50,7 +53,8 @@ class RecipeCommand(click.Command):
 recipe_option = click.option(
     "--recipe",
     type=click.Choice(recipes.__all__),
-    help="What kind of data this is. With --help, lists its options.  [default: auto]",
+    help="Use the ready-made job for this kind of data. Add --help to see its options.  [default: "
+    "auto, which takes any input as it is]",
 )
 
 

@@ -15,21 +15,38 @@ _OPTIONS = [
     click.option(
         "--workers",
         type=click.IntRange(min=1),
-        help="Local worker processes.  [default: the cores that this process may use]",
+        help="Start this many workers on this machine.  [default: one for each core]",
     ),
-    click.option("--memory-limit", metavar="SIZE", help="Each local worker's memory, as in 2GB."),
-    click.option("--scheduler", metavar="ADDRESS-OR-FILE", help="Use a running Dask cluster."),
-    click.option("--cluster", type=click.Choice(list(DIALECTS)), help="Run workers as batch jobs."),
-    click.option("--jobs", type=click.IntRange(min=1), help="How many jobs --cluster keeps."),
+    click.option(
+        "--memory-limit",
+        metavar="SIZE",
+        help="Give each worker on this machine this much memory, such as 2GB.",
+    ),
+    click.option(
+        "--scheduler",
+        metavar="ADDRESS-OR-FILE",
+        help="Use the Dask cluster that already runs at this address, or that wrote this file.",
+    ),
+    click.option(
+        "--cluster",
+        type=click.Choice(list(DIALECTS)),
+        help="Run the workers as jobs of this batch system.",
+    ),
+    click.option(
+        "--jobs",
+        type=click.IntRange(min=1),
+        help="With --cluster, keep this many batch jobs queued or running.",
+    ),
     click.option(
         "--cluster-config",
         type=click.Path(exists=True, dir_okay=False),
-        help="dask-jobqueue's YAML settings.  [default: those in Dask's configuration]",
+        help="With --cluster, read dask-jobqueue's settings from this YAML file.  [default: those "
+        "in Dask's configuration]",
     ),
     click.option(
         "--dashboard-address",
         metavar="[HOST:]PORT",
-        help="Where the dashboard listens.  [default: 127.0.0.1:8787]",
+        help="Serve the dashboard at this address.  [default: 127.0.0.1:8787]",
     ),
 ]
 # The flags that each kind of cluster takes, by the flag that chooses it; None is the local one.

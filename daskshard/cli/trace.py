@@ -36,8 +36,8 @@ def command(out: str, file: str, row: int, functions: tuple[str, ...]) -> None:
     """Show where an input row went, or which cut dropped it, and its values after each step.
 
     OUT is the dataset's folder or URL. FILE is one of its input files: a path, a URL, or just the
-    name or the end of the path. ROW counts from 0. If the stored row isn't what the input gives,
-    the exit status is 1.
+    end of the path. ROW is the row's number in that file, counted from 0. If the stored row differs
+    from what the input gives, the exit status is 1.
 
     \b
     Example:

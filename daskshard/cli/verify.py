@@ -12,8 +12,8 @@ import daskshard
 def command(dataset: str) -> None:
     """Check every shard and record of a dataset.
 
-    OUT is the dataset's folder or URL. If a file is missing or damaged, it is named, and the exit
-    status is 1.
+    OUT is the dataset's folder or URL. If a file is missing or damaged, the command names it, and
+    its exit status is 1. Run it after you copy a dataset.
 
     \b
     Example:

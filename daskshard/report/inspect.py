@@ -5,12 +5,13 @@ from __future__ import annotations
 import posixpath
 from collections.abc import Sequence
 
-from daskshard.core.meaning.meaning import Meanings
+from daskshard.core.meaning.meaning import UNKNOWN
+from daskshard.core.schema import Schema
 from daskshard.core.storage.failures import is_outage
 from daskshard.core.storage.files import Folder
 from daskshard.core.storage.names import BUILD, MANIFEST
 from daskshard.core.storage.urls import absolute
-from daskshard.core.wording import counted, one_line, size_text
+from daskshard.core.wording import counted, listing, one_line, size_text
 from daskshard.errors import DaskshardError
 from daskshard.format.descriptions import OTHER_DESCRIPTION
 from daskshard.format.manifest import StoredSplit, Totals
@@ -20,8 +21,11 @@ from daskshard.loading.dataset import Dataset, open_dataset
 from daskshard.report.field_table import Inspection, field_lines, fields_data, indented
 from daskshard.report.inspect_inputs import inspect_inputs
 from daskshard.report.tensorflow_code import tensorflow_code
-from daskshard.steps import steps_from_data
+from daskshard.steps import Vocabulary, steps_from_data
+from daskshard.steps.base import Step
 from daskshard.steps.chain import meanings_after
+
+_MOST_CLASSES, _MOST_WARNINGS = 24, 5
 
 
 def inspect_paths(paths: Sequence[str]) -> Inspection:
@@ -29,7 +33,7 @@ def inspect_paths(paths: Sequence[str]) -> Inspection:
     if len(paths) > 1:
         return inspect_inputs(paths)
     folder = Folder(absolute(paths[0]))
-    if posixpath.basename(folder.url) == MANIFEST or folder.url.endswith(".tfrecord"):
+    if _is_of_a_dataset(folder.url):
         return _of_dataset(open_dataset(posixpath.dirname(folder.url)))
     try:
         return _of_dataset(open_dataset(folder.url))
@@ -43,6 +47,15 @@ def inspect_paths(paths: Sequence[str]) -> Inspection:
         if any(map(folder.find, (MANIFEST, OTHER_DESCRIPTION, BUILD))):
             raise no_dataset from None
         raise
+
+
+def dataset_folder(path: str) -> str:
+    """Return the folder of the dataset that a user named, perhaps by one of its files."""
+    return (posixpath.dirname(path) or ".") if _is_of_a_dataset(path) else path
+
+
+def _is_of_a_dataset(path: str) -> bool:
+    return posixpath.basename(path) == MANIFEST or path.endswith(".tfrecord")
 
 
 def _of_dataset(dataset: Dataset) -> Inspection:
@@ -59,7 +72,8 @@ def _of_dataset(dataset: Dataset) -> Inspection:
     if format.compression == "gzip":
         record += ", in gzip"
     as_read = meanings_from_data(dataset.manifest.meanings, folder) if shards is None else {}
-    kept = _kept_by_steps(dataset, as_read)
+    steps = steps_from_data(dataset.manifest.steps, folder)
+    kept = {n: own for n, own in meanings_after(steps, as_read).items() if n in format.fields}
     changed = {
         name: field
         for name, field in dataset.input_fields.items()
@@ -69,12 +83,18 @@ def _of_dataset(dataset: Dataset) -> Inspection:
     channels = dataset.manifest.channels
     as_written = field_lines(format.fields, meanings=kept, channels=channels)
     before_steps = field_lines(changed, meanings=as_read)
+    classes, warnings = _vocabularies(steps, format.fields), dataset.manifest.warnings
+    sections = {
+        "Splits": split_lines,
+        "Bad files that it leaves out": list(map(one_line, skipped)),
+        "Fields, with the shape of a row": as_written,
+        "Classes, with the numbers that a vocabulary gave them": _class_lines(classes),
+        "As they were read, before the steps": before_steps,
+        "Warnings of the build": _warning_lines(warnings),
+    }
     blocks = [
         f"Dataset {one_line(folder)}: a record is a {record}",
-        indented("Splits", split_lines),
-        *([indented("Bad files that it leaves out", [*map(one_line, skipped)])] if skipped else []),
-        indented("Fields, with the shape of a row", as_written),
-        *([indented("As they were read, before the steps", before_steps)] if changed else []),
+        *(indented(title, lines) for title, lines in sections.items() if lines),
         f"# To read it with TensorFlow alone:\n{code}".rstrip(),
     ]
     data = {
@@ -87,17 +107,43 @@ def _of_dataset(dataset: Dataset) -> Inspection:
         **({"skipped_files": skipped} if skipped else {}),
         "fields": fields_data(format.fields, kept, channels),
         **({"input_fields": fields_data(changed, as_read)} if changed else {}),
+        **({"vocabularies": classes} if classes else {}),
+        **({"warnings": list(warnings)} if warnings else {}),
         "tensorflow": code,
     }
     return Inspection("\n\n".join(blocks), data)
 
 
-def _kept_by_steps(dataset: Dataset, meanings: Meanings) -> Meanings:
-    """Return what the written fields still mean."""
-    if not meanings:
-        return {}
-    kept = meanings_after(steps_from_data(dataset.manifest.steps, str(dataset.folder)), meanings)
-    return {name: own for name, own in kept.items() if name in dataset.format.fields}
+def _vocabularies(steps: Sequence[Step], written: Schema) -> dict[str, list[str | None]]:
+    """Return the labels of each field that still holds a vocabulary's numbers, in their order.
+
+    None stands for the extra class, as it does for `restore`.
+    """
+    found: dict[str, list[str | None]] = {}
+    for number, step in enumerate(steps):
+        if isinstance(step, Vocabulary):
+            labels: list[str | None] = [str(label) for label in step.classes or ()]
+            if step.unknown == "extra":
+                labels.append(None)
+            # The numbers last through the same steps as a file's own class numbers do.
+            holders = meanings_after(steps[number + 1 :], {step.field: UNKNOWN})
+            found |= {name: labels for name in holders if name in written}
+    return found
+
+
+def _class_lines(vocabularies: dict[str, list[str | None]]) -> list[str]:
+    lines = []
+    for name, labels in vocabularies.items():
+        pairs = (f"{'any other' if text is None else text}={n}" for n, text in enumerate(labels))
+        lines.append(one_line(f"{name}: {listing(pairs, _MOST_CLASSES)}"))
+    return lines
+
+
+def _warning_lines(warnings: Sequence[str]) -> list[str]:
+    lines = [one_line(text) for text in warnings[:_MOST_WARNINGS]]
+    if len(warnings) > len(lines):
+        lines.append(f"... and {len(warnings) - len(lines):,} more, which --json lists.")
+    return lines
 
 
 def _split_data(split: StoredSplit) -> dict[str, int]:

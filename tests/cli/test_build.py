@@ -16,6 +16,7 @@ def test_the_demo_builds_verifies_and_loads(tmp_path):
     assert done.returncode == 0, done.stderr
     assert "Dashboard: http://127.0.0.1:" in done.stderr
     assert "X float32 (500, 2, 16, 16), y float32 (500, 4)" in done.stdout
+    assert "\n  daskshard report demo/dataset\n" in done.stdout
     assert "is up to date" in invoke_cli("demo", tmp_path / "demo").output
 
 
@@ -48,6 +49,7 @@ def test_a_dry_run_prints_the_plan_and_writes_nothing(pixels, tmp_path):
 
 def test_help_lists_the_named_recipes_options():
     assert "--tail-tol" in invoke_cli("build", "--recipe", "smartpixels", "--help").stdout
+    assert "\n  INPUT" not in invoke_cli("build", "--help").stdout.partition("Options:")[2]
     assert "--tail-tol" not in invoke_cli("build", "--help").stdout
 
 

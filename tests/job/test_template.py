@@ -8,11 +8,11 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from daskshard import DaskshardWarning, Job, Layout, Split, filters, steps
+from daskshard import DaskshardWarning, Job, Layout, Split, steps
 from daskshard.filters import Where
 from daskshard.job.reading import parse_job
 from daskshard.job.template import job_text
-from daskshard.sources import HDF5, HDF5Groups, NetCDF, Parquet, Tensor
+from daskshard.sources import Parquet, Tensor
 from tests.support import invoke_cli
 
 ODD = [
@@ -60,28 +60,12 @@ def test_a_written_job_reads_back_whatever_its_names_and_values(names, values):
     assert text.replace("\n", "").isprintable()
 
 
-@pytest.mark.parametrize("source", [Parquet, HDF5, HDF5Groups, NetCDF])
-def test_each_commented_example_works_once_uncommented(source, schema):
-    job = Job(source("/data"), split=Split({"train": 1}))
-    lines = job_text(job).split("\n")
-    examples = [n for n, line in enumerate(lines) if re.match(r"(  )?# [a-z_]+: ", line)]
-    if source is not Parquet:  # the rest is the same
-        examples = [number for number in examples if number < lines.index("filters:")]
-    assert len(examples) > 4
-    for number in examples:
-        changed = [*lines[:number], lines[number].replace("# ", "", 1), *lines[number + 1 :]]
-        if lines[number].startswith(("  # rows:", "  # where:")):  # in the place of the fractions
-            changed = [line for line in changed if not line.startswith("  fractions:")]
-        read("\n".join(changed))
-        schema.validate(yaml.load("\n".join(changed), yaml.CSafeLoader))
-
-
-def test_every_filter_and_step_has_an_example_that_works(schema):
-    text = job_text(Job(Parquet("/data"))).replace("# - {", "- {")
-    schema.validate(yaml.safe_load(text))
-    job = read(text)
-    assert sorted(type(step).__name__ for step in job.steps) == sorted(steps.__all__)
-    assert sorted(type(filter).__name__ for filter in job.filters) == sorted(filters.__all__)
+def test_a_job_without_hints_has_only_what_was_set(schema):
+    job = Job(Parquet("/data"), steps=[steps.Standardize("a")], split=Split({"train": 1}))
+    data = yaml.safe_load(job_text(job))
+    schema.validate(data)
+    assert list(data) == ["source", "steps", "split"]
+    assert len(job_text(job).splitlines()) < 15
 
 
 def test_the_schema_takes_the_short_forms_and_finds_mistakes(schema):

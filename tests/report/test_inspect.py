@@ -1,4 +1,5 @@
 import json
+import shlex
 import subprocess
 import sys
 
@@ -8,7 +9,7 @@ import pandas as pd
 import pytest
 import xarray as xr
 
-from daskshard import Job, recipes, steps
+from daskshard import DaskshardWarning, Job, recipes, steps
 from daskshard.sources import HDF5, NetCDF, Parquet, PathField
 from tests.datasets import numbered, write_dataset
 from tests.sources.netcdf.support import write
@@ -30,7 +31,7 @@ def test_numbered_columns_take_one_line(tmp_path):
     table = table.astype({"1199": "int8"}).copy().assign(**{"a\n\x1b[2J": "text"})
     for name in ("a.parquet", "b.parquet"):
         table.to_parquet(tmp_path / name)
-    title, *fields = lines(tmp_path)
+    title, *fields = lines(tmp_path)[:5]
     assert title.startswith("2 parquet files")
     assert title.endswith("6 rows, 1,201 fields")
     assert fields == ["0 to 1198 float32, 1,199 fields", "1199 int8", r"a\n\x1b[2J bytes", ""]
@@ -165,3 +166,50 @@ def test_tags_that_are_their_own_numbers_show_no_classes(tmp_path, build):
     out = build(Job(Parquet(path, path_fields={"pid": PathField(r"sub-(\d+)", numbers=True)})))
     assert "classes" not in fields_in(out)["pid"]
     assert "03=3" not in invoke_cli("inspect", out).stdout
+
+
+def suggested(*words):
+    """The commands that `inspect` ends with, as a shell would split them."""
+    advice = invoke_cli("inspect", *words).stdout.rpartition("\n\n")[2]
+    commands = [line for line in advice.splitlines() if line.startswith("  daskshard ")]
+    return [shlex.split(line.removesuffix(" > job.yaml"))[1:] for line in commands]
+
+
+def test_the_commands_that_come_next_work_whatever_the_paths(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    pd.DataFrame({"a": [1]}).to_parquet("it's $HOME; a.parquet")
+    init, build = suggested("it's $HOME; a.parquet")
+    (tmp_path / "job.yaml").write_text(invoke_cli(*init).stdout)
+    assert "1 row" in invoke_cli(*build, "--dry-run").stdout
+
+    write_dataset(tmp_path / "-my set", numbered(3))
+    report, verify = suggested("--", "-my set/manifest.json")
+    assert (report, invoke_cli(*verify).exit_code) == (["report", "./-my set"], 0)
+
+
+def test_of_several_choices_the_next_command_takes_the_largest(tmp_path):
+    with h5py.File(path := tmp_path / "a.h5", "w") as file:
+        file["it's, y"], file["grid"] = np.zeros(5), np.zeros(4)
+    assert '["it\'s, y"]' in invoke_cli(*suggested(path)[0]).stdout
+
+    (folder := tmp_path / "tables").mkdir()
+    for name, rows in (("a", 1), ("b", 2)):
+        pd.DataFrame({name: range(rows)}).to_parquet(folder / f"{name}.parquet")
+    assert suggested(folder)[0] == ["init", str(folder / "b.parquet")]
+
+
+def test_a_dataset_shows_its_vocabularies_and_the_warnings_of_its_build(tmp_path, build):
+    table = {"pet": ["dog", "cat\x1b[2J"], "size": [7, 5], "flat": [1.0, 1.0]}
+    pd.DataFrame(table).to_parquet(path := tmp_path / "a.parquet")
+    own = [
+        steps.Vocabulary("pet", unknown="extra"),
+        steps.Rename("pet", "label"),
+        steps.Vocabulary("size"),
+        steps.Standardize("size"),
+        steps.Standardize("flat"),
+    ]
+    with pytest.warns(DaskshardWarning, match="constant") as warned:
+        out = build(Job(Parquet(path), steps=own))
+    assert {r"label: cat\x1b[2J=0, dog=1, any other=2", str(warned[0].message)} <= set(lines(out))
+    assert data(out)["vocabularies"] == {"label": ["cat\x1b[2J", "dog", None]}
+    assert data(out)["warnings"] == [str(warned[0].message)]

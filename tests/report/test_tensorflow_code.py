@@ -17,6 +17,7 @@ HEADING = "# To read it with TensorFlow alone:\n"
 def run_printed(tmp_path):
     def run(folder):
         code = invoke_cli("inspect", folder).stdout.partition(HEADING)[2]
+        code = code.rpartition("\n\n")[0]  # the last paragraph says what to type next
         assert "daskshard" not in code.replace(str(folder), "")
         (tmp_path / "printed.py").write_text(code, "utf-8")
         return {**runpy.run_path(str(tmp_path / "printed.py")), "code": code}

@@ -162,7 +162,7 @@ def test_every_command_takes_them_and_the_dataset_depends_on_no_code(tmp_path, b
     assert "float64 (2)" in invoke_cli("inspect", path).output
     assert "float64 (2)" in invoke_cli("build", path, "-o", tmp_path / "no", "--dry-run").output
     (tmp_path / "job.yaml").write_text(text := invoke_cli("init", path).stdout)
-    assert "\n  read: numpy " in text
+    assert "\n  read: numpy\n" in text
     assert read_job(tmp_path / "job.yaml") == recipes.auto(path)
     out = build(recipes.auto(path))
     np.testing.assert_array_equal(daskshard.load(out)[0]["x"], values)

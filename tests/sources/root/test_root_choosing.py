@@ -140,7 +140,7 @@ def test_a_file_with_an_empty_tree_is_passed_over(tmp_path, kind):
 
 def test_inspect_shows_each_tree_with_its_option(tmp_path):
     path = write_trees(tmp_path / "a.root", TREES)
-    _, events, runs, empty = invoke_cli("inspect", path).stdout.strip().split("\n\n")
+    _, events, runs, empty, advice = invoke_cli("inspect", path).stdout.strip().split("\n\n")
     assert events.startswith("--tree Events\n1 root file")
     assert runs.split()[:3] + runs.split()[-2:] == [
         "--tree",
@@ -150,6 +150,7 @@ def test_inspect_shows_each_tree_with_its_option(tmp_path):
         "float64",
     ]
     assert empty == "--tree Empty\nNo rows."
+    assert f"daskshard init {path} --tree Events > job.yaml" in advice
     choices = json.loads(invoke_cli("inspect", path, "--json").stdout)["choices"]
     assert [(choice["option"], choice.get("rows")) for choice in choices] == [
         ("--tree Events", 3),
