@@ -76,7 +76,7 @@ def test_the_schema_takes_the_short_forms_and_finds_mistakes(schema):
     assert not schema.is_valid({"source": {"paths": "data"}})
     assert not schema.is_valid({"source": source, "steps": [{"type": "cast", "field": "a"}]})
     assert (
-        "Rows in a batch" in schema.schema["$defs"]["Batches"]["properties"]["size"]["description"]
+        "rows in a batch" in schema.schema["$defs"]["Batches"]["properties"]["size"]["description"]
     )
 
 

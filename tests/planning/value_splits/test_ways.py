@@ -81,7 +81,7 @@ def test_what_headers_show_is_refused_by_a_dry_run(tmp_path, table, split, messa
         ),
         (
             Split(where={"a": Where("x", above=99)}),
-            "No row is left to split.*\. Rows were dropped.*: 120 belonged to no split",
+            r"No row is left to split.*\. Rows were dropped.*: 120 belonged to no split",
         ),
         (Split(TWO, stratify="row"), "'val' gets none of the 120 rows: the classes of 'row' are"),
         (
@@ -127,7 +127,9 @@ def test_a_class_of_one_row_goes_to_training_with_a_warning(build, tmp_path, tab
 
 def test_a_group_that_upsets_the_fractions_is_warned_of(build, tmp_path, table):
     table["key"] = table.index < 2
-    with pytest.warns(DaskshardWarning, match="has 1.7% of the rows.* values of 'key' are never divided"):
+    with pytest.warns(
+        DaskshardWarning, match="has 1.7% of the rows.* values of 'key' are never divided"
+    ):
         build(Job(saved(table, tmp_path), split=Split(TWO, by="key")))
 
 
