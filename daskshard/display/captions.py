@@ -7,18 +7,29 @@ from typing import Any
 
 import numpy as np
 
+from daskshard.core.dates import holds_dates
 from daskshard.core.statistics.profile import Distribution
-from daskshard.core.units import counts_dates
+from daskshard.core.units import counts_dates, value_text
 from daskshard.display.markup import percent
 
 
 def number(value: float, unit: str | None = None, digits: int = 4) -> str:
-    """Write a value as a time if its unit is one, in full if it is whole, or else to `digits`."""
-    if unit and counts_dates(unit) and abs(value) < 2**63:
+    """Write a value as a time if its unit is one, in full if it is whole, or else to `digits`.
+
+    Four digits get no comma, since they may be a year.
+
+    Examples
+    --------
+    >>> number(2018.0), number(20180), number(54321.5), number(0.000123456)
+    ('2018', '20,180', '54,322', '0.0001235')
+    """
+    if unit and holds_dates(unit) and abs(value) < 2**63:
+        if not counts_dates(unit):
+            return value_text(value, unit).removesuffix(":00").removesuffix(" 00:00")
         time = np.array(int(value)).astype(unit).astype("datetime64[m]")
-        return str(time).replace("T", " ")
-    if abs(value) < 1e9 and value == int(value):
-        return f"{int(value):,}"
+        return str(time).replace("T", " ").removesuffix(" 00:00")
+    if abs(value) < 1e9 and (value == int(value) or abs(value) >= 10**digits - 0.5):
+        return f"{round(value):,}" if abs(value) >= 10_000 else str(round(value))
     return f"{value:.{digits}g}"
 
 

@@ -11,18 +11,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from bokeh.models import (
-    BasicTickFormatter,
-    ColumnDataSource,
-    CustomJSTickFormatter,
-    HoverTool,
-    NumeralTickFormatter,
-)
+from bokeh.models import ColumnDataSource, CustomJSTickFormatter, HoverTool, NumeralTickFormatter
 from bokeh.plotting import figure
 
 from daskshard.core.batch import Array
+from daskshard.core.dates import holds_dates
 from daskshard.core.statistics.profile import Distribution
-from daskshard.core.units import counts_dates
 from daskshard.display.captions import number
 
 COLORS = ("#2f6fb0", "#e08a1e", "#2a9d78", "#b5508f", "#7663c4", "#8c6d46", "#c8453b", "#56b4e9")
@@ -30,6 +24,7 @@ BLUE, GREY = COLORS[0], "#8795a5"
 HEIGHT = 130
 # Where a box's percentiles are among a distribution's quantiles, which lie 5% apart.
 _BOX_QUANTILES = {"p5": 1, "p25": 5, "p50": 10, "p75": 15, "p95": 19}
+_LETTERS = 30  # that fit along the narrowest plot
 _WITH_PREFIX = """
 const power = Math.max(0, Math.min(4, Math.floor(Math.log10(tick || 1) / 3)))
 return +(tick / 1000 ** power).toFixed(2) + ["", " k", " M", " G", " T"][power]
@@ -53,6 +48,26 @@ def _figure(height: int = HEIGHT, **options: Any) -> Any:
     return plot
 
 
+def ticks(low: float, high: float, whole: bool = False) -> dict[float, str]:
+    """Return round values in a range with their labels, as many as fit without touching.
+
+    Bokeh counts its ticks without a look at their labels, and so prints long ones over each other.
+
+    Examples
+    --------
+    >>> list(ticks(2014.9, 2018.1).values()), list(ticks(-900, 250_000).values())
+    (['2015', '2016', '2017', '2018'], ['0', '100,000', '200,000'])
+    """
+    span = high - low
+    least = max(10.0 ** math.floor(math.log10(span / 10)), 1 if whole else 0)
+    for step in (least * factor for factor in (1, 2, 5, 10, 20, 50, 100, 200)):
+        places = [n * step for n in range(math.ceil(low / step), math.floor(high / step) + 1)]
+        labels = {place: number(float(f"{place:.9g}"), digits=9) for place in places}
+        if max(map(len, labels.values()), default=0) + 2 <= _LETTERS * step / span:
+            break
+    return labels
+
+
 @dataclass(frozen=True)
 class _Axis:
     """An axis of values. Where Bokeh can't tick them, it runs from 0 to 1 and names its ends."""
@@ -60,11 +75,12 @@ class _Axis:
     low: float
     high: float
     unit: str | None
+    whole: bool
 
     @property
     def has_ticks(self) -> bool:
         """Whether Bokeh can tick the values: no times, and a span neither tiny nor huge."""
-        if counts_dates(self.unit):
+        if holds_dates(self.unit):
             return False
         span, size = self.high - self.low, max(abs(self.low), abs(self.high))
         return size * 1e-5 < span and 1e-30 < span < 1e30
@@ -82,9 +98,10 @@ class _Axis:
         if self.has_ticks:
             margin = (self.high - self.low) / 50
             plot = _figure(x_range=(self.low - margin, self.high + margin), **options)
-            plot.xaxis.formatter = BasicTickFormatter(precision="auto", power_limit_high=6)
+            labels = ticks(self.low - margin, self.high + margin, self.whole)
+            plot.xaxis.ticker, plot.xaxis.major_label_overrides = list(labels), labels
             return plot
-        plot = _figure(x_range=(-0.25, 1.25), **options)
+        plot = _figure(x_range=(-0.35, 1.35), **options)
         ends = {0: self.low, 1: self.high} if self.low < self.high else {0.5: self.low}
         plot.xaxis.ticker = list(ends)
         plot.xaxis.major_label_overrides = {
@@ -93,9 +110,14 @@ class _Axis:
         return plot
 
 
+def _are_whole(values: Sequence[float] | Array) -> bool:
+    """Tell whether values vary and are whole, so that no tick belongs between two of them."""
+    return len(np.unique(values)) > 1 and bool((np.rint(values) == values).all())
+
+
 def histogram(found: Distribution, color: str = BLUE, unit: str | None = None) -> Any:
     """Plot the share of values in each bin, on a log scale if one bin would hide the others."""
-    axis = _Axis(found.minimum or 0.0, found.maximum or 0.0, unit)
+    axis = _Axis(found.minimum or 0.0, found.maximum or 0.0, unit, _are_whole(found.quantiles))
     shares = np.array(found.histogram or [0]) / max(sum(found.histogram), 1)
     along = np.linspace(0, 1, len(shares) + 1)
     edges = axis.low * (1 - along) + axis.high * along
@@ -105,9 +127,12 @@ def histogram(found: Distribution, color: str = BLUE, unit: str | None = None) -
     filled = np.flatnonzero(shares)
     log = len(filled) > 2 and shares.max() > 0.7
     floor = shares[filled].min() / 3 if log else 0
-    top = 1.5 if log else 1.05 * (shares.max() or 1)
+    top = 1 if log else 1.05 * (shares.max() or 1)
     plot = axis.figure(y_axis_type="log" if log else "linear", y_range=(floor, top))
     plot.yaxis.formatter = NumeralTickFormatter(format="0.[00]%")
+    if log:
+        plot.yaxis.ticker = [share for share in (0.001, 0.01, 0.1, 1) if share >= floor]
+        plot.min_border_top = 10
     bins = {
         "left": places[filled],
         "right": places[filled + 1],
@@ -124,7 +149,7 @@ def boxes(splits: Sequence[Distribution | None], unit: str | None = None) -> Any
     drawn = {place: found for place, found in enumerate(splits) if found and found.quantiles}
     quantiles = np.array([found.quantiles for found in drawn.values()])
     percentiles = quantiles[:, list(_BOX_QUANTILES.values())]
-    axis = _Axis(float(percentiles.min()), float(percentiles.max()), unit)
+    axis = _Axis(float(percentiles.min()), float(percentiles.max()), unit, _are_whole(quantiles))
     plot = axis.figure(y_range=(len(splits) - 0.3, -0.7))
     plot.yaxis.visible = plot.ygrid.visible = False
     plot.min_border_left = 20

@@ -7,7 +7,6 @@ is called in the end, and how many values its `Clip` saw.
 
 from __future__ import annotations
 
-import contextlib
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -15,18 +14,11 @@ from dataclasses import dataclass, replace
 
 from daskshard.core.schema import Field, Schema
 from daskshard.core.statistics.profile import Distribution
-from daskshard.errors import DaskshardError
 from daskshard.format.manifest import Manifest
-from daskshard.steps import (
-    Clip,
-    Copy,
-    Drop,
-    Rename,
-    Stack,
-)
+from daskshard.report.histories import update_types
+from daskshard.steps import Clip, Copy, Drop, Rename, Stack
 from daskshard.steps.base import Step
 from daskshard.steps.changes import Change, ChangeKind
-from daskshard.steps.pipeline import Pipeline
 from daskshard.steps.places import has_mask
 
 
@@ -133,7 +125,7 @@ def _histories(
     histories = {name: _History(read_as=name) for name in input_fields}
     types = dict(input_fields)
     for number, step in enumerate(steps):
-        _update_types(types, step)
+        update_types(types, step)
         if has_mask(step):  # padding that was NaN becomes values
             histories[step.field] = histories.get(step.field, _History()).resized()
         if isinstance(step, Clip):
@@ -153,18 +145,6 @@ def _histories(
                 histories[name] = histories.get(name, _History()).resized()
     for name, history in histories.items():
         yield name, history, None
-
-
-def _update_types(types: Schema, step: Step) -> None:
-    """Set the types of what a step writes, or forget them. No function of a user's is run."""
-    written: Schema = {}
-    if step.writes and step.reads is not None and all(name in types for name in step.reads):
-        read = {name: replace(types[name], mask_of=None) for name in step.reads}
-        with contextlib.suppress(DaskshardError):  # the step may need masks that `read` lacks
-            written = Pipeline(steps=(step,)).written_fields(read)
-    for name in list(types) if step.writes is None else step.writes:
-        types.pop(name, None)
-    types.update(written)
 
 
 def _values_seen(manifest: Manifest, clip: _Clipped, written_as: str | None) -> int | None:

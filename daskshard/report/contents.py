@@ -1,32 +1,38 @@
-"""What a report knows of a dataset: its manifest, and its first rows."""
+"""What a report knows of a dataset: its manifest, its first rows, and a scan of its shards."""
 
 from __future__ import annotations
 
 import contextlib
+import functools
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
 from daskshard.core.batch import Array
-from daskshard.core.schema import Schema, row_width
+from daskshard.core.schema import Schema
 from daskshard.core.statistics.profile import Distribution, profile_fields
 from daskshard.core.storage.urls import PathLike
-from daskshard.core.wording import size_text
+from daskshard.core.wording import listing
+from daskshard.display.progress import Progress
 from daskshard.errors import DaskshardError
 from daskshard.format.manifest import StoredSplit
+from daskshard.format.meanings import meanings_from_data
 from daskshard.format.shard import codec_of
 from daskshard.job.job import TRAIN
 from daskshard.loading.dataset import Dataset, open_dataset
 from daskshard.loading.reading import Reader
+from daskshard.report.channels import FieldChannels
+from daskshard.report.histories import History, histories_of
+from daskshard.report.roles import Roles, job_option
+from daskshard.report.scan import Scanned, require_small, scan
 from daskshard.steps import Rename, steps_from_data
 from daskshard.steps.base import Step
+from daskshard.steps.restoring import restore
 
 T = TypeVar("T")
 
 ROWS = 4
-RECORD_BYTES = 512 * 2**20
-_PROFILED_ROWS = 1000  # where there is no manifest to give distributions
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,30 +42,65 @@ class Contents:
     Attributes
     ----------
     input_fields, splits
-        With each input field under the name that the steps left it with. The split that is trained
-        on comes first.
+        With each input field under the name that the steps left it with. The splits that are
+        trained on come first.
+    fitted
+        The names of those splits. The others are held out.
     rows
-        That split's first rows, with all ragged lengths. If there are none, `no_rows` says why.
+        The first split's first rows, with ragged lengths. If there are none, `no_rows` says why.
+    scanned
+        What was read of each split. If that is nothing, `no_scan` says why.
     """
 
     dataset: Dataset
     steps: tuple[Step, ...]
     input_fields: Schema
     splits: dict[str, StoredSplit]
+    fitted: tuple[str, ...]
+    histories: dict[str, History]
+    roles: Roles
     rows: dict[str, Array]
     no_rows: str | None
+    scanned: dict[str, Scanned]
+    no_scan: str | None
 
     @property
     def training(self) -> str:
-        """The name of the split that is trained on."""
-        return next(iter(self.splits))
+        """The name of the first split that is trained on."""
+        return self.fitted[0]
 
     @property
-    def split_by(self) -> list[Any]:
-        """The fields whose values decide the splits, and so are meant to differ among them."""
-        where = _split_option(self.dataset, "where", dict) or {}
-        tested = [own.get("field") for own in where.values() if isinstance(own, dict)]
-        return [_split_option(self.dataset, "by", str), *tested]
+    def all_training(self) -> str:
+        """The names of the splits that are trained on."""
+        return listing(self.fitted)
+
+    @functools.cached_property
+    def scanned_training(self) -> Scanned:
+        """What was read of the splits that are trained on, together."""
+        return Scanned.joined([self.scanned[name] for name in self.fitted])
+
+    @property
+    def scanned_held_out(self) -> dict[str, Scanned]:
+        return {name: own for name, own in self.scanned.items() if name not in self.fitted}
+
+    @functools.cached_property
+    def channels(self) -> dict[str, FieldChannels]:
+        """The channels of each field of real numbers, but for null masks. It needs the scan."""
+        fields = self.dataset.format.fields
+        return {
+            name: FieldChannels(
+                name, fields, self.histories[name], self.scanned_training.sample, self.restore
+            )
+            for name, field in fields.items()
+            if self.scanned and field.numpy_dtype.kind in "biuf" and not field.mask_of
+        }
+
+    def restore(self, name: str, values: Array) -> Array:
+        """Return values of a written field in the input's units."""
+        if len(self.steps) < len(self.dataset.steps):
+            raise DaskshardError("The manifest lists a step that is damaged, or too new.")
+        written = self.dataset.format.fields[name]
+        return restore(self.steps, self.dataset.input_fields, name, values, written)
 
     def as_read(self, name: str) -> list[Distribution]:
         """Return a field's distribution before the steps, in each split that has one."""
@@ -70,37 +111,48 @@ class Contents:
         return [split.after[name] for split in self.splits.values() if name in split.after]
 
 
-def read_contents(path: PathLike) -> Contents:
-    """Read the manifest and one record, or a few rows. Unlike `load`, look for no other shard."""
+def read_contents(path: PathLike, progress: Progress | None = None) -> Contents:
+    """Read the manifest and the shards. Shards that can't be read cost only what rests on them."""
     dataset = open_dataset(path)
-    has_manifest, steps = dataset.description.is_manifest, _known_steps(dataset)
+    manifest, steps = dataset.manifest, _known_steps(dataset)
     input_names = _input_names(dataset.input_fields, steps)
-    fitted = _split_option(dataset, "fit_on", list) or [TRAIN]
+    asked = job_option(manifest, list, "split", "fit_on") or [TRAIN]
+    fitted = [name for name in dataset.splits if name in asked] or list(dataset.splits)[:1]
     splits = {
         name: replace(split, before=_renamed(split.before, input_names))
         for name, split in sorted(dataset.splits.items(), key=lambda item: item[0] not in fitted)
     }
-    training, no_rows = next(iter(splits)), None
+    meanings = meanings_from_data(manifest.meanings, dataset.folder)
+    histories = histories_of(steps, dataset.input_fields, meanings, dataset.format.fields)
+    roles = Roles.of(manifest, steps, histories)
+
+    rows, no_rows, scanned, no_scan = {}, None, {}, None
     try:
-        rows = _first_rows(dataset, training, ROWS if has_manifest else _PROFILED_ROWS)
-    except DaskshardError as error:  # the rest of the page needs no shard
-        rows, no_rows = {}, str(error)
-    if not has_manifest:
-        splits[training] = replace(splits[training], after=_distributions(rows))
+        rows = _first_rows(dataset, fitted[0])
+    except DaskshardError as error:
+        no_rows = str(error)
+    try:
+        compared = roles.content if len(splits) > len(fitted) else ()
+        scanned = scan(dataset, roles.whole_columns, compared, progress or Progress())
+    except DaskshardError as error:
+        no_scan = str(error)
+    if not dataset.description.is_manifest:
+        splits |= {
+            name: replace(splits[name], after=_spreads(own)) for name, own in scanned.items()
+        }
     return Contents(
         dataset=dataset,
         steps=steps,
         input_fields=_renamed(dataset.input_fields, input_names),
         splits=splits,
-        rows={name: values[:ROWS] for name, values in rows.items()},
+        fitted=tuple(fitted),
+        histories=histories,
+        roles=roles,
+        rows=rows,
         no_rows=no_rows,
+        scanned={name: scanned[name] for name in splits if name in scanned},
+        no_scan=no_scan,
     )
-
-
-def _split_option(dataset: Dataset, name: str, kind: type) -> Any:
-    """Return an option of the job's split, if the manifest has one of that kind."""
-    split = dataset.manifest.origin.job.get("split")
-    return split[name] if isinstance(split, dict) and isinstance(split.get(name), kind) else None
 
 
 def _known_steps(dataset: Dataset) -> tuple[Step, ...]:
@@ -125,12 +177,12 @@ def _renamed(by_input_name: dict[str, T], input_names: dict[str, str]) -> dict[s
     return {name: by_input_name[old] for name, old in input_names.items() if old in by_input_name}
 
 
-def _first_rows(dataset: Dataset, name: str, most: int) -> dict[str, Array]:
-    """Read up to `most` rows from a split's first record, or from its first records of one row."""
+def _first_rows(dataset: Dataset, name: str) -> dict[str, Array]:
+    """Read a few rows from a split's first record, or from its first records of one row."""
     split, format = dataset.splits[name], dataset.format
     shard, codec = split.shards[0], codec_of(format)
     in_first_record = codec.records(split.batches).start(1)
-    count = min(most, in_first_record if codec.record_holds == "batch" else shard.rows)
+    count = min(ROWS, in_first_record if codec.record_holds == "batch" else shard.rows)
     require_small(dataset, name, max(count, in_first_record))
     named_lengths = {field: length for field, length in format.lengths.items() if length}
     with_all_lengths = replace(format, lengths=dict(named_lengths))
@@ -138,19 +190,7 @@ def _first_rows(dataset: Dataset, name: str, most: int) -> dict[str, Array]:
     return Reader(dataset, name).read(np.arange(count))
 
 
-def require_small(dataset: Dataset, split: str, rows: int) -> None:
-    """Raise if so many rows of a split are more than a report reads at once."""
-    shard = dataset.splits[split].shards[0]
-    # A compressed record is larger in memory than in its file.
-    row_bytes = max(row_width(dataset.format.fields), shard.bytes / shard.rows)
-    if (size := rows * row_bytes) > RECORD_BYTES:
-        raise DaskshardError(
-            f"Reading them takes {size_text(size)}, and a report reads at most "
-            f"{RECORD_BYTES // 2**20} MiB."
-        )
-
-
-def _distributions(rows: dict[str, Array]) -> dict[str, Distribution]:
-    count = max(map(len, rows.values()), default=1)
-    profiles = profile_fields(dict(rows), count, seed=0)
+def _spreads(scanned: Scanned) -> dict[str, Distribution]:
+    """Return the distributions of a sample, for a folder that has no manifest to give them."""
+    profiles = profile_fields(dict(scanned.sample), scanned.sampled_rows, seed=0)
     return {name: profile.distribution() for name, profile in profiles.items()}

@@ -15,8 +15,8 @@ from daskshard.display.progress import Progress
 from daskshard.errors import DaskshardError
 from daskshard.loading.blocks import blocks_of, read_blocks
 from daskshard.loading.dataset import Dataset
-from daskshard.report.contents import require_small
 from daskshard.report.fixed_point import Bits, least_bits
+from daskshard.report.scan import require_small
 
 _EXACT_INTEGERS = 2**53  # a manifest's extremes are doubles
 

@@ -12,7 +12,7 @@ from daskshard.report.extremes import Extremes, FieldExtremes
 from daskshard.report.value_sections import MOST_LISTED
 
 _WIDEST_NAME = 40
-_LONGEST_INTEGER = 10**15
+_LONGEST_INTEGER = 2**53
 
 
 def bits_section(extremes: FieldExtremes, schema: Schema) -> Iterator[Markup]:

@@ -32,13 +32,18 @@ def is_named_like_key(name: str) -> bool:
     >>> [is_named_like_key(name) for name in ("patient_age", "event.met", "pdgId", "valid")]
     [False, False, False, False]
     """
-    words = [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)]
-    if not words:
-        return False
-    *before, last = words
-    if last in _IDENTIFIERS:
-        return not _KINDS.intersection(before[-1:])
-    if last in _NUMBERS:
-        return bool(_GROUPS.intersection(before[-1:]))
+    *_, before, last = "", "", *_words(name)
+    return names_a_group(name) or (last in _IDENTIFIERS and before not in _KINDS)
+
+
+def names_a_group(name: str) -> bool:
+    """Tell whether a field is named for a patient, an event or the like, and not just as an id."""
+    *_, before, last = "", "", *_words(name)
+    if last in _IDENTIFIERS | _NUMBERS:
+        return before in _GROUPS
     run_together = last.removesuffix("id").removesuffix("number")  # as in `patientid`
-    return run_together in _GROUPS and before[-1:] not in (["per"], ["n"], ["is"])
+    return run_together in _GROUPS and before not in ("per", "n", "is")
+
+
+def _words(name: str) -> list[str]:
+    return [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)]

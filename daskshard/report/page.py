@@ -15,10 +15,12 @@ from daskshard.display import markup, plots
 from daskshard.display.captions import all_values
 from daskshard.display.markup import Markup, caption, percent, table, tag, unbroken
 from daskshard.format.manifest import Totals
+from daskshard.report.channel_section import channels_section
+from daskshard.report.classes import classes_section
 from daskshard.report.contents import Contents
-from daskshard.report.cut_flow import classes_section, cut_flow
+from daskshard.report.cut_flow import cut_flow
 from daskshard.report.extremes import FieldExtremes, extremes_of
-from daskshard.report.findings import Finding
+from daskshard.report.findings import Finding, coverage
 from daskshard.report.integer_bits import bits_section
 from daskshard.report.value_sections import (
     MOST_LISTED,
@@ -39,6 +41,19 @@ _STYLE = """
 body { max-width: 1120px; margin: 28px auto; padding: 0 24px; }
 .finding { border-left: 3px solid #e08a1e; background: #fdf6ec; margin: 6px 0; padding: 6px 12px;
   overflow-wrap: anywhere; }
+.finding ul { margin: 2px 0; padding-left: 20px; }
+.finding .caption { font-size: 13px; }
+.above { margin-top: 18px; }
+.channels { table-layout: fixed; }
+.channels td, .channels th { padding: 2px 10px 2px 0; }
+.channels tr:first-child th { color: #1c2733; font-weight: bold; border-bottom: 2px solid #c3ccd6; }
+.channels tr:first-child td { border: none; }
+.channels td:first-child { padding-left: 6px; }
+.channels svg { display: block; background: #f6f8fb; }
+.flagged { background: #fdf0dc; }
+.split { margin-bottom: 14px; }
+.split table { table-layout: fixed; }
+.split th:first-child { width: 26%; }
 .cards, .plots { display: flex; flex-wrap: wrap; gap: 0 16px; }
 .card { margin: 10px 0 4px; max-width: 100%; }
 .card h3 { width: 0; min-width: 100%; }
@@ -73,11 +88,14 @@ def render(
         "div",
         tag("h1", name),
         *_overview(contents),
-        *_findings(findings),
+        *_findings(contents, findings),
+        *channels_section(contents, findings),
+        *_rows(contents),
+        *classes_section(contents),
         *fields_section(contents, findings, page_plots),
         *bits_section(extremes or extremes_of(dataset), dataset.format.fields),
         *rows_section(contents, page_plots),
-        *_losses(contents),
+        *_changes(contents),
         *_shards(contents, page_plots),
         *_steps(contents),
     )
@@ -115,7 +133,7 @@ def _overview(contents: Contents) -> Iterator[Markup]:
     else:
         yield caption(
             f"Written by {writer}, which keeps no record of its input. "
-            "Histograms and findings are of the first batch only."
+            "Histograms and findings are of a sample of its rows."
         )
     tiles["fields"] = f"{len(format.fields):,}"
     tiles["shards"] = f"{totals.shards:,}"
@@ -123,22 +141,29 @@ def _overview(contents: Contents) -> Iterator[Markup]:
     yield markup.tiles(tiles)
 
 
-def _findings(findings: Sequence[Finding]) -> Iterator[Markup]:
+def _findings(contents: Contents, findings: Sequence[Finding]) -> Iterator[Markup]:
     yield tag("h2", "Findings")
     for found in findings[: markup.MOST_LINES]:
-        yield tag("div", tag("b", found.title), ": ", found.detail, kind="finding")
+        remarks = tag("ul", *(tag("li", remark) for remark in found.remarks))
+        parts = found.advice.split("`")
+        advice = caption(*(tag("code", own) if n % 2 else own for n, own in enumerate(parts)))
+        yield tag("div", tag("b", found.title), remarks, advice, kind="finding")
     if rest := findings[markup.MOST_LINES :]:
         yield caption(f"and {len(rest):,} more")
-    if not findings:
-        yield caption("None: no constant field, no NaN, little clipping, and no split stands out.")
+    yield caption("" if findings else "There are none. ", coverage(contents))
 
 
-def _losses(contents: Contents) -> Iterator[Markup]:
-    """Yield what was dropped, changed or missing, which only a manifest tells."""
+def _rows(contents: Contents) -> Iterator[Markup]:
+    manifest = contents.dataset.manifest
+    if manifest.cut_flow or manifest.dropped:
+        yield from (tag("h2", "Cut flow"), cut_flow(manifest))
+
+
+def _changes(contents: Contents) -> Iterator[Markup]:
+    """Yield what was changed or missing, which only a manifest tells."""
     if not contents.dataset.description.is_manifest:
         return
     manifest = contents.dataset.manifest
-    yield from (tag("h2", "Rows dropped"), cut_flow(manifest))
     by_the_build = tag(
         "div",
         tag("h2", "Values changed by steps"),
@@ -146,7 +171,6 @@ def _losses(contents: Contents) -> Iterator[Markup]:
     )
     tables = list(_missing_value_tables(contents)) or [caption("None.")]
     yield tag("div", by_the_build, tag("div", tag("h2", "Missing values"), *tables), kind="halves")
-    yield from classes_section(manifest)
 
 
 def _missing_value_tables(contents: Contents) -> Iterator[Markup]:

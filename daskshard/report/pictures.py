@@ -44,7 +44,7 @@ def picture(row: Array, field: Field) -> tuple[Any, str]:
             first = _plane(row.shape)
             others = [axis for axis in range(row.ndim) if axis not in (first, first + 1)]
             row = _mean(row, tuple(others))
-            caption.append(f"mean over axis {' and '.join(str(axes[axis]) for axis in others)}")
+            caption.append(f"mean over axis {' and '.join(str(axes[axis] + 1) for axis in others)}")
         plot, cut = _plot(row.reshape(len(row), -1), field.ragged)
     if cut:
         caption.append(cut)

@@ -65,6 +65,8 @@ def fields_section(
         flagged = [name for found in findings for name in found.fields[:_FIELDS_OF_A_FINDING]]
         names = [name for name in dict.fromkeys(flagged + names) if name in profiled][:MOST_PLOTTED]
         yield caption(f"{len(names)} of {len(profiled):,} are plotted, first those with findings.")
+    if any(field.shape for field in fields.values()):
+        yield caption("These plots pool all of a field's values: its channels, and any padding.")
     if len(contents.splits) > 1:
         compared = list(contents.splits)[: len(plots.COLORS)]
         yield caption(

@@ -48,11 +48,11 @@ def test_the_report(build, job, tmp_path):
         list(map(html.unescape, re.findall("<td>(?:<span[^>]*>)?([^<]*)(?:</span>)?</td>", row)))
         for row in re.findall("<tr>(.*?)</tr>", page)
     ]
-    first = rows.index(["not x < 90", "10", "90%", "90"])
+    first = rows.index(["that failed the cut x < 90", "10", "90%", "90"])
     assert rows[first + 2 : first + 5] == [
-        ["not row >= 10", "10", "88.9%", "80"],
-        ["in no split", "20", "75%", "60"],
-        ["cut to balance kind", "20", "66.7%", "40"],
+        ["that failed the cut row >= 10", "10", "88.9%", "80"],
+        ["that belonged to no split", "20", "75%", "60"],
+        ["that were left out to balance the classes of kind", "20", "66.7%", "40"],
     ]
     assert ["<b>", "10 (50%)", "15 (75%)"] in rows
 
@@ -78,7 +78,7 @@ def test_the_report_is_of_a_split_that_statistics_come_from(build, job, tmp_path
 
 
 def test_the_field_that_decides_the_splits_is_no_finding(build, job, tmp_path):
-    found = invoke_cli("report", build(job), "-o", tmp_path / "a.html").stdout
-    (line,) = (line for line in found.splitlines() if "Split test differs" in line)
-    assert re.search(r"\brow\b", line)
-    assert not re.search(r"\bx\b", line)
+    source = Job(job.source, derive=[steps.Compute("twice", "2 * x")], split=job.split)
+    found = invoke_cli("report", build(source), "-o", tmp_path / "a.html").stdout
+    drifting = re.findall(r"- (\w+) has the middle half", found.partition("Drift from train to")[2])
+    assert drifting == ["row", "twice"]

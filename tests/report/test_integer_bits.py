@@ -16,7 +16,7 @@ import daskshard
 from daskshard import Job, Split, sources, steps
 from daskshard.core.cuts import fill
 from daskshard.loading.dataset import open_dataset
-from daskshard.report import contents
+from daskshard.report import scan
 from daskshard.report.extremes import extremes_of
 from daskshard.report.fixed_point import least_bits
 from tests.datasets import FORMS, write_dataset, write_splits
@@ -160,7 +160,7 @@ def test_bits_that_need_unreadable_shards_are_unknown(tmp_path, monkeypatch):
     assert cells == {"x": ["unknown", "", ""]}
     assert last.name in section
     assert last.name in printed
-    monkeypatch.setattr(contents, "RECORD_BYTES", 10)
+    monkeypatch.setattr(scan, "RECORD_BYTES", 10)
     assert "a report reads at most" in extremes_of(open_dataset(folder)).unknown
 
 

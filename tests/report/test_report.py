@@ -15,7 +15,7 @@ from daskshard.core.cuts import Cuts
 from daskshard.core.schema import Field
 from daskshard.core.storage.files import File, Folder
 from daskshard.format.manifest import Manifest
-from daskshard.report import contents as reading
+from daskshard.report import scan
 from daskshard.report.contents import read_contents
 from daskshard.report.findings import findings_of
 from daskshard.report.pictures import MOST_PIXELS, MOST_POINTS, picture
@@ -79,15 +79,29 @@ def test_each_fault_is_found_in_its_own_field(build, tmp_path):
         "Constant": ("stuck", "stuck_at_first"),
         "NaN or infinite values were written": ("holed",),
         "Much clipping": ("normal",),
-        "Values piled at an extreme, as if clipped or saturated": ("saturated",),
-        "Split val differs from train": ("stuck_at_first", "drifting"),
-        "Many rows dropped": (),
+        "Values piled at an extreme": ("saturated",),
+        "Drift from train to val": ("stuck_at_first", "drifting"),
         "The build warned": (),
     }
     clipped = np.sum((abs(columns["normal"]) > 1) & (columns["class"] <= 9))
-    assert f"normal ({clipped:,} values" in found["Much clipping"].detail
-    assert found["Constant"].detail == "stuck (always 7), stuck_at_first (always 0 in train)."
+    assert f"normal was clipped ({clipped:,} values" in found["Much clipping"].detail
+    assert found["Constant"].detail == "stuck is always 7. stuck_at_first is always 0 in train."
     assert "notes.txt" in found["The build warned"].detail
+
+
+@pytest.mark.parametrize(
+    ("cut", "expected"),
+    [
+        (filters.Where("row", below=60), None),
+        (filters.Where("row", below=40), "60 rows failed the cut row < 40."),
+        (filters.Finite("holed"), "20 rows had a NaN, infinite or missing value in holed."),
+    ],
+)
+def test_a_cut_may_drop_more_rows_than_missing_values_may(build, tmp_path, cut, expected):
+    columns = {"row": np.arange(100), "holed": np.where(np.arange(100) % 5, np.arange(100), np.nan)}
+    found = findings_of(read_contents(build(Job(source_of(tmp_path, columns), filters=[cut]))))
+    details = [own.detail for own in found if own.title == "Many rows were dropped"]
+    assert [detail.partition("dataset. ")[2] for detail in details] == [expected] * bool(expected)
 
 
 def test_a_huge_dataset_costs_a_few_files_and_a_small_page(unremarkable, tmp_path, monkeypatch):
@@ -123,7 +137,7 @@ def test_a_huge_dataset_costs_a_few_files_and_a_small_page(unremarkable, tmp_pat
 
 
 def test_a_record_that_is_too_large_is_not_read(unremarkable, monkeypatch):
-    monkeypatch.setattr(reading, "RECORD_BYTES", 1000)
+    monkeypatch.setattr(scan, "RECORD_BYTES", 1000)
     contents = read_contents(unremarkable)
     assert not contents.rows
     assert "a report reads at most" in contents.no_rows
@@ -154,7 +168,7 @@ def test_a_picture_shows_the_rows_own_values():
     values = np.random.default_rng(0).random((3, 16, 16, 1), np.float32)
     (data,), words = drawn(values)
     np.testing.assert_allclose(data["image"][0], values.mean(0)[..., 0], 1e-6)
-    assert words == "mean over axis 0"
+    assert words == "mean over axis 1"
 
     lone = np.zeros((1000, 700))
     lone[999, 1] = 1
@@ -182,7 +196,9 @@ def test_a_generators_folder_gets_a_page(build, tmp_path):
 def test_a_damaged_shard_costs_the_rows_only(build, tmp_path):
     out = build(recipes.auto(source_of(tmp_path, {"x": [1, 2]}).paths))
     shard_paths(out)[0].write_bytes(b"")
-    assert invoke_cli("report", out, "-o", tmp_path / "page.html").exit_code == 0
+    result = invoke_cli("report", out, "-o", tmp_path / "page.html")
+    assert result.exit_code == 0
+    assert re.search("The shards can't be read\n.*train-00000.*\n.*weren't checked", result.stdout)
     assert re.search("Not shown.*train-00000", (tmp_path / "page.html").read_text())
 
 

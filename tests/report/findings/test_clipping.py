@@ -51,7 +51,8 @@ def built(build, tmp_path):
 def clipping_in(folder):
     """Return each finding about clipping, as a line of text."""
     titles = ("Much clipping", "Clipping of an unknown share")
-    return [str(found) for found in findings_of(read_contents(folder)) if found.title in titles]
+    found = findings_of(read_contents(folder))
+    return [f"{own.title}: {own.detail}" for own in found if own.title in titles]
 
 
 # For each case: its columns, its steps around a `clip` of some rows, and what is said of 50 rows.
@@ -59,57 +60,57 @@ CASES = {
     "renamed after": (
         {"a": RAMP},
         lambda clip: [clip("a"), Rename("a", "b")],
-        "b (50 values, 5%)",
+        "b was clipped (50 values, 5%)",
     ),
     "renamed before": (
         {"a": RAMP},
         lambda clip: [Rename("a", "b"), clip("b")],
-        "b (50 values, 5%)",
+        "b was clipped (50 values, 5%)",
     ),
     "copied after": (
         {"a": RAMP},
         lambda clip: [clip("a"), Copy("a", "b")],
-        "a (50 values, 5%), b (50 values, 5%)",
+        "a was clipped (50 values, 5%). b was clipped (50 values, 5%)",
     ),
     "copied before": (
         {"a": RAMP},
         lambda clip: [Copy("a", "b"), clip("a")],
-        "a (50 values, 5%)",
+        "a was clipped (50 values, 5%)",
     ),
     "stacked after": (
         {"a": RAGGED, "b": RAGGED},
         lambda clip: [Rename("a", "c"), clip("c"), Stack(["c", "b"], "x")],
-        "c (100 values, 5%, then stacked into x)",
+        "c was clipped (100 values, 5%, then stacked into x)",
     ),
     "dropped, and its name taken": (
         {"a": RAMP, "b": WIDE},
         lambda clip: [clip("a"), Drop("a"), Rename("b", "a")],
-        "a (50 values, 5%, then dropped)",
+        "a was clipped (50 values, 5%, then dropped)",
     ),
     "called clipped": (
         {"a clipped b": RAMP, "a": WIDE},
         lambda clip: [clip("a clipped b")],
-        "a clipped b (50 values, 5%)",
+        "a clipped b was clipped (50 values, 5%)",
     ),
     "cut down after": (
         {"a": WIDE},
         lambda clip: [clip("a"), Select("a", [0])],
-        "a (500 values, 5%)",
+        "a was clipped (500 values, 5%)",
     ),
     "neither read nor written at its size": (
         {"a": WIDE, "b": RAMP},
         lambda clip: [Reduce("a", "max"), clip("a"), Stack(["a", "b"], "x")],
-        "a (50 values, 5%, then stacked into x)",
+        "a was clipped (50 values, 5%, then stacked into x)",
     ),
     "filled before": (
         {"a": HOLED, "b": RAMP},
         lambda clip: [FillMissing("a"), clip("a"), Stack(["a", "b"], "x")],
-        "a (50 values, 5%, then stacked into x)",
+        "a was clipped (50 values, 5%, then stacked into x)",
     ),
     "made by a function": (
         {"a": RAMP},
         lambda clip: [Function(lambda rows: {"b": rows["a"]}), clip("b"), Standardize("b")],
-        "b (50 values, 5%)",
+        "b was clipped (50 values, 5%)",
     ),
 }
 
@@ -136,7 +137,8 @@ def test_several_clips_add_up_to_an_upper_bound(built):
     ]
     out = built(dict.fromkeys(["both ends", "old", "little"], RAMP), steps)
     assert clipping_in(out) == [
-        "Much clipping: both ends (up to 12 values, 1.2%), new (up to 12 values, 1.2%)."
+        "Much clipping: both ends was clipped (up to 12 values, 1.2%). "
+        "new was clipped (up to 12 values, 1.2%)."
     ]
 
 
@@ -147,12 +149,14 @@ def test_a_sparse_fields_zeros_count_only_where_the_step_saw_them(built):
     }
     densify = {"mean": 1, "std": 1}
     steps = [top("a", 50), Standardize("a", **densify), Standardize("b", **densify), top("b", 51)]
-    assert clipping_in(built(columns, steps, tensors)) == ["Much clipping: a (50 values, 5%)."]
+    assert clipping_in(built(columns, steps, tensors)) == [
+        "Much clipping: a was clipped (50 values, 5%)."
+    ]
 
 
 def test_a_share_that_nothing_tells_is_not_guessed(built):
     out = built({"a": WIDE}, [Trim("a"), top("a", 50), Reduce("a", "max")])
-    assert clipping_in(out) == ["Clipping of an unknown share: a (500 values)."]
+    assert clipping_in(out) == ["Clipping of an unknown share: a was clipped (500 values)."]
 
 
 def test_one_splits_folder_is_judged_by_the_counts_of_all(built):
@@ -166,22 +170,26 @@ def test_a_step_that_this_version_lacks_hides_no_clipping(built, tmp_path):
     manifest = json.loads((out / "manifest.json").read_text())
     manifest["steps"].append({"type": "from_the_future", "field": "a"})
     (out / "manifest.json").write_text(json.dumps(manifest))
-    assert clipping_in(out) == ["Much clipping: a (50 values, 5%)."]
+    assert clipping_in(out) == ["Much clipping: a was clipped (50 values, 5%)."]
 
 
 @pytest.mark.parametrize(
     ("before", "after", "expected"),
     [
-        ([], [Drop("valid")], "Much clipping: a (100 values, about 5% of the real ones)."),
+        (
+            [],
+            [Drop("valid")],
+            "Much clipping: a was clipped (100 values, about 5% of the real ones).",
+        ),
         (
             [Rename("valid", "real")],
             [],
-            "Much clipping: a (100 values, about 5% of the real ones).",
+            "Much clipping: a was clipped (100 values, about 5% of the real ones).",
         ),
         (
             [Rename("valid", "real")],
             [Drop("real")],
-            "Clipping of an unknown share: a (100 values).",
+            "Clipping of an unknown share: a was clipped (100 values).",
         ),
     ],
 )

@@ -1,0 +1,44 @@
+"""What a user should know of a dataset before training on it."""
+
+from __future__ import annotations
+
+from daskshard.core.wording import counted, listing
+from daskshard.report.contents import Contents
+from daskshard.report.findings.drift import drift_findings
+from daskshard.report.findings.finding import Finding
+from daskshard.report.findings.leaks import leak_findings
+from daskshard.report.findings.losses import loss_findings
+from daskshard.report.findings.scaling import scaling_findings
+from daskshard.report.findings.values import value_findings
+
+__all__ = ["Finding", "coverage", "findings_of"]
+
+
+def findings_of(contents: Contents) -> list[Finding]:
+    """Return one finding of each kind that applies, with those that spoil a result first."""
+    if contents.no_scan:
+        advice = "So channels, padding, keys, identical rows and drift weren't checked."
+        found = [Finding("The shards can't be read", (contents.no_scan,), advice)]
+    else:
+        found = [*leak_findings(contents), *scaling_findings(contents), *drift_findings(contents)]
+    return [*found, *value_findings(contents), *loss_findings(contents)]
+
+
+def coverage(contents: Contents) -> str:
+    """Say how much of the dataset the findings rest on, so that their silence isn't overrated."""
+    if not contents.scanned:
+        return "Only the manifest was checked."
+    rows = sum(split.rows for split in contents.splits.values())
+    read = sum(own.rows for own in contents.scanned.values())
+    sampled = sum(own.sampled_rows for own in contents.scanned.values())
+    words = f"The report read all {counted(rows, 'row')}"
+    if read < rows:
+        words = f"The report read {read:,} of the {rows:,} rows, spread evenly over each split"
+    if sampled < read:
+        words += f", and judged scales and drift by {sampled:,} of them"
+    if not contents.scanned_held_out:
+        return f"{words}. No split is held out, so there are no leaks or drift to look for."
+    keys = [key for key in (contents.roles.split_key, *contents.roles.keys) if key]
+    if not keys:
+        return f"{words}. No written field is named like a key, such as patient or event_id."
+    return f"{words}. It took {listing(keys)} for {'a key' if len(keys) == 1 else 'keys'}."

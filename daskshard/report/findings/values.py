@@ -1,0 +1,133 @@
+"""Findings of each field's values, from the manifest: constant, not finite, clipped or piled up."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from daskshard.core.statistics.profile import Distribution
+from daskshard.core.wording import counted
+from daskshard.display.captions import all_values, number
+from daskshard.display.markup import percent
+from daskshard.report.clipping import Clipping, clippings
+from daskshard.report.contents import Contents
+from daskshard.report.findings.finding import Finding, Remark, gathered
+
+MUCH_CLIPPING = 0.01
+
+
+def value_findings(contents: Contents) -> Iterator[Finding]:
+    manifest = contents.dataset.manifest
+    clipped = clippings(manifest, contents.steps)
+    much_clipped = [one for one in clipped if one.share is not None and one.share >= MUCH_CLIPPING]
+    # Where the number of values is unknown, a row is taken to have at least one.
+    perhaps_much = [
+        one for one in clipped if one.share is None and one.count >= MUCH_CLIPPING * manifest.rows
+    ]
+    yield from gathered(
+        "Constant",
+        [*_constant(contents), *_constant_channels(contents)],
+        "A model can learn nothing from a constant.",
+    )
+    yield from gathered(
+        "NaN or infinite values were written",
+        _not_finite(contents),
+        "They can make the loss NaN. Fill them with `fill_missing`, or drop their rows with the "
+        "filter `finite`.",
+    )
+    widen = "Widen the bounds if these values matter."
+    yield from gathered("Much clipping", map(_clipping, much_clipped), widen)
+    yield from gathered("Clipping of an unknown share", map(_clipping, perhaps_much), widen)
+    yield from gathered(
+        "Values piled at an extreme",
+        _piled(contents, explained={one.name for one in much_clipped if one.written}),
+        "They may be saturated or clipped, or the number may stand for a missing value.",
+    )
+
+
+def _known_values(found: Distribution) -> set[float]:
+    """Return the values that a field is known to have: its extremes, and a sparse one's zero."""
+    values = {end for end in (found.minimum, found.maximum) if end is not None}
+    if found.zeros:
+        values.add(0.0)
+    return values
+
+
+def _constant(contents: Contents) -> Iterator[Remark]:
+    for name, found in contents.splits[contents.training].after.items():
+        fitted = (contents.splits[split].after.get(name, found) for split in contents.fitted)
+        values = set().union(*map(_known_values, fitted))
+        if len(values) != 1 or all_values(found) < 2:
+            continue
+        (value,) = values
+        if abs(value) >= 2**53:  # there, different integers may be one float
+            continue
+        if all(_known_values(other) <= values for other in contents.as_written(name)):
+            yield Remark(name, f"{name} is always {number(value)}")
+        else:
+            yield Remark(name, f"{name} is always {number(value)} in {contents.all_training}")
+
+
+def _constant_channels(contents: Contents) -> Iterator[Remark]:
+    """Remark on the named channels that have one value in a sample of all training rows."""
+    rows = sum(contents.splits[name].rows for name in contents.fitted)
+    for name, field in contents.channels.items():
+        if (
+            len(contents.histories[name].channels) == 1
+            or contents.scanned_training.sampled_rows < rows
+        ):
+            continue
+        for channel, spread in zip(field.channels, field.spreads, strict=True):
+            if spread and spread.count > 1 and spread.std == 0 and not channel.guessed:
+                words = f"is always {number(spread.minimum)} in {contents.all_training}"
+                yield Remark(name, f"{field.title(channel)} {words}", channel.name)
+
+
+def _not_finite(contents: Contents) -> Iterator[Remark]:
+    for name in contents.dataset.format.fields:
+        written = contents.as_written(name)
+        if missing := sum(found.missing for found in written):
+            share = percent(missing / sum(map(all_values, written)))
+            yield Remark(name, f"{name} has {missing:,} of them ({share})")
+
+
+def _clipping(clipped: Clipping) -> Remark:
+    values = counted(clipped.count, "value")
+    words = [values if clipped.exact else f"up to {values}"]
+    if clipped.share is not None:
+        share = percent(clipped.share)
+        words.append(f"about {share} of the real ones" if clipped.estimated else share)
+    if clipped.stacked_into is not None:
+        words.append(f"then stacked into {clipped.stacked_into}")
+    elif not clipped.written:
+        words.append("then dropped")
+    return Remark(clipped.name, f"{clipped.name} was clipped ({', '.join(words)})")
+
+
+def _piled(contents: Contents, explained: set[str]) -> Iterator[Remark]:
+    training = contents.splits[contents.training]
+    for name, found in training.after.items():
+        if name in explained or not (ends := _piled_ends(found)):
+            continue
+        if name in contents.channels and contents.channels[name].padded_share:
+            continue
+        # A pile that was read is named as it was read. One of zeros, such as dry days, is usual.
+        read = training.before.get(name)
+        if read and read.count and (as_read := _piled_ends(read)) != ends:
+            was_zero = ends == [found.minimum] and read.minimum == 0
+            ends = as_read or ([] if was_zero else ends)
+        if ends:
+            yield Remark(name, f"Many values of {name} are {' or '.join(map(number, ends))}")
+
+
+def _piled_ends(found: Distribution) -> list[float]:
+    """Return the ends but 0 that hold a twentieth of the values, where the rest vary smoothly."""
+    inner = [value for value in found.quantiles if value not in (found.minimum, found.maximum)]
+    smooth = len(set(inner)) == len(inner) and len(inner) >= 5
+    if not smooth or found.count < 100:
+        return []
+    ends = ((found.minimum, found.histogram), (found.maximum, found.histogram[::-1]))
+    return [
+        end
+        for end, bins in ends
+        if end and found.quantiles.count(end) > 1 and bins[0] > 2 * max(bins[1:5], default=0)
+    ]
