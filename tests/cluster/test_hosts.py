@@ -1,4 +1,4 @@
-"""A build on several hosts with TLS, set up as docs/reference/clusters.md says, while hosts fail."""
+"""A build on several hosts with TLS, set up as the manual says, while hosts fail."""
 
 import contextlib
 import json

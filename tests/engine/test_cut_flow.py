@@ -109,4 +109,4 @@ def test_the_field_that_decides_the_splits_is_no_finding(build, job, tmp_path):
     source = Job(job.source, derive=[steps.Compute("twice", "2 * x")], split=job.split)
     found = invoke_cli("report", build(source), "-o", tmp_path / "a.html").stdout
     drifting = re.findall(r"- (\w+) has the middle half", found.partition("Drift from train to")[2])
-    assert drifting == ["row", "twice"]
+    assert drifting == ["twice"]
