@@ -19,7 +19,7 @@ MOST_FIELDS, MOST_CHANNELS = 24, 200
 _OPEN_UP_TO = 32  # channels, beyond which a table without findings is folded
 _BINS, _WIDTH, _HEIGHT = 40, 120, 22
 _NOISE = 1e-6  # of the values' size: a mean below that is 0, to float32
-_COLUMNS, _WIDTHS = ("", "mean", "std", "range"), (130, 78, 72, 150)
+_COLUMNS, _WIDTHS = ("", "mean", "std", "range"), (130, 88, 76, 150)
 
 
 def channels_section(contents: Contents, findings: Sequence[Finding]) -> Iterator[Markup]:

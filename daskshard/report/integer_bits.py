@@ -19,10 +19,11 @@ def bits_section(extremes: FieldExtremes, schema: Schema) -> Iterator[Markup]:
     """Yield a table of the first fields, and the names of all others by their type."""
     if not (fields := list(extremes.fields.items())):
         return
-    yield tag("h2", "Integer bits for ap_fixed<W,I>")
+    yield tag("h2", "Integer bits for hls4ml")
     yield caption(
-        "The fewest integer bits, with the sign, that saturate no value of any split: at any width "
-        "W if values are truncated, as by default, and from the W shown if they are rounded."
+        "These types have the fewest integer bits, with the sign, that saturate no value of any "
+        "split. That holds at any width W if values are truncated, as they are by default, and "
+        "from the W shown if they are rounded."
     )
     if extremes.unknown:
         yield caption("Some are unknown, since the shards weren't read. ", extremes.unknown)
@@ -54,7 +55,7 @@ def bits_lines(extremes: FieldExtremes, schema: Schema) -> Iterator[str]:
     ]
     if not rows:
         return
-    yield "Least integer bits that saturate nothing in any split, with the sign:"
+    yield "If you use hls4ml, these are the narrowest types that hold each field in all splits:"
     first, second = (min(_WIDEST_NAME, max(len(row[n]) for row in rows)) for n in (0, 1))
     for name, type, values in rows:
         yield f"  {name:<{first}}  {type:<{second}}  {values}".rstrip()

@@ -89,9 +89,8 @@ def _badly_scaled(field: FieldChannels) -> Iterator[Remark]:
         elif scaled and not 1 / _OTHERWISE_SCALED < _size(spread) < _UNSCALED:
             words = f"{_moments(spread)}, since no step scales it"
         elif not scaled and spread.std > _OTHERWISE_SCALED * narrowest:
-            words = (
-                f"{_moments(spread)}, beside a channel whose own is {number(narrowest, digits=2)}"
-            )
+            other = number(narrowest, digits=2)
+            words = f"{_moments(spread)}, against {other} for another channel. No step scales them"
         else:
             words = None
         if words:
