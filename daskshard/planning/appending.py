@@ -55,16 +55,17 @@ def obstacle(job: Job, base: Base, origin: Origin) -> str | None:
         )
     if gone := [name for name in held if name not in origin.inputs]:
         return (
-            f"its input {listing(gone, 3)} is no longer among the job's files. An append needs "
-            "the old files too, and knows them by their full paths. If you have moved their "
-            "folder, move it back, or leave a symbolic link in its old place and give the old "
-            f"paths. Otherwise put the old files back, {_OR_REBUILD}"
+            f"its input {listing(gone, 3)} {'is' if len(gone) == 1 else 'are'} no longer among "
+            "the job's files. An append needs the old files too, and knows them by their full "
+            "paths. If you have moved their folder, move it back, or leave a symbolic link in "
+            "its old place and give the old paths. Otherwise put the old files back, "
+            f"{_OR_REBUILD}"
         )
     if changed := [name for name in held if origin.inputs[name] != old.inputs[name]]:
         return (
-            f"its input {listing(changed, 3)} has changed in size or modification time. Restore "
-            "the old file with its time (`cp -p` keeps that), and save new rows in new files, "
-            f"{_OR_REBUILD}"
+            f"its input {listing(changed, 3)} {'has' if len(changed) == 1 else 'have'} changed in "
+            "size or modification time. Restore the old files with their times (`cp -p` keeps "
+            f"those), and save new rows in new files, {_OR_REBUILD}"
         )
     lists = list(map(redact, job.split.rows.values())) if job.split else []
     growing = {*lists, *(redact(step.table) for step in _lookups(job).values())}

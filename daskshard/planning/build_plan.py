@@ -12,7 +12,7 @@ import numpy as np
 from daskshard.core.causes import cause_in_words
 from daskshard.core.declarations import as_data
 from daskshard.core.missing import fold_schema
-from daskshard.core.schema import Field, Schema, empty_batch, row_width
+from daskshard.core.schema import Field, empty_batch, row_width
 from daskshard.core.statistics import SizeCounts
 from daskshard.core.storage.files import Folder
 from daskshard.core.wording import suggestion
@@ -238,12 +238,11 @@ def plan_build(job: Job, survey: Survey, base: Base | None = None) -> BuildPlan:
     if other:
         survey, pipeline = adopt(job, other, survey, pipeline)
     with _naming_the_input(job, survey):
+        if base:  # first, since advice to change the job is of no use to an append
+            base.require_written(_record_format(job, survey, pipeline).fields)
         filters, rule, warnings = conditions_for(job, survey, pipeline)
         pipeline = replace(pipeline, filters=filters)
-        format = _record_format(job, pipeline.written_fields(survey.input_fields))
-        if base:
-            base.require_written(format.fields)
-            format = base.manifest.records
+        format = base.manifest.records if base else _record_format(job, survey, pipeline)
     if base and rule:
         earlier = decision_of(base.segments[-1], rule, base.where)
         rule = replace(rule, folder=earlier.folder, first_row=pipeline.first_row, earlier=earlier)
@@ -321,7 +320,8 @@ def conditions_for(
     return tuple(filters), rule, warnings
 
 
-def _record_format(job: Job, written: Schema) -> RecordFormat:
+def _record_format(job: Job, survey: Survey, pipeline: Pipeline) -> RecordFormat:
+    written = pipeline.written_fields(survey.input_fields)
     layout, group_by = job.layout, job.batches.group_by
     if job.row_id in written:
         raise UsageError(

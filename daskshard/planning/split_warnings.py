@@ -71,12 +71,10 @@ def _warn_of_fitted_split(job: Job, assignment: Assignment) -> list[str]:
     is_a_fold = len(others) > 1 and len(set(job.split.fractions.values())) == 1
     if not (named_otherwise or much_smaller or is_a_fold or any(map(_TRAINING.search, others))):
         return []
-    what = "Statistics come from"
-    if job.split.balance is not None:
-        what = "`balance` drops rows of, and statistics come from,"
+    also = "" if job.split.balance is None else " `balance` drops rows from it too."
     return [
-        f"{what} the split {first!r}, since it is the first and none is named "
-        f"{TRAIN!r}. Name the training split {TRAIN!r}, or give it as `fit_on`."
+        f"Statistics come from the split {first!r}, since it is the first and none is named "
+        f"{TRAIN!r}.{also} Name the training split {TRAIN!r}, or give it as `fit_on`."
     ]
 
 

@@ -203,6 +203,14 @@ def test_a_moved_project_takes_an_append_in_the_way_that_the_error_tells(build, 
     assert daskshard.verify(new / "out").rows == 120
 
 
+def test_a_new_file_whose_key_is_a_float_is_named(build, tmp_path):
+    job = job_of(arrive(tmp_path / "in", 0), split=WAYS["by"])
+    out = build(job)
+    arrive(tmp_path / "in", 1, patient=np.ones(40))
+    with pytest.raises(DaskshardError, match=r"1\.parquet: 'patient' would be written as float64"):
+        build(job, out, append=True)
+
+
 def test_another_job_is_not_appended(build, tmp_path):
     folder = arrive(tmp_path / "in", 0)
     out = build(job_of(folder))

@@ -263,7 +263,7 @@ def test_the_flags_give_the_same_bytes_with_one_worker_and_two(tmp_path, table):
     [
         (
             Split({"test": 0.2, "training": 0.8}, balance="label"),
-            "`balance` drops rows.* split 'test'",
+            "split 'test'.* `balance` drops",
         ),
         (Split(dict.fromkeys("abcd", 0.25), by="key"), "come from the split 'a'.* `fit_on`"),
         (Split(TWO, contiguous=True, balance="late"), "has no row of the class 1"),
