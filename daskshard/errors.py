@@ -8,7 +8,10 @@ from collections.abc import Iterator
 
 
 class DaskshardError(Exception):
-    """Bad data, or a failed build or check. The message names the file, cause and fix."""
+    """The base class of daskshard's errors: the data is bad, or a build or a check has failed.
+
+    The message names the file, the cause and the fix.
+    """
 
     def __init__(self, *args: object, file: object = None) -> None:
         super().__init__(*args)
@@ -16,7 +19,7 @@ class DaskshardError(Exception):
 
 
 class UsageError(DaskshardError, ValueError):
-    """A wrong call: an option that is unknown, out of range, or at odds with another."""
+    """A call or a job has an option that is unknown, out of range, or at odds with another."""
 
 
 class MissingFileError(DaskshardError):
@@ -28,7 +31,7 @@ class MissingPackage(DaskshardError, ImportError):
 
 
 class DaskshardWarning(UserWarning):
-    """Something that a user should know, though the work goes on."""
+    """The category of daskshard's warnings: something deserves a look, but the work goes on."""
 
 
 def warn(message: str) -> None:

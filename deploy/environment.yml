@@ -10,12 +10,13 @@ channels:
 dependencies:
   - python=3.11
   # The libraries with compiled code come from conda-forge; pip adds the rest.
+  - cftime
   - cryptography
   - dask
   - dask-jobqueue
   - h5py
   - hdf5plugin
-  - netcdf4
+  - llvmlite
   - numba
   - pyarrow
   - pydantic

@@ -1,4 +1,4 @@
-"""`preprocessing` on one row and on many, for the manual's job on simulated taxi trips."""
+"""`preprocessing` on one row and on many, for a job on simulated taxi trips."""
 
 import numpy as np
 import pandas as pd
@@ -26,7 +26,6 @@ def write_trips(folder, rows):
 
 
 def taxi_job(path):
-    """The job of docs/reference/jobs.md."""
     return daskshard.Job(
         daskshard.sources.Parquet(path, [*FEATURES, "payment_type"]),
         steps=[

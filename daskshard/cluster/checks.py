@@ -51,8 +51,8 @@ def _other_code(who: str, theirs: object) -> DaskshardError | None:
     if isinstance(theirs, BaseException):
         found = f"can't run daskshard ({theirs})"
     return DaskshardError(
-        f"{who} {found}, and this machine has {fingerprint()}. Install the same on the whole "
-        "cluster, and restart it."
+        f"{who} {found}, and this machine has {fingerprint()}. Install the same daskshard "
+        "on every machine, and restart the cluster."
     )
 
 

@@ -25,7 +25,9 @@ Tolerated: TypeAlias = "tuple[type[Exception], ...]"
 
 _POLL_SECONDS = 0.5
 _FEWEST_PLANNED_THREADS = 64
-_MORE_MEMORY = "Give each more (--dry-run says how much), then run the same command again."
+_MORE_MEMORY = (
+    "Give each worker more memory (--dry-run says how much), then run the same command again."
+)
 
 
 def run_in_loop(owner: Any, call: Coroutine[Any, Any, Any]) -> Future[Any]:
@@ -193,9 +195,9 @@ class Connection:
         except KilledWorker as error:
             on = f" on {label(waiting[error.task][0])}" if label and error.task in waiting else ""
             raise DaskshardError(
-                f"Several workers died in the task {key_split(error.task)}{on}, most likely for "
-                f"want of memory. {_MORE_MEMORY} If that doesn't help, an input file may be "
-                "damaged."
+                f"Several workers died in the task {key_split(error.task)}{on}, most likely "
+                f"because they ran out of memory. {_MORE_MEMORY} If that doesn't help, an input "
+                "file may be damaged."
             ) from error
         except MemoryError as error:
             raise DaskshardError(f"A worker ran out of memory. {_MORE_MEMORY}") from error

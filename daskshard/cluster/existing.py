@@ -23,12 +23,13 @@ _FILE_LIMIT = 16 * 2**20
 @checking_calls
 @dataclass(frozen=True)
 class Scheduler:
-    """A running Dask scheduler. It is left running.
+    """Run a build on a Dask scheduler that is already running. The build leaves it running.
 
     Parameters
     ----------
     address
-        Its address, or its scheduler file. TLS keys come from Dask's configuration.
+        The scheduler's address, or the path of its scheduler file. Any TLS keys come from Dask's
+        configuration.
 
     Examples
     --------
@@ -50,7 +51,7 @@ class Scheduler:
 
         from distributed import Client
 
-        address = _address_in(os.fspath(self.address))
+        address = _address_in(os.path.expanduser(self.address))
         with silenced():  # a lost scheduler gets our own error
             try:
                 client = Client(address, set_as_default=False)
@@ -73,13 +74,17 @@ def _address_in(given: str) -> str:
     """Return the address in a scheduler file, or `given` itself if it is an address."""
     if not os.path.isfile(given):
         if ":" not in given:
-            raise DaskshardError(f"{given} is neither a scheduler file nor HOST:PORT. Check it.")
+            raise DaskshardError(
+                f"{given} is neither a scheduler file nor HOST:PORT. Give the address that "
+                "`dask scheduler` prints, or the path of its --scheduler-file."
+            )
         return given
     try:
         return str(json.loads(read_file(given, _FILE_LIMIT))["address"])
     except (ValueError, KeyError, TypeError):
         raise DaskshardError(
-            f"{given} is no scheduler file. Give the one that `dask scheduler` wrote.", file=given
+            f"{given} is not a scheduler file. Give the one that `dask scheduler` wrote.",
+            file=given,
         ) from None
 
 

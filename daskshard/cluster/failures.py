@@ -2,7 +2,7 @@
 
 from daskshard.errors import DaskshardError
 
-AGAIN = "The same command again goes on from here."
+AGAIN = "Run the same command again to continue: finished work is kept."
 
 
 class ClusterFailure(DaskshardError):

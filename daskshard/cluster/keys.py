@@ -16,9 +16,8 @@ _LIFETIME = datetime.timedelta(days=365)
 
 def temporary_security() -> Security:
     """Return a new key and its self-signed certificate, which all parts of a cluster share."""
-    key = ec.generate_private_key(
-        ec.SECP256R1()
-    )  # with RSA, each connection costs a scheduler more
+    # With RSA, each connection would cost the scheduler more.
+    key = ec.generate_private_key(ec.SECP256R1())
     name = x509.Name.from_rfc4514_string("CN=daskshard")
     now = datetime.datetime.now(datetime.timezone.utc)
     certificate = x509.CertificateBuilder(

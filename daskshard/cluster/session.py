@@ -37,6 +37,7 @@ def session(
     Workers try a write in `probes`, a folder in the output that lasts as long as the block.
     """
     if performance_report is not None:
+        performance_report = os.path.expanduser(performance_report)
         _check_report_path(performance_report)
     with _unwinding_on_signals() as check_signals, cluster.start(progress) as started:
         # Only now, so that a local cluster's workers start before Dask is imported here.
@@ -126,7 +127,7 @@ def _explained(client: Any) -> Iterator[None]:
             raise lost_scheduler() from error
         if isinstance(error, CancelledError):
             raise ClusterFailure(
-                f"The build's tasks were cancelled on the cluster, as by a restart. {AGAIN}"
+                f"The build's tasks were cancelled, perhaps by a restart of the cluster. {AGAIN}"
             ) from error
         raise
 

@@ -14,7 +14,7 @@ from typing import Any
 from daskshard.cluster import activity
 from daskshard.cluster.activity import WorkerStatus
 from daskshard.cluster.connection import Connection
-from daskshard.cluster.failures import ClusterFailure
+from daskshard.cluster.failures import AGAIN, ClusterFailure
 from daskshard.core.wording import counted, one_line, size_text
 from daskshard.display.progress import Progress
 from daskshard.errors import DaskshardError
@@ -140,9 +140,9 @@ class _Watcher:
             self._pause = now, memory
         elif now >= pause[0] + _PAUSE_SECONDS:
             self._error = ClusterFailure(
-                f"The build can't go on: it has only {_paused(paused)}, and no task runs that "
-                "could free any. Restart the workers with more memory (--dry-run says how much), "
-                "and check that no step keeps its batches. The same command then goes on from here."
+                f"The build can't go on: it has only {_paused(paused)}, and no task is running "
+                "that could free any memory. Restart the workers with more memory (--dry-run says "
+                f"how much), and check that no step of your own holds on to its rows. {AGAIN}"
             )
 
     def _own_work(self, seconds: float) -> str:
@@ -185,7 +185,7 @@ class _Watcher:
 def _paused(workers: list[WorkerStatus]) -> str:
     first = workers[0]
     return (
-        f"{counted(len(workers), 'worker')} that Dask has paused for want of memory "
+        f"{counted(len(workers), 'worker')} that Dask has paused for lack of memory "
         f"({first.address} holds {size_text(first.memory)} of {size_text(first.memory_limit)})"
     )
 

@@ -42,7 +42,7 @@ def _located(path: object, info: ValidationInfo) -> object:
         raise ValueError(f"expected a path, not {shown(path)}.")
     folder, text = (info.context or {}).get("folder", ""), os.fspath(path)
     if not text or "\0" in text:
-        raise ValueError(f"{text!r} is no path.")
+        raise ValueError(f"{text!r} is not a path.")
     if is_url(folder) and not (is_url(text) or text.startswith(("/", "~"))):
         scheme, _, rest = folder.rpartition("://")
         return f"{scheme}://{posixpath.normpath(posixpath.join(rest, text))}"

@@ -86,8 +86,8 @@ def flatten_schema(schema: Schema) -> Schema:
         for mask_name, mask in mask_fields(name, field):
             if mask_name in schema:
                 raise DaskshardError(
-                    f"{name!r} has nulls, whose mask would be written as {mask_name!r}, but a "
-                    "column has that name. Rename it."
+                    f"{name!r} has missing values, which a new field {mask_name!r} would mark, but "
+                    "a column has that name. Rename that column, or leave it out."
                 )
             flat[mask_name] = mask
     return flat

@@ -42,7 +42,7 @@ def counted(count: int, noun: str) -> str:
     """Put a count before a noun in its right number, as in `1 row` or `1,200 batches`."""
     if count == 1:
         return f"{count:,} {noun}"
-    ending = "es" if noun.endswith("ch") else "s"
+    ending = "es" if noun.endswith(("s", "x", "sh", "tch", "nch")) else "s"
     return f"{count:,} {noun}{ending}"
 
 

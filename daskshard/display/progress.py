@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
+from typing import Any
 
 from daskshard.core.statistics.profile import Distribution
 
@@ -45,6 +46,7 @@ class Progress:
         # `stages` and `dropped` are replaced, not changed, so other threads can read them unlocked.
         self.stages: dict[str, Stage] = {}
         self.dropped: dict[str, int] = {}
+        self.job: dict[str, Any] = {}  # as data, for the wording of the causes in `dropped`
         self.distributions: dict[str, Distribution] = {}
         self.listeners: list[Callable[[Progress], None]] = []
         self._seen: dict[Hashable, tuple[int, int, int, dict[str, int]]] = {}

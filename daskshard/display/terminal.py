@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import html
+import os
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -34,7 +35,8 @@ def show_progress(quiet: bool) -> Iterator[Progress]:
         yield Progress()
     elif _runs_in_kernel():
         yield _in_notebook()
-    elif sys.stderr.isatty():
+    # A notebook's `!command` gets a terminal, but the cell would keep every frame of the bars.
+    elif sys.stderr.isatty() and "JPY_PARENT_PID" not in os.environ:
         with _with_bars() as progress:
             yield progress
     else:

@@ -6,11 +6,13 @@ import os
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import Any
 
 from daskshard.cluster.connection import Cluster
 from daskshard.cluster.existing import ActiveClient
 from daskshard.cluster.local.cluster import Local
 from daskshard.core.calls import WrongCall, checked_function, require_path, shown
+from daskshard.core.causes import cause_in_words
 from daskshard.core.storage.drivers import require_output
 from daskshard.core.storage.files import Folder
 from daskshard.core.storage.urls import PathLike, absolute
@@ -61,6 +63,7 @@ class BuildResult:
     cut_flow: dict[str, int] = field(default_factory=dict)
     classes: dict[str, dict[str, dict[str, int]]] = field(default_factory=dict)
     _weights: tuple[str, ...] = field(default=(), init=False, repr=False, compare=False)
+    _job: dict[str, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
     _appended: str = field(default="", init=False, repr=False, compare=False)
 
     def __str__(self) -> str:
@@ -89,7 +92,8 @@ class BuildResult:
     def _cut_lines(self) -> Iterator[str]:
         for cause in self.cut_flow or self.dropped:  # the first release kept no cut flow
             left = f" ({self.cut_flow[cause]:,} left)" if self.cut_flow else ""
-            yield f"    {counted(self.dropped.get(cause, 0), 'row')}: {cause}{left}"
+            rows = self.dropped.get(cause, 0)
+            yield f"    {counted(rows, 'row')} {cause_in_words(cause, self._job, rows)}{left}"
 
     def _value_lines(self) -> Iterator[str]:
         if self.changed:
@@ -204,6 +208,7 @@ def _result(folder: Folder, manifest: Manifest, seconds: float, up_to_date: bool
         cut_flow=manifest.cut_flow,
         classes=manifest.classes,
     )
+    object.__setattr__(result, "_job", manifest.origin.job)
     object.__setattr__(result, "_weights", tuple(effective_sizes(manifest.statistics)))
     if len(manifest.segments) > 1 and not up_to_date:
         object.__setattr__(result, "_appended", _last_segment(manifest))

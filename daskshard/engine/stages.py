@@ -44,6 +44,7 @@ def run_stages(
     places = {name: number for number, name in enumerate(workspace.origin.inputs)}
     numbers = {location: places[name] for location, name in names.items()}
     known: Known = {}
+    progress.job = workspace.origin.job
 
     def attempt(good: list[Input], bad: dict[str, str]) -> Manifest:
         workspace.skip({names[location]: error for location, error in bad.items()})

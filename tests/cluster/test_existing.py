@@ -7,6 +7,7 @@ import subprocess
 import sys
 import threading
 import types
+from pathlib import Path
 
 import dask
 import pytest
@@ -21,13 +22,23 @@ from tests.cluster.builds import LOOPBACK, MID_WRITE, Build, contents, job_of, u
 from tests.support import ROOT, environment, run_cli
 
 
-def test_a_scheduler_is_named_by_address_or_file(cluster, tmp_path, input, undisturbed):
+def test_a_scheduler_is_named_by_address_or_file(
+    cluster, tmp_path, input, undisturbed, monkeypatch
+):
+    monkeypatch.setenv("HOME", str(tmp_path))
     cluster.scale(1)
     with Client(cluster, set_as_default=False) as client:
         client.write_scheduler_file(tmp_path / "file.json")
-    for number, address in enumerate([cluster.scheduler_address, tmp_path / "file.json"]):
+    for number, address in enumerate([cluster.scheduler_address, Path("~/file.json")]):
         daskshard.build(job_of(input), tmp_path / str(number), cluster=Scheduler(address))
         assert contents(tmp_path / str(number)) == undisturbed
+
+
+def test_a_performance_reports_path_may_start_at_home(client, tmp_path, input, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    options = {"cluster": ActiveClient(client), "performance_report": "~/dask.html"}
+    daskshard.build(job_of(input), tmp_path / "out", **options)
+    assert "Dask Performance Report" in (tmp_path / "dask.html").read_text()
 
 
 def test_the_active_client_is_used_and_its_workers_are_awaited(
@@ -76,7 +87,7 @@ def test_a_missing_scheduler_is_a_short_error(tmp_path, input):
     ("name", "words"),
     [
         ("absent.json", "neither a scheduler file nor HOST:PORT"),
-        ("other.json", "is no scheduler file"),
+        ("other.json", "is not a scheduler file"),
     ],
 )
 def test_a_wrong_scheduler_file_is_a_short_error(name, words, tmp_path, input):

@@ -189,7 +189,7 @@ def test_a_pause_is_told_and_waited_out(
     set_memory(worker, 850)
     heard = on_hearing("holds 850.0 MB", lambda: set_memory(worker, 100))
     daskshard.build(job_of(input), tmp_path, cluster=ActiveClient(own_client))
-    assert heard[0].startswith("Waiting for 1 worker that Dask has paused for want of memory")
+    assert heard[0].startswith("Waiting for 1 worker that Dask has paused for lack of memory")
     assert contents(tmp_path) == undisturbed
 
 

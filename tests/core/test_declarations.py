@@ -40,7 +40,7 @@ def test_every_wrong_call_is_a_usage_error():
         (lambda: Transpose("x", [False, True]), "a number, not False"),
         (lambda: Parquet("a", {"x", "y"}), "no order"),
         (lambda: Tensor([{0, 3}]), "no order"),
-        (lambda: Parquet(""), "no path"),
+        (lambda: Parquet(""), "not a path"),
     ],
 )
 def test_values_that_only_look_right_are_refused(make, message):

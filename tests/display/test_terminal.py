@@ -37,6 +37,7 @@ def test_quiet_shows_nothing(capsys):
 def test_a_terminal_gets_a_bar_for_each_stage_and_no_work_for_each_task(capsys, monkeypatch):
     monkeypatch.setattr("sys.stderr.isatty", lambda: True)
     monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.delenv("JPY_PARENT_PID", raising=False)
     with terminal.show_progress(quiet=False) as progress:
         assert not progress.listeners
         progress.begin("survey", 3, "files")
@@ -45,6 +46,13 @@ def test_a_terminal_gets_a_bar_for_each_stage_and_no_work_for_each_task(capsys, 
     last = re.sub(r"\x1b\[[\d;?]*[A-Za-z]", "", capsys.readouterr().err).splitlines()[-2:]
     assert re.fullmatch(r"survey +\S+ 3/3 files +\d:\d\d:\d\d", last[0].rpartition("\r")[2])
     assert re.fullmatch(r"write .* 1,500/2,000 shards +\d:\d\d:\d\d", last[1])
+
+
+def test_a_command_in_a_notebooks_cell_prints_lines_and_no_bars(capsys, monkeypatch):
+    monkeypatch.setattr("sys.stderr.isatty", lambda: True)
+    monkeypatch.setenv("JPY_PARENT_PID", "1")
+    run_stages()
+    assert re.fullmatch(r"write +2/2 shards, [\d.]+ s", capsys.readouterr().err.splitlines()[-1])
 
 
 def test_a_report_comes_when_a_stage_begins_or_ends_and_not_for_each_task():

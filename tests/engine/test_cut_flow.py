@@ -37,9 +37,11 @@ def test_the_summary(build, job, capsys):
     assert result.classes == {"kind": {"train": {"<b>": 10, "c": 10}, "test": {"<b>": 15, "c": 5}}}
     text = capsys.readouterr().out
     assert (
-        "    10 rows: not x < 90 (90 left)\n"
-        "    0 rows: not finite: x (90 left)\n"
-        "    10 rows: not row >= 10 (80 left)\n"
+        "    10 rows failed the cut x < 90 (90 left)\n"
+        "    0 rows had a NaN, infinite or missing value in x (90 left)\n"
+        "    10 rows failed the cut row >= 10 (80 left)\n"
+        "    20 rows belonged to no split (60 left)\n"
+        "    20 rows were left out to balance the classes of kind (40 left)\n"
     ) in text
     assert "    test: 15 in class <b>, 5 in class c\n" in text
     assert "by kind: an effective sample size of 20, from 20 training rows" in text
@@ -60,7 +62,7 @@ def test_the_summary_tells_dropped_rows_from_changed_values_and_those_not_finite
     )
     assert str(result).splitlines()[2:-2] == [
         "  rows dropped  1",
-        "    1 row: in no split",
+        "    1 row belonged to no split",
         "  rows written  1,000",
         "  changed by steps",
         "    12 values of x clipped",

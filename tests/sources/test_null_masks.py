@@ -78,5 +78,7 @@ def test_a_null_folder_gives_a_mask(tmp_path):
 def test_a_column_does_not_pass_for_the_mask_of_a_null_folder(tmp_path):
     table(tmp_path / "k=3/a.parquet", k_missing=[True])
     table(tmp_path / "k=__HIVE_DEFAULT_PARTITION__/a.parquet", k_missing=[False])
-    with pytest.raises(DaskshardError, match=r"a\.parquet: 'k' has nulls.*a column has that name"):
+    with pytest.raises(
+        DaskshardError, match=r"a\.parquet: 'k' has missing values.*a column has that name"
+    ):
         surveyed(Parquet(tmp_path))

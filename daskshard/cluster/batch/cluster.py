@@ -27,21 +27,23 @@ _ALLOWED_FAILURES = 10  # with Dask's 3, pre-emption alone would fail a long bui
 
 @declaration
 class BatchSystem:
-    """Workers in the jobs of a batch system, through dask-jobqueue.
+    """Run a build on workers that are submitted to a batch system, through dask-jobqueue.
 
-    Connections use TLS with throw-away keys. Lost jobs are replaced, and all are cancelled when
-    the build ends.
+    The scheduler runs in this process, and connections use TLS with a key made for this build.
+    Jobs that end early are replaced, and all jobs are cancelled when the build ends.
 
     Parameters
     ----------
     kind
-        ``slurm``, ``pbs``, ``sge``, ``lsf`` or ``htcondor``.
+        The batch system: ``slurm``, ``pbs``, ``sge``, ``lsf`` or ``htcondor``.
     jobs
         How many jobs to keep running or queued.
     config
-        A YAML file of dask-jobqueue's settings, which go before those in Dask's usual places.
+        A YAML file of dask-jobqueue's settings, such as each job's ``cores`` and ``memory``. They
+        override those in Dask's own configuration.
     dashboard_address
-        ``PORT`` or ``HOST:PORT``; by default, port 8787 on loopback.
+        Where the dashboard listens, as ``PORT`` or ``HOST:PORT``. The default is port 8787, open
+        to this machine only.
 
     Examples
     --------

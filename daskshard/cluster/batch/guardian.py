@@ -18,6 +18,7 @@ from typing import Any
 
 from daskshard.cluster.batch import commands, guarding
 from daskshard.cluster.batch.queue import SETTINGS, Queue, QueuedJob, Submission
+from daskshard.cluster.failures import AGAIN
 from daskshard.errors import DaskshardError
 
 # When all processes are ended at once, it goes last.
@@ -112,7 +113,7 @@ class Guardian:
 def _gone() -> DaskshardError:
     return DaskshardError(
         "The process that submits the build's jobs was ended. Cancel any job that is left in the "
-        "queue. The same command again goes on from here."
+        f"queue. {AGAIN}"
     )
 
 

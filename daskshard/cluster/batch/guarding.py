@@ -34,7 +34,7 @@ def cancel(queue: Queue, jobs: Sequence[QueuedJob]) -> None:
     """Cancel jobs, the newest first, so that those that wait don't start in the others' place."""
     for command, _ in cancellations(jobs[::-1]):
         if problem := queue.cancel(command):
-            _warn(f"Jobs are left ({problem}). Run: {shlex.join(command)}")
+            _warn(f"Some jobs could not be cancelled ({problem}). Run: {shlex.join(command)}")
 
 
 def remove(folder: str) -> None:

@@ -184,7 +184,7 @@ class JobPool:
             raise DaskshardError(f"{problem}\nCheck the cluster's configuration.") from None
         # At a site's limit, a refusal follows each job that is replaced.
         if not self._refusal or isinstance(problem, NoAnswer):
-            warn(f"{problem}\nThe build goes on with fewer jobs, and it will be tried again.")
+            warn(f"{problem}\nThe build goes on with fewer jobs, and will try to submit more.")
         self._refusal = str(problem)
 
     async def _drop_ended(self, idle: list[str]) -> None:

@@ -46,7 +46,7 @@ def _read(kind: str, file: str) -> tuple[dict[str, Any], dict[str, Any]]:
         data = yaml.safe_load(content)
         own = _dashed(data.pop("jobqueue")[kind])
     except yaml.YAMLError as error:
-        raise UsageError(f"{file} is no valid YAML: {error}", file=file) from None
+        raise UsageError(f"{file} is not valid YAML: {error}", file=file) from None
     except (AttributeError, KeyError, TypeError):
         raise UsageError(
             f"{file} has no settings for {kind}. They look like this:\n{_example(kind)}", file=file
@@ -97,7 +97,7 @@ def _check_sizes(kind: str, settings: dict[str, Any], file: str | None) -> None:
         )
     for name in _sizes_in_bytes(kind):
         if not _is_size(size := settings[name]):
-            raise UsageError(f"jobqueue.{kind}: {name} is a size such as 16GB, not {size!r}.")
+            raise UsageError(f"jobqueue.{kind}: {name} must be a size such as 16GB, not {size!r}.")
 
 
 def _is_size(value: Any) -> bool:

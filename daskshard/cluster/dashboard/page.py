@@ -116,7 +116,7 @@ def _status(state: dict[str, Any]) -> str:
         return f"Running: {current}." if current else "Waiting for workers."
     if current == STAGES[-1] and state["stages"][current]["ended"]:
         return "Finished."
-    return "Stopped before its end. The same command goes on from here."
+    return "Stopped before its end. Run the same command again to continue."
 
 
 def _totals(state: dict[str, Any]) -> dict[str, str]:
@@ -162,7 +162,7 @@ def _stage_row(name: str, stage: dict[str, Any]) -> list[object]:
 
 
 def _dropped(state: dict[str, Any]) -> Markup:
-    parts = [tag("h2", "Rows dropped"), markup.causes(state["dropped"], ("cause", "rows"))]
+    parts = [tag("h2", "Rows dropped"), markup.causes(state["dropped"], ("rows that", "count"))]
     if shown := len(state["distributions"]):
         parts.append(tag("h2", "Fields, as read"))
         if shown < state["fields"]:

@@ -17,6 +17,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from daskshard.cluster.connection import Connection, run_in_loop
+from daskshard.core.causes import cause_in_words
 from daskshard.display.progress import Progress
 
 _MOST_FIELDS = 24
@@ -133,7 +134,9 @@ def _state(progress: Progress) -> dict[str, Any]:
             name: vars(stage) | {"seconds": stage.seconds, "seconds_left": stage.seconds_left}
             for name, stage in progress.stages.items()
         },
-        "dropped": progress.dropped,
+        "dropped": {
+            cause_in_words(cause, progress.job): n for cause, n in progress.dropped.items()
+        },
         "fields": len(distributions),
         "distributions": {name: vars(found) for name, found in distributions[:_MOST_FIELDS]},
     }

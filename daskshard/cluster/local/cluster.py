@@ -33,16 +33,19 @@ _LEAST_SHARE_BYTES = 500 * 10**6  # twice what an idle worker takes
 
 @declaration
 class Local:
-    """Worker processes on this machine.
+    """Run a build in worker processes on this machine. This is the default.
 
     Parameters
     ----------
     workers
-        By default, the cores that this process may use, or as many as its memory has room for.
+        The number of worker processes. By default there is one for each core that this process may
+        use, or fewer if memory is short.
     memory_limit
-        For each worker, such as ``"2GB"``. By default, an equal share of what this process may use.
+        The most memory that one worker may take, such as ``"2GB"``. By default the workers share
+        the available memory equally.
     dashboard_address
-        ``PORT`` or ``HOST:PORT``. If that port is taken, a free one is used.
+        Where the dashboard listens, as ``PORT`` or ``HOST:PORT``. If that port is taken, a free
+        one is used.
 
     Examples
     --------
@@ -67,7 +70,7 @@ class Local:
             if count := launcher.over_memory_count():
                 warn(
                     f"Replaced {counted(count, 'worker')} that went over {size_text(memory)}. The "
-                    "dataset is whole, but more memory would be quicker: see --memory-limit."
+                    "dataset is complete, but a higher --memory-limit would make the build quicker."
                 )
 
     def _size(self) -> tuple[int, int]:
@@ -86,7 +89,9 @@ class Local:
         try:
             return parse_bytes(self.memory_limit)
         except ValueError:
-            raise UsageError(f"{self.memory_limit!r} is no size, such as 2GB.") from None
+            raise UsageError(
+                f"The memory limit must be a size such as 2GB, not {self.memory_limit!r}."
+            ) from None
 
 
 @contextlib.contextmanager
@@ -115,7 +120,7 @@ def _connected(
         yield Connection(
             client,
             watch,
-            lambda: "the local ones don't answer",
+            lambda: "the local workers don't answer",
             socket,
             local=True,
             workers=workers,

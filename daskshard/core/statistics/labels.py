@@ -26,7 +26,7 @@ class LabelCounts(Summary):
         if len(self.counts) > MOST_CLASSES or text_bytes > MOST_TEXT_BYTES:
             raise DaskshardError(
                 f"{self.field!r} has more than {MOST_CLASSES:,} different labels, or over 4 MiB of "
-                "them, the limits of a vocabulary. List the `classes` that you need."
+                "them, which is too much for a vocabulary. List the `classes` that you need."
             )
 
     def merge(self, other: LabelCounts) -> LabelCounts:

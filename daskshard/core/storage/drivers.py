@@ -65,9 +65,9 @@ def filesystem(url: str) -> tuple[Any, str]:
         raise DaskshardError(str(error), file=shown) from None
     except ImportError as error:
         known = protocol in _PACKAGES and (protocol not in _XROOTD or len(_layers(url)) == 1)
-        fix = f"pip install {_PACKAGES[protocol]}" if known else str(error)
+        fix = f"Run: pip install {_PACKAGES[protocol]}" if known else str(error)
         raise DaskshardError(
-            f"{shown} needs a driver that isn't installed: {fix}", file=shown
+            f"{shown} needs a driver that isn't installed. {fix}", file=shown
         ) from None
     except ValueError as error:
         raise DaskshardError(f"Can't reach {shown}: {redact(str(error))}.", file=shown) from None
@@ -121,7 +121,7 @@ def require_output(url: str, *, own_workers: bool) -> None:
     elif protocol == "memory" and own_workers:
         problem = "workers in other processes don't see memory://. Name a folder."
     elif protocol in SERVERS and outer:
-        problem = f"{protocol}:// can't be written through {outer[0]}::. Leave that out."
+        problem = f"{protocol}:// can't be written through {outer[0]}::. Give the plain URL."
     elif protocol in _XROOTD and "?" in url:
         problem = f"{protocol}:// takes no query in an output. Set a token in BEARER_TOKEN."
     elif protocol in _XROOTD and len(servers := _data_servers(url)) > 1:

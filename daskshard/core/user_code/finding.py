@@ -18,9 +18,8 @@ from daskshard.core.user_code.packing import Packed, describe, name_of, pack
 from daskshard.core.wording import suggestion
 from daskshard.errors import DaskshardError
 
-_IMPORTING = (
-    "DASKSHARD_IMPORTING_STEP"  # set in the interpreter that imports a function, to its name
-)
+# Holds a function's name, in the interpreter that imports it.
+_IMPORTING = "DASKSHARD_IMPORTING_STEP"
 _LINKED_FOLDER = "daskshard_step_folder"
 _PROGRAM = """
 import sys

@@ -32,4 +32,4 @@ ModuleFolder: TypeAlias = Annotated[
 
 def check_function_name(name: str) -> None:
     if not re.fullmatch(r"\w[^:/\\]*:[^:]+", name):
-        raise UsageError(f"Name a function as module:function, unlike {name!r}.")
+        raise UsageError(f"Name a function as module:function, not as {name!r}.")

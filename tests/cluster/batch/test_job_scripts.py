@@ -187,10 +187,10 @@ def test_a_grid_engine_that_tells_nothing_gives_a_warning_with_the_line_to_add(
         ("jobqueue: {slurm: {cores: 2}}", r"each job's memory.*\n  jobqueue:\n    slurm:\n +cores"),
         ("cores: 2", "has no settings for slurm"),
         ("", "has no settings for slurm"),
-        ("jobqueue: [", "no valid YAML"),
+        ("jobqueue: [", "not valid YAML"),
         ("jobqueue: {slurm: {wall_time: 5}}", "Did you mean 'walltime'"),
         ("jobqueue: {slurm: {job-script-prologue: ls}}", "must be a list"),
-        ("jobqueue: {slurm: {cores: 2, memory: 16}}", "memory is a size such as 16GB"),
+        ("jobqueue: {slurm: {cores: 2, memory: 16}}", "memory must be a size such as 16GB"),
         ("jobqueue: {slurm: {cores: 2, memory: 1GB, processes: 3}}", "a core for each process"),
     ],
 )

@@ -74,6 +74,7 @@ def test_the_page_follows_a_running_build(visit, client, build, job, monkeypatch
             seen = visit(f"{root_of(client)}/daskshard")
             for text in ("0 of 4 shards", "34", *AWKWARD_NAMES):
                 seen.shows(text)
+            seen.page.get_by_text("had a NaN, infinite or missing value in").wait_for()
             for more, done in [(1, 1), (2, 3)]:
                 turns.release(more)
                 seen.shows(f"{done} of 4 shards")

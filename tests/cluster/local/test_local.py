@@ -171,7 +171,7 @@ def test_flags_at_odds_are_a_wrong_call(flags, words, tmp_path, input):
 
 
 def test_a_memory_limit_must_be_a_size(tmp_path, input):
-    with pytest.raises(daskshard.UsageError, match="'lots' is no size"):
+    with pytest.raises(daskshard.UsageError, match="must be a size such as 2GB, not 'lots'"):
         daskshard.build(job_of(input), tmp_path, cluster=Local(1, "lots"))
 
 
