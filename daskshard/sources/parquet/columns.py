@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from daskshard.core.schema import TEXT, Field, widen
 from daskshard.sources.base import TEXT_OVERHEAD, Extent
+from daskshard.sources.parquet import surveying
 from daskshard.sources.parquet.file import ParquetFile
 
 _TOLERANCE = 1.5
@@ -40,9 +41,9 @@ class Columns:
 
     def add(self, file: ParquetFile, columns: list[str], exact: bool) -> None:
         """Take in columns from the footer where it settles them, and else from their values."""
-        from_footer = {column: file.footer_field(column) for column in columns}
+        from_footer = {column: surveying.footer_field(file, column) for column in columns}
         if exact:
-            file.check_times(columns)
+            surveying.check_times(file, columns)
         for column, field in from_footer.items():
             if field is None:
                 continue
@@ -52,15 +53,16 @@ class Columns:
             else:
                 self.fixed_bytes += field.item_bytes
                 self.memory += field.item_bytes
-        if doubtful := [c for c, f in from_footer.items() if f and file.leaves_doubt(c, f)]:
-            scan = file.scan(doubtful, exact)
+        doubtful = [c for c, f in from_footer.items() if f and surveying.leaves_doubt(file, c, f)]
+        if doubtful:
+            scan = surveying.scan_columns(file, doubtful, exact)
             self.rounded += scan.rounded
             for column, field in scan.fields.items():
                 # The first rows alone may lack the nulls that the footer counts.
                 counted = from_footer[column]
                 self.fields[column] = field and counted and widen(field, counted)
         if unsettled := [column for column, field in from_footer.items() if field is None]:
-            scan = file.scan(unsettled, exact)
+            scan = surveying.scan_columns(file, unsettled, exact)
             self.fields |= scan.fields
             self.items_first |= scan.items_first
             self.with_members |= scan.with_members
@@ -71,8 +73,9 @@ class Columns:
             self.row_sizes = max(self.row_sizes, scan.row_sizes, key=_total_bytes)
 
     def _add_texts(self, file: ParquetFile, column: str) -> None:
-        self.extents[column] = extent = Extent(text=file.text_length(column))
-        guess, sampled = file.guessed_text_bytes(column) // file.rows + 2, extent.text + 2
+        self.extents[column] = extent = Extent(text=surveying.text_length(file, column))
+        guess = surveying.guessed_text_bytes(file, column) // file.rows + 2
+        sampled = extent.text + 2
         self.fixed_bytes += round(_unless_far_off(guess, sampled))
         self.memory += _unless_far_off(guess + TEXT_OVERHEAD, sampled + TEXT_OVERHEAD)
 

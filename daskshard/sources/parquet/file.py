@@ -1,4 +1,4 @@
-"""One open parquet file: the fields that its columns make, and a range of its rows."""
+"""One open parquet file: its columns, and a range of its rows."""
 
 from __future__ import annotations
 
@@ -7,7 +7,6 @@ import json
 import os
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, BinaryIO
 
@@ -16,30 +15,21 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from daskshard.core.batch import offsets_of
-from daskshard.core.schema import Field
 from daskshard.core.storage.failures import explained
 from daskshard.core.storage.files import File, open_file
 from daskshard.core.storage.remote_file import Range, fetched
 from daskshard.core.storage.urls import is_url
 from daskshard.errors import DaskshardError
-from daskshard.sources.arrow import decimals
-from daskshard.sources.arrow.flat import flat_columns, may_hold_nat, scalar_field
-from daskshard.sources.arrow.scan import Scan
-from daskshard.sources.convert import NOT_A_TIME
 from daskshard.sources.kinds import Kind, require_kind
-from daskshard.sources.parquet import fetching, texts
+from daskshard.sources.parquet import fetching
 from daskshard.sources.parquet.reader import open_reader
 
 PARQUET = Kind("parquet", (".parquet", ".pq", ".parq", ".pqt"), starts=(b"PAR1",))
 UNNAMED_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
 
 _FLOATS = {("FLOAT", 0): "float32", ("DOUBLE", 0): "float64"}  # by type and repetition level
-_SIZE_RUNS = 128  # runs of rows in a file whose sizes a scan tells apart
-_SCAN_BYTES = 2**24
 _COLUMNS_AT_ONCE = 4
 _INDEX_KEY = b'"index_columns":'
-_TIME_UNITS = {"days": "D", "milliseconds": "ms", "microseconds": "us", "nanoseconds": "ns"}
-_MOST_MILLISECONDS = 2**63 // 10**6 - 1  # that int64 nanoseconds reach
 
 
 @contextlib.contextmanager
@@ -172,10 +162,15 @@ class ParquetFile:
             return {}
         return {name: self._last_leaves[name] for name in flat} if nested else self._last_leaves
 
-    def _leaf(self, column: str) -> Any:
+    def is_stored(self, column: str) -> bool:
+        """Tell whether a column has values in the file, as all but a pandas range index do."""
+        return column in self._last_leaves
+
+    def leaf(self, column: str) -> Any:
+        """Return the parquet type of a column's last leaf."""
         return self._schema.column(self._last_leaves[column])
 
-    def _leaf_numbers(self, columns: Sequence[str]) -> list[int]:
+    def leaf_numbers(self, columns: Sequence[str]) -> list[int]:
         numbers: list[int] = []
         for column in dict.fromkeys(columns):
             first = last = self._last_leaves[column]
@@ -184,168 +179,39 @@ class ParquetFile:
             numbers += range(first, last + 1)
         return numbers
 
-    def _in_pages(self, **options: Any) -> contextlib.AbstractContextManager[Any]:
+    def in_pages(self, **options: Any) -> contextlib.AbstractContextManager[Any]:
         """Open a reader whose memory doesn't grow with a row group."""
         return open_reader(self.file, self._stream, in_pages=True, metadata=self._footer, **options)
 
-    def _batches(self, rows: int, leaves: list[int], **options: Any) -> Iterator[Any]:
+    def batches(self, rows: int, leaves: list[int], **options: Any) -> Iterator[Any]:
         groups = range(self._footer.num_row_groups)
-        with self._in_pages(**options) as reader:
+        with self.in_pages(**options) as reader:
             yield from reader.iter_batches(rows, groups, leaves, use_threads=False)
 
     def arrays(self, column: str) -> Iterator[Any]:
         """Yield a column's rows as Arrow arrays of a bounded length."""
-        for batch in self._batches(2**18, self._leaf_numbers([column])):
+        for batch in self.batches(2**18, self.leaf_numbers([column])):
             yield batch[column]
 
     def member_batches(self, members: Mapping[str, Collection[str]]) -> Any:
         """Return Arrow batches of some structs, each with just some of its members."""
         paths = enumerate(self._paths)
         numbers = [n for n, path in paths if len(path) > 1 and path[1] in members.get(path[0], ())]
-        return self._batches(2**14, numbers)
+        return self.batches(2**14, numbers)
 
     @property
     def data_bytes(self) -> int:
         return self.file.size - int(self._footer.serialized_size)
 
-    def _chunks(self, column: str) -> list[Any]:
+    @property
+    def writer(self) -> str:
+        """The program that wrote the file."""
+        return self._footer.created_by or ""
+
+    def chunks(self, column: str) -> list[Any]:
+        """Return the footer's entry for a column's last leaf in each row group."""
         number, groups = self._last_leaves[column], range(self._footer.num_row_groups)
         return [self._footer.row_group(group).column(number) for group in groups]
-
-    def stored_bytes(self, column: str) -> int:
-        return sum(chunk.total_uncompressed_size for chunk in self._chunks(column))
-
-    def guessed_text_bytes(self, column: str) -> int:
-        return texts.footer_guess(self._chunks(column))
-
-    def text_length(self, column: str) -> float:
-        """Return the mean length of a column's texts, from the footer or else from a sample."""
-        chunks = self._chunks(column)
-        if all(map(texts.stored_in_full, chunks)):
-            return self.stored_bytes(column) / self.rows
-        # Arrow can leave texts in their dictionary, but must spell out those with shared prefixes.
-        prefixed = any("DELTA_BYTE_ARRAY" in chunk.encodings for chunk in chunks)
-        step = min(2**8 if prefixed else 2**16, self._rows_in(2**20, [column]))
-        numbers, groups = self._leaf_numbers([column]), texts.sampled_groups(chunks)
-        lengths = []
-        with self._in_pages(read_dictionary=None if prefixed else numbers) as reader:
-            for group in groups:
-                batches = reader.iter_batches(step, [group], numbers, use_threads=False)
-                lengths.append(texts.mean_length(_storage(batch[0]) for batch in batches))
-        return float(np.average(lengths, weights=[chunks[group].num_values for group in groups]))
-
-    def footer_field(self, column: str) -> Field | None:
-        """Return a column's field, or None if the footer doesn't settle it."""
-        if column in self._range_index:
-            return Field("int64")
-        field = scalar_field(self.types[column])
-        if field is None:
-            return None
-        null_counts: list[Any] = [
-            chunk.statistics.null_count if chunk.statistics is not None else None
-            for chunk in self._chunks(column)
-        ]
-        if None in null_counts:  # floats need no count, since their nulls become NaN
-            return field if field.numpy_dtype.kind == "f" and not field.all_null else None
-        if not any(null_counts) and not field.all_null:
-            return field
-        return replace(field, null_rows=any(null_counts), all_null=sum(null_counts) == self.rows)
-
-    def leaves_doubt(self, column: str, field: Field) -> bool:
-        """Tell whether a column's values may change its `footer_field`: NaT or long decimals."""
-        if field.decimal:
-            statistics = [chunk.statistics for chunk in self._chunks(column)]
-            return not decimals.fit_floats(self.types[column], statistics)
-        if field.dtype != "int64" or not may_hold_nat(self.arrow_field(column)):
-            return False
-        # fastparquet leaves NaT out of its statistics, even where it stores that as a number.
-        return "fastparquet" in (self._footer.created_by or "") or not self.extremes(column)
-
-    def extremes(self, column: str) -> tuple[int, int] | None:
-        """Return the least and greatest stored time, if the footer tells them and has no NaT."""
-        ends = []
-        for chunk in self._chunks(column):
-            found = chunk.statistics
-            if found is not None and found.has_min_max and chunk.physical_type != "INT96":
-                ends += [found.min_raw, found.max_raw]
-            elif chunk.num_values and (found is None or found.null_count != chunk.num_values):
-                return None
-        return (min(ends), max(ends)) if ends and NOT_A_TIME not in ends else None
-
-    def constants(self, columns: Sequence[str]) -> dict[str, object]:
-        """Return the stored value of those columns that the footer shows to have only one."""
-        values = {}
-        for column in filter(self._last_leaves.__contains__, columns):
-            found = [chunk.statistics for chunk in self._chunks(column)]
-            if all(own is not None and own.has_min_max for own in found):
-                ends = {end for own in found for end in (own.min_raw, own.max_raw)}
-                if len(ends) == 1:
-                    values[column] = ends.pop()
-        return values
-
-    def stored_date_unit(self, column: str) -> str | None:
-        """Return the NumPy unit in which a column of single dates is stored; None for any other."""
-        if column not in self._last_leaves:
-            return None
-        leaf = self._leaf(column)
-        if leaf.physical_type not in ("INT32", "INT64") or leaf.path != column:
-            return None
-        logical = leaf.logical_type
-        if leaf.max_repetition_level or logical.type not in ("DATE", "TIMESTAMP"):
-            return None
-        return f"datetime64[{_TIME_UNITS[json.loads(logical.to_json()).get('timeUnit', 'days')]}]"
-
-    def scan(self, columns: Sequence[str], whole: bool) -> Scan:
-        """Read columns, or just their first rows, to find their fields and their rows' sizes."""
-        scan = Scan()
-        step = min(max(16, self.rows // _SIZE_RUNS), self._rows_in(_SCAN_BYTES, columns))
-        for batch in self._batches(step, self._leaf_numbers(columns)):
-            scan.dictionary_bytes = 0
-            for column in columns:
-                for flat in flat_columns(batch.field(column), batch[column]):
-                    if flat.name != column and flat.name in self._last_leaves:
-                        raise DaskshardError(
-                            f"{self.file} has a column {flat.name!r}, and a member of {column!r} "
-                            "that would get that name too. Rename one.",
-                            file=self.file,
-                        )
-                    scan.add(flat)
-            nbytes = batch.nbytes + scan.dictionary_bytes
-            if not whole:
-                scan.row_sizes.append((self.rows, nbytes * self.rows // batch.num_rows))
-                break
-            scan.row_sizes.append((batch.num_rows, nbytes))
-        return scan
-
-    def check_times(self, columns: Sequence[str]) -> None:
-        """Refuse Spark's INT96 times where nanoseconds can't hold them: Arrow would wrap them."""
-        int96 = [c for c in columns if c in self._last_leaves and self._is_int96(c)]
-        if not int96:
-            return
-        leaves = self._leaf_numbers(int96)
-        for batch in self._batches(2**16, leaves, coerce_int96_timestamp_unit="ms"):
-            for column in int96:
-                for flat in flat_columns(batch.field(column), batch[column]):
-                    self._check_milliseconds(flat.name, flat.values)
-
-    def _check_milliseconds(self, name: str, values: Any) -> None:
-        if not pa.types.is_timestamp(values.type):
-            return
-        ticks = values.view(pa.int64()).fill_null(0).to_numpy()
-        ticks = ticks[ticks != NOT_A_TIME // 10**6]
-        if np.abs(ticks).max(initial=0) > _MOST_MILLISECONDS:
-            raise DaskshardError(
-                f"{self.file}: {name!r} holds INT96 times outside the years 1678 "
-                "to 2261. Save them as TIMESTAMP_MICROS, or leave the field out.",
-                file=self.file,
-            )
-
-    def _is_int96(self, column: str) -> bool:
-        return bool(self._leaf(column).physical_type == "INT96")
-
-    def _rows_in(self, nbytes: int, columns: Sequence[str]) -> int:
-        """Estimate how many rows of some columns take `nbytes`."""
-        return max(1, nbytes * self.rows // max(1, sum(map(self.stored_bytes, columns))))
 
     def read(self, columns: Sequence[str], start: int, stop: int) -> Any:
         """Return an Arrow table of rows `start` up to `stop`."""
@@ -376,7 +242,7 @@ class ParquetFile:
         return fetching.chunk_ranges(self._footer, groups, leaves) if self._is_remote else []
 
     def _read_stored(self, columns: Sequence[str], start: int, stop: int) -> Any:
-        (groups, whole), numbers = self._groups(start, stop), self._leaf_numbers(columns)
+        (groups, whole), numbers = self._groups(start, stop), self.leaf_numbers(columns)
         if whole:
             with fetched(self._stream, self._ranges(groups, numbers)):
                 return self._reader.read_row_groups(groups, numbers, use_threads=False)
@@ -385,10 +251,10 @@ class ParquetFile:
         first = int(self.group_starts[groups[0]])
         step = max(1, (stop - start) // 4)
         turns = [
-            self._leaf_numbers(names[at : at + _COLUMNS_AT_ONCE])
+            self.leaf_numbers(names[at : at + _COLUMNS_AT_ONCE])
             for at in range(0, len(names), _COLUMNS_AT_ONCE)
         ]
-        with self._in_pages() as reader:
+        with self.in_pages() as reader:
             for together, ranges in fetching.together(turns, partial(self._ranges, groups)):
                 with fetched(self._stream, ranges):
                     for leaves in together:
@@ -408,7 +274,3 @@ def _rows_between(batches: Iterator[Any], start: int, stop: int) -> Any:
         if (place := place + batch.num_rows) >= stop:
             break
     return pa.Table.from_batches(kept)
-
-
-def _storage(array: Any) -> Any:
-    return array.storage if isinstance(array.type, pa.BaseExtensionType) else array

@@ -32,6 +32,7 @@ from daskshard.sources.parquet.meanings import meanings_of, meanings_of_numbers,
 from daskshard.sources.parquet.pairs import Pair, Pairing, folder_of
 from daskshard.sources.parquet.spans import span_of
 from daskshard.sources.parquet.sparse_pages import decoder
+from daskshard.sources.parquet.surveying import leaves_doubt, scan_columns
 from daskshard.sources.parquet.tables import current_files
 from daskshard.sources.parquet.tensors import Tensor, read_tensor
 from daskshard.sources.path_fields import fields_from_paths
@@ -347,8 +348,8 @@ def _fold(input: Input, tensor: Tensor, file_of: dict[str, ParquetFile], exact: 
                     file=input,
                 )
             dtypes.add("float32" if field.all_null else field.dtype)
-        if field and field.decimal and not rounds and file_of[name].leaves_doubt(name, field):
-            digits = file_of[name].scan([name], exact).digits.get(name)
+        if field and field.decimal and not rounds and leaves_doubt(file_of[name], name, field):
+            digits = scan_columns(file_of[name], [name], exact).digits.get(name)
             rounds = digits is not None and (digits.rounded or digits.needs_integers)
     dtype = np.result_type(*dtypes).name
     return _Folded(Field(dtype, shape, sparse=tensor.sparse), rounds, floats_in=None)
