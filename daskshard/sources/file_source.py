@@ -14,7 +14,7 @@ from daskshard.core.storage.files import File
 from daskshard.core.storage.urls import redact
 from daskshard.core.storage.waiting import side_by_side
 from daskshard.sources.base import ChangedInput, Input, Source
-from daskshard.sources.files import find_files
+from daskshard.sources.files import Search, find_files
 from daskshard.sources.kinds import Kind
 from daskshard.sources.path_fields import (
     Constants,
@@ -81,20 +81,20 @@ class FileSource(Source):
     kind: ClassVar[Kind]
 
     def locate(self) -> tuple[list[Input], list[str]]:
-        found, skipped = self._find()
-        kept, untagged = fields_from_paths(found, self.path_fields, self.fields)
+        search = self._find()
+        kept, untagged = fields_from_paths(search.found, self.path_fields, self.fields)
         inputs: list[Input] = [
             FileInput((file,), constants=own.values, null_constants=own.nulls)
             for file, own in kept.items()
         ]
-        return inputs, skipped + untagged
+        return inputs, search.warnings() + untagged
 
-    def _find(self) -> tuple[list[Found], list[str]]:
-        """Return the data files in order, and warnings about the others."""
+    def _find(self) -> Search:
+        """Find the data files."""
         listings: Listings = {}
-        found, skipped = find_files(self.paths, self.kind, self.pattern, self.order, listings)
-        found, superseded = self._current(found, listings)
-        return found, skipped + superseded
+        search = find_files(self.paths, self.kind, self.pattern, self.order, listings)
+        found, superseded = self._current(search.found, listings)
+        return Search(found, search.skipped, search.other_warnings + superseded)
 
     def without(self, inputs: Sequence[Input], bad: Collection[str]) -> list[Input]:
         good = super().without(inputs, bad)

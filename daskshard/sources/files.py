@@ -7,7 +7,7 @@ import os
 import posixpath
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple, NoReturn
 
 from daskshard.core.storage.files import File
@@ -55,6 +55,34 @@ class Sorted(NamedTuple):
     hidden: list[File]
 
 
+class Search(NamedTuple):
+    """What a search for data files gave.
+
+    Attributes
+    ----------
+    found
+        The data files, in order.
+    skipped
+        The other files, by the words that their warning starts with.
+    other_warnings
+        Whole sentences.
+    """
+
+    found: list[Found]
+    skipped: dict[str, list[File]]
+    other_warnings: list[str]
+
+    def warnings(self, also_read: Iterable[File] = ()) -> list[str]:
+        """Return all warnings, but none about the skipped files that are read after all."""
+        read = {file.path for file in also_read}
+        warnings = [
+            f"{why}: {names}."
+            for why, files in self.skipped.items()
+            if (names := listing((file for file in files if file.path not in read), 4))
+        ]
+        return warnings + self.other_warnings
+
+
 def gather(
     paths: Sequence[str],
     order: str,
@@ -62,10 +90,10 @@ def gather(
     sought: Sought,
     sort_out: Callable[[str, list[Found]], Sorted],
     skipped_as: str,
-) -> tuple[list[Found], list[str]]:
-    """Return the data files in order, and warnings about the others.
+) -> Search:
+    """Find the data files at some paths.
 
-    `sort_out` tells them apart in a folder or a glob, and raises if none is data. Folders that are
+    `sort_out` tells them from others in a folder or a glob, and raises if none is data. Folders that are
     listed at a URL are added to `listings`.
     """
     data: list[Found] = []
@@ -97,10 +125,9 @@ def gather(
         "Skipped files whose names start with _, which are read only if you name them": [
             file for file in hidden if file not in taken
         ],
-        "Files that were named or linked twice are read once": twice,
     }
-    warnings = [f"{why}: {listing(files, 4)}." for why, files in passed_over.items() if files]
-    return list(found.values()), warnings
+    repeated = f"Files that were named or linked twice are read once: {listing(twice, 4)}."
+    return Search(list(found.values()), passed_over, [repeated] if twice else [])
 
 
 def _real_paths(paths: list[str]) -> list[str]:
@@ -120,8 +147,8 @@ def _real_paths(paths: list[str]) -> list[str]:
 
 def find_files(
     paths: Sequence[str], kind: Kind, pattern: str | None, order: str, listings: Listings
-) -> tuple[list[Found], list[str]]:
-    """Return the files of one kind in order, and warnings about the others."""
+) -> Search:
+    """Find the files of one kind."""
     sought = Sought.STORES if kind == STORE_KIND else Sought.KINDS
     wanted = f"{kind} named {pattern}" if pattern else kind.name
     if pattern == "*":

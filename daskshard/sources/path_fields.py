@@ -177,7 +177,7 @@ def retyped(files: dict[File, Constants], declared: Collection[str]) -> dict[Fil
     """Return the constants of the files that are left, as if the others had never had a say."""
     keys = {
         file: {
-            name: value.decode() if isinstance(value, bytes) else str(value)
+            name: value.decode(errors="surrogateescape") if isinstance(value, bytes) else str(value)
             for name, value in own.values.items()
             if name not in declared and not own.nulls.get(name)
         }
@@ -205,7 +205,9 @@ def _folder_constants(
             if integers:
                 constants[file].values[name] = np.int64(0 if null else text)
             else:
-                constants[file].values[name] = b"" if null else text.encode()
+                constants[file].values[name] = (
+                    b"" if null else text.encode(errors="surrogateescape")
+                )
             if len(known) < len(texts):
                 constants[file].nulls[name] = null
     return constants
@@ -213,4 +215,9 @@ def _folder_constants(
 
 def _folder_keys(relative: str) -> dict[str, str]:
     pairs = (folder.partition("=") for folder in relative.split("/")[:-1])
-    return {unquote(name): unquote(value) for name, _, value in pairs if name and value}
+    # A field's name must be UTF-8, while its values may be any bytes.
+    return {
+        unquote(name.encode(errors="surrogateescape")): unquote(value, errors="surrogateescape")
+        for name, _, value in pairs
+        if name and value
+    }

@@ -53,6 +53,14 @@ def meaning_of(
     )
 
 
+def attribute_text(stored: bytes) -> str:
+    """Return an attribute's text, which is UTF-8 or else Latin-1, as older degree signs are."""
+    try:
+        return stored.decode()
+    except UnicodeDecodeError:
+        return stored.decode("latin-1")
+
+
 def unit_in(attributes: dict[str, Any]) -> str | None:
     """Return the words for an array's unit, if it has any."""
     words = (attributes.get(key) for key in ("units", "unit", "Units", "Unit", "UNITS"))

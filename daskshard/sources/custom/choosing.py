@@ -13,7 +13,7 @@ from daskshard.core.storage.files import File
 from daskshard.core.storage.urls import redact
 from daskshard.core.wording import listing
 from daskshard.errors import DaskshardError
-from daskshard.sources.files import Sorted, gather, set_aside
+from daskshard.sources.files import Search, Sorted, gather, set_aside
 from daskshard.sources.kinds import ending_of
 from daskshard.sources.walking import Found, Sought, matches_pattern
 
@@ -24,10 +24,8 @@ _ABOUT_DATA = re.compile(
 )
 
 
-def choose_files(
-    paths: Sequence[str], pattern: str | None, order: str
-) -> tuple[list[Found], list[str]]:
-    """Return the files in order, and warnings that name all others."""
+def choose_files(paths: Sequence[str], pattern: str | None, order: str) -> Search:
+    """Find the files that a reader gets."""
     skipped_as = (
         f"aren't named {pattern}"
         if pattern

@@ -19,8 +19,8 @@ from daskshard.sources.custom.choosing import choose_files
 from daskshard.sources.custom.numpy_files import NUMPY_KIND, NumPyReader
 from daskshard.sources.custom.readers import SMALLER_PIECES, Reader, UsersReader
 from daskshard.sources.file_source import FileSource
+from daskshard.sources.files import Search
 from daskshard.sources.kinds import Kind
-from daskshard.sources.walking import Found
 
 NUMPY = "numpy"  # job files hold it for good. Without a colon, it is no function's name
 
@@ -87,7 +87,7 @@ class Custom(FileSource, _FirstOptions):
 
         return UsersReader(UserCode.of_name(str(self.read), self.folder, role="reader"))
 
-    def _find(self) -> tuple[list[Found], list[str]]:
+    def _find(self) -> Search:
         if self.read == NUMPY:
             return super()._find()
         return choose_files(self.paths, self.pattern, self.order)

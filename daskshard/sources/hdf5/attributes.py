@@ -11,6 +11,7 @@ import numpy as np
 from h5py import h5a, h5d, h5g, h5i
 
 from daskshard.core.storage.probing import tolerating
+from daskshard.sources.conventions.attributes import attribute_text
 from daskshard.sources.hdf5.opening import FAILURES, marked_as_netcdf
 from daskshard.sources.hdf5.stored_types import attribute_values, plist_of
 
@@ -93,12 +94,5 @@ def attribute(item: Any, key: bytes) -> Any:
     values = attribute_values(opened)
     if not h5py.check_string_dtype(values.dtype):
         return values[()]
-    texts = [_text(text) for text in values.flat]
+    texts = [attribute_text(text) for text in values.flat]
     return texts[0] if len(texts) == 1 else texts
-
-
-def _text(stored: bytes) -> str:
-    try:
-        return stored.decode()
-    except UnicodeDecodeError:
-        return stored.decode("latin-1")  # as in older files' degree signs

@@ -203,8 +203,3 @@ def row_groups(file: File, fields: Sequence[str] = ()) -> str | None:
     with tolerating(DaskshardError), open_hdf5(file) as root:
         return groups_of_rows(file, root, fields)
     return None  # the source that reads it says what is wrong
-
-
-def has_row_groups(file: File) -> bool:
-    """Tell whether a file's groups, or its datasets, are a row each."""
-    return row_groups(file) is not None

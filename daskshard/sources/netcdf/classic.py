@@ -14,6 +14,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from daskshard.core.batch import Array
+from daskshard.sources.conventions.attributes import attribute_text
 from daskshard.sources.netcdf.stored import StoredArray, StoredArrays
 
 _TYPES = dict(
@@ -59,7 +60,7 @@ class _Header:
             name, dtype = self.name(), self.dtype()
             data = self.take(self.number() * dtype.itemsize)
             if dtype.kind == "S":
-                found[name] = data.rstrip(b"\0").decode(errors="replace")
+                found[name] = attribute_text(data.rstrip(b"\0"))
             else:
                 found[name] = np.frombuffer(data, dtype)
         return found

@@ -17,6 +17,7 @@ import numpy as np
 
 from daskshard.core.batch import Array
 from daskshard.errors import DaskshardError
+from daskshard.sources.conventions.attributes import attribute_text
 from daskshard.sources.hdf5.datasets import is_filtered, lies_elsewhere, read_rows
 from daskshard.sources.hdf5.opening import open_local, open_stream
 from daskshard.sources.hdf5.virtual import is_all_mapped
@@ -89,8 +90,7 @@ def _fills_as_missing(dataset: Any) -> bool:
 
 
 def _as_text(value: Any) -> Any:
-    """Return an attribute's bytes as text if they are UTF-8, and anything else as it is."""
-    if isinstance(value, bytes):
-        with contextlib.suppress(UnicodeDecodeError):
-            return value.decode()
-    return value
+    """Return a text attribute as `str`, and anything else as it is."""
+    if isinstance(value, str):  # h5netcdf takes characters for ASCII, and escapes all other bytes
+        value = value.encode(errors="surrogateescape")
+    return attribute_text(value) if isinstance(value, bytes) else value

@@ -11,7 +11,8 @@ import numpy as np
 
 from daskshard.core.batch import Array
 from daskshard.core.schema import Field
-from daskshard.sources.conventions.coding import Coding
+from daskshard.errors import DaskshardError
+from daskshard.sources.conventions.coding import Coding, numbers_in
 from daskshard.sources.convert import nullable
 from daskshard.sources.netcdf.file import Variable
 from daskshard.sources.netcdf.stored import StoredArrays
@@ -36,6 +37,7 @@ def value_type(variable: Variable, arrays: StoredArrays, exact: bool) -> ValueTy
     """
     coding = variable.coding
     assert coding is not None
+    _require_one_scale(variable, arrays)
     if not exact:
         return ValueType(coding.field, coding)
     if coding.wide:
@@ -54,6 +56,16 @@ def value_type(variable: Variable, arrays: StoredArrays, exact: bool) -> ValueTy
     if needs_mask and any(coding.missing(b).any() for b in _blocks(variable, arrays, coding)):
         return ValueType(nullable(coding.field), coding, warning)
     return ValueType(coding.field, coding, warning)
+
+
+def _require_one_scale(variable: Variable, arrays: StoredArrays) -> None:
+    """Refuse a list of scales or offsets, since nothing says along which axis it lies."""
+    for key in ("scale_factor", "add_offset"):
+        if len(set(numbers_in(arrays[variable.path].attributes, key))) > 1:
+            raise DaskshardError(
+                f"{variable.name!r} can't be decoded, because its {key} has several values. "
+                "Save it unpacked, or leave it out of the fields."
+            )
 
 
 def _with_default_fill(

@@ -10,6 +10,7 @@ import os
 from collections.abc import Iterator
 from typing import Any, BinaryIO
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 
 from daskshard.core.storage.files import File
@@ -37,13 +38,18 @@ def open_reader(
     """
     remote = is_url(file.path)
     size = file.size or stream.seek(0, os.SEEK_END)  # the links on a web page tell none
-    with _Unindexed(
-        stream if remote else file.path,
-        pre_buffer=remote and not in_pages,  # on a disk, it only slows wide files down
-        buffer_size=_BUFFER_BYTES[remote] if in_pages else 0,
-        thrift_string_size_limit=_FOOTER_LIMIT,
-        thrift_container_size_limit=min(size + 1, _FOOTER_LIMIT),
-        page_checksum_verification=True,
-        **options,
-    ) as opened:
+    # Arrow takes a name that isn't UTF-8 only as bytes.
+    source = contextlib.nullcontext(stream) if remote else pa.OSFile(os.fsencode(file.path))
+    with (
+        source as content,
+        _Unindexed(
+            content,
+            pre_buffer=remote and not in_pages,  # on a disk, it only slows wide files down
+            buffer_size=_BUFFER_BYTES[remote] if in_pages else 0,
+            thrift_string_size_limit=_FOOTER_LIMIT,
+            thrift_container_size_limit=min(size + 1, _FOOTER_LIMIT),
+            page_checksum_verification=True,
+            **options,
+        ) as opened,
+    ):
         yield opened.reader

@@ -20,7 +20,7 @@ from daskshard.core.meaning.meaning import UNKNOWN, Meanings
 from daskshard.core.meaning.span import Span
 from daskshard.core.schema import TEXT, Field, Schema
 from daskshard.core.wording import listing, suggestion
-from daskshard.errors import DaskshardError
+from daskshard.errors import DaskshardError, UsageError
 from daskshard.sources.arrow.flat import flat_columns, scalar_field
 from daskshard.sources.base import Description, Extent, Input, Piece, most_piece_rows
 from daskshard.sources.field_order import entries_of
@@ -76,7 +76,8 @@ class Parquet(FileSource):
     def locate(self) -> tuple[list[Input], list[str]]:
         if self.partner is None:
             return super().locate()
-        found, skipped = self._find()
+        search = self._find()
+        found = search.found
         kept, _ = fields_from_paths(found, self.path_fields, self.fields)
         pairing = Pairing(*self.partner, self.paths, [one.file for one in found])
         partners = pairing.partners(kept)
@@ -93,10 +94,14 @@ class Parquet(FileSource):
             for file, own in kept.items()
             if file in partners
         ]
-        return pairs, skipped + untagged + pairing.warnings
+        return pairs, search.warnings(partners.values()) + untagged + pairing.warnings
 
     def _current(self, found: list[Found], listings: Listings) -> tuple[list[Found], list[str]]:
         return current_files(found, self.paths, self.pattern, listings)
+
+    def wanted(self, input: Input) -> tuple[str, ...] | None:
+        names = super().wanted(input)
+        return names and tuple(name for name in names if name not in self.tensors)
 
     def describe(self, input: Input, piece_bytes: int, exact: bool) -> Description:
         wanted = self.wanted(input)
@@ -128,6 +133,12 @@ class Parquet(FileSource):
             for file, own in columns_of.items():
                 meanings |= meanings_of(file, own, fields)
                 spans += filter(None, [span_of(file, own, exact)])
+        if both := tensors.keys() & fields.keys():
+            raise UsageError(
+                f"{input} has a column {min(both)!r}, and one of the `tensors` has that name too. "
+                "Rename the tensor, or list the other columns in `fields`.",
+                file=input,
+            )
         schema = tensors | fields
         rounded = [name for name, tensor in folded.items() if tensor.rounds]
         rounded += [name for name in found.rounded if name in fields]

@@ -7,7 +7,7 @@ import pytest
 from daskshard.core.storage.files import File
 from daskshard.errors import DaskshardError
 from daskshard.sources import HDF5Groups
-from daskshard.sources.hdf5.groups import has_row_groups
+from daskshard.sources.hdf5.groups import row_groups
 from tests.sources.support import as_lists, rows_of, surveyed
 
 NUMBERS = (1, 2, 10)
@@ -130,4 +130,4 @@ def test_a_faulty_list_is_refused_with_the_form_that_it_needs(path, text):
 def test_the_form_of_one_group_a_row_is_told_from_others(tmp_path, names, expected):
     with h5py.File(tmp_path / "a.h5", "w") as file:
         file.update({name: [1] for name in names})
-    assert has_row_groups(File.find(str(tmp_path / "a.h5"))) is expected
+    assert (row_groups(File.find(str(tmp_path / "a.h5"))) is not None) is expected

@@ -16,6 +16,7 @@ from tests.sources.support import as_lists, rows_of, surveyed
 
 tables = pytest.importorskip("tables", reason="needs PyTables, to write the files")
 pytestmark = pytest.mark.filterwarnings("ignore")
+WRITES_PERIOD_COLUMNS = not pd.__version__.startswith("2.")  # pandas 2 saves them only as an index
 both_formats = pytest.mark.parametrize("format", ["fixed", "table"])
 
 
@@ -190,11 +191,13 @@ def test_a_damaged_pickle_is_opaque(pickled):
 @pytest.mark.parametrize("frequency", ["Y-JUN", "2Q-NOV", "M", "W-TUE", "D", "h", "15min", "ms"])
 def test_periods_have_their_frequency_as_unit_in_columns_and_index(saved, format, frequency):
     periods = pd.PeriodIndex(["2020-01-01", None], freq=frequency, name="when")
-    source = saved(pd.DataFrame({"due": periods}, periods), format)
-    assert {field.unit for field in surveyed(source).schema.values()} == {str(periods.dtype)}
-    found = as_lists(rows_of(source))
-    assert found["when"] == found["due"] == [periods[0].ordinal, 0]
-    assert found["when_missing"] == found["due_missing"] == [False, True]
+    columns = {"due": periods} if WRITES_PERIOD_COLUMNS else {}
+    source = saved(pd.DataFrame({"x": [1, 2], **columns}, periods), format)
+    schema, found = surveyed(source).schema, as_lists(rows_of(source))
+    for name in ("when", *columns):
+        assert schema[name].unit == str(periods.dtype)
+        assert found[name] == [periods[0].ordinal, 0]
+        assert found[f"{name}_missing"] == [False, True]
 
 
 @both_formats

@@ -210,3 +210,12 @@ def test_a_set_that_a_path_field_leaves_out_offers_no_partners(tmp_path):
     kept, _ = (write(write(tmp_path / one, "pixels"), "labels") for one in "ab")
     found, _ = located(tmp_path, path_fields={"set": PathField(r"/([ab])/\w+\.", {"a": 0})})
     assert found == pairs(kept, kept)
+
+
+def test_a_partner_that_the_pattern_leaves_out_is_not_called_skipped(tmp_path):
+    write(tmp_path, "pixels"), write(tmp_path, "labels")
+    assert located(tmp_path, pattern="**/pixels_*") == (pairs(tmp_path, tmp_path), [])
+    write(tmp_path, "labels", [3])
+    assert located(tmp_path, pattern="**/pixels_*")[1] == [
+        f"Skipped files that aren't parquet named **/pixels_*: {tmp_path}/labels_3.parquet."
+    ]
