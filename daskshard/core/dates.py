@@ -67,7 +67,7 @@ def seconds_in(unit: str) -> Fraction:
         return Fraction(1, 10**6)
     name, multiple = np.datetime_data(np.dtype(unit))
     if name not in _SECONDS_IN:
-        raise UsageError(f"Dates can't be held against {unit}. Give its counts as numbers.")
+        raise UsageError(f"A date can't be compared with {unit}. Give a number in that unit.")
     return Fraction(multiple * _SECONDS_IN[name])
 
 
@@ -75,7 +75,9 @@ def period_of(text: str, unit: str) -> Period:
     """Return a date in counts of a unit of dates. One without an offset is in UTC."""
     parts, calendar = DATE.fullmatch(text), calendar_of(unit)
     if parts is None:
-        raise UsageError(f"{text!r:.80} is no date. Write it like 2016-01-31 or 2016-01-31T12:00.")
+        raise UsageError(
+            f"{text!r:.80} isn't a date. Write it like 2016-01-31 or 2016-01-31T12:00."
+        )
     year, month, day = (int(parts[name] or 1) for name in ("year", "month", "day"))
     try:
         start = end = _midnight(year, month, day, calendar) + _time_of_day(parts)

@@ -127,7 +127,8 @@ class ChangedInput(DaskshardError):
 
     def __str__(self) -> str:
         return (
-            f"{self.file} changed during the build. Once it is at rest, run the same command again."
+            f"{self.file} changed during the build. Wait until nothing writes to it, and run the "
+            "same command again."
         )
 
 

@@ -53,5 +53,8 @@ def in_finer_unit(name: str, ticks: Array, own: str, unit: str) -> Array:
     factor = int(np.ones((), np.int64).view(own).astype(unit).view(np.int64))
     furthest = max(-int(ticks.min(initial=0)), int(ticks.max(initial=0)))
     if furthest * factor >= 2**63:
-        raise TypeConflict(f"{name!r} holds a time that {unit}, its finest unit, can't reach.")
+        raise TypeConflict(
+            f"{name!r} holds a time that {unit}, its finest unit, can't reach. "
+            "Save it in one unit in all files."
+        )
     return ticks.view(own).astype(unit).view(np.int64)

@@ -93,8 +93,8 @@ def gather(
 ) -> Search:
     """Find the data files at some paths.
 
-    `sort_out` tells them from others in a folder or a glob, and raises if none is data. Folders that are
-    listed at a URL are added to `listings`.
+    `sort_out` tells them from others in a folder or a glob, and raises if none is data. Folders
+    that are listed at a URL are added to `listings`.
     """
     data: list[Found] = []
     skipped: list[File] = []
@@ -298,7 +298,7 @@ def _refuse(path: str, seen: list[Found], kinds: Sequence[Kind], pattern: str | 
     where = redact(path)
     if not seen:
         tree = re.search(r"\.root:(.+)", where)  # as uproot spells it
-        fix = f"Name the tree apart, as in --tree {tree[1]}." if tree else "Check the path."
+        fix = f"Give the tree with --tree {tree[1]}." if tree else "Check the path."
         raise DaskshardError(f"No files found at {where}. {fix}", file=where)
     if STORE_KIND not in kinds and ending_of(path) == STORE_ENDING and Store.at(path):
         raise DaskshardError(

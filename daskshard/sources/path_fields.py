@@ -32,7 +32,8 @@ class PathField:
     Parameters
     ----------
     match
-        A regular expression; the first group of its last match in the path is the file's tag.
+        A regular expression with a group in parentheses. The text that the group matches is the
+        file's tag. If the expression matches the path several times, the last match counts.
     values
         The number for each tag. Files with another tag, or none, are left out with a warning.
         By default the tags are numbered from 0, in natural order.
@@ -52,16 +53,18 @@ class PathField:
 
     def __post_init__(self) -> None:
         if self.numbers and self.values:
-            raise UsageError("`values` and `numbers` both number the tags. Give one of them.")
+            raise UsageError("`values` and `numbers` can't be used together. Give one of them.")
         for tag, number in (self.values or {}).items():
             if not -(2**63) <= number < 2**63:
-                raise UsageError(f"`values` gives {tag!r} the number {number}, which is no int64.")
+                raise UsageError(
+                    f"`values` gives {tag!r} the number {number}, which doesn't fit in int64."
+                )
         try:
             groups = re.compile(self.match).groups
         except re.error as error:
-            raise UsageError(f"{self.match!r} is no regular expression: {error}.") from None
+            raise UsageError(f"{self.match!r} isn't a regular expression: {error}.") from None
         if not groups:
-            raise UsageError(f"{self.match!r} needs a group in parentheses, for the tag.")
+            raise UsageError(f"{self.match!r} needs parentheses around the part to take.")
 
     def tag(self, path: str) -> str | None:
         """Return the tag in a path, or None if it has none."""
@@ -154,7 +157,7 @@ def _numbering(field: PathField, tags: Iterable[str | None]) -> dict[str, int]:
 def _require_numbers(name: str, tags: dict[File, str | None]) -> None:
     for file, tag in tags.items():
         if tag and not (WHOLE_NUMBER.fullmatch(tag) and -(2**63) <= int(tag) < 2**63):
-            cause = "too large for int64" if WHOLE_NUMBER.fullmatch(tag) else "no whole number"
+            cause = "too large for int64" if WHOLE_NUMBER.fullmatch(tag) else "not a whole number"
             raise DaskshardError(
                 f"{file}: its tag for {name!r} is {tag!r}, which is {cause}. "
                 "Change the pattern's group, or leave out `numbers=True`.",

@@ -33,7 +33,7 @@ def test_numbers_gives_each_tag_its_own_number(tmp_path):
 
 @pytest.mark.parametrize(
     ("tag", "cause"),
-    [("1.5", "no whole number"), ("1_0", "no whole number"), (2**63, "too large for int64")],
+    [("1.5", "not a whole number"), ("1_0", "not a whole number"), (2**63, "too large for int64")],
 )
 def test_numbers_refuses_a_tag_that_is_no_int64(tmp_path, tag, cause):
     with pytest.raises(DaskshardError, match=f"sub-{tag}.parquet.*'pid'.*{cause}"):
@@ -51,7 +51,9 @@ def test_two_tags_with_one_number_are_reported(tmp_path):
 
 
 def test_values_must_be_int64():
-    with pytest.raises(UsageError, match=f"gives 'a' the number {2**63}, which is no int64"):
+    with pytest.raises(
+        UsageError, match=f"gives 'a' the number {2**63}, which doesn't fit in int64"
+    ):
         PathField(SUBJECT, {"a": 2**63})
 
 

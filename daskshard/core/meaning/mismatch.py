@@ -14,7 +14,7 @@ from daskshard.errors import DaskshardError
 class Kind(Enum):
     """A way to differ. Its value says what becomes of the values, and what settles it."""
 
-    UNIT = "Values aren't converted. Save the files in one unit, or leave it out of `fields`."
+    UNIT = "Values aren't converted. Save the files in one unit, or leave the field out."
     DURATION = "All are converted to the shorter unit. Save them in one to keep their numbers."
     SCALE = "With --decode (`decode=True`), every file gives physical values."
     RENUMBERED = (
@@ -22,8 +22,8 @@ class Kind(Enum):
     )
     NEW_CLASSES = "A model that was trained on that dataset knows none of these."
     NUMBERS = (
-        "The numbers are kept. Give all the same ones, in the files or in a PathField's `values`, "
-        "or leave it out of `fields`."
+        "The numbers are kept. Use the same numbers everywhere, in the files or in a PathField's "
+        "`values`, or leave the field out of `fields`."
     )
     GRID = "Values keep their places. Bring the files to one grid, or leave some out."
     AXIS_ORDER = "Values keep their places. Name the fields with `variables` to have them aligned."
@@ -164,7 +164,7 @@ class Findings:
             sentences = [f"The files of {names} disagree in {coordinate!r}: {clauses[0][1]}."]
         if files := [file for file in finding.files if file not in finding.named_files]:
             sentences.append(
-                f"So it is with {counted(len(files), 'more file')}: {listing(files, 2)}."
+                f"The same holds for {counted(len(files), 'more file')}: {listing(files, 2)}."
             )
         if self._advice and kind in (Kind.UNIT, Kind.GRID, Kind.POSITION):
             return " ".join([*sentences, self._advice])

@@ -218,7 +218,7 @@ def _index_warnings(data: Any) -> Iterator[str]:
         for level, name in enumerate(data.index.names):
             if name is None and data.index.get_level_values(level).dtype.kind not in "iu":
                 yield (
-                    "the index has no name, so it is no field. To keep it, name it, as with "
+                    "the index has no name, so it isn't read. To keep it, name it, as with "
                     'rename_axis("time").'
                 )
 

@@ -75,8 +75,8 @@ def table_of(
         _, column, field, _, _ = found[name]
         if field is None:
             raise DaskshardError(
-                f"{name!r} holds {column}, which no field can. Convert it, or choose the other "
-                "fields."
+                f"{name!r} holds {column}, which a field can't hold. Convert it, or choose the "
+                "other fields."
             )
         batch[name], schema[name] = conform(name, column, field), field
     meanings = {name: found[name].meaning for name in schema if found[name].meaning != UNKNOWN}

@@ -123,7 +123,9 @@ class FlatColumn:
         """Return these rows as a column of `field`, which was unified over all files."""
         nan_stands_for_null = not field.shape and field.numpy_dtype.kind == "f"
         if not (field.null_rows or nan_stands_for_null) and self.null_rows.any():
-            raise DaskshardError(f"{self.name!r} has nulls, though its footer counts none.")
+            raise DaskshardError(
+                f"{self.name!r} has nulls, though its footer counts none. Write the file again."
+            )
         if not self.levels and field.shape:  # a column of nulls, where other files have lists
             empty = Level(np.zeros(len(self.values), np.int64))
             return replace(self, values=self.values[:0], levels=(empty,)).column(field)

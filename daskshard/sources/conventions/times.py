@@ -50,7 +50,8 @@ class Clock:
         ends = [int(end) * step for end in (numbers.min(initial=0), numbers.max(initial=0))]
         if any(max(abs(end), abs(end + origin)) + step >= 2**63 for end in ends):
             raise DaskshardError(
-                f"a time is beyond the reach of {unit}. Declare it as the variable's _FillValue."
+                f"a time is too early or too late for {unit}. If it stands for a missing time, "
+                "declare it as the variable's _FillValue."
             )
         if numbers.dtype.kind != "f":
             return numbers.astype(np.int64) * step + origin

@@ -29,7 +29,7 @@ def choose_files(paths: Sequence[str], pattern: str | None, order: str) -> Searc
     skipped_as = (
         f"aren't named {pattern}"
         if pattern
-        else "seem to be no data; `pattern` or a glob would choose"
+        else "don't look like data (a `pattern` or a glob can choose them)"
     )
     sort_out = functools.partial(_sort_out, pattern)
     return gather(paths, order, {}, Sought.ANYTHING, sort_out, skipped_as)

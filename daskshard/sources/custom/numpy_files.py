@@ -118,7 +118,7 @@ def _members(
         choices = [Choice(tuple(by_length[rows]), rows) for rows in sorted(by_length, reverse=True)]
         raise UnequalLengths(choices, file, members="arrays")
     arrays = {name: _member(archive, entries[name], one, check) for name, one in headers.items()}
-    warning = f"left out what is no array with rows: {listing(left_out)}."
+    warning = f"left out members that aren't arrays with rows: {listing(left_out)}."
     return Given(arrays, (warning,) if left_out else ())
 
 

@@ -78,7 +78,7 @@ class Reader(ABC):
                 raise MissingPackage(f"{what} {fix}", file=file) from error
             if isinstance(error, MemoryError):
                 raise UsageError(f"{what} {SMALLER_PIECES}", file=file) from error
-            fix = "Copy or write it again." if self.trusted else "Correct it, or the file."
+            fix = "Copy or write it again." if self.trusted else "Correct the reader or the file."
             raise DaskshardError(f"{what} {fix}", file=file) from error
 
 

@@ -44,7 +44,7 @@ class Custom(FileSource, _FirstOptions):
     Parameters
     ----------
     paths, fields, pattern, order, path_fields
-        As for every source.
+        Which files and fields are read, as for `Parquet`.
     read
         ``module:function``, or in Python any callable. The module may lie beside the job file.
         ``numpy`` reads .npy and .npz files.

@@ -86,7 +86,8 @@ def computing(but: tuple[type[Exception], ...] = ()) -> Iterator[None]:
 
         raise DaskshardError(
             # Dask's own errors give their fix last.
-            f"Computing {NAME} failed with {describe(error, most=1000)}. Correct what makes it."
+            f"Computing {NAME} failed with {describe(error, most=1000)}. "
+            "Correct the code that makes the data."
         ) from error
 
 

@@ -52,7 +52,7 @@ class Caveats:
             warnings.append(_UNCLOSED)
         if self._unclosed:
             (path, name), *others = self._unclosed.items()
-            more = f" So it is with {listing(dict(others), 3)}." if others else ""
+            more = f" The same holds for {listing(dict(others), 3)}." if others else ""
             warnings.append(f"{name!r} takes values from {path}, and {_UNCLOSED}{more}")
         if self._unwritten:
             warnings.append(

@@ -115,7 +115,7 @@ class Member:
 def open_row(parent: Any, name: str) -> Any:
     """Open a row's group or dataset."""
     if not isinstance(row := open_member(parent, name), h5py.Group | h5py.Dataset):
-        raise DaskshardError(f"{name!r} is no group, or a link to nothing. Remove it.")
+        raise DaskshardError(f"{name!r} isn't a group, or is a broken link. Remove it.")
     return row
 
 
@@ -173,7 +173,10 @@ def contents(row: Any) -> dict[str, Member | None]:
         }
     if both := set(datasets).intersection(attributes):
         name = str(row.name).lstrip("/")
-        raise DaskshardError(f"{name!r} has a dataset and an attribute {min(both)!r}.")
+        raise DaskshardError(
+            f"{name!r} has a dataset and an attribute that are both named {min(both)!r}. "
+            "Rename one."
+        )
     return datasets | dict.fromkeys(attributes)
 
 

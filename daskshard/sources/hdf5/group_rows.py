@@ -65,8 +65,8 @@ def find_rows(root: Any, groups: str) -> tuple[Any, list[str], list[str]]:
     if others and not rows:
         raise DaskshardError(f"it has no group {groups!r}, only {listing(others)}. Check the file.")
     kind = "group" if names else "dataset"
-    warnings = [f"left out what is no {kind} {groups!r}: {listing(others)}."] if others else []
-    return parent, rows, warnings
+    warning = f"left out {listing(others)}, since only {kind}s that fit {groups!r} are rows."
+    return parent, rows, [warning] if others else []
 
 
 def outside_warnings(root: Any, groups: str) -> list[str]:

@@ -41,7 +41,7 @@ class HDF5Groups(FileSource):
     Parameters
     ----------
     paths, fields, pattern, order, path_fields
-        As for every source.
+        Which files and fields are read, as for `Parquet`.
     groups
         A glob for the groups' names, after the path of the group that holds them, if any. If only
         datasets fit it, each of those is a row, with its values in the field ``data``. With

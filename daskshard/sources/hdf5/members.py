@@ -73,7 +73,7 @@ def absent_part(name: str, place: str) -> DaskshardError:
     """Return the error for a member that lies in a file that can't be read."""
     return DaskshardError(
         f"{name!r} lies in {place}, which is missing, unreadable or cut short. "
-        "Put that in its place, or name the other fields."
+        "Restore that file, or list only the other fields in `fields`."
     )
 
 

@@ -29,7 +29,8 @@ class HDF5(FileSource):
     Parameters
     ----------
     paths, fields, pattern, order, path_fields
-        As for every source. A group, a frame or a compound dataset in `fields` gives all its own.
+        Which files and fields are read, as for `Parquet`.
+        A group, a frame or a compound dataset in `fields` stands for all the fields within it.
     group
         Read below this group, and name fields from there. A glob must fit one group in each file,
         so ``*`` is a file's only group.
@@ -100,7 +101,9 @@ class HDF5(FileSource):
 def _sparse(name: str, schema: Schema) -> Field:
     """Return a field as a sparse one, or raise if it can't be."""
     if name not in schema:
-        raise DaskshardError(f"no field {name!r} is read. {suggestion(name, schema)}")
+        raise DaskshardError(
+            f"`sparse` lists {name!r}, which isn't among the fields. {suggestion(name, schema)}"
+        )
     if not (schema[name].fixed_size and schema[name].shape):
         raise DaskshardError(f"{name!r} is {schema[name]}; only arrays of numbers can be sparse.")
     return replace(schema[name], sparse=True)

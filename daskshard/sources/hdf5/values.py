@@ -115,7 +115,7 @@ def type_fields(
         yield keys, Field(name, shape, enum_unit(numbers) if numbers else None)
     else:
         what = "references" if dtype.kind == "O" else dtype.name
-        yield keys, Unreadable(f"holds {what}, which no tensor can")
+        yield keys, Unreadable(f"holds {what}, which a field can't hold")
 
 
 @functools.lru_cache(maxsize=256)

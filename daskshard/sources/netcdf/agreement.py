@@ -90,7 +90,7 @@ def _check_pairs(first: Series, other: Series, findings: Findings) -> list[str]:
             if repeated and mismatch.coordinate not in moments:
                 name = mismatch.coordinate
                 raise DaskshardError(
-                    f"The join has steps twice, and pairs files that differ in {name!r}: "
+                    f"Some steps come twice, so files were paired that differ in {name!r}: "
                     f"{mismatch.clause(one.file, two.file)}. Put the files that belong together in "
                     f"folders like {name}=1.",
                     file=two.file,

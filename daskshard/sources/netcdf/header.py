@@ -90,7 +90,7 @@ class Header:
         off_axis = [v for v in others if self.axis not in v.dimensions]
         causes = {
             f"without the row axis {self.axis!r}": [v for v in off_axis if v.path not in self.grid],
-            "of types that no tensor holds": [v for v in others if self.axis in v.dimensions],
+            "of types that a field can't hold": [v for v in others if self.axis in v.dimensions],
         }
         return [
             f"Left out variables {cause}: {listing((v.name for v in variables), 50)}. "

@@ -187,8 +187,8 @@ def find_series(
                 raise _lacking(header, other[0])
         if shared := sorted(header.data & taken.keys()):
             warnings.append(
-                f"Files of different variables also share {listing(map(repr, shared))}, for which "
-                f"{taken[shared[0]].file} and its like are read."
+                f"Files of different variables also share {listing(map(repr, shared))}, which is "
+                f"taken from the files like {taken[shared[0]].file}."
             )
         names = {name: name for h in group for name in h.types if name not in taken}
         taken |= dict.fromkeys(names, header)
@@ -230,7 +230,9 @@ def no_variable(name: str, headers: Sequence[Header], axis: str | None) -> Dasks
     variable = header.known[header.named(name)[0]]
     if variable.coding is None:
         return DaskshardError(
-            f"{header.file}: no tensor holds the type of {name!r}. Leave it out.", file=header.file
+            f"{header.file}: {name!r} has a type that a field can't hold. "
+            "Leave it out of the fields.",
+            file=header.file,
         )
     rows = f"rows along {axis!r}" if axis else "rows"
     return DaskshardError(

@@ -27,7 +27,7 @@ class NetCDF(AxisSource):
     Parameters
     ----------
     paths, fields, pattern, order, path_fields
-        As for every source.
+        Which files and fields are read, as for `Parquet`.
     dimension
         The row axis; by default time, or else the first axis. If it names a single value, such
         as a snapshot's time, each file is one step.

@@ -266,7 +266,7 @@ class Pairing:
                     file=file,
                 )
         if others:
-            self.warnings.append(f"Skipped files of no pair: {listing(others, 4)}.")
+            self.warnings.append(f"Skipped files that belong to no pair: {listing(others, 4)}.")
 
 
 def _refuse_shared(partners: dict[File, File]) -> None:

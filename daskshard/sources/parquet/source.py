@@ -52,9 +52,12 @@ class Parquet(FileSource):
     Parameters
     ----------
     paths, fields, pattern, order, path_fields
-        As for every source. With `tensors`, the default `fields` are the columns that are in none.
+        `paths` are files, folders, globs or URLs, and `fields` are the columns to read: by default,
+        all that aren't in a tensor. `pattern` is a glob that picks files within each folder. With
+        ``order="natural"``, ``part.2`` comes before ``part.10``, and with ``"text"`` after it.
+        `path_fields` gives a `PathField` for each field that comes from the files' paths.
     tensors
-        Fields that are folded from many columns.
+        Fields that are each made of many columns, by name.
     partner
         ``(old, new)``: each file has more columns, for the same rows, in the file whose name has
         `new` in the place of `old`. That lies beside it, in a folder whose name differs in the
@@ -144,7 +147,10 @@ class Parquet(FileSource):
         rounded += [name for name in found.rounded if name in fields]
         warnings = []
         if left_out:
-            warnings.append(f"Left out maps and deeply ragged columns: {listing(left_out)}.")
+            warnings.append(
+                f"Left out columns that hold maps, or lists within lists of unequal length: "
+                f" {listing(left_out)}."
+            )
         return Description(
             schema,
             pieces,
@@ -316,7 +322,7 @@ def _chosen(
             elif asked:
                 raise DaskshardError(
                     f"{input}: {member!r} is a map, or is ragged below its first level, so "
-                    "no tensor can hold it. Leave it out of the fields.",
+                    "a field can't hold it. Leave it out of the fields.",
                     file=input,
                 )
             else:

@@ -53,7 +53,10 @@ class Tensor:
             1 if isinstance(entry, str) else entry[1] - entry[0] + 1 for entry in self.columns
         ]
         if min(counts) < 1 or sum(counts) > _MOST_COLUMNS:
-            raise UsageError(f"Ranges must rise, and name at most {_MOST_COLUMNS:,} columns.")
+            raise UsageError(
+                f"A range of columns must start with its lower number, and a tensor can have at "
+                f"most {_MOST_COLUMNS:,} columns."
+            )
         if self.shape is not None and math.prod(self.shape) != sum(counts):
             raise UsageError(f"{sum(counts):,} columns don't fill the shape {self.shape}.")
 

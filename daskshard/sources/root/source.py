@@ -34,7 +34,8 @@ class ROOT(FileSource):
     Parameters
     ----------
     paths, fields, pattern, order, path_fields
-        As for every source. A name in `fields` that no branch has is a glob, such as ``Jet_*``.
+        Which files and fields are read, as for `Parquet`.
+        A name in `fields` that no branch has is a glob, such as ``Jet_*``.
     tree
         The tree's path within each file. By default, the only one, or the only one with `fields`.
 

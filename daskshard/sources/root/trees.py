@@ -40,7 +40,7 @@ class SeveralTrees(DaskshardError):
 
     def __init__(self, shown: Sequence[Choice], others: int, file: object) -> None:
         self.shown, self.others = tuple(shown), others
-        self.heading = f"{file} has several trees. Choose one for a build, with tree= or as:"
+        self.heading = f"{file} has several trees. Choose one with `tree`, or with a flag:"
         self.footer = f"and {others:,} more." if others else None
         lines = [f"{one.option}  # {_entries(one.rows)}" for one in shown]
         lines += filter(None, [self.footer])

@@ -31,7 +31,7 @@ def format_of(store: Store) -> int:
     """Return a store's Zarr format, 2 or 3."""
     if store.marker is None:
         raise DaskshardError(
-            f"{store} has none of {', '.join(MARKERS)}, so it is no Zarr store. Copy it again, "
+            f"{store} has none of {', '.join(MARKERS)}, so it isn't a Zarr store. Copy it again, "
             "with its hidden files.",
             file=store,
         )

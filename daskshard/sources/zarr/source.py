@@ -30,7 +30,7 @@ class Zarr(AxisSource):
     Parameters
     ----------
     paths, pattern, order, path_fields
-        As for every source. A store counts as one file.
+        Which stores are read, as for `Parquet`. A store counts as one file.
     fields
         The arrays to read; by default, all along the row axis. One without that axis is repeated
         in each row.

@@ -70,7 +70,7 @@ def test_files_without_rows_and_single_values_get_a_warning(tmp_path):
     survey = surveyed(source_of(tmp_path))
     assert (list(survey.schema), survey.rows) == (["x"], 2)
     assert survey.warnings == [
-        f"{tmp_path}/a.npz: left out what is no array with rows: 'rate', 'notes'.",
+        f"{tmp_path}/a.npz: left out members that aren't arrays with rows: 'rate', 'notes'.",
         f"Skipped files with no rows: {tmp_path}/b.npz, {tmp_path}/c.npy.",
     ]
 

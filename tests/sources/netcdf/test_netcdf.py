@@ -180,7 +180,7 @@ def test_times_of_no_fixed_length_stay_numbers_with_their_unit(tmp_path):
 
 
 def test_a_time_out_of_reach_is_an_error(tmp_path):
-    with pytest.raises(DaskshardError, match=r"a\.nc.*beyond the reach"):
+    with pytest.raises(DaskshardError, match=r"a\.nc.*too early or too late"):
         rows(NetCDF(run(tmp_path / "a.nc", [0, 1e20])))
 
 
@@ -257,8 +257,8 @@ def test_texts_groups_compounds_and_ragged_rows_become_fields(tmp_path):
     same(found["wave"], [1j, 2])
     for row, expected in zip(found["hits"], ([7, 8, 9], [1]), strict=True):
         same(row, np.int32(expected))
-    assert "no tensor holds: deep" in warnings_of(NetCDF(path))
-    with pytest.raises(DaskshardError, match="no tensor holds the type of 'deep'"):
+    assert "a field can't hold: deep" in warnings_of(NetCDF(path))
+    with pytest.raises(DaskshardError, match="'deep' has a type that a field can't hold"):
         survey(NetCDF(path, ["deep"]))
 
 

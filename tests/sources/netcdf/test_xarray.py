@@ -119,7 +119,7 @@ def test_stacked_samples_and_snapshots_are_rows():
     found, _, first = read(dataset.stack(sample=("y", "x")), dimension="sample")
     same(found["v"], values.ravel())
     same(found["y"], np.repeat([5, 6], 3))
-    assert "types that no tensor holds: sample" in first.warnings[0]
+    assert "types that a field can't hold: sample" in first.warnings[0]
     found, *_ = read(dataset.assign_coords(time=np.datetime64("2001", "s")), dimension="time")
     same(found["v"], values[np.newaxis])
     assert found["time"].view("M8[us]") == np.datetime64("2001")
@@ -130,7 +130,7 @@ def test_stacked_samples_and_snapshots_are_rows():
     [
         (["V"], None, "no variable 'V' in the Dataset. Did you mean 'v'"),
         (None, "tim", "no dimension 'tim' in the Dataset. Did you mean 'time'"),
-        (["v", "odd"], None, "no tensor holds the type of 'odd'"),
+        (["v", "odd"], None, "'odd' has a type that a field can't hold"),
     ],
 )
 def test_mistakes_are_named(fields, dimension, message):

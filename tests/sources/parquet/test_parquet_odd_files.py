@@ -56,7 +56,7 @@ def test_masks_never_replace_another_files_column(convert):
 
 
 def test_a_run_of_empty_inner_lists_is_deep_raggedness(convert):
-    with pytest.warns(DaskshardWarning, match="deeply ragged"):
+    with pytest.warns(DaskshardWarning, match="lists within lists of unequal length"):
         assert convert({"k": [0] * 32, "s": [[[1, 2]]] * 16 + [[[]]] * 16}).keys() == {"k"}
 
 

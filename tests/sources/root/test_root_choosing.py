@@ -102,7 +102,7 @@ def test_several_trees_are_listed_with_their_entries(tmp_path, kind):
     copy = pickle.loads(pickle.dumps(raised.value))
     assert copy.file == str(path)
     assert str(copy).split("\n") == [
-        f"{path} has several trees. Choose one for a build, with tree= or as:",
+        f"{path} has several trees. Choose one with `tree`, or with a flag:",
         "  --tree Events  # 3 entries",
         "  --tree 'meta/All runs'  # 1 entry",
         "  --tree Empty  # 0 entries",

@@ -245,7 +245,7 @@ def test_rows_of_any_length_are_ragged_and_pickles_are_left_out(tmp_path):
     plain(path / "hits", values, object_codec=numcodecs.VLenArray("i8"))
     plain(path / "any", values, object_codec=numcodecs.Pickle())
     assert [row.tolist() for row in rows(Zarr(path))["hits"]] == [[0, 1], [0, 1, 2]]
-    assert "types that no tensor holds: any" in warnings_of(Zarr(path))
+    assert "types that a field can't hold: any" in warnings_of(Zarr(path))
 
 
 def test_a_missing_or_old_zarr_is_no_fault_of_the_store(tmp_path, monkeypatch):
