@@ -204,7 +204,7 @@ def test_path_fields_number_tags_and_report_other_files(tmp_path):
     assert rows(Parquet(tmp_path, path_fields={"n": PathField(r"(\w+)_\d\.")}))["n"] == [0, 1, 2]
     with pytest.raises(DaskshardError, match="No file's path gives 'n'"):
         rows(Parquet(tmp_path, path_fields={"n": PathField("(zebra)")}))
-    with pytest.raises(UsageError, match="needs a group"):
+    with pytest.raises(UsageError, match="needs parentheses"):
         PathField("cat")
 
 

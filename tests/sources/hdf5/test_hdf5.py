@@ -313,7 +313,7 @@ def test_sparse_fields_keep_their_values(path):
     source = HDF5(write(path, x=values), sparse="x")
     assert surveyed(source).schema["x"].sparse
     np.testing.assert_array_equal(rows_of(source, 2000)["x"], values)
-    assert "no field 'y'" in refusal(HDF5(path, sparse="y"))
+    assert "lists 'y', which isn't among the fields" in refusal(HDF5(path, sparse="y"))
 
 
 def test_files_without_rows_are_skipped(tmp_path):
