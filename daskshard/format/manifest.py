@@ -6,85 +6,32 @@ import builtins
 import dataclasses
 import functools
 import json
-import operator
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 import pydantic
 
-from daskshard.core.cuts import Cuts
 from daskshard.core.declarations import as_data, checker, explain
 from daskshard.core.missing import lookalikes
 from daskshard.core.schema import DTYPES, Field
-from daskshard.core.statistics.profile import Distribution
 from daskshard.core.storage.files import Folder, read_file
 from daskshard.core.storage.names import MANIFEST, is_inside
 from daskshard.errors import DaskshardError
-from daskshard.format.layout import RecordFormat, breaks_name, columns_name, groups_name, index_name
+from daskshard.format.layout import RecordFormat
 from daskshard.format.segments import Segment
+from daskshard.format.splits import Shard as Shard
+from daskshard.format.splits import Spread as Spread
+from daskshard.format.splits import StoredSplit as StoredSplit
+from daskshard.format.splits import as_json, rows_add_up, split_json_parts
 
 FIRST_VERSION = 1
 FORMAT_VERSION = 2  # the newest, which only a dataset that needs it is given
 SIZE_LIMIT = 128 * 2**20
 _FIRST_RELEASE = "daskshard 0.1.0"
-_SHARDS_AT_ONCE = 2**10  # that are held as JSON data
 _MOST_AXES = 31  # NumPy 1 has 32, and one is the rows
 
 RowOrder = Literal["input", "shuffled", "drawn", "unknown"]
-
-
-@dataclass(frozen=True, slots=True)
-class Shard:
-    """One file of records.
-
-    Attributes
-    ----------
-    name
-        Its path within the dataset's folder.
-    crc32c, tail
-        The checksum of the whole file, and its last bytes in hex. Those end in the last record's
-        checksum, so that a reader can tell one shard from another without reading it all.
-    index_crc32c
-        The checksum of its `.tfindex`, if it has one.
-    groups
-        Where batches are grouped by a field: runs of its values, as (value, rows).
-    group_runs, groups_crc32c
-        Where there are too many runs for `groups`: their number, and their `.tfgroups`' checksum.
-    columns_crc32c
-        The checksum of its `.tfcolumns`, if the dataset has `side_fields`.
-    breaks
-        Its rows before which input rows are left out of the split.
-    breaks_crc32c
-        Where there are too many for `breaks`: the checksum of their `.tfbreaks`.
-    """
-
-    name: str
-    rows: int
-    records: int
-    bytes: int
-    crc32c: int | None = None
-    tail: str | None = None
-    index_crc32c: int | None = None
-    groups: tuple[tuple[int, int], ...] = ()
-    group_runs: int = 0
-    groups_crc32c: int | None = None
-    columns_crc32c: int | None = None
-    breaks: tuple[int, ...] = ()
-    breaks_crc32c: int | None = None
-
-    def files(self) -> list[str]:
-        """Return the names of the shard and of the files beside it."""
-        names = [self.name]
-        if self.index_crc32c is not None:
-            names.append(index_name(self.name))
-        if self.groups_crc32c is not None:
-            names.append(groups_name(self.name))
-        if self.columns_crc32c is not None:
-            names.append(columns_name(self.name))
-        if self.breaks_crc32c is not None:
-            names.append(breaks_name(self.name))
-        return names
 
 
 def version_for(shards: Iterable[Shard]) -> int:
@@ -110,44 +57,6 @@ class Totals(NamedTuple):
             rows=sum(shard.rows for shard in shards),
             bytes=sum(shard.bytes for shard in shards),
         )
-
-
-@dataclass(frozen=True)
-class StoredSplit:
-    """One split's shards, in the order of its rows.
-
-    Attributes
-    ----------
-    batches
-        The planned batches. In the ``batches`` layout these are the records.
-    before, after
-        The spread of each field of numbers, as read and as written.
-    classes
-        For each field that the job took for classes, if they are few: the rows of each.
-    new_series
-        The rows that start a file whose path fields or coordinates differ from the one before.
-    new_files
-        The rows that start any other file, unless its times show that it continues the one before.
-    """
-
-    rows: int
-    batch_size: int
-    batches: Cuts
-    shards: tuple[Shard, ...]
-    before: dict[str, Distribution] = dataclasses.field(default_factory=dict)
-    after: dict[str, Distribution] = dataclasses.field(default_factory=dict)
-    classes: dict[str, dict[str, int]] = dataclasses.field(default_factory=dict)
-    new_series: tuple[int, ...] = ()
-    new_files: tuple[int, ...] = ()
-
-
-@dataclass(frozen=True)
-class Spread:
-    """A split's rows and distributions, as in a `StoredSplit`, before any append."""
-
-    rows: int
-    before: dict[str, Distribution] = dataclasses.field(default_factory=dict)
-    after: dict[str, Distribution] = dataclasses.field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -319,12 +228,12 @@ class Manifest:
         ):
             yield f'{"," if number else "{"}\n "{key}": '
             if key != "splits":
-                yield _compact(value)
+                yield as_json(value)
                 continue
             yield "{\n"
             for place, (name, split) in enumerate(self.splits.items()):
-                yield (",\n  " if place else "  ") + f"{_compact(name)}: "
-                yield from _split_parts(split)
+                yield (",\n  " if place else "  ") + f"{as_json(name)}: "
+                yield from split_json_parts(split)
             yield "\n }"
         yield "\n}\n"
 
@@ -347,7 +256,7 @@ class Manifest:
                 explain(error, cls) if isinstance(error, pydantic.ValidationError) else f"{error}."
             )
             raise DaskshardError(
-                f"{where} is damaged, or is no daskshard manifest: {cause} "
+                f"{where} is damaged, or is not a daskshard manifest: {cause} "
                 "Restore it, or build the dataset again in another folder."
             ) from None
         return manifest
@@ -374,33 +283,10 @@ class Manifest:
             if not _is_valid(field):
                 raise ValueError(f"field {name!r} has no valid type")
         for name, split in self.splits.items():
-            if not _rows_add_up(split):
+            if not rows_add_up(split):
                 raise ValueError(f"the rows of split {name!r} don't add up")
         if not self.splits or not fields:
             raise ValueError("it lists no rows")
-
-
-def _split_parts(split: StoredSplit) -> Iterator[str]:
-    """Yield the text of `as_data(split)`, but spare its many shards that function's care."""
-    names = [field.name for field in dataclasses.fields(Shard)]
-    defaults = [field.default for field in dataclasses.fields(Shard)]
-    values_of = operator.attrgetter(*names)
-
-    def data_of(shard: Shard) -> dict[str, Any]:
-        options = zip(names, values_of(shard), defaults, strict=True)
-        return {name: value for name, value, default in options if value != default}
-
-    for number, (key, value) in enumerate(as_data(dataclasses.replace(split, shards=())).items()):
-        yield f'{", " if number else "{"}"{key}": '
-        if key != "shards":
-            yield _compact(value)
-            continue
-        yield "["
-        for start in range(0, len(split.shards), _SHARDS_AT_ONCE):
-            some = split.shards[start : start + _SHARDS_AT_ONCE]
-            yield (", " if start else "") + _compact(list(map(data_of, some)))[1:-1]
-        yield "]"
-    yield "}"
 
 
 def _is_valid(field: Field) -> bool:
@@ -410,17 +296,3 @@ def _is_valid(field: Field) -> bool:
         and None not in field.shape[1:]
         and min(field.item_shape, default=0) >= 0
     )
-
-
-def _rows_add_up(split: StoredSplit) -> bool:
-    counts = [split.rows, split.batch_size]
-    for run in split.batches.runs:
-        counts += run
-    for shard in split.shards:
-        counts += [shard.rows, shard.records, shard.bytes]
-    in_shards = sum(shard.rows for shard in split.shards)
-    in_range = min(counts) >= 1 and max(counts) < 2**62
-    return in_range and split.rows == split.batches.rows == in_shards
-
-
-_compact = functools.partial(json.dumps, allow_nan=False)
