@@ -61,10 +61,10 @@ def choose_order(sampler: Sampler | None, dataset: Dataset, split: str, request:
 
 @declaration
 class ByGroup(Sampler):
-    """Every row once an epoch, in batches that each hold one group.
+    """Give every row once an epoch, in batches that each hold one group.
 
     Groups and their rows come in their stored order, as they do without a sampler. With
-    ``shuffle=True``, each epoch deals every group's rows anew, and mixes the batches.
+    ``shuffle=True``, each epoch shuffles the rows within every group, and then the batches.
 
     Examples
     --------
@@ -133,9 +133,10 @@ class RandomGroups(Sampler):
             )
         if not len(required) <= self.groups_per_batch <= min(len(groups), request.batch_size):
             raise UsageError(
-                f"groups_per_batch is {self.groups_per_batch}, but can't be under the "
-                f"{len(required)} groups of must_include, nor over this split's {len(groups):,} "
-                f"groups or the batch size of {request.batch_size:,}."
+                f"groups_per_batch is {self.groups_per_batch}, but it must be at least the number "
+                f"of groups in must_include ({len(required)}), and at most both the number of "
+                f"groups in this split ({len(groups):,}) and the batch size "
+                f"({request.batch_size:,})."
             )
         draws = _Draws(
             required=[group for group in groups if group.value in required],
@@ -171,7 +172,7 @@ class Weighted(Sampler):
     field
         One number a row, finite and not negative. A row whose weight is 0 never comes.
     n_batches
-        Batches in an epoch, for each rank. By default, as many as give every row once.
+        Batches in an epoch, for each rank. By default, as many as an epoch has without a sampler.
 
     Examples
     --------
@@ -212,23 +213,24 @@ class Weighted(Sampler):
 
 @declaration
 class Windows(Sampler):
-    """Every window of consecutive rows once an epoch. Each field gains an axis after the rows.
+    """Cut a series into windows of consecutive rows, and give each window once an epoch.
 
-    A batch has `batch_size` windows. None crosses a split, an input series, a group of `group_by`
-    or a dropped row. The dataset must be built without `shuffle`, and any split must keep
-    stretches of rows together.
+    Each field gets the shape (windows, length, ...), and a batch has `batch_size` windows. No
+    window crosses into another split, input series or group of `group_by`, or over a dropped row.
+    Build the dataset without `shuffle`, and with a split that keeps consecutive rows together.
 
     Parameters
     ----------
     length
         Rows in a window.
     stride
-        Rows from one window's start to the next, within each unbroken run.
+        The distance, in rows, from the start of one window to the start of the next.
     step
-        Rows from each of a window's rows to its next.
+        The distance between the rows of a window. With 2, a window takes every second row.
     along
-        A field of one number or date a row. No window crosses a step in it that differs from the
-        usual one. Where it goes on evenly, windows cross files whose path fields agree.
+        The field that holds each row's time or counter. No window crosses a gap in it. Where it
+        goes on evenly from one file to the next, so do the windows, unless the files' path fields
+        differ.
 
     Examples
     --------

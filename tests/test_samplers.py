@@ -103,9 +103,9 @@ def test_drawing_needs_memory_for_a_few_batches_only(tmp_path, layout):
 @pytest.mark.parametrize(
     ("sampler", "message"),
     [
-        (RandomGroups(6, 1), "this split's 5 groups"),
-        (RandomGroups(5, 1), "batch size of 4"),
-        (RandomGroups(1, 1, must_include=[0, 1]), "the 2 groups of must_include"),
+        (RandomGroups(6, 1), r"groups in this split \(5\)"),
+        (RandomGroups(5, 1), r"batch size \(4\)"),
+        (RandomGroups(1, 1, must_include=[0, 1]), r"groups in must_include \(2\)"),
         (RandomGroups(2, 1, must_include=[3, -6]), "names -6, 3, but .* are 0, 1, 2, 5, 6"),
     ],
 )

@@ -218,7 +218,7 @@ def open_dataset(path: PathLike) -> Dataset:
         raise DaskshardError(
             f"{folder} holds an unfinished build. Wait for it, or run its command again."
         )
-    raise DaskshardError(f"{folder} is no dataset: {descriptions.why_no_dataset(folder)}")
+    raise DaskshardError(f"{folder} is not a dataset: {descriptions.why_no_dataset(folder)}")
 
 
 def _from_manifest(folder: Folder, subfolder: str | None = None) -> Dataset | None:

@@ -36,7 +36,7 @@ def chosen_features(dataset: Dataset, fields: Any) -> list[Feature]:
         if owner and mask not in chosen and owner.field.numpy_dtype.kind not in "fc":
             warn(
                 f"Missing values of {owner.name!r} look like real ones without {mask!r}. "
-                "Add that to the fields."
+                "Add that mask to the fields that you ask for."
             )
     return list(chosen.values())
 

@@ -59,27 +59,29 @@ def load(
     Parameters
     ----------
     path
-        The folder or URL that a build, or a program that `daskshard.compat` stands in for, wrote.
+        The dataset's folder or URL. A folder that `OptimizedDataGenerator` wrote works too.
     split
-        A name, which may be left out where there is one. A list joins splits, in its order.
+        The split's name, which you may leave out if the dataset has only one. A list of names
+        loads those splits as one, in that order.
     batch_size
-        By default, the batches that the dataset was planned for. Where they are cut anew, as for
-        ranks, the largest size that was planned for any of the splits.
+        The most rows in a batch. By default, you get the batches that the build planned. Where
+        those must be cut anew, as for several ranks, it is the largest planned size.
     shuffle
-        Give each epoch an order of its own.
+        Put the rows in a new order in each epoch.
     seed
         With the epoch, decides the order, a sampler's draws and the transforms' randomness.
     transforms
         Applied to each batch in turn: those of `daskshard.transforms`, or functions
         ``(batch)`` or ``(batch, rng)`` that return the batch.
     sampler
-        From `daskshard.samplers`.
+        One of `daskshard.samplers`, to choose rows by group or by weight, or to cut windows.
     rank, world_size
-        This process's number, and how many share the rows. All get as many batches.
+        This process's number, counted from 0, and how many processes share the rows. Every
+        process gets the same number of batches.
     drop_remainder
         Give full batches only. A warning says how many rows that leaves out of an epoch.
     fields
-        The only fields to decode, each ragged one with its lengths. By default, all.
+        The fields to load; by default, all. A ragged field comes with its lengths.
     fraction
         Take this share of the rows, at random. `seed` alone decides which, and a larger share
         contains a smaller one.
@@ -127,12 +129,19 @@ def load(
         dataset = dataset.cached(local)
     dataset.check_ready(split)
     request = replace(request, batch_size=request.batch_size or dataset.splits[split].batch_size)
-    functions = [transforms] if callable(transforms) else list(transforms)
-    maker = BatchMaker(dataset, split, features, request, sampler, functions)
+    functions: Any = transforms
+    if callable(functions) or not isinstance(functions, Iterable):
+        functions = [functions]
+    maker = BatchMaker(dataset, split, features, request, sampler, list(functions))
     if left_out := maker.order.left_out:
         items = maker.items
-        which = f"other {items} in each epoch" if shuffle else "without shuffle, always the same"
-        warn(f"drop_remainder leaves {left_out:,} of {maker.count:,} {items} out ({which}).")
+        which = f"Each epoch leaves out other {items}."
+        if not shuffle:
+            which = f"Without shuffle=True, they are always the same {items}."
+        warn(
+            f"drop_remainder leaves {left_out:,} of {maker.count:,} {items} out of each epoch, "
+            f"because they fill no batch. {which}"
+        )
     return Loader(maker)
 
 
@@ -163,7 +172,7 @@ class Loader:
 
     Notes
     -----
-    With `samplers.Windows`, a row in all three is a window.
+    With `samplers.Windows`, these three attributes describe windows in place of rows.
 
     See Also
     --------
@@ -207,7 +216,7 @@ class Loader:
 
     @checked_function()
     def iterate(self, start: int = 0, epoch: int | None = None) -> Iterator[Arrays]:
-        """Give an epoch's batches from number `start` on. They are made in the background."""
+        """Iterate over an epoch's batches from number `start` on, as to resume a training run."""
         epoch = self._epoch if epoch is None else whole_number("epoch", epoch, 0)
         return self._iterate(whole_number("start", start, 0, len(self)), epoch)
 
@@ -225,7 +234,7 @@ class Loader:
                 prefetcher.close()
 
     def batch(self, index: int, epoch: int) -> Arrays:
-        """Make one batch of any epoch now, in this thread."""
+        """Return one batch of any epoch, made in the calling thread without reading ahead."""
         index, epoch = self._checked_index(index), whole_number("epoch", epoch, 0)
         return self._maker.make(self._in_this_process().reader, index, epoch)
 

@@ -23,8 +23,9 @@ class Origins:
         self._folder, self._field = dataset.folder, manifest.origin.job.get("row_id")
         if self._field is None:
             raise UsageError(
-                f"{dataset.folder} has no field that names its rows. Build it with --row-id id "
-                '(`row_id="id"`). From an input row to its place, `daskshard trace` needs none.'
+                f"{dataset.folder} has no field that names its rows. Build it with --row-id id, or "
+                'with row_id="id" in Python. To follow an input row into the dataset instead, use '
+                "`daskshard trace`, which needs no such field."
             )
         self._files = np.array(list(manifest.origin.inputs), object)
         self._places = Places(manifest.segments)

@@ -41,8 +41,8 @@ def in_patches(restore: Restore, values: Array, name: str, field: Field) -> Arra
         first = row[tuple(slice(1 if axis in cut else None) for axis in range(len(whole)))]
         if ((row != first) & (row == row)).any():
             raise UsageError(
-                f"{name!r} is scaled place by place, and a patch doesn't tell its place. Restore "
-                "whole rows, from a loader without RandomCrop."
+                f"{name!r} is scaled place by place, and a patch doesn't say where it was cut. "
+                "Restore whole rows, from a loader without RandomCrop."
             )
     rows, parts = values.reshape(-1, *patch), []
     padding = [(0, 0), *((0, full - own) for full, own in zip(whole, patch, strict=True))]

@@ -23,7 +23,7 @@ _IN_STRETCHES = "a split by `contiguous=True`, `by` or `where`"
 _REFUSALS = {
     "shuffled": "was shuffled when it was built. Build it without `shuffle`, and shuffle at load.",
     "drawn": f"has its rows split at random, one by one. Build it with {_IN_STRETCHES}.",
-    "unknown": "lacks rows that its source left out, and doesn't say where. "
+    "unknown": "lacks rows that its source left out, and doesn't record where they were. "
     "Build it with a source that takes every row, and drop rows with a filter.",
 }
 _NOT_RECORDED = (
@@ -52,11 +52,11 @@ def find_runs(dataset: Dataset, split: str, along: str | None) -> Runs:
     if dataset.group_by:
         values, lengths = dataset.group_runs(split)
         changes = offsets_of(lengths)[1:-1][values[1:] != values[:-1]]
-        breaks[f"another group of {dataset.group_by!r}"] = changes
+        breaks[f"a change of {dataset.group_by!r}"] = changes
     new_files = _in_joined(dataset, "new_files")
     known, doubtful = np.concatenate(list(breaks.values())), 0
     if along is None:
-        breaks["another file (`along` can show that it goes on)"] = new_files
+        breaks["the start of a file (give `along` if the files are one series)"] = new_files
         doubtful = len(np.setdiff1d(new_files, known))
     else:
         breaks[f"a gap in {along!r}"] = _gaps(dataset, split, along, known)
@@ -78,18 +78,16 @@ def _evident_order(manifest: Manifest) -> str | None:
     if job.get("shuffle"):
         return "shuffled"
     split = job.get("split") or {}
-    in_stretches = split.get("contiguous") or len(manifest.splits) == 1
-    return (
-        "input"
-        if in_stretches and len(manifest.origin.inputs) == 1 and not manifest.dropped
-        else None
-    )
+    # With `within`, a split has a block of each group, and nothing tells where those meet.
+    one_block = len(manifest.splits) == 1 or (split.get("contiguous") and not split.get("within"))
+    whole_file = len(manifest.origin.inputs) == 1 and not manifest.dropped
+    return "input" if one_block and whole_file else None
 
 
 def _recorded_breaks(dataset: Dataset) -> dict[str, Array]:
     return {
-        "another split": _split_starts(dataset)[1:],
-        "a file of other path fields or coordinates": _in_joined(dataset, "new_series"),
+        "the start of another split": _split_starts(dataset)[1:],
+        "a file with other path fields or coordinates": _in_joined(dataset, "new_series"),
     }
 
 
@@ -169,6 +167,7 @@ class GapWatch:
             if 0.5 <= usual.mean() < 1:
                 self._units = {}
                 warn(
-                    f"Some windows cross a gap in {name!r}. To end them there, give along={name!r}."
+                    f"Some windows cross a gap in {name!r}. To leave those windows out, give "
+                    f"Windows along={name!r}."
                 )
                 return

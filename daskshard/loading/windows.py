@@ -42,8 +42,9 @@ class WindowOrder:
         if runs.doubtful and reach > 1 and long.all():  # or else that warning has told of them
             warn(
                 f"No window runs on into the next file, at {counted(runs.doubtful, 'place')} in "
-                f"split {split} of {dataset.folder}. If the files are one series, name its time or "
-                "counter as `along`. If they aren't, a field from their paths says so."
+                f"split {split} of {dataset.folder}. If the files are one series, give Windows "
+                "its time or counter as `along`. If they are separate series, build with a field "
+                "from their paths that tells them apart, and this warning goes away."
             )
         self.length, self._stride, self._step = length, stride, step
         self._first_rows = runs.edges[:-1][long]
@@ -83,15 +84,17 @@ class WindowOrder:
 
 def _check_runs(where: str, sizes: Array, reach: int, causes: dict[str, int]) -> None:
     """Raise if no run has the rows that a window reaches over, and warn if some haven't."""
-    breaks = "; ".join(f"{count:,} at {cause}" for cause, count in causes.items())
+    places = ", and ".join(f"at {counted(n, 'place')} by {cause}" for cause, n in causes.items())
+    breaks = f" The rows are interrupted {places}." if causes else ""
     if (longest := int(sizes.max())) < reach:
         fix = "Choose a shorter window, or sort the input by series and then by time."
         raise UsageError(
-            f"A window reaches over {reach:,} rows, but the longest unbroken run in {where} has "
-            f"{longest:,}.{f' Breaks: {breaks}.' if breaks else ''} {fix}"
+            f"A window reaches over {reach:,} rows, but the longest unbroken series in {where} has "
+            f"{longest:,}.{breaks} {fix}"
         )
     if (short := sizes[sizes < reach]).size:
         warn(
-            f"No window holds {counted(int(short.sum()), 'row')} of {where}: {len(short):,} of its "
-            f"{len(sizes):,} runs have under the {reach:,} rows of a window. Breaks: {breaks}."
+            f"No window holds {counted(int(short.sum()), 'row')} of {where}. They lie in "
+            f"{len(short):,} of its {len(sizes):,} unbroken series, too short for the {reach:,} "
+            f"rows that a window reaches over.{breaks} Choose a shorter window to use them."
         )

@@ -74,7 +74,7 @@ def auto(
     standardize
         Fields to bring to mean 0 and standard deviation 1, as float32.
     layout
-        Whether a record holds a batch or a row.
+        Whether a record holds a batch, or a single row. Single rows can be shuffled fully at load.
     {split_by_value}
     {common}
 

@@ -26,27 +26,27 @@ Recipe = TypeVar("Recipe", bound=Callable[..., Job])
 
 SPLIT_BY_VALUE = """
     split_by
-        A field, such as a patient's or an event's number, no value of which may be in two splits.
+        Keep all rows that share this field's value, such as a patient's number, in one split.
     split_by_file
         Keep each file whole in one split.
     stratify
-        A field of classes, each of which is shared in the split's fractions.
+        Divide each class of this field among the splits, in the split's fractions.
 """
 COMMON_OPTIONS = """
     batch_size
-        Rows in a batch.
+        The number of rows in a batch.
     split
-        Each split's fraction of the rows, or its file of row numbers.
+        Each split's name, with its fraction of the rows or with a file that lists its row numbers.
     contiguous
         Take the split's fractions as consecutive blocks, and not at random.
     shuffle
         Put all rows in one random order.
     seed
-        Decides random splits and the shuffle.
+        The seed of random splits and of the shuffle.
     statistics_from
-        Another dataset's folder, whose scales to use.
+        Another dataset's folder. Use its scales, and fit none on this input.
     compression
-        With gzip, shards are smaller and slower.
+        With gzip, shards are smaller, but slower to write and to read.
 """
 
 

@@ -41,9 +41,9 @@ def radioml(
     train_indexes
         A file with the row numbers of the split `train`.
     test_indexes
-        The same for `test`.
+        A file with the row numbers of the split `test`.
     validation_indexes
-        The same for `validation`.
+        A file with the row numbers of the split `validation`.
     n_per_shard
         The most rows in a shard.
     {common}

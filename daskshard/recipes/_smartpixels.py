@@ -65,9 +65,9 @@ def smartpixels(
         `part.N.parquet` files, or pairs of `recon3D_dN.parquet` and `labels_dN.parquet` in
         one folder or in two.
     sensor
-        Height and width in pixels; by default, told from the number of columns.
+        Height and width in pixels; by default, inferred from the number of columns.
     time_slices
-        The slices to take; by default, the first 20.
+        The time slices to take; by default, the first 20.
     labels
         The columns that make `y`.
     contained
@@ -88,19 +88,19 @@ def smartpixels(
     optimize_batch_size
         Take the size within half of `batch_size` that leaves the fewest rows over.
     tail_tol
-        A last batch under this share of the size evens out with the one before.
+        If the last batch is under this share of `batch_size`, the last two are made equal.
     label_scale_pctl
         The percentile of each label's magnitude that becomes 1.
     norm_pos_pctl
         The percentile of the positive standardized charges that becomes 1.
     norm_neg_pctl
-        The same for the negative ones.
+        The percentile of the negative standardized charges' magnitudes that becomes 1.
     labels_scale
         Divisors for the labels, in the place of those percentiles.
     file_count
         Take only this many files, in the order of their names as text.
     files_from_end
-        Take those from the end.
+        Take the last `file_count` files, and not the first.
     {split_by_value}
     {common}
 

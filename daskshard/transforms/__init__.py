@@ -1,8 +1,8 @@
 """Changes to batches as they are loaded, for `load(..., transforms=[...])`.
 
-A transform is a callable ``(batch, rng) -> batch``. These ones change one field, and leave a
-ragged field's padding alone. Their `lengths` names the field that holds the rows' lengths, where
-that is neither known to the loader nor ``<field>_length``.
+A transform is a callable ``(batch, rng) -> batch``. The transforms here leave a ragged field's
+padding at zero. They take the rows' lengths from the loader, or else from ``<field>_length``.
+Those that change a single field's values, and `RandomCut`, accept another name as `lengths`.
 """
 
 from __future__ import annotations

@@ -13,7 +13,7 @@ from typing_extensions import Self
 
 from daskshard.core.batch import Array
 from daskshard.core.calls import shown
-from daskshard.core.schema import Field
+from daskshard.core.schema import ITEM_MASK_ENDING, ROW_MASK_ENDING, Field
 from daskshard.core.wording import suggestion
 from daskshard.errors import UsageError
 
@@ -89,6 +89,13 @@ class Transform:
         if name not in batch:
             raise self._error(f"finds no field {name!r}. {suggestion(name, batch)}")
         return np.asarray(batch[name])
+
+    def _masks(self, batch: Mapping[str, Array], name: str) -> list[str]:
+        """Return the names of a field's null masks: the loader's, or in a direct call the usual."""
+        if self._known is not None:
+            return [mask for mask in self._known.masks.get(name, ()) if mask in batch]
+        usual = (name + ending for ending in (ROW_MASK_ENDING, ITEM_MASK_ENDING))
+        return [mask for mask in usual if mask in batch and np.asarray(batch[mask]).dtype == bool]
 
     def _lengths_name(self, batch: Mapping[str, Array], name: str) -> str | None:
         """Return the name of the field that holds a field's lengths, or None if it has none."""

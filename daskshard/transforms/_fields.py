@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from daskshard.core.batch import Array
 from daskshard.core.calls import WrongCall, checking_calls, shown
-from daskshard.transforms._base import Arrays, Generator, Transform
+from daskshard.transforms._base import Arrays, Generator, Known, Transform
 from daskshard.transforms._numbers import whole_number
 
 
@@ -47,6 +47,11 @@ class Concatenate(Transform):
         object.__setattr__(self, "fields", names)
         self._check("axis", whole_number)
 
+    def _after(self, known: Known) -> Known:
+        # Or `restore` would undo the scale of a slice that had this name, in every column.
+        origins = {name: stored for name, stored in known.origins.items() if name != self.into}
+        return replace(known, origins=origins)
+
     def __call__(self, batch: Mapping[str, Array], rng: Generator | None = None) -> Arrays:
         parts = [self._get(batch, name) for name in self.fields]
         lengths = self._shared_lengths(batch)
@@ -57,12 +62,18 @@ class Concatenate(Transform):
             column_axes = min(2, *(part.ndim for part in parts))
         parts = [part[..., None] if part.ndim == column_axes else part for part in parts]
         if self.axis % parts[0].ndim < first_free_axis:
-            raise self._error(f"can't join {self.fields} along their rows or their padded axis.")
+            raise self._error(
+                f"can't join {self.fields} along their rows or their padded axis. "
+                "Choose a later `axis`."
+            )
         try:
             joined = {self.into: np.concatenate(parts, self.axis)}
         except ValueError as error:
             shapes = ", ".join(f"{name} {np.shape(batch[name])}" for name in self.fields)
-            raise self._error(f"can't join {shapes} along axis {self.axis}.") from error
+            raise self._error(
+                f"can't join {shapes} along axis {self.axis}. All their other axes must have the "
+                "same lengths."
+            ) from error
         if lengths is not None:
             known = self._known.lengths if self._known else {}  # `into` may replace a ragged field
             joined[known.get(self.into, f"{self.into}_length")] = lengths.copy()

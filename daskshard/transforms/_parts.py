@@ -10,7 +10,6 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from daskshard.core.batch import Array
 from daskshard.core.calls import checking_calls, shown
-from daskshard.core.schema import ITEM_MASK_ENDING, ROW_MASK_ENDING
 from daskshard.transforms._base import Arrays, Generator, Known, Transform, clear_padding
 from daskshard.transforms._numbers import whole_number
 from daskshard.transforms._streams import StepGenerator
@@ -18,13 +17,6 @@ from daskshard.transforms._streams import StepGenerator
 
 @dataclass(frozen=True)
 class _Cutting(Transform):
-    def _masks(self, batch: Mapping[str, Array], name: str) -> list[str]:
-        """Return the names of a field's null masks: the loader's, or in a direct call the usual."""
-        if self._known is not None:
-            return [mask for mask in self._known.masks.get(name, ()) if mask in batch]
-        usual = (name + ending for ending in (ROW_MASK_ENDING, ITEM_MASK_ENDING))
-        return [mask for mask in usual if mask in batch and np.asarray(batch[mask]).dtype == bool]
-
     def _lengths(self, batch: Mapping[str, Array], name: str) -> tuple[str, Array] | None:
         """Return the name and the values of a field's lengths, if it is padded."""
         if (lengths := self._lengths_name(batch, name)) is None:
@@ -37,7 +29,7 @@ class _Cutting(Transform):
         if self._known and any((name, axis) in self._known.unmeasured for axis in axes):
             raise self._error(
                 f"needs the lengths of the ragged {name!r}, which its Layout leaves out. "
-                "Build it with them."
+                "Build the dataset with them: take that field out of the Layout's `lengths`."
             )
 
 
@@ -46,8 +38,8 @@ class _Cutting(Transform):
 class Slice(_Cutting):
     """Take ``[start:stop]`` along axis 1, such as a window's inputs or its target.
 
-    The field's null masks and lengths follow. Where axis 1 is ragged, each row is sliced within
-    its own length, and a short row gives what it has.
+    The field's lengths and its masks of missing values are sliced with it. Where axis 1 is ragged,
+    each row is sliced within its own length, and a short row gives the values that it has.
 
     Parameters
     ----------
@@ -180,10 +172,11 @@ class Slice(_Cutting):
 @checking_calls
 @dataclass(frozen=True)
 class RandomCrop(_Cutting):
-    """Cut one patch out of the last axes, at a place of each row's own.
+    """Cut one patch out of the last axes, at a random place in each row.
 
-    The place is the same in all these fields, in their null masks, and at each step of a window.
-    Along a ragged axis it lies within the row's length. A shorter row stays whole, and is padded.
+    The place is the same in all these fields, in their masks of missing values, and at each step
+    of a window. Along a ragged axis, the patch lies within the row's length. A shorter row stays
+    whole, and is padded.
 
     Parameters
     ----------
@@ -235,7 +228,7 @@ class RandomCrop(_Cutting):
             shapes = ", ".join(f"{name} {np.shape(batch[name])}" for name in self.fields)
             raise self._error(
                 f"can't cut {shapes} at one place, since their last axes differ in length. "
-                "Crop them apart."
+                "Give each field a RandomCrop of its own."
             )
         places = np.maximum(rooms[0] - sizes, 0) + 1
         if isinstance(rng, StepGenerator):

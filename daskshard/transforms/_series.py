@@ -28,7 +28,9 @@ _WIDEST = 39  # a wider Gaussian has no tap above the least
 @checking_calls
 @dataclass(frozen=True)
 class RandomCut(FieldTransform):
-    """Drop a random number of leading time steps, the same from every row. Lengths follow.
+    """Drop a random number of leading time steps, the same number from every row.
+
+    The field's lengths and its masks of missing values are cut with it.
 
     Parameters
     ----------
@@ -54,24 +56,35 @@ class RandomCut(FieldTransform):
         self._check("limit", whole_number, 0)
 
     def _after(self, known: Known) -> Known:
-        cut = {self.field, known.lengths.get(self.field, self.field)}
+        cut = {self.field, *known.masks.get(self.field, ())}
+        cut |= {known.lengths[name] for name in cut if name in known.lengths}
         return replace(known, varying=known.varying | {(name, 1) for name in cut})
 
     def __call__(self, batch: Mapping[str, Array], rng: Generator | None = None) -> Arrays:
         values, lengths_name = self._read(batch)
         rng = rng.for_step() if isinstance(rng, StepGenerator) else np.random.default_rng(rng)
-        drawn = int(rng.integers(self.limit or 1))
-        cut = min(drawn, values.shape[1])
-        changed = {**batch, self.field: np.ascontiguousarray(values[:, cut:])}
-        if lengths_name is None:
-            return changed
-        lengths = np.asarray(batch[lengths_name])
-        if lengths.ndim > 1:  # one for each step of a window
-            changed[lengths_name] = np.ascontiguousarray(lengths[:, cut:])
-        else:
-            shorter = np.maximum(lengths.astype(np.int64) - cut, 0)  # unsigned ones would wrap
-            changed[lengths_name] = shorter.astype(lengths.dtype)
+        steps = min(int(rng.integers(self.limit or 1)), values.shape[1])
+        changed = {**batch, **_without_first(steps, batch, self.field, lengths_name)}
+        for mask in self._masks(batch, self.field):
+            if np.ndim(batch[mask]) > 1:  # a mask of whole rows has no time steps
+                changed |= _without_first(steps, batch, mask, self._lengths_name(batch, mask))
         return changed
+
+
+def _without_first(
+    steps: int, batch: Mapping[str, Array], name: str, lengths_name: str | None
+) -> Arrays:
+    """Return a field without its first time steps, and its new lengths if it has any."""
+    changed = {name: np.ascontiguousarray(np.asarray(batch[name])[:, steps:])}
+    if lengths_name is None:
+        return changed
+    lengths = np.asarray(batch[lengths_name])
+    if lengths.ndim > 1:  # one for each step of a window
+        changed[lengths_name] = np.ascontiguousarray(lengths[:, steps:])
+    else:
+        shorter = np.maximum(lengths.astype(np.int64) - steps, 0)  # unsigned ones would wrap
+        changed[lengths_name] = shorter.astype(lengths.dtype)
+    return changed
 
 
 @checking_calls

@@ -110,6 +110,51 @@ def test_a_loader_in_use_can_be_pickled_and_forked(large):
     run_program(PICKLE_AND_FORK, large)
 
 
+FORK_WHILE_LOCKED = """
+import gc, os, signal, sys, threading
+from concurrent.futures import Future, wait
+import daskshard
+from daskshard.loading.prefetch import Prefetcher
+from daskshard.loading.stored import _Indexes
+
+def all_of(kind):
+    return [one for one in gc.get_objects() if type(one) is kind]
+
+def rows_of(batches):
+    return [batch["row"].tolist() for batch in batches]
+
+expected = rows_of(daskshard.load(sys.argv[1], shuffle=True))
+loader = daskshard.load(sys.argv[1], shuffle=True)
+started = iter(loader)
+next(started), loader[0]
+wait(futures := all_of(Future))
+locks = [future._condition for future in futures]
+assert locks
+locks += [one._lock for one in all_of(Prefetcher) + all_of(_Indexes)]
+held = threading.Event()
+
+def hold():
+    for lock in locks:
+        lock.acquire()
+    held.set()
+    threading.Event().wait()
+
+threading.Thread(target=hold, daemon=True).start()
+held.wait()
+if not os.fork():
+    signal.alarm(120)
+    same = rows_of(started) == rows_of(loader[i] for i in range(1, len(loader))) == expected[1:]
+    del started, loader
+    gc.collect()
+    os._exit(not same)
+os._exit(os.wait()[1] != 0)
+"""
+
+
+def test_a_forked_child_waits_for_no_lock_that_another_thread_held(large):
+    run_program(FORK_WHILE_LOCKED, large)
+
+
 LOAD_AND_COMPARE_STATES = """
 import pickle, random, sys
 import numpy as np
@@ -205,7 +250,7 @@ def test_names_stay_text_where_a_loader_is_shown(tmp_path):
 
 def test_a_loader_shows_its_rank_and_the_rows_that_it_leaves_out(tmp_path):
     write_dataset(tmp_path, numbered(10))
-    with pytest.warns(daskshard.DaskshardWarning, match="2 of 10 rows out .other rows in each"):
+    with pytest.warns(daskshard.DaskshardWarning, match="2 of 10 rows out.*leaves out other rows"):
         loader = daskshard.load(tmp_path, shuffle=True, rank=1, world_size=2, drop_remainder=True)
     assert "up to 4, rank 1 of 2, 2 rows left out, shuffled, epoch 0" in repr(loader)
     assert "up to 4, epoch 0" in repr(daskshard.load(tmp_path))

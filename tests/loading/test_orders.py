@@ -144,6 +144,7 @@ assert not {"dask", "distributed", "daskshard.engine", "tensorflow", "pandas"} &
         ({"rank": 2, "world_size": 2}, "rank must be a whole number from 0 to 1"),
         ({"split": "trian"}, "Did you mean 'train'"),
         ({"transforms": ["noise"]}, "must be a function"),
+        ({"transforms": None}, "must be a function of a batch, not None"),
         ({"sampler": "days"}, "daskshard.samplers"),
         ({"sampler": daskshard.samplers.ByGroup()}, "no groups"),
     ],

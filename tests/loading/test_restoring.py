@@ -7,7 +7,7 @@ import daskshard
 from daskshard import Job, UsageError, steps
 from daskshard.samplers import Windows
 from daskshard.sources import Data
-from daskshard.transforms import RandomCrop, Slice
+from daskshard.transforms import Concatenate, RandomCrop, Slice
 
 MAPS = np.random.default_rng(0).normal(280, 9, (12, 2, 5, 6))
 
@@ -28,7 +28,16 @@ def test_patches_are_restored_where_the_scale_is_the_same_at_each_place(build, o
     np.testing.assert_allclose(loader.restore("y", batch["y"][:, 0]), batch["raw"][:, 2], rtol=1e-6)
 
 
-def test_and_refused_where_it_isnt(build):
+def test_joined_fields_dont_get_the_scale_of_the_slice_that_they_replace(build):
+    columns = {"t": MAPS[:, 0, 0, 0], "p": MAPS[:, 0, 0, 1]}
+    folder = build(Job(Data(columns), steps=[steps.Standardize("t")]))
+    cuts = [Slice("t", 2, 3, into="y"), Slice("p", 2, 3), Concatenate(["y", "p"], "y")]
+    loader = daskshard.load(folder, sampler=Windows(3), transforms=cuts)
+    with pytest.raises(UsageError, match="no field 'y' to restore"):
+        loader.restore("y", loader[0]["y"])
+
+
+def test_patches_are_refused_where_the_scale_differs_from_place_to_place(build):
     loader = loader_of(build, per_channel=True)
     with pytest.raises(UsageError, match="'t' is scaled place by place"):
         loader.restore("y", loader[0]["y"])

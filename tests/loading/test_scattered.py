@@ -1,6 +1,8 @@
 """Reads in one system call give the file's bytes, or leave the work to plain reads."""
 
+import itertools
 import os
+import threading
 
 import numpy as np
 import psutil
@@ -87,6 +89,30 @@ def test_rows_of_many_shards_load_alike_and_leave_no_file_open(tmp_path, monkeyp
         assert_rows_are_whole(batch)
     assert sorted(np.concatenate([batch["row"] for batch in batches])) == list(range(800))
     assert not [file for file in psutil.Process().open_files() if str(tmp_path) in file.path]
+
+
+@on_linux
+@pytest.mark.parametrize(
+    ("owner", "name", "calls"),
+    [(os, "open", 5), (stored.ShardFile, "check_opened", 5), (scattered, "read_together", 0)],
+    ids=["opening", "checking", "reading"],
+)
+def test_an_interrupted_read_leaves_no_file_open(tmp_path, monkeypatch, owner, name, calls):
+    write_dataset(tmp_path, numbered(200), layout="rows")
+    loader = daskshard.load(tmp_path, batch_size=100, shuffle=True)
+    expected, function, count = loader.batch(0, 0)["row"], getattr(owner, name), itertools.count()
+
+    def interrupted(*arguments, **options):
+        if threading.current_thread() is threading.main_thread() and next(count) == calls:
+            raise KeyboardInterrupt
+        return function(*arguments, **options)
+
+    monkeypatch.setattr(owner, name, interrupted)
+    with pytest.raises(KeyboardInterrupt) as caught:  # keeps the frames, as a notebook does
+        loader.batch(0, 0)
+    assert "_read_together" in [entry.name for entry in caught.traceback]
+    assert not [file for file in psutil.Process().open_files() if str(tmp_path) in file.path]
+    assert np.array_equal(loader.batch(0, 0)["row"], expected)
 
 
 FEW_DESCRIPTORS = """

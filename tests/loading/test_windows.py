@@ -281,10 +281,10 @@ def test_a_field_that_shows_no_steps_is_refused(tmp_path, along, message):
 
 def test_short_runs_are_counted_with_what_broke_them(tmp_path):
     folder = write_series(tmp_path, numbered(12), breaks={"left_out": [2, 5], "new_files": [10]})
-    causes = "2 at dropped rows or rows of another split; 1 at another file"
-    with pytest.raises(UsageError, match=f"over 7 rows.*longest.* has 5. Breaks: {causes}"):
+    causes = "at 2 places by dropped rows or rows of another split, and at 1 place by the start of"
+    with pytest.raises(UsageError, match=f"over 7 rows.*longest.* has 5. The rows .* {causes}"):
         daskshard.load(folder, sampler=Windows(4, step=2))
-    with pytest.warns(DaskshardWarning, match=f"holds 4 rows.*2 of its 4 runs.*{causes}"):
+    with pytest.warns(DaskshardWarning, match=f"holds 4 rows.*2 of its 4 unbroken.*{causes}"):
         daskshard.load(folder, sampler=Windows(3))
     with pytest.warns(DaskshardWarning, match="leaves 2 of 8 windows out"):
         daskshard.load(folder, sampler=Windows(2), batch_size=3, drop_remainder=True)
@@ -294,6 +294,7 @@ def test_short_runs_are_counted_with_what_broke_them(tmp_path):
     ("job", "files", "dropped", "refusal"),
     [
         ({"split": {"contiguous": True}}, 1, {}, None),
+        ({"split": {"contiguous": True, "within": "day"}}, 1, {}, "Build it again"),
         ({"split": {"contiguous": True}}, 2, {}, "Build it again"),
         ({"split": {"contiguous": True}}, 1, {"filtered": 1}, "Build it again"),
         ({"split": {"contiguous": True}, "shuffle": True}, 1, {}, "was shuffled"),

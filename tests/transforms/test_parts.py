@@ -142,6 +142,21 @@ def test_other_transforms_know_windows(folder):
         assert np.array_equal(batch["n"], (batch["trace"] > 0).sum(-1))
 
 
+@pytest.mark.parametrize("length", [None, 3])
+def test_a_random_cut_keeps_masks_in_line_with_their_values(folder, length):
+    whole = load(folder, length=length)[0]
+    loader = load(folder, RandomCut("trace", 3), RandomCut("map", 3), length=length)
+    widths = set()
+    for batch in (loader.batch(0, epoch) for epoch in range(12)):
+        trace, steps = batch["trace"], batch["map"].shape[1]
+        assert np.array_equal(batch["trace_item_missing"], (trace % 2 == 0) & (trace > 0))
+        assert np.array_equal(batch["trace_item_missing_length"], batch["n"])
+        of_rows = whole["map_missing"][:, -steps:] if length else whole["map_missing"]
+        assert np.array_equal(batch["map_missing"], of_rows)
+        widths.add(trace.shape[1])
+    assert len(widths) == 3
+
+
 def test_tensorflow_knows_the_shapes(folder):
     def shapes(*transforms, length=3):
         dataset = load(folder, *transforms, length=length).to_tensorflow()
@@ -154,6 +169,7 @@ def test_tensorflow_knows_the_shapes(folder):
     cut = shapes(Slice("trace", -2, None, into="y"), Slice("trace", 1, None, into="z"), length=None)
     assert (cut["y"], cut["z"]) == ([2], [None])
     assert shapes(RandomCrop("trace", 4))["trace"] == [3, 4]
+    assert shapes(RandomCut("map", 1))["map_missing"] == [None]
 
 
 def test_pytorch_gets_windows(folder):

@@ -8,6 +8,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from daskshard.core.wording import counted
 from daskshard.errors import DaskshardError, warn
 from daskshard.loading.adapters import sharding
 from daskshard.loading.adapters.base import BatchSource, Selection
@@ -50,7 +51,10 @@ class _Passes:
         self._looks = self._looks + 1 if position == self._looked_at else 1
         self._looked_at = position
         if self._looks == _MOST_LOOKS + 1:
-            warn(f"Passes that stop within {_LOOK} batches all give the same rows. {_SET_EPOCH}")
+            warn(
+                f"Passes that stop within {_LOOK} batches don't count as epochs, so they all give "
+                f"the same rows. {_SET_EPOCH}"
+            )
 
 
 def _stacks(batches: Iterator[Arrays], count: int, longest: int) -> Iterator[Arrays]:
@@ -103,8 +107,8 @@ def tensorflow_dataset(
     shared = in_cluster or request.world_size > 1
     if shared and request.shuffle and len(loader) <= (_READ_AHEAD if in_cluster else 1):
         warn(
-            f"With {len(loader)} batches, tf.data can't tell a look at one from a whole epoch, so "
-            f"the ranks may come to differ in theirs. {_SET_EPOCH}"
+            f"With {counted(len(loader), 'batch')}, tf.data's reading ahead can count as a whole "
+            f"epoch, so the ranks may end up in different epochs. {_SET_EPOCH}"
         )
     passes = _Passes(loader, request)
 

@@ -67,7 +67,7 @@ def check_folder(folder: Folder) -> None:
     if not folder.local:
         raise UsageError(f"{folder} is a URL. Export to a local folder, and copy its files there.")
     if status(folder.url, follow=False) and not is_folder(folder.url):
-        raise UsageError(f"{folder} exists, and is no folder. Give -o a folder for the files.")
+        raise UsageError(f"{folder} exists, and is not a folder. Give -o a folder for the files.")
 
 
 def check_places(dataset: Dataset, folder: Folder, names: Iterable[str], overwrite: bool) -> None:
@@ -84,7 +84,7 @@ def check_places(dataset: Dataset, folder: Folder, names: Iterable[str], overwri
         if (own.st_dev, own.st_ino) in needed:
             raise UsageError(f"{dataset.folder} was built from {path}. Export to another folder.")
         if not (is_file(path) or is_link(path)):
-            raise UsageError(f"{path} exists, and is no plain file. Export to another folder.")
+            raise UsageError(f"{path} exists, and is not a plain file. Export to another folder.")
     if not overwrite:
         raise UsageError(
             f"{folder} already holds {listing(found)}. Export to another folder, or add "
@@ -131,6 +131,6 @@ def warn_of_values(encoders: Iterable[Encoder]) -> None:
     if counts:
         found = listing(f"{counted(count, 'value')} of {name!r}" for name, count in counts.items())
         warn(
-            f"Written as nan or inf: {found}. hls4ml's test bench turns those into ordinary "
-            "numbers without a word. Fill, clip or drop them in the build."
+            f"The export wrote nan or inf for {found}. hls4ml's test bench silently turns those "
+            "into ordinary numbers. Fill, clip or drop them in the build."
         )

@@ -62,10 +62,10 @@ def test_a_wrong_call_changes_nothing(dataset, out, words, message):
 
 
 def test_only_a_local_folder_and_plain_files_are_written(dataset, out):
-    assert "is no folder" in export(dataset, out / "notes.txt", *VAL, status=2)
+    assert "is not a folder" in export(dataset, out / "notes.txt", *VAL, status=2)
     assert "is a URL" in export(dataset, "memory://out", *VAL, status=2)
     (out / "x.dat").mkdir()
-    assert "is no plain file" in export(dataset, out, *VAL, "--format", "dat", status=2)
+    assert "is not a plain file" in export(dataset, out, *VAL, "--format", "dat", status=2)
 
 
 def test_overwrite_replaces_a_link_and_not_what_it_leads_to(dataset, out, new):
