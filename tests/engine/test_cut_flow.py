@@ -37,9 +37,11 @@ def test_the_summary(build, job, capsys):
     assert result.classes == {"kind": {"train": {"<b>": 10, "c": 10}, "test": {"<b>": 15, "c": 5}}}
     text = capsys.readouterr().out
     assert (
-        "    10 rows: not x < 90 (90 left)\n"
-        "    0 rows: not finite: x (90 left)\n"
-        "    10 rows: not row >= 10 (80 left)\n"
+        "    10 rows failed the cut x < 90 (90 left)\n"
+        "    0 rows had a NaN, infinite or missing value in x (90 left)\n"
+        "    10 rows failed the cut row >= 10 (80 left)\n"
+        "    20 rows belonged to no split (60 left)\n"
+        "    20 rows were left out to balance the classes of kind (40 left)\n"
     ) in text
     assert "    test: 15 in class <b>, 5 in class c\n" in text
     assert "by kind: an effective sample size of 20, from 20 training rows" in text
@@ -60,7 +62,7 @@ def test_the_summary_tells_dropped_rows_from_changed_values_and_those_not_finite
     )
     assert str(result).splitlines()[2:-2] == [
         "  rows dropped  1",
-        "    1 row: in no split",
+        "    1 row belonged to no split",
         "  rows written  1,000",
         "  changed by steps",
         "    12 values of x clipped",
@@ -76,11 +78,11 @@ def test_the_report(build, job, tmp_path):
         list(map(html.unescape, re.findall("<td>(?:<span[^>]*>)?([^<]*)(?:</span>)?</td>", row)))
         for row in re.findall("<tr>(.*?)</tr>", page)
     ]
-    first = rows.index(["not x < 90", "10", "90%", "90"])
+    first = rows.index(["that failed the cut x < 90", "10", "90%", "90"])
     assert rows[first + 2 : first + 5] == [
-        ["not row >= 10", "10", "88.9%", "80"],
-        ["in no split", "20", "75%", "60"],
-        ["cut to balance kind", "20", "66.7%", "40"],
+        ["that failed the cut row >= 10", "10", "88.9%", "80"],
+        ["that belonged to no split", "20", "75%", "60"],
+        ["that were left out to balance the classes of kind", "20", "66.7%", "40"],
     ]
     assert ["<b>", "10 (50%)", "15 (75%)"] in rows
 
@@ -106,7 +108,7 @@ def test_the_report_is_of_a_split_that_statistics_come_from(build, job, tmp_path
 
 
 def test_the_field_that_decides_the_splits_is_no_finding(build, job, tmp_path):
-    found = invoke_cli("report", build(job), "-o", tmp_path / "a.html").stdout
-    (line,) = (line for line in found.splitlines() if "Split test differs" in line)
-    assert re.search(r"\brow\b", line)
-    assert not re.search(r"\bx\b", line)
+    source = Job(job.source, derive=[steps.Compute("twice", "2 * x")], split=job.split)
+    found = invoke_cli("report", build(source), "-o", tmp_path / "a.html").stdout
+    drifting = re.findall(r"- (\w+) has the middle half", found.partition("Drift from train to")[2])
+    assert drifting == ["twice"]
