@@ -1,3 +1,5 @@
+import collections
+import gc
 import os
 import time
 
@@ -15,6 +17,23 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+# These files take minutes each, so they start first.
+LONGEST = (
+    "test_docs.py",
+    "test_notebooks.py",
+    "test_real_systems.py",
+    "test_benchmark_examples.py",
+    "test_projects.py",
+    "test_hosts.py",
+)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _cheap_collections():
+    """Spare the garbage collector what earlier files imported: a pass over it takes seconds."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")
@@ -82,6 +101,20 @@ def pytest_addoption(parser):
 
 
 def pytest_collection_modifyitems(config, items):
-    for item in items:
-        if item.get_closest_marker("slow") and not config.getoption("--slow"):
-            item.add_marker(pytest.mark.skip(reason="slow: make test ARGS=--slow runs it"))
+    """Leave out the slow tests unless they are asked for, and end with the shortest files."""
+    slow = [item for item in items if item.get_closest_marker("slow")]
+    if not config.getoption("--slow"):
+        config.hook.pytest_deselected(items=slow)
+        items[:], slow = [item for item in items if not item.get_closest_marker("slow")], []
+    slow_tests, tests = (collections.Counter(item.path for item in some) for some in (slow, items))
+
+    def place(item):
+        path = item.path
+        return path.name not in LONGEST, -slow_tests[path], -tests[path], path
+
+    items.sort(key=place)
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    if not config.getoption("--slow"):
+        terminalreporter.write_line("Slow tests were left out. `make test ARGS=--slow` adds them.")
