@@ -30,6 +30,7 @@ def settings(tmp_path_factory):
     return Settings(tmp_path_factory.mktemp("benchmarks"), scale=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", [name for name in DEFAULT_CASES if name != "wide"])
 def test_our_contenders_pass_their_checks(case, settings, client, tmp_path, capsys):
     """They run in this process, which spares each the start of a cluster."""

@@ -142,6 +142,7 @@ def test_a_pytorch_tagger_trains_with_the_weights(built):
     assert min(recalls) > 0.5  # the rarest class too, which the weights are for
 
 
+@pytest.mark.slow
 def test_twenty_patients_give_five_folds_from_one_build(build, tmp_path):
     rng = np.random.default_rng(0)
     labels = pd.DataFrame({"patient": range(101, 121), "dx": ["ill"] * 10 + ["well"] * 10})

@@ -27,6 +27,7 @@ def test_the_demo_replaces_no_one_elses_files(tmp_path):
     assert (tmp_path / "input" / "part.0.parquet").read_text() == "mine"
 
 
+@pytest.mark.slow
 def test_one_and_two_workers_write_the_same_bytes(pixels, tmp_path):
     options = "--recipe smartpixels --time-slices 0,18-19 --standardize --batch-size 25 --shuffle"
     options += " --split train=0.8,val=0.2 --quiet"

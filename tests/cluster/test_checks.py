@@ -199,6 +199,7 @@ def test_an_input_that_has_changed_for_all_is_no_late_workers_fault(checked, clu
         until(lambda: connection.watch() or len({where for _, where in busy(connection)}) == 2)
 
 
+@pytest.mark.slow
 def test_a_killed_client_leaves_nothing_behind(
     cluster, tmp_path, input, build, undisturbed, monkeypatch
 ):

@@ -41,6 +41,7 @@ def test_a_performance_reports_path_may_start_at_home(client, tmp_path, input, m
     assert "Dask Performance Report" in (tmp_path / "dask.html").read_text()
 
 
+@pytest.mark.slow
 def test_the_active_client_is_used_and_its_workers_are_awaited(
     cluster, tmp_path, input, undisturbed, monkeypatch
 ):
@@ -115,6 +116,7 @@ def shards_held(monkeypatch):
         over.set()
 
 
+@pytest.mark.slow
 def test_a_lost_scheduler_is_a_short_error(tmp_path, input, build, undisturbed):
     file, out = tmp_path / "scheduler.json", tmp_path / "out"
     serve = f"""
@@ -180,6 +182,7 @@ async def _restart(scheduler):
     scheduler.report({"op": "restart"})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("problem", ["can't run daskshard", "has daskshard 0.0.1"])
 def test_workers_must_have_the_same_daskshard(problem, cluster, tmp_path, input):
     package = tmp_path / "daskshard"

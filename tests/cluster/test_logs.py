@@ -35,6 +35,7 @@ def fail(connection, folder, inputs=(), before=lambda: None):
     return place_in(error)
 
 
+@pytest.mark.slow
 def test_dead_workers_leave_a_log_which_the_next_build_removes(tmp_path, input, build, undisturbed):
     def crash(batch):
         if len(batch["x"]) and "launcher" in " ".join(sys.orig_argv):
@@ -109,6 +110,7 @@ def test_a_log_stays_on_this_machine_if_the_output_fails_too(client, tmp_path, m
     assert "It broke." in log.read_text()
 
 
+@pytest.mark.slow
 def test_a_timeout_that_nobody_waits_for_is_no_traceback(client, caplog):
     async def abandon(error):
         asyncio.get_running_loop().create_future().set_exception(error)

@@ -96,6 +96,7 @@ def set_memory(worker, used):
     until(lambda: (worker.status == Status.paused) == (used > 800))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("all_steps", "rows", "task"),
     [
@@ -159,6 +160,7 @@ def test_a_task_is_not_blamed_for_the_file_of_the_one_before(cluster, own_client
     assert (task.name, task.input) == ("hang", "")
 
 
+@pytest.mark.slow
 def test_workers_that_stay_paused_end_the_build_and_its_work_is_kept(
     cluster, own_client, input, tmp_path, undisturbed, monkeypatch
 ):
@@ -182,6 +184,7 @@ def test_workers_that_stay_paused_end_the_build_and_its_work_is_kept(
     assert contents(tmp_path) == undisturbed
 
 
+@pytest.mark.slow
 def test_a_pause_is_told_and_waited_out(
     cluster, own_client, input, tmp_path, undisturbed, on_hearing
 ):

@@ -176,6 +176,7 @@ assert draws(list) == draws(lambda: list(OptimizedDataGenerator(**options)))
 """
 
 
+@pytest.mark.slow
 def test_loading_changes_no_file_and_no_global_random_state(written, tmp_path):
     (tmp_path / "metadata.json").write_text(json.dumps(METADATA | {"shuffle": True}))
 
@@ -189,6 +190,7 @@ def test_loading_changes_no_file_and_no_global_random_state(written, tmp_path):
     assert files() == before
 
 
+@pytest.mark.slow
 def test_load_mode_imports_no_dask(written, tmp_path):
     program = (
         "import sys; from daskshard.compat import OptimizedDataGenerator as Generator\n"
@@ -264,6 +266,7 @@ def test_creating_gives_the_inputs_rows_and_replaces_only_the_records(create, tm
     assert (tmp_path / "out" / "notes.txt").read_text() == "mine"
 
 
+@pytest.mark.slow
 def test_a_folder_can_take_anothers_scales_and_a_model_trains_on_it(create, tmp_path):
     options = {"to_standardize": True, "log_compression": True, "transpose": (0, 2, 3, 1)}
     train = create("train", **options)

@@ -92,6 +92,7 @@ def program_in(error):
     return textwrap.dedent(str(error.value).split("\n\n", 1)[1])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("cls", "options"),
     [(V2, {"select_contained": True}), (V2P5, {"noise": [0, 9], "log_compression": False})],

@@ -191,6 +191,7 @@ def test_a_wrong_scale_is_named(created, wrong, message):
         created(V3, to_standardize=True, custom_standardization=True, **SCALES | wrong)
 
 
+@pytest.mark.slow
 def test_batch_metadata_leads_to_each_rows_source_or_says_why_not(created, tmp_path):
     frames = [write_file(tmp_path / "two", 40, seed=number, number=number) for number in range(2)]
     options = {"dataset_base_dir": tmp_path / "two", "select_contained": True, "batch_size": 20}

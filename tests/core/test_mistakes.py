@@ -87,6 +87,7 @@ def assert_ours(messages):
     assert [message for message in messages if THEIRS.search(message)] == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cls", DECLARATIONS, ids=lambda cls: cls.__name__)
 def test_no_wrong_value_of_any_option_gets_the_validators_text(cls):
     options = [*inspect.signature(cls).parameters, "unheard_of"]
@@ -130,6 +131,7 @@ def test_nor_does_any_in_a_job_file_and_each_has_its_line():
     assert [text for text in messages if not re.match(r"/job\.yaml(, line | is empty)", text)] == []
 
 
+@pytest.mark.slow
 def test_nor_does_any_in_a_manifest():
     path = min((ROOT / "tests/promises/datasets").rglob("manifest.json"))
     texts = map(json.dumps, damaged(json.loads(path.read_text())))

@@ -24,6 +24,7 @@ def test_a_place_tells_nothing_of_the_number_or_of_its_neighbours_place():
             assert stats.chisquare(counts).pvalue > 1e-3
 
 
+@pytest.mark.slow
 def test_every_order_of_a_few_rows_is_as_likely():
     orders = [tuple(permute(np.arange(3), 3, seed)) for seed in range(180)]
     counts = np.unique(orders, axis=0, return_counts=True)[1]

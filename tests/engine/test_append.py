@@ -59,6 +59,7 @@ def job_of(folder, **options):
     return Job(sources.Parquet(folder), **options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", WAYS)
 @settings(max_examples=3, phases=[Phase.generate])
 @given(
@@ -158,6 +159,7 @@ def test_tensorflow_reads_the_shards_of_every_segment(build, tmp_path):
     assert manifest_of(out)["format_version"] == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("spoil", "message"),
     [
@@ -216,6 +218,7 @@ def test_the_message_for_a_rebuild_tells_of_moved_rows_and_offers_an_append(buil
     assert "held-out" not in str(caught.value)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", ["none", "by_and_stratify", "stratify", "balance", "by_file"])
 def test_files_whose_rows_are_all_dropped_are_accounted_for(build, tmp_path, way):
     folder = arrive(tmp_path / "in", 0, 1, 2)
@@ -477,6 +480,7 @@ def test_a_dry_run_tells_of_the_new_files_alone(build, tmp_path):
     assert manifest_of(out) == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("split", [None, Split(FRACTIONS)])
 @pytest.mark.parametrize(("factor", "word"), [(1 / 60, "smaller"), (1000, "larger")])
 def test_one_drifted_file_among_good_ones_is_named(build, tmp_path, split, factor, word):

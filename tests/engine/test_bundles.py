@@ -77,6 +77,7 @@ def mixed(tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", JOBS)
 def test_every_byte_is_that_of_single_pieces(name, mixed, build, monkeypatch):
     if name == "regrouped":
@@ -103,6 +104,7 @@ def test_a_bundle_stages_one_file_and_counts_all_its_pieces(build, tmp_path, mon
     assert (stage.done, stage.rows) == (FILES, FILES * ROWS)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("route", ["read once", "staged"])
 def test_all_bad_files_of_a_bundle_are_named_and_a_repair_keeps_the_others(route, build, tmp_path):
     parts, out = write_parts(tmp_path / "in", FILES), tmp_path / "out"
@@ -129,6 +131,7 @@ def test_a_skipped_file_takes_no_other_of_its_bundle_along(build, tmp_path):
     assert sorted(ids) == [n * 1000 + row for n in range(FILES) if n != 6 for row in range(ROWS)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("route", ["fitted", "staged", "shuffled"])
 def test_the_dry_run_knows_the_room_that_bundles_take(route, build, tmp_path, monkeypatch):
     for number in range(64):
@@ -162,6 +165,7 @@ def refuse_a_row(batch):
     return batch
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("route", ["read once", "staged", "shuffled"])
 @pytest.mark.parametrize("fits", [[], [steps.Standardize("x")]])
 def test_an_error_names_the_file_and_the_row(route, fits, build, tmp_path):

@@ -58,6 +58,7 @@ TOO_LARGE = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", TOO_LARGE)
 def test_what_cannot_fit_is_refused_as_soon_as_that_is_known(
     name, limited, build, tmp_path, monkeypatch

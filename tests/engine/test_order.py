@@ -57,6 +57,7 @@ def test_a_shuffle_mixes_all_rows_into_every_shard(build, job):
     assert abs(np.corrcoef(rows[1:], rows[:-1])[0, 1]) < 0.06
 
 
+@pytest.mark.slow
 def test_bytes_depend_on_the_seed_and_not_on_the_pieces(build, job):
     job = replace(job, shuffle=True, split=HALVES, filters=[Where("tenth", above=0)])
     first = shard_bytes(build(job))
@@ -74,6 +75,7 @@ def test_a_shuffle_that_regroups_gives_the_same_bytes(build, job, monkeypatch):
     assert shard_bytes(build(job)) == direct
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shuffle", [False, True])
 @pytest.mark.parametrize(("most_rereading", "travels"), [(0, True), (100, False)])
 def test_shards_have_the_same_rows_whether_or_not_they_gather_their_own(

@@ -39,6 +39,7 @@ def kept_shards(out):
     return [n for n, path in enumerate(shard_paths(out)) if path.samefile(out.parent / path.name)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("route", "expected"),
     [
@@ -63,6 +64,7 @@ def test_a_repair_keeps_the_work_on_the_other_files(route, expected, build, tmp_
     assert not (tmp_path / "out/.build").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("route", ["read once", "read twice", "fitted", "staged"])
 def test_a_touch_keeps_the_shards_that_the_file_did_not_enter(route, build, tmp_path):
     parts, out = write_parts(tmp_path / "in"), tmp_path / "out"
@@ -93,6 +95,7 @@ EDITS = st.tuples(
 )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("route", [*ROUTES, "regrouped"])
 @settings(max_examples=3)
 @given(rounds=st.lists(st.lists(EDITS, min_size=1, max_size=2), min_size=1, max_size=2))
@@ -122,6 +125,7 @@ def test_whatever_changed_the_dataset_is_that_of_a_fresh_build(
         assert contents(build(job, root / "out")) == contents(build(job))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("route", ["read once", "staged"])
 def test_work_at_a_url_is_kept_too(route, build, tmp_path):
     import fsspec

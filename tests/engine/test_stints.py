@@ -63,6 +63,7 @@ def shuffle_of(folder):
     return job_on(folder, "shuffled", piece_bytes=ROWS * 16)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", JOBS)
 def test_every_byte_is_that_of_a_small_build(name, mixed, build, client):  # noqa: F811
     sizes = {"batches": Batches(4), "layout": Layout(records_per_shard=2)}
@@ -78,6 +79,7 @@ def test_every_byte_is_that_of_a_small_build(name, mixed, build, client):  # noq
     assert tasks["merge-receipts"] == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("route", ["fitted", "staged", "shuffled"])
 def test_so_it_is_at_a_url(route, build, tmp_path, monkeypatch):
     write_parts(tmp_path / "in", FILES)
@@ -100,6 +102,7 @@ def test_no_folder_of_the_work_grows_and_each_pass_clears_the_one_before(build, 
     assert {path.name[:2] for path in work.glob("staged/**/*")} == {"2-", "re"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("level", [1, 2, 3])
 def test_a_regrouping_goes_on_where_it_was_cut(level, build, tmp_path, monkeypatch):
     write_parts(tmp_path / "in", FILES)
@@ -126,6 +129,7 @@ def test_a_regrouping_goes_on_where_it_was_cut(level, build, tmp_path, monkeypat
     assert contents(tmp_path / "out") == contents(build(job))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("route", ROUTES)
 def test_another_cluster_keeps_the_work_of_these_tasks(route, build, tmp_path):
     parts, job = write_parts(tmp_path / "in", FILES), job_on(tmp_path / "in", route)
@@ -143,6 +147,7 @@ def test_another_cluster_keeps_the_work_of_these_tasks(route, build, tmp_path):
     assert contents(tmp_path / "out") == contents(build(job))
 
 
+@pytest.mark.slow
 def test_each_task_may_run_twice_at_once(build, tmp_path, monkeypatch):
     """As when a worker that Dask has given up for lost is still running."""
     write_parts(tmp_path / "in", FILES)

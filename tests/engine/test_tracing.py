@@ -55,6 +55,7 @@ def failure(build, job):
     return str(raised.value)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("when", PASSES)
 @pytest.mark.parametrize("route", ROUTES, ids=lambda route: route.__name__)
 def test_the_row_is_named_on_every_route(build, tables, tmp_path, monkeypatch, route, when):

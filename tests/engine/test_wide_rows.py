@@ -46,6 +46,7 @@ def test_each_row_gets_its_own_wide_values(build, job):
     np.testing.assert_array_equal(found["twin"].reshape(ROWS, -1), -WIDE[found["row"]])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
     [
@@ -115,6 +116,7 @@ def test_a_field_whose_type_differs_between_files_is_staged(job):
     assert list(row_reader(job.source).schema) == ["twin"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("change", [lambda path: os.truncate(path, 9999), os.utime])
 def test_an_input_that_changes_between_the_passes_is_an_error(
     build, job, tmp_path, monkeypatch, change

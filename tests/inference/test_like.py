@@ -294,6 +294,7 @@ def test_padded_fields_may_be_taken_apart(build, like, tmp_path):
     assert told == []
 
 
+@pytest.mark.slow
 def test_a_users_code_runs_only_if_handed_in(build, like, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("own_like.py").write_text(

@@ -80,6 +80,7 @@ def rows_of_each(batches):
     return np.split(np.arange(ends[-1]), ends[:-1])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("recipe", recipes.__all__)
 def test_a_recipes_rows(recipe, build, tmp_path):
     (folder := tmp_path / "input").mkdir()
@@ -147,6 +148,7 @@ def step_cases(table):
     }
 
 
+@pytest.mark.slow
 def test_every_steps_rows(build, tmp_path):
     table = tmp_path / "sites.csv"
     table.write_text("of_Lookup,height,zone\nOslo,23.5,1\nKöln,53,\nLima,0.1,-5\n", "utf-8")

@@ -29,6 +29,7 @@ def aliases(first, more, levels):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's memory limits")
 def test_each_limit_refuses_within_two_gigabytes(tmp_path):
     npy = b"{'descr': '<i8', 'fortran_order': False, 'shape': (99999999999,), }\n"

@@ -68,6 +68,7 @@ def aerosol(folder, rng):
     return "--n-per-shard 2 --compression gzip", {"n_per_shard": 2, "compression": "gzip"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("simulate", [smartpixels, radioml, calorimeter, brain2text, aerosol])
 def test_a_recipes_file_gives_the_recipes_shards(simulate, build, tmp_path_factory, monkeypatch):
     name, top = simulate.__name__, tmp_path_factory.mktemp("case")

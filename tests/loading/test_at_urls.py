@@ -29,6 +29,7 @@ def as_lists(batches):
     return [{name: values.tolist() for name, values in batch.items()} for batch in batches]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("layout", "compression"), FORMS)
 def test_every_order_gives_the_batches_of_a_disk(tmp_path, layout, compression):
     write_series(

@@ -107,6 +107,7 @@ def epoch_of(loader):
     return [loader.batch(index, 0) for index in range(len(loader))]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("layout", "compression"), FORMS)
 def test_threads_fetch_each_file_once_and_then_need_no_store(
     tmp_path, cache, fetched, monkeypatch, layout, compression

@@ -27,6 +27,7 @@ def typed(tmp_path_factory):
     ]
 
 
+@pytest.mark.slow
 @given(data=st.data(), shuffle=st.booleans(), size=st.none() | st.integers(1, 7))
 def test_any_fields_are_those_of_a_whole_batch_in_the_order_asked(typed, data, shuffle, size):
     folder, options = data.draw(st.sampled_from(typed)), {"shuffle": shuffle, "batch_size": size}

@@ -70,6 +70,7 @@ def test_a_sample_of_very_many_rows_takes_little_memory():
     assert peak < 32 * 2**20
 
 
+@pytest.mark.slow
 @given(
     sizes=st.tuples(st.integers(10, 40), st.integers(10, 40)),
     planned=st.integers(2, 12),

@@ -26,6 +26,7 @@ def steps_of(loaders, epoch=0):
     return list(map(flat, zip(*(loader.iterate(epoch=epoch) for loader in loaders), strict=True)))
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:drop_remainder leaves")
 @given(
     sizes=st.tuples(st.integers(12, 40), st.integers(12, 40)),

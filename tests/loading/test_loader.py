@@ -274,6 +274,7 @@ next(batches), loader[0], hangs.wait()
 """
 
 
+@pytest.mark.slow
 def test_a_hanging_transform_lets_python_exit(tmp_path):
     run_program(HANGING_TRANSFORM, write_dataset(tmp_path, numbered(40)))
 

@@ -30,6 +30,7 @@ def folder(request, tmp_path):
     return write_splits(tmp_path, numbered(22), SPLITS, layout=request.param)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:drop_remainder")
 @given(
     planned=st.lists(st.tuples(st.integers(1, 20), st.integers(1, 8)), min_size=2, max_size=4),
@@ -107,6 +108,7 @@ def test_a_group_in_two_splits_is_one_group(tmp_path):
     assert set(flat(drawn)) == set(C_AND_A)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("adapter", ["to_keras", "to_tensorflow", "to_torch"])
 def test_adapters_give_all_the_splits(folder, adapter):
     if adapter == "to_torch":

@@ -46,6 +46,7 @@ def assert_as_made_singly(loader):
                 values[...] = b"" if values.dtype == object else 1  # which no other batch may see
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("layout", "compression"), FORMS)
 @pytest.mark.parametrize("ragged", [False, True])
 @pytest.mark.parametrize(
@@ -67,6 +68,7 @@ def test_any_order_gives_the_same_batches(tmp_path, layout, compression, ragged,
     assert_as_made_singly(loader)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("layout", ["batches", "rows"])
 @pytest.mark.parametrize("choose", [dict, fixed])
 def test_every_type_comes_through(tmp_path, monkeypatch, layout, choose):
@@ -111,6 +113,7 @@ print(tracemalloc.get_traced_memory()[1])
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("layout", ["batches", "rows"])
 @pytest.mark.parametrize("order", ["drawn", "stored"])
 def test_rows_far_above_the_average_are_not_read_in_long_stretches(tmp_path, layout, order):
@@ -159,6 +162,7 @@ def test_records_of_the_same_size_but_another_type_are_refused_together_too(tmp_
         list(daskshard.load(ours.parent))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{}, {"batch_size": 3, "drop_remainder": True}])
 @pytest.mark.parametrize("names", [(), ("x",), (["x", "word"], "row", "row")])
 def test_tensorflow_gets_the_same_batches_epoch_after_epoch(tmp_path, options, names):

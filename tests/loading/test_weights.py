@@ -42,6 +42,7 @@ def assert_in_proportion(rows, values):
     ).all()
 
 
+@pytest.mark.slow
 @given(
     values=st.lists(st.integers(0, 9), min_size=1, max_size=16).filter(any),
     dtype=st.sampled_from(["bool", "uint8", "int64", "float16", "float32", "float64"]),

@@ -85,6 +85,7 @@ def brute_force(rows, follows, length, stride=1, step=1):
     return found
 
 
+@pytest.mark.slow
 @ignoring_short_runs
 @settings(max_examples=120)
 @given(st.data())

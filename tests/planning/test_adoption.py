@@ -118,6 +118,7 @@ def test_steps_that_go_unused_are_named(table, build):
     assert warnings_with([*theirs[:2], steps.Drop("y")]) == []
 
 
+@pytest.mark.slow
 def test_a_function_that_was_edited_since_is_named(table, build, tmp_path):
     def job(factor, **options):
         code = f"def apply(batch):\n    return {{**batch, 'x': batch['x'] * {factor}}}\n"
@@ -202,6 +203,7 @@ DEPARTURES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("theirs", "ours", "words"), DEPARTURES.values(), ids=DEPARTURES)
 def test_other_steps_behind_a_field_get_one_warning(table, build, theirs, ours, words):
     first = build(Job(Parquet(table), steps=theirs))

@@ -87,6 +87,7 @@ def test_text_that_spells_dates_has_their_order():
         Where("t", at_least="2016-01-01").keep({"t": np.array([b"2016-02-02", b"soon"], object)})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("calendar", ["standard", "noleap", "360_day"])
 def test_dates_are_in_the_files_own_calendar(build, tmp_path, calendar):
     time = xr.date_range("2013-01-01", periods=1500, calendar=calendar, use_cftime=True)

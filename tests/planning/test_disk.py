@@ -52,6 +52,7 @@ CASES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", CASES)
 def test_output_and_staging_are_within_twice_the_dry_run(
     build, folder, tmp_path, monkeypatch, case

@@ -78,6 +78,7 @@ EDITS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("edit", EDITS)
 def test_an_edited_job_is_never_up_to_date(build, source, edit):
     first, edited = (Job(source, **options) for options in EDITS[edit])

@@ -37,6 +37,7 @@ def carry_out(way, rows_of):
     return [read(way.of_bucket(bucket)) for bucket in range(way.buckets)], reads, most
 
 
+@pytest.mark.slow
 @given(st.integers(2, 60), st.integers(2, 60), st.integers(1, 4))
 def test_every_row_reaches_its_bucket_once(files, buckets, passes):
     way = Regrouping._in_passes(files, buckets, passes)

@@ -73,6 +73,7 @@ def assert_windows(out, table, length, stride=1, step=1):
             assert windows_of(loader) == brute_force(rows, follows, length, stride, step)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:Do not use the `random` module")  # the cluster's threads do
 @pytest.mark.parametrize("split", SPLITS)
 @settings(max_examples=4)
@@ -113,6 +114,7 @@ def test_listed_rows_whose_wide_fields_stay_in_the_input(build, tmp_path):
     assert found == brute_force(listed.tolist(), lambda one, other: other == one + 1, 3)
 
 
+@pytest.mark.slow
 def test_many_breaks_lie_beside_the_shards_whatever_the_pieces(build, tmp_path):
     table = simulate(tmp_path, 1, rows=14_000)
     for path in tmp_path.iterdir():
@@ -215,6 +217,7 @@ def seams(source):
     return found.new_series.tolist(), found.new_files.tolist()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("names", [["level"], ["level", "flow"]])
 @pytest.mark.parametrize(("frequency", "steps"), [("6h", 5), ("D", 1), ("MS", 12), ("MS", 1)])
 def test_files_are_one_series_where_their_times_go_on(tmp_path, names, frequency, steps):
@@ -279,6 +282,7 @@ def test_years_give_numpys_sliding_windows(climate, along):
         np.testing.assert_allclose(found, np.concatenate([expected[n] for n in names]), rtol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("adapter", ["to_keras", "to_tensorflow"])
 def test_keras_learns_the_next_month(climate, adapter):
     import keras

@@ -88,6 +88,7 @@ def test_a_mistake_that_every_file_shows_is_said_once_and_never_skipped(build, t
     assert "\n" not in str(error.value)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("route", ROUTES)
 def test_skipping_gives_the_dataset_of_the_other_files(route, build, tmp_path):
     parts = write_parts(tmp_path)
@@ -105,6 +106,7 @@ def spoil_chunk(path, name):
         file.write(b"\xff" * chunk.size)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::daskshard.DaskshardWarning")
 @pytest.mark.parametrize("window", [None, 3])
 def test_a_netcdf_series_loses_only_its_bad_files(window, build, tmp_path):
@@ -336,6 +338,7 @@ def test_a_dataset_that_skipped_files_is_up_to_date_only_for_a_job_that_may(buil
         build(job_on(tmp_path / "in"), out)
 
 
+@pytest.mark.slow
 def test_the_summary_the_manifest_and_the_report_count_the_skipped_files(tmp_path):
     parts, out = write_parts(tmp_path / "in"), tmp_path / "out"
     cut_short(parts[1])

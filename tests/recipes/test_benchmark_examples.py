@@ -242,6 +242,7 @@ def test_the_filter_puts_values_on_a_boundary_where_the_benchmark_does(tmp_path,
     assert test["y"][order].tolist() == [0, 1, 1, 2, 2, 0, 0, 0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("task", "folders", "sensor", "label"),
     [
@@ -262,6 +263,7 @@ def test_rows_with_a_nan_are_dropped_and_counted(tmp_path, build, task, folders,
     assert sum(count for cause, count in dropped.items() if "not finite" in cause) == 6
 
 
+@pytest.mark.slow
 def test_the_regression_cuts_on_the_signed_sum_of_exactly_the_border(tmp_path, build):
     pixels = np.zeros((260, 20, 16, 16))
     pixels[:256, 19] = 50 * np.eye(256).reshape(256, 16, 16)  # each pixel in turn

@@ -36,6 +36,7 @@ def loaded(out, split=None):
     return fields, fields["energy"][:, 0].astype(int)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("normalize", ["none", "per_image", "global", "log10"])
 def test_normalizations_and_features_equal_numpy_and_no_event_is_lost(build, showers, normalize):
     folder, layers, labels = showers

@@ -88,6 +88,7 @@ def awkward(tmp_path_factory):
     return folder, save(folder, frames)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("contained", "log", "scale"), [(True, True, True), (False, False, True), (False, True, False)]
 )
@@ -114,6 +115,7 @@ def test_slices_are_taken_in_the_order_given_and_then_transposed(build, awkward)
     assert metadata_of(out)["input_shape"] == [2, 4, 5]
 
 
+@pytest.mark.slow
 def test_a_13x21_sensor_is_told_from_its_columns(build, tmp_path):
     frame = save(tmp_path, [clusters(rows, rows, (13, 21), 20) for rows in (30, 11)])
     out = build(smartpixels(tmp_path, time_slices=[0, 19], log_compress=True, standardize=True))

@@ -177,6 +177,7 @@ def test_a_wrong_choice_is_explained_before_the_build(unpacked, options, message
         recipe(unpacked[0], **options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "way", [{"split_by": "event"}, {"split_by_file": True}, {"stratify": "kind"}]
 )
@@ -196,6 +197,7 @@ def test_splits_go_by_columns_that_are_not_written(unpacked, build, way):
         np.testing.assert_allclose(batch[name], values, rtol=2e-7)
 
 
+@pytest.mark.slow
 def test_where_the_labels_lie_moves_no_file_to_another_split(unpacked, build, tmp_path):
     write_pairs(tmp_path, tmp_path, {number: simulated(number) for number in NUMBERS})
     for seed in (0, 1):

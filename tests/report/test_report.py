@@ -104,6 +104,7 @@ def test_a_cut_may_drop_more_rows_than_missing_values_may(build, tmp_path, cut, 
     assert [detail.partition("dataset. ")[2] for detail in details] == [expected] * bool(expected)
 
 
+@pytest.mark.slow
 def test_a_huge_dataset_costs_a_few_files_and_a_small_page(unremarkable, tmp_path, monkeypatch):
     manifest = Manifest.find(Folder(str(unremarkable)))
     train = manifest.splits["train"]

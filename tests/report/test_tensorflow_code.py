@@ -39,6 +39,7 @@ def assert_reads(dataset, columns):
     assert row == len(next(iter(columns.values())))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("layout", "compression"), [("batches", "gzip"), ("rows", "none")])
 def test_the_code_reads_every_dtype_and_shape(tmp_path, run_printed, layout, compression):
     columns = every_type()

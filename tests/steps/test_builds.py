@@ -162,6 +162,7 @@ daskshard.build(job, "out", workers=1, quiet=True)
 """
 
 
+@pytest.mark.slow
 def test_a_scripts_function_reaches_worker_processes(tmp_path):
     source(tmp_path / "in", x=[1, 2])
     (tmp_path / "script.py").write_text(SCRIPT)

@@ -126,6 +126,7 @@ def test_warnings_and_statistics_name_the_channels_that_are_fitted_apart(options
     assert statistics.get("channels") == (list(ABC) if named else None)
 
 
+@pytest.mark.slow
 def test_a_build_shows_the_names_everywhere(build, tmp_path):
     names = ["pt", "<eta>", *(f"f{number}" for number in range(28))]
     table = pd.DataFrame(np.arange(20.0)[:, None] + np.arange(30), columns=names)

@@ -119,6 +119,7 @@ WAYS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", WAYS)
 def test_every_route_gives_a_row_the_same_noise(build, tmp_path, way):
     kind, options = WAYS[way]

@@ -209,6 +209,7 @@ EVERY_STEP = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("made_by", ["source", "step", "function"])
 @pytest.mark.parametrize("name", ["a_missing", "a_item_missing"])
 @pytest.mark.parametrize("kind", STEP_CLASSES)

@@ -92,6 +92,7 @@ def problems(draw):
     return batch | {"x": column(values)}, options, values, real, stored, axes
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", STEPS)
 @settings(max_examples=40)
 @given(problem=problems(), cuts=cuts)

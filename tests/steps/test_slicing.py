@@ -142,6 +142,7 @@ def any_pipeline(draw, functions):
     return own, flatten_batch(batch)
 
 
+@pytest.mark.slow
 @settings(max_examples=200, derandomize=True, deadline=None)
 @given(st.integers(0, 2**32))
 def test_a_slice_of_any_pipeline_gives_its_bits(seed):
@@ -155,6 +156,7 @@ def test_a_slice_of_any_pipeline_gives_its_bits(seed):
         assert list(fields_after(list(part.steps.values()), part.inputs).keys() - found) == []
 
 
+@pytest.mark.slow
 @settings(max_examples=100, derandomize=True, deadline=None)
 @given(st.integers(0, 2**32), st.booleans(), st.booleans())
 def test_with_a_users_steps_it_gives_the_same_bits_or_says_what_it_lacks(seed, handed, footprints):

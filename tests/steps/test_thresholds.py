@@ -13,6 +13,7 @@ from daskshard.steps.restoring import restore
 from tests.steps.columns import KINDS, assert_rows, cuts, drawn, rows_of, run, seeds
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize(("low", "high"), [(1, None), (None, -1), (-2, 3)])
 @given(seed=seeds, cuts=cuts)

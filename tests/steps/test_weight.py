@@ -93,6 +93,7 @@ def test_every_class_gets_the_histogram_of_all_together():
     assert not found.warnings
 
 
+@pytest.mark.slow
 @given(tables(), some_bins, st.sampled_from([1, 1.1, 1.7, 3, 1e300]), some_cuts)
 def test_a_cap_holds_and_the_mean_stays_1(batch, bins, largest, cuts):
     found = run([s.Weight("y", bins=bins, largest=largest)], batch, cuts)

@@ -235,6 +235,7 @@ assert "dask_jobqueue" in sys.modules and signal.getsignal(signal.SIGINT) is pri
     subprocess.run([sys.executable, "-c", program], env=environment(), check=True)
 
 
+@pytest.mark.slow
 def test_a_build_in_another_thread_submits_its_jobs(tmp_path, input):
     (tmp_path / "sbatch").write_text('#!/bin/sh\ncp "$1" submitted; echo no such queue; exit 1\n')
     (tmp_path / "sbatch").chmod(0o700)

@@ -69,6 +69,7 @@ def test_a_thousand_jobs_are_listed_together_and_cancelled_in_two_commands(tmp_p
     assert len({tuple(words) for words in calls(tmp_path, "squeue")}) == 1  # none names a job
 
 
+@pytest.mark.slow
 def test_a_build_runs_on_its_first_job_while_every_command_hangs(tmp_path, input, undisturbed):
     hang = "until [ -e ../cancelled ]; do sleep 0.1; done"
     sbatch = f"""case $id in
@@ -101,6 +102,7 @@ def limited_to(jobs):
         {ACCEPT}"""
 
 
+@pytest.mark.slow
 def test_a_sites_limit_is_borne_with_one_warning_and_a_free_place_is_taken(tmp_path, monkeypatch):
     monkeypatch.setattr(pace, "_RETRY_SECONDS", 3600)
     site, said = Site(tmp_path, limited_to(10)), []
@@ -122,6 +124,7 @@ def test_a_sites_limit_is_borne_with_one_warning_and_a_free_place_is_taken(tmp_p
     assert not site.jobs()
 
 
+@pytest.mark.slow
 def test_a_submission_that_may_have_left_a_job_is_told_of_after_a_refusal(tmp_path, monkeypatch):
     monkeypatch.setattr(pace, "_RETRY_SECONDS", 0.1)
     monkeypatch.setattr(commands, "TIMEOUT_SECONDS", 3)
@@ -135,6 +138,7 @@ def test_a_submission_that_may_have_left_a_job_is_told_of_after_a_refusal(tmp_pa
             until(lambda: any("cancel that" in str(one.message) for one in caught))
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:sbatch refused")
 def test_a_round_of_failed_jobs_is_as_many_as_the_site_takes(tmp_path, input):
     squeue = f"[ -e ../full ] && ls | sed 's/$/ FAILED (None)/' || {LIST}"
@@ -145,6 +149,7 @@ def test_a_round_of_failed_jobs_is_as_many_as_the_site_takes(tmp_path, input):
     assert not site.jobs()
 
 
+@pytest.mark.slow
 def test_jobs_that_end_together_cost_one_command_and_one_line_and_give_their_logs(tmp_path):
     site, said = Site(tmp_path, squeue=f"flock ../lock {LIST}"), []
     with site.cluster(30).start(Progress(said.append)) as connection:

@@ -129,6 +129,7 @@ def test_lsf_gets_the_script_as_the_configuration_says(use_stdin, read, tmp_path
     assert Site(tmp_path, "lsf", submit, **{"use-stdin": use_stdin}).submit().id == "42"
 
 
+@pytest.mark.slow
 def test_a_submit_command_that_hangs_is_ended(tmp_path, input, monkeypatch):
     monkeypatch.setattr(commands, "TIMEOUT_SECONDS", 3)
     site = Site(tmp_path, "slurm", f"sleep 600 & echo $! >{tmp_path}/pid; wait")
@@ -267,6 +268,7 @@ def test_the_reason_is_read_from_a_jobs_details(kind, details, reason, tmp_path)
     assert site.queue.reason(job) == reason
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("listing", "patience", "words"),
     [

@@ -56,6 +56,7 @@ def root_of(client):
     return f"http://127.0.0.1:{client.scheduler_info()['services']['dashboard']}"
 
 
+@pytest.mark.slow
 def test_the_page_follows_a_running_build(visit, client, build, job, monkeypatch):
     real, turns, mounted = Folder.write, threading.Semaphore(0), threading.Event()
 
@@ -88,6 +89,7 @@ def test_the_page_follows_a_running_build(visit, client, build, job, monkeypatch
     assert not seen.problems
 
 
+@pytest.mark.slow
 def test_a_long_lived_scheduler_under_a_prefix_shows_one_build_after_another(visit):
     with scheduler_only(http_prefix="/user/me") as cluster:
         seen = None
@@ -108,6 +110,7 @@ def test_a_long_lived_scheduler_under_a_prefix_shows_one_build_after_another(vis
         until(lambda: not traces_of_builds(cluster.scheduler))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("first", ["/", "/status", "/daskshard"])
 def test_a_local_cluster_has_dasks_pages_and_ours_whichever_is_asked_for_first(visit, first):
     progress = Progress()
@@ -123,6 +126,7 @@ def test_a_local_cluster_has_dasks_pages_and_ours_whichever_is_asked_for_first(v
                 seen.page.close()
 
 
+@pytest.mark.slow
 def test_the_page_shows_workers_jobs_and_the_slowest_tasks(visit, cluster, tmp_path):
     def step(input, gate=None):
         working_on(input)

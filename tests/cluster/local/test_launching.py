@@ -47,6 +47,7 @@ main()
     assert done.stderr == "[]\n"
 
 
+@pytest.mark.slow
 def test_the_preloaded_module_imports_the_dataframes_and_no_framework():
     done = run_python(f"import sys, {PRELOAD}; print(*sys.modules)")
     imported = set(done.stdout.split())

@@ -105,6 +105,7 @@ def test_no_more_workers_start_than_the_memory_has_room_for(cluster, size, machi
     assert cluster._size() == size
 
 
+@pytest.mark.slow
 def test_workers_get_their_number_memory_and_settings_from_the_group(machine):
     machine(("0::/job", V2), {"v2/job/memory.max": 900_000_000, "v2/job/cpu.max": "1 1"})
     with Local(dashboard_address="0").start(Progress()) as connection:

@@ -36,6 +36,7 @@ def finished_shards(out):
     return identities(p for n in numbers for p in out.rglob(f"train-{n:05}-*.tfrecord"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stage", STAGES)
 def test_a_killed_build_resumes_on_other_workers(stage, tmp_path, input, build, undisturbed):
     out = tmp_path / "out"
@@ -53,6 +54,7 @@ def test_a_killed_build_resumes_on_other_workers(stage, tmp_path, input, build, 
     assert finished.items() <= identities(out.iterdir()).items()
 
 
+@pytest.mark.slow
 def test_the_next_build_clears_up_after_all_processes_were_killed(tmp_path, input, undisturbed):
     out = tmp_path / "out"
     with Build(tmp_path, input, out, "--workers", 2, at=MID_WRITE) as killed:
@@ -72,6 +74,7 @@ def test_the_next_build_clears_up_after_all_processes_were_killed(tmp_path, inpu
     assert not any(again.temporary.iterdir())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143)])
 def test_an_interrupted_build_leaves_only_its_finished_work(
     number, status, tmp_path, input, build, undisturbed
@@ -87,6 +90,7 @@ def test_an_interrupted_build_leaves_only_its_finished_work(
     assert contents(build(job_of(input), out)) == undisturbed
 
 
+@pytest.mark.slow
 def test_a_build_on_loopback_outlives_a_rival_a_taken_port_and_its_worker(
     tmp_path, input, build, undisturbed
 ):
@@ -110,6 +114,7 @@ def test_a_build_on_loopback_outlives_a_rival_a_taken_port_and_its_worker(
     assert "write-shard" in (tmp_path / "dask.html").read_text()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
 def test_a_killed_launcher_is_an_error_that_names_the_signal(number, tmp_path, input):
     with Build(tmp_path, input, tmp_path / "out", "--workers", 1, at=MID_WRITE) as orphaned:
@@ -122,6 +127,7 @@ def test_a_killed_launcher_is_an_error_that_names_the_signal(number, tmp_path, i
     assert ("memory runs out" in last) == (number == signal.SIGKILL)
 
 
+@pytest.mark.slow
 def test_a_script_needs_no_guard_and_may_be_in_a_running_loop(tmp_path, input, undisturbed):
     (tmp_path / "script.py").write_text(f"""
 import asyncio, dask, psutil, signal, sys, daskshard
@@ -146,6 +152,7 @@ assert "bokeh" not in sys.modules  # since nobody looked at the dashboard
     assert contents(tmp_path / "out") == undisturbed
 
 
+@pytest.mark.slow
 def test_the_dashboard_is_on_loopback_by_default(tmp_path, input):
     with Build(tmp_path, input, tmp_path / "out", at=STAGES["survey"]) as default:
         default.held()
@@ -175,6 +182,7 @@ def test_a_memory_limit_must_be_a_size(tmp_path, input):
         daskshard.build(job_of(input), tmp_path, cluster=Local(1, "lots"))
 
 
+@pytest.mark.slow
 def test_a_worker_that_goes_over_its_memory_is_replaced_with_a_warning(tmp_path):
     def greedy_once(tried):
         if not tried.exists():
@@ -193,6 +201,7 @@ def test_a_worker_that_goes_over_its_memory_is_replaced_with_a_warning(tmp_path)
         assert connection.client.submit(greedy_once, tmp_path / "tried").result(300) == "done"
 
 
+@pytest.mark.slow
 def test_workers_that_cannot_fit_their_memory_are_a_short_error(tmp_path, input):
     with pytest.raises(daskshard.DaskshardError, match=r"can't run in 10.0 MB each"):
         daskshard.build(job_of(input), tmp_path, cluster=Local(1, "10MB", "0"))

@@ -27,6 +27,7 @@ def built(build, tmp_path_factory):
     return once
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("recipe", JOBS)
 def test_it_loads_equal_to_the_uncompressed_one_in_any_order(built, recipe):
     _, packed, unpacked = built(recipe)
@@ -40,6 +41,7 @@ def test_it_loads_equal_to_the_uncompressed_one_in_any_order(built, recipe):
                     np.testing.assert_array_equal(found[name], values, strict=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("recipe", JOBS)
 def test_a_second_build_gives_the_same_bytes(built, build, recipe):
     job, packed, _ = built(recipe)

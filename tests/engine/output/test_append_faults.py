@@ -86,6 +86,7 @@ def test_a_reader_finds_a_whole_dataset_at_every_file_operation(build, grown, tm
         assert contents(build(job_of(input), cut, append=True)) == new
 
 
+@pytest.mark.slow
 def test_an_append_to_an_object_store_may_be_cut_too(build, grown, monkeypatch):
     (input, out, new), url, cuts = grown, "memory://cut", []
     monkeypatch.setattr(Store, "store", {})
@@ -131,6 +132,7 @@ def test_a_new_shard_that_is_lost_in_the_commit_is_made_again(build, grown, monk
     assert contents(build(job_of(input), out, append=True)) == new
 
 
+@pytest.mark.slow
 def test_the_work_of_an_append_and_of_a_rebuild_are_never_mixed(build, grown):
     input, out, new = grown
     with full_disk("shards/train-", spared=3), pytest.raises(DaskshardError):

@@ -28,6 +28,7 @@ def job_of(input, records_per_shard, seed):
     return Job(sources.Parquet(input), shuffle=True, seed=seed, batches=Batches(2), layout=layout)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scheme", PLACES, ids=["disk", "url"])
 def test_any_call_of_an_overwriting_build_may_fail(scheme, build, tmp_path, monkeypatch):
     monkeypatch.setattr(lease, "RENEW_SECONDS", 3600)  # so that each run makes the same calls

@@ -56,6 +56,7 @@ def full_disk(start, spared=0):
         yield
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "start", ["leases/", "state.json", "staged/2", "train-00004", "manifest.json", "commit.json"]
 )
@@ -67,6 +68,7 @@ def test_a_full_disk_costs_neither_dataset(start, build, input, undisturbed, tmp
     assert contents(build(job_of(input), tmp_path, overwrite=True)) == undisturbed
 
 
+@pytest.mark.slow
 def test_a_folder_that_cannot_be_written_is_a_short_error(input, tmp_path):
     tmp_path.chmod(0o555)
     plain = [program("setpriv"), "--bounding-set=-dac_override"] if os.geteuid() == 0 else []
@@ -89,6 +91,7 @@ def test_work_from_another_input_is_never_mixed_in(build, tmp_path):
     assert contents(build(job_of(input), out)) == contents(build(job_of(input)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("moment", ["staged/0", "train-00004"])
 @pytest.mark.parametrize("files", [4, 5])
 def test_an_input_that_changes_during_a_build_fails_it(moment, files, build, tmp_path, monkeypatch):
@@ -132,6 +135,7 @@ def test_a_shard_may_be_written_twice_at_once(build, input, undisturbed, monkeyp
     assert len(meetings) == 16
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "damaged", ["*/staged/1", "*/summary-0.checkpoint", "*/shards/train-*.tfrecord"]
 )
@@ -159,6 +163,7 @@ def test_work_in_another_form_is_dropped(build, input, undisturbed, tmp_path, mo
     assert contents(build(job_of(input), tmp_path)) == undisturbed
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("at_a_url", [False, True])
 @pytest.mark.parametrize("overwrite", [False, True])
 @pytest.mark.parametrize("most_reads", [1, 2**20])
@@ -222,6 +227,7 @@ def test_a_commit_may_be_cut_at_any_file_operation(build, input, tmp_path, monke
     assert [state for state, _ in itertools.groupby(seen)] == ["old", "none", "new"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("overwriting", [False, True])
 def test_a_commit_to_an_object_store_may_be_cut_too(overwriting, build, input, monkeypatch):
     from fsspec.implementations.memory import MemoryFileSystem as Store

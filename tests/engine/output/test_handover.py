@@ -54,6 +54,7 @@ def cut_commit(build, job, out, call, name):
             build(job, out, overwrite=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("lost", [FIRST, FIRST.replace("tfrecord", "tfindex")])
 @pytest.mark.parametrize("damage", [os.remove, lambda path: os.truncate(path, 0)])
 def test_a_file_that_is_lost_before_the_commit_is_written_again(
@@ -89,6 +90,7 @@ def test_a_listing_that_is_wrongly_empty_withdraws_nothing(build, job, out, new,
     assert contents(build(job, out, overwrite=True)) == new
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cut", [("remove", "manifest.json"), ("replace", SECOND)])
 @pytest.mark.parametrize("lost", [SECOND, "manifest.json"])
 def test_a_cut_commit_that_has_lost_a_file_is_not_finished_with_the_old_one(

@@ -106,6 +106,7 @@ def test_tensorflows_shapes_follow_transforms(tmp_path):
     assert {batch["fixed"].shape[1] for batch in dataset.repeat(2)} == {7, 8}
 
 
+@pytest.mark.slow
 def test_restore_takes_torch_predictions_as_they_are(torch):
     loader = daskshard.load(ROOT / "tests/promises/datasets/v1-batches", "train")
     batch = loader[0]
@@ -129,6 +130,7 @@ def test_a_torch_model_learns(linear, torch):
     assert losses[-1] < losses[0] / 20
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:This DataLoader will create")
 @pytest.mark.parametrize(
     ("start", "persistent"), [("fork", False), ("fork", True), ("spawn", True)]

@@ -34,6 +34,7 @@ def test_keras3_gives_each_pass_its_epoch_whatever_looks_at_it(folder, backend):
         assert passes(epochs) == orders(folder), name
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("adapter", ADAPTERS)
 def test_fit_starts_at_the_loaders_epoch_and_a_second_fit_goes_on(folder, adapter):
     loader = load(folder)
@@ -110,6 +111,7 @@ def test_an_own_loop_may_ask_for_the_length_and_follow_a_fit(folder):
         batches.on_epoch_end()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("steps", [None, 1])
 @pytest.mark.parametrize("steps_per_epoch", [8, 2])
 def test_keras3_may_predict_on_what_it_trains_on(folder, steps, steps_per_epoch):

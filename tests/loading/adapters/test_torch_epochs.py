@@ -18,6 +18,7 @@ def lightning():
     return pytest.importorskip("lightning", reason="needs the test-frameworks extra")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("workers", [None, 0, 2])
 def test_lightning_counts_the_epochs_and_resumes(folder, tmp_path, lightning, workers):
     def batches():

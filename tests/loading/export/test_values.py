@@ -38,6 +38,7 @@ def assert_exports_as_loaded(dataset, out, split=None):
     assert len(list(out.iterdir())) == len(batch) + len(real)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("form", "chunk_bytes"), list(zip(FORMS, (56, 2**18, 3000, 500), strict=True))
 )
@@ -181,6 +182,7 @@ print(tracemalloc.get_traced_memory()[1])
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("format", ["npy", "dat"])
 def test_memory_and_open_files_stay_few_whatever_the_padding_and_the_fields(tmp_path, format):
     lengths = np.array([1] * 99 + [250_000])

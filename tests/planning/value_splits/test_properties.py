@@ -85,6 +85,7 @@ def cases(draw):
     )
 
 
+@pytest.mark.slow
 @few_builds
 @given(case=cases(), stratify=st.sampled_from([None, "of_key"]))
 def test_no_key_is_in_two_splits(build, tmp_path_factory, case, stratify):
@@ -103,6 +104,7 @@ def test_no_key_is_in_two_splits(build, tmp_path_factory, case, stratify):
     assert split_of_rows(again).equals(split_of_rows(out))
 
 
+@pytest.mark.slow
 @few_builds
 @given(case=cases())
 def test_strata_are_exact_to_one_row(build, tmp_path_factory, case):
@@ -114,6 +116,7 @@ def test_strata_are_exact_to_one_row(build, tmp_path_factory, case):
         assert listed == {str(int(label)): count for label, count in found[name].items()}
 
 
+@pytest.mark.slow
 @few_builds
 @given(case=cases())
 def test_no_file_is_in_two_splits(build, tmp_path_factory, case):
@@ -125,6 +128,7 @@ def test_no_file_is_in_two_splits(build, tmp_path_factory, case):
     assert set(rows.split) == set(case.fractions)
 
 
+@pytest.mark.slow
 @few_builds
 @given(case=cases(), low=st.floats(-1, 0), gap=st.sampled_from([0, 0.5]))
 def test_conditions_take_the_rows_that_pandas_takes(build, tmp_path_factory, case, low, gap):
@@ -136,6 +140,7 @@ def test_conditions_take_the_rows_that_pandas_takes(build, tmp_path_factory, cas
     assert manifest["dropped"].get("in no split", 0) == len(kept) - len(rows)
 
 
+@pytest.mark.slow
 @few_builds
 @given(
     case=cases(),

@@ -258,6 +258,7 @@ def own_code(tmp_path, monkeypatch):
     sys.modules.pop("traced_code", None)
 
 
+@pytest.mark.slow
 def test_a_users_step_runs_only_if_it_is_handed_in(build, own_code):
     own = [steps.Function("traced_code:double"), steps.Log10("w"), steps.Standardize("v")]
     out = build(Job(sources.Parquet("a.parquet"), filters=POSITIVE, steps=own, shuffle=True))
@@ -273,6 +274,7 @@ def test_a_users_step_runs_only_if_it_is_handed_in(build, own_code):
     assert "add --function traced_code:double to see the rest" in said(out, "a.parquet", 3)
 
 
+@pytest.mark.slow
 def test_a_cut_on_a_users_step_is_unknown_without_it(build, own_code):
     cuts = [filters.Where("v", above=4)]
     out = build(

@@ -73,6 +73,7 @@ def places_by_tag(out):
     return places
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", SPLITS)
 @settings(max_examples=2, phases=[Phase.generate])  # a smaller seed is no simpler
 @given(data=st.data())
@@ -156,6 +157,7 @@ def test_tensorflow_finds_the_row_in_that_shard_and_record(records, build, tmp_p
         assert row in tf.io.parse_tensor(tensor["tag"], tf.int64).numpy().reshape(-1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "row", "pieces"),
     [

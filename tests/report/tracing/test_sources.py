@@ -17,6 +17,7 @@ from tests.report.tracing.support import assert_agrees, assert_is_loaded, loaded
 pytestmark = pytest.mark.filterwarnings("ignore::daskshard.errors.DaskshardWarning")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("recipe", JOBS)
 def test_a_recipes_rows_agree_with_their_input(recipe, build, tmp_path):
     out = build(JOBS[recipe](tmp_path))
@@ -72,6 +73,7 @@ def _url(folder):
     return sources.Parquet(f"memory://{folder.name}/a.parquet")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("make", [_hdf5, _netcdf, _zarr, _root, _numpy, _url])
 def test_each_kind_of_file(make, build, tmp_path):
     source = make(tmp_path)

@@ -59,6 +59,7 @@ def file(tmp_path):
 ROW = st.tuples(st.integers(-(2**63), 2**63 - 1), st.floats(), st.text("abé,", min_size=1))
 
 
+@pytest.mark.slow
 @settings(max_examples=25)
 @given(st.lists(st.lists(ROW, min_size=1, max_size=6), min_size=1, max_size=3), st.integers(1, 99))
 def test_csv_files_equal_pandas(tmp_path_factory, files, piece_bytes):
@@ -74,6 +75,7 @@ def test_csv_files_equal_pandas(tmp_path_factory, files, piece_bytes):
     assert [text.decode() for text in found["text"]] == expected["text"].tolist()
 
 
+@pytest.mark.slow
 @settings(max_examples=25)
 @given(st.lists(st.integers(0, 4), min_size=1, max_size=20), st.integers(1, 300), st.booleans())
 def test_lazy_and_loaded_arrays_stay_in_step(tmp_path_factory, lengths, piece_bytes, with_list):
@@ -242,6 +244,7 @@ os.kill(os.getpid(), 9)
     assert not any(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 def test_an_edit_of_the_reader_or_of_a_file_makes_the_dataset_out_of_date(tmp_path, build):
     tables(tmp_path / "in", 1, 2)
     code = "import pandas\ndef read(path):\n    return pandas.read_csv(path)[['n']] + {}\n"

@@ -51,6 +51,7 @@ def drawn_frame(rows, seed):
     )
 
 
+@pytest.mark.slow
 @settings(max_examples=12)
 @given(st.integers(2, 60), st.integers(0, 99), st.integers(0, 6), st.sampled_from([100, 2**20]))
 def test_a_dataframe_equals_pandas(build, rows, seed, dask_partitions, piece_bytes):
@@ -78,6 +79,7 @@ def test_a_dataframe_gives_the_shards_of_its_parquet_file(build, tmp_path):
     assert shard_bytes(build(Job(Data(frame), **options))) == expected
 
 
+@pytest.mark.slow
 @settings(max_examples=8)
 @given(st.integers(1, 50), st.tuples(*[st.integers(1, 9)] * 3), st.integers(1, 50))
 def test_dask_arrays_equal_numpy_however_they_are_chunked(build, rows, chunks, other_chunks):
@@ -113,6 +115,7 @@ def simulated_climate():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("chunks", [None, {"time": 7}, {"x": 1}])
 def test_a_dataset_equals_xarray_and_its_netcdf_file(build, tmp_path, chunks):
     dataset, fields = simulated_climate(), ["t", "height", "time"]
@@ -140,6 +143,7 @@ def noting(folder):
     return note
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["frame", "arrays", "dataset"])
 def test_each_partition_is_computed_once_and_by_a_worker(build, client, tmp_path, kind):
     note, values = noting(tmp_path / "calls"), np.arange(200.0)
@@ -353,6 +357,7 @@ def test_the_graph_gets_no_more_layers_with_more_partitions(kind):
     assert layers(40) == layers(4)
 
 
+@pytest.mark.slow
 def test_many_partitions_answer_in_groups_and_keep_their_order(build, monkeypatch):
     answers, results = [], Connection.results
 

@@ -267,6 +267,7 @@ def test_a_manifest_warns_of_stored_numbers_unless_they_are_decoded(kind, path, 
     assert warnings_in(build(recipes.auto(path, decode=True))) == []
 
 
+@pytest.mark.slow
 def test_the_command_takes_decode(tmp_path, path):
     write(path, {"x": STORED}, _FillValue=np.int16(-99), scale_factor=0.5)
     done = run_cli("build", path, "-o", tmp_path / "out", "--decode", "--workers", "1", "--quiet")

@@ -65,6 +65,7 @@ def test_a_virtual_dataset_may_have_more_sources_than_can_be_open(tmp_path, path
     assert found.reshape(80, -1)[:, -1].tolist() == list(range(1, 81))
 
 
+@pytest.mark.slow
 @given(st.data())
 def test_any_rows_of_any_mapping_are_what_hdf5_reads(tmp_path_factory, data):
     folder = tmp_path_factory.mktemp("virtual")

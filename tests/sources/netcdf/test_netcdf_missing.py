@@ -144,6 +144,7 @@ ROUTES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "route"),
     [*((name, "read once") for name in RANGES), *(("a range", r) for r in ROUTES)],

@@ -88,6 +88,7 @@ def surveyed_apart(source, opened):
     return survey_inputs(source, source.locate()[0], 200, exact=True, map=apart), sizes
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("make", [join, named, windows, repeated, named_and_repeated, large_grids])
 def test_parts_give_the_same_survey_and_rows(tmp_path, opened, make):
     source = make(tmp_path)

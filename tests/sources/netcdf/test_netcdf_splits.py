@@ -30,6 +30,7 @@ def windows_of(out, field="a"):
     }
 
 
+@pytest.mark.slow
 @settings(max_examples=50)
 @given(st.data())
 def test_no_step_is_in_two_splits(tmp_path_factory, build, data):

@@ -67,6 +67,7 @@ def test_rows_are_what_xarray_shows_in_any_ranges(seed, count, step):
         same(found.get(f"{name}_missing", np.zeros(count, bool)), absent)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("calendar", ["standard", "360_day", "noleap"])
 @pytest.mark.parametrize("options", [{}, {"decode_cf": False}, {"decode_coords": "all"}])
 def test_a_dataset_gives_what_its_file_gives(tmp_path, calendar, options):

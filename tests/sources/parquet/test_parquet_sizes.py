@@ -27,6 +27,7 @@ print(pyarrow.default_memory_pool().max_memory())
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("where", ["disk", "url"])
 def test_a_part_of_a_large_row_group_is_read_without_holding_the_group(tmp_path, where):
     rows, path = 3_000_000, tmp_path / "a.parquet"

@@ -32,6 +32,7 @@ def drawn_column(rng, form, dtype, rows):
     return ak.from_numpy(numbers(rng, dtype, rows, *form), regulararray=True)
 
 
+@pytest.mark.slow
 @KINDS
 @settings(max_examples=30)
 @given(data=st.data())

@@ -211,6 +211,7 @@ def test_a_damaged_footer_gives_no_wrong_value(tmp_path):
     assert 0 < compared < 500
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("version", ["1.0", "2.0"])
 @pytest.mark.parametrize("compression", ["none", "snappy"])
 def test_damage_gives_no_value_that_arrow_wouldnt(tmp_path, version, compression):
@@ -297,6 +298,7 @@ def test_small_local_workers_do_without_numba(tmp_path, monkeypatch):
             assert (compiled(path) is not None) == used
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("module", ["numba", "llvmlite"])
 def test_a_numba_that_cant_be_imported_costs_only_time(tmp_path, monkeypatch, module):
     monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path / "empty"))
