@@ -1,4 +1,4 @@
-"""Two usual projects on simulated data, each from its files to training inside one job."""
+"""Variants of the notebooks' projects: jets from other formats, and all folds from one build."""
 
 import h5py
 import numpy as np
@@ -10,8 +10,7 @@ import pytest
 import daskshard
 from tests.support import shard_bytes
 
-JETS, PLACES, KEPT_TRACKS = 6000, 20, 12
-PT_EDGES, ETA_EDGES = [25, 50, 90, 250], [0, 1.2, 2.5]
+JETS, PLACES = 6000, 20
 JET_JOB = """\
 source: {type: TYPE, paths: FILE}
 derive:
@@ -89,57 +88,6 @@ def test_padded_and_jagged_jets_give_the_same_rows(built):
         assert padded.keys() == jagged.keys()
         for name in padded:
             np.testing.assert_array_equal(padded[name], jagged[name])
-
-
-def test_the_jets_are_those_that_numpy_gives(jets, built):
-    (jets, tracks), train, val = jets, whole(built[0], "train"), whole(built[0], "val")
-    passing = jets.number[(np.abs(jets.eta) < 2.5) & (jets.pt > 25)]
-    assert sorted([*train["jets.number"], *val["jets.number"]]) == list(passing)
-    assert not set(train["jets.event"]) & set(val["jets.event"])
-    assert len(train["weight"]) == pytest.approx(0.8 * len(passing), abs=5)
-
-    own, tracks = jets[train["jets.number"]], tracks[train["jets.number"]]
-    tracks = np.take_along_axis(tracks, np.argsort(-tracks.pt, 1)[:, :KEPT_TRACKS], 1)
-    raw = np.stack([tracks.pt, tracks.pt / own.pt[:, None], tracks.d0], -1).astype(float)
-    real = raw[tracks.valid]
-    scaled = np.where(tracks.valid[..., None], (raw - real.mean(0)) / real.std(0), 0)
-    np.testing.assert_allclose(train["tracks"], scaled, atol=1e-5)
-    restored = daskshard.load(built[0], "train").restore("tracks", train["tracks"])
-    np.testing.assert_allclose(restored[tracks.valid], real, atol=1e-5)
-
-    places, edges = [np.minimum(own.pt, 250), np.abs(own.eta)], [PT_EDGES, ETA_EDGES]
-    together = np.histogram2d(*places, edges)[0]
-    for flavour in (0, 4, 5):
-        weights = train["weight"].astype(float) * (own.flavour == flavour)
-        assert np.histogram2d(*places, edges, weights=weights)[0] == pytest.approx(together / 3)
-
-
-def test_a_pytorch_tagger_trains_with_the_weights(built):
-    torch = pytest.importorskip("torch", reason="needs the torch extra")
-    torch.manual_seed(0)
-    each = torch.nn.Sequential(torch.nn.Linear(3, 16), torch.nn.ReLU())
-    head = torch.nn.Linear(16, 3)
-
-    def scores(tracks, valid):
-        return head((each(tracks) * valid[..., None]).sum(1) / valid.sum(1, keepdim=True))
-
-    optimizer = torch.optim.Adam([*each.parameters(), *head.parameters()], 0.03)
-    names = {"x": ["tracks", "tracks.valid"], "y": "jets.flavour", "weight": "weight"}
-    data = daskshard.load(built[0], "train", shuffle=True).to_torch(**names)
-    for epoch in range(8):
-        data.set_epoch(epoch)
-        for tracks, valid, flavour, weight in data:
-            losses = torch.nn.functional.cross_entropy(
-                scores(tracks, valid), flavour, reduction="none"
-            )
-            optimizer.zero_grad()
-            (weight * losses).mean().backward()
-            optimizer.step()
-
-    val = whole(built[0], "val")
-    found = scores(torch.tensor(val["tracks"]), torch.tensor(val["tracks.valid"])).argmax(1).numpy()
-    recalls = [(found[val["jets.flavour"] == own] == own).mean() for own in range(3)]
-    assert min(recalls) > 0.5  # the rarest class too, which the weights are for
 
 
 def test_twenty_patients_give_five_folds_from_one_build(build, tmp_path):
