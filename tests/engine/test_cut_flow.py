@@ -36,9 +36,37 @@ def test_the_summary(build, job, capsys):
     assert list(result.cut_flow.items()) == [*flow.items(), ("cut to balance kind", 40)]
     assert result.classes == {"kind": {"train": {"<b>": 10, "c": 10}, "test": {"<b>": 15, "c": 5}}}
     text = capsys.readouterr().out
-    assert "    10 not x < 90 (90 left)\n    0 not finite: x (90 left)\n    10 not row" in text
-    assert "    test: 15 of <b>, 5 of c\n" in text
+    assert (
+        "    10 rows: not x < 90 (90 left)\n"
+        "    0 rows: not finite: x (90 left)\n"
+        "    10 rows: not row >= 10 (80 left)\n"
+    ) in text
+    assert "    test: 15 in class <b>, 5 in class c\n" in text
     assert "by kind: an effective sample size of 20, from 20 training rows" in text
+
+
+def test_the_summary_tells_dropped_rows_from_changed_values_and_those_not_finite():
+    result = daskshard.BuildResult(
+        path="out",
+        rows_read=1001,
+        rows={"train": 1000},
+        dropped={"in no split": 1},
+        changed={"values of x clipped": 12},
+        not_finite={"y": 1},
+        shards={"train": 1},
+        bytes=8000,
+        seconds=2.0,
+        up_to_date=False,
+    )
+    assert str(result).splitlines()[2:-2] == [
+        "  rows dropped  1",
+        "    1 row: in no split",
+        "  rows written  1,000",
+        "  changed by steps",
+        "    12 values of x clipped",
+        "  written as NaN or infinity",
+        "    1 value of y",
+    ]
 
 
 def test_the_report(build, job, tmp_path):
@@ -48,11 +76,11 @@ def test_the_report(build, job, tmp_path):
         list(map(html.unescape, re.findall("<td>(?:<span[^>]*>)?([^<]*)(?:</span>)?</td>", row)))
         for row in re.findall("<tr>(.*?)</tr>", page)
     ]
-    first = rows.index(["not x < 90", "10", "90%", "90"])
+    first = rows.index(["that failed the cut x < 90", "10", "90%", "90"])
     assert rows[first + 2 : first + 5] == [
-        ["not row >= 10", "10", "88.9%", "80"],
-        ["in no split", "20", "75%", "60"],
-        ["cut to balance kind", "20", "66.7%", "40"],
+        ["that failed the cut row >= 10", "10", "88.9%", "80"],
+        ["that belonged to no split", "20", "75%", "60"],
+        ["that were left out to balance the classes of kind", "20", "66.7%", "40"],
     ]
     assert ["<b>", "10 (50%)", "15 (75%)"] in rows
 
@@ -78,7 +106,7 @@ def test_the_report_is_of_a_split_that_statistics_come_from(build, job, tmp_path
 
 
 def test_the_field_that_decides_the_splits_is_no_finding(build, job, tmp_path):
-    found = invoke_cli("report", build(job), "-o", tmp_path / "a.html").stdout
-    (line,) = (line for line in found.splitlines() if "Split test differs" in line)
-    assert re.search(r"\brow\b", line)
-    assert not re.search(r"\bx\b", line)
+    source = Job(job.source, derive=[steps.Compute("twice", "2 * x")], split=job.split)
+    found = invoke_cli("report", build(source), "-o", tmp_path / "a.html").stdout
+    drifting = re.findall(r"- (\w+) has the middle half", found.partition("Drift from train to")[2])
+    assert drifting == ["twice"]
