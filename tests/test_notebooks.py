@@ -52,7 +52,7 @@ def whole(dataset, split=None):
 
 
 def findings(dataset):
-    return [str(finding) for finding in findings_of(read_contents(dataset))]
+    return findings_of(read_contents(dataset))
 
 
 @pytest.mark.parametrize("path", sorted(NOTEBOOKS.glob("*.ipynb")), ids=lambda path: path.stem)
@@ -232,6 +232,10 @@ def quiet_segments(path):
     return eeg[np.nanmax(np.abs(eeg), (1, 2)) < 300]
 
 
+def recording(study, patient):
+    return quiet_segments(study / f"recordings/sub-{patient:03}_eeg.h5")
+
+
 def diagnoses(study):
     return pd.read_csv(study / "participants.csv", sep=";", index_col="patient").diagnosis
 
@@ -246,18 +250,19 @@ def study(tmp_path_factory):
 
 @pytest.mark.slow
 class TestPatientStudyInPytorch:
-    def test_each_patient_is_predicted_in_one_fold_of_three_cases_and_five_controls(self, study):
+    def test_each_patient_is_predicted_in_one_fold_that_has_a_fifth_of_each_class(self, study):
         patients = pd.read_csv(study / "out_of_fold.csv", index_col="patient")
         assert patients.diagnosis.equals(diagnoses(study))
-        assert pd.crosstab(patients.fold, patients.diagnosis).values.tolist() == [[3, 5]] * 5
+        rows = [len(recording(study, patient)) for patient in patients.index]
+        shares = pd.crosstab(patients.fold, patients.diagnosis, rows, aggfunc="sum")
+        assert list(shares.index) == FOLDS
+        assert (abs(shares - shares.mean()) < max(rows)).all(axis=None)  # to one patient
 
     @pytest.mark.parametrize("held_out", FOLDS)
     def test_the_statistics_never_see_the_held_out_fold(self, study, held_out):
         patients = pd.read_csv(study / "out_of_fold.csv", index_col="patient")
         segments = {
-            fold: np.concatenate(
-                [quiet_segments(study / f"recordings/sub-{own:03}_eeg.h5") for own in group.index]
-            )
+            fold: np.concatenate([recording(study, patient) for patient in group.index])
             for fold, group in patients.groupby("fold")
         }
         fitted = np.concatenate([segments[fold] for fold in FOLDS if fold != held_out])
