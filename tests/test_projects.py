@@ -90,6 +90,7 @@ def test_padded_and_jagged_jets_give_the_same_rows(built):
             np.testing.assert_array_equal(padded[name], jagged[name])
 
 
+@pytest.mark.slow
 def test_twenty_patients_give_five_folds_from_one_build(build, tmp_path):
     rng = np.random.default_rng(0)
     labels = pd.DataFrame({"patient": range(101, 121), "dx": ["ill"] * 10 + ["well"] * 10})

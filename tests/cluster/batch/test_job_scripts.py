@@ -187,10 +187,10 @@ def test_a_grid_engine_that_tells_nothing_gives_a_warning_with_the_line_to_add(
         ("jobqueue: {slurm: {cores: 2}}", r"each job's memory.*\n  jobqueue:\n    slurm:\n +cores"),
         ("cores: 2", "has no settings for slurm"),
         ("", "has no settings for slurm"),
-        ("jobqueue: [", "no valid YAML"),
+        ("jobqueue: [", "not valid YAML"),
         ("jobqueue: {slurm: {wall_time: 5}}", "Did you mean 'walltime'"),
         ("jobqueue: {slurm: {job-script-prologue: ls}}", "must be a list"),
-        ("jobqueue: {slurm: {cores: 2, memory: 16}}", "memory is a size such as 16GB"),
+        ("jobqueue: {slurm: {cores: 2, memory: 16}}", "memory must be a size such as 16GB"),
         ("jobqueue: {slurm: {cores: 2, memory: 1GB, processes: 3}}", "a core for each process"),
     ],
 )
@@ -235,6 +235,7 @@ assert "dask_jobqueue" in sys.modules and signal.getsignal(signal.SIGINT) is pri
     subprocess.run([sys.executable, "-c", program], env=environment(), check=True)
 
 
+@pytest.mark.slow
 def test_a_build_in_another_thread_submits_its_jobs(tmp_path, input):
     (tmp_path / "sbatch").write_text('#!/bin/sh\ncp "$1" submitted; echo no such queue; exit 1\n')
     (tmp_path / "sbatch").chmod(0o700)
