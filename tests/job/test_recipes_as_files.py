@@ -10,7 +10,7 @@ import xarray as xr
 
 from daskshard import load, read_job, recipes
 from daskshard.recipes._smartpixels_sample import simulate_clusters
-from tests.support import ROOT, invoke_cli, shard_bytes
+from tests.support import invoke_cli, shard_bytes
 
 
 def smartpixels(folder, rng):
@@ -84,15 +84,23 @@ def test_a_recipes_file_gives_the_recipes_shards(simulate, build, tmp_path_facto
     assert shard_bytes(build(from_file)) == shard_bytes(build(job))
 
 
-def test_a_short_file_takes_a_table_to_a_model_that_learns(build, tmp_path, monkeypatch):
+def test_the_hints_of_init_take_a_table_to_a_model_that_learns(build, tmp_path, monkeypatch):
     import keras
 
     monkeypatch.chdir(tmp_path)
-    page = (ROOT / "docs/reference/jobs.md").read_text("utf-8")
-    exec(re.search(r"(?s)```python\n(.*?)```", page)[1], simulated := {})
-    text = re.search(r"(?s)<<'END'\n(.*?)END\n", page)[1]
-    assert text.count("\n") < 25
-    (tmp_path / "job.yaml").write_text(text)
+    rng = np.random.default_rng(0)
+    miles, card = rng.exponential(3, 2000), rng.random(2000) < 0.4
+    trips = {
+        "fare": 3 + 2 * miles,
+        "tips": card * rng.uniform(1, 5, 2000),
+        "miles": miles,
+        "seconds": np.where(rng.random(2000) < 0.01, np.nan, 200 * miles),
+        "label": np.where(card, "Credit Card", "Cash"),
+    }
+    pd.DataFrame(trips).to_parquet("trips.parquet")
+    printed = invoke_cli("init", "trips.parquet", "--split", "train=0.8,val=0.2", "--batch-size", 64)
+    assert printed.stdout.count("\n") <= 30
+    (tmp_path / "job.yaml").write_text(printed.stdout.replace("# - ", "- "))
 
     found = json.loads(invoke_cli("inspect", build(read_job("job.yaml")), "--json").stdout)
     (tmp_path / "printed.py").write_text(found["tensorflow"])
@@ -102,7 +110,7 @@ def test_a_short_file_takes_a_table_to_a_model_that_learns(build, tmp_path, monk
     assert (features.shape, features.dtype) == ((1600, 4), np.float32)
     np.testing.assert_allclose(features.mean(axis=0), 0, atol=1e-5)
     np.testing.assert_allclose(features.std(axis=0), 1, atol=0.01)  # but for the filled values
-    assert sum(int(y.numpy().sum()) for _, y in train.concatenate(val)) == simulated["card"].sum()
+    assert sum(int(y.numpy().sum()) for _, y in train.concatenate(val)) == card.sum()
 
     keras.utils.set_random_seed(0)
     model = keras.Sequential([keras.layers.Dense(3, activation="softmax")])
