@@ -56,7 +56,9 @@ class _Commands(click.Group):
                 click.echo(printable(f"Error: {error}"), err=True)
                 sys.exit(2 if isinstance(error, UsageError) else 1)
             except KeyboardInterrupt:
-                click.echo("Interrupted. Run the same command again to go on.", err=True)
+                advice = " Run the same command again to continue: finished work is kept."
+                is_build = ctx.invoked_subcommand == "build"
+                click.echo(f"Interrupted.{advice if is_build else ''}", err=True)
                 sys.exit(130)
 
 

@@ -13,7 +13,23 @@ from daskshard.core.wording import printable
 from daskshard.report.inspect import dataset_folder, inspect_paths
 
 
-@click.command("inspect")
+class _Inspect(click.Command):
+    """Says where the options go that its own output offers."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        try:
+            return super().parse_args(ctx, args)
+        except click.NoSuchOption as error:
+            if error.option_name not in ("--tree", "--fields", "--dimension", "--decode"):
+                raise
+            raise click.UsageError(
+                f"inspect takes no {error.option_name}. Give the same paths and options to "
+                "`daskshard init`, which lists the fields too, and prints a job file for them.",
+                ctx,
+            ) from None
+
+
+@click.command("inspect", cls=_Inspect)
 @click.argument("paths", nargs=-1, required=True, metavar="PATH...")
 @click.option(
     "--json", "as_json", is_flag=True, help="Print only JSON, which lists every field by itself."

@@ -198,6 +198,12 @@ def test_of_several_choices_the_next_command_takes_the_largest(tmp_path):
     assert suggested(folder)[0] == ["init", str(folder / "b.parquet")]
 
 
+def test_an_option_of_a_choice_is_pointed_to_init(tmp_path):
+    result = invoke_cli("inspect", tmp_path, "--tree", "Events")
+    assert (result.exit_code, "`daskshard init`" in result.stderr) == (2, True)
+    assert "--json" in invoke_cli("inspect", tmp_path, "--jsn").stderr
+
+
 def test_a_dataset_shows_its_vocabularies_and_the_warnings_of_its_build(tmp_path, build):
     table = {"pet": ["dog", "cat\x1b[2J"], "size": [7, 5], "flat": [1.0, 1.0]}
     pd.DataFrame(table).to_parquet(path := tmp_path / "a.parquet")
