@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import shlex
 from collections.abc import Iterator, Sequence
 
 import click
@@ -57,5 +58,7 @@ def flag_for(function: str) -> str:
     """Return the flag that hands in a function which a dataset names."""
     module, _, name = function.partition(":")
     if "<" in name or " " in name:  # a lambda, an inner function, or one of several of a name
-        return f"--function '{function}=MODULE:NAME'"
-    return f"--function {'YOUR_SCRIPT' if module == '__main__' else module}:{name}"
+        word = f"{function}=MODULE:NAME"
+    else:
+        word = f"{'YOUR_SCRIPT' if module == '__main__' else module}:{name}"
+    return f"--function {shlex.quote(word)}"  # a dataset may come from anyone

@@ -45,14 +45,15 @@ def command(inputs: tuple[str, ...], recipe: str | None, schema: bool, **options
     if not inputs:
         raise click.UsageError("Name your input files, as in: daskshard init data/ > job.yaml")
     job = recipe_job(recipe, inputs, options)
-    survey = survey_first(job.source)
-    hints = _hints(job, survey) if recipe in (None, "auto") else []  # other recipes are complete
+    found = job.source.locate()[0]
+    survey, hints = survey_first(job.source, found), []
+    if recipe in (None, "auto"):  # the other recipes' jobs are complete
+        hints = _hints(job, Sample.of(job.source, survey, len(found)))
     text = job_text(job, _field_comments(survey), hints)
     click.echo(text.encode(), nl=False)  # UTF-8 in any locale
 
 
-def _hints(job: Job, survey: Survey) -> list[Hint]:
-    sample = Sample.of(job.source, survey)
+def _hints(job: Job, sample: Sample) -> list[Hint]:
     # With another dataset's statistics, only that dataset's steps will do.
     steps = step_hints(job, sample) if job.statistics_from is None else []
     return [*steps, *split_hints(job, sample)]

@@ -55,7 +55,7 @@ def dataset_folder(path: str) -> str:
 
 
 def _is_of_a_dataset(path: str) -> bool:
-    return posixpath.basename(path) == MANIFEST or path.endswith(".tfrecord")
+    return posixpath.basename(path) == MANIFEST or path.endswith((".tfrecord", ".tfrecord.gz"))
 
 
 def _of_dataset(dataset: Dataset) -> Inspection:
@@ -115,7 +115,7 @@ def _of_dataset(dataset: Dataset) -> Inspection:
 
 
 def _vocabularies(steps: Sequence[Step], written: Schema) -> dict[str, list[str | None]]:
-    """Return the labels of each field that still holds a vocabulary's numbers, in their order.
+    """Return each vocabulary's labels in their order, by the fields that still hold its numbers.
 
     None stands for the extra class, as it does for `restore`.
     """
@@ -127,7 +127,8 @@ def _vocabularies(steps: Sequence[Step], written: Schema) -> dict[str, list[str 
                 labels.append(None)
             # The numbers last through the same steps as a file's own class numbers do.
             holders = meanings_after(steps[number + 1 :], {step.field: UNKNOWN})
-            found |= {name: labels for name in holders if name in written}
+            names = [name for name in holders if name in written]
+            found |= dict.fromkeys(names or [f"{step.field} (before later steps)"], labels)
     return found
 
 

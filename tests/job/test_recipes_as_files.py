@@ -98,7 +98,9 @@ def test_the_hints_of_init_take_a_table_to_a_model_that_learns(build, tmp_path, 
         "label": np.where(card, "Credit Card", "Cash"),
     }
     pd.DataFrame(trips).to_parquet("trips.parquet")
-    printed = invoke_cli("init", "trips.parquet", "--split", "train=0.8,val=0.2", "--batch-size", 64)
+    printed = invoke_cli(
+        "init", "trips.parquet", "--split", "train=0.8,val=0.2", "--batch-size", 64
+    )
     assert printed.stdout.count("\n") <= 30
     (tmp_path / "job.yaml").write_text(printed.stdout.replace("# - ", "- "))
 

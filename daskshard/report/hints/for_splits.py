@@ -53,7 +53,8 @@ def _is_key(sample: Sample, name: str) -> bool:
     if field.shape or field.numpy_dtype.kind not in "iuO" or not is_named_like_key(name):
         return False
     counts = sample.counts(name)
-    return len(counts) >= 3 and counts.max() > 1 and not sample.has_missing(name)
+    groups = len(counts) * sample.inputs  # often each file has a patient of its own
+    return groups >= 3 and counts.max() > 1 and not sample.has_missing(name)
 
 
 def _is_date(field: Field) -> bool:

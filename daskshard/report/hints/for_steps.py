@@ -38,8 +38,9 @@ def step_hints(job: Job, sample: Sample) -> list[Hint]:
     """Suggest steps for the fields that the job's own steps leave alone."""
     used = {name for step in job.steps for name in named_by(step)}
     hinter = _Hinter(sample, [name for name in sample.fields if name not in used])
+    takes_all_columns = isinstance(job.source, Parquet) and job.source.fields is None
     return [
-        *(hinter.numbered_columns() if isinstance(job.source, Parquet) else ()),
+        *(hinter.numbered_columns() if takes_all_columns else ()),
         *hinter.columns(),
         *islice(hinter.lists(), _MOST_GROUPS),
         *islice(hinter.padded_lists(), _MOST_GROUPS),

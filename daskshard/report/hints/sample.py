@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,7 +12,7 @@ from daskshard.core.meaning.meaning import Meanings
 from daskshard.core.schema import Schema, empty_batch
 from daskshard.planning.survey import Survey, survey_inputs
 from daskshard.sources import Parquet
-from daskshard.sources.base import Source
+from daskshard.sources.base import Input, Source
 from daskshard.sources.reading import read_piece
 
 _PIECE_BYTES = 8 * 2**20
@@ -19,9 +20,8 @@ _MOST_BYTES = 256 * 2**20  # a piece can't be smaller than a row or a chunk
 _MOST_ROWS = 100_000
 
 
-def survey_first(source: Source) -> Survey:
+def survey_first(source: Source, inputs: Sequence[Input]) -> Survey:
     """Survey the first input that has rows. The others' headers can take minutes."""
-    inputs = source.locate()[0]
     filled = (input for input in inputs if source.describe(input, _PIECE_BYTES, False).pieces)
     # Only its values show that a parquet list is ragged. Other formats' headers tell enough.
     exact = isinstance(source, Parquet)
@@ -30,18 +30,19 @@ def survey_first(source: Source) -> Survey:
 
 @dataclass(frozen=True)
 class Sample:
-    """An input's fields, and its first rows. It has no rows if those are too large to read."""
+    """The fields and first rows of the first of so many `inputs`. Very large rows are left out."""
 
     fields: Schema
     meanings: Meanings
     rows: Batch
+    inputs: int
 
     @classmethod
-    def of(cls, source: Source, survey: Survey) -> Sample:
+    def of(cls, source: Source, survey: Survey, inputs: int) -> Sample:
         piece, rows = survey.pieces[0], empty_batch(survey.schema)
         if piece.nbytes <= _MOST_BYTES:
             rows = take(read_piece(source, piece, survey.schema), slice(_MOST_ROWS))
-        return cls(survey.schema, survey.meanings, rows)
+        return cls(survey.schema, survey.meanings, rows, inputs)
 
     def values(self, name: str) -> Array:
         return values_of(self.rows[name])

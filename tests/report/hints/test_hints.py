@@ -128,6 +128,14 @@ def test_a_table_is_stacked_filled_numbered_and_split_by_its_key(with_all_hints)
     assert rows["visits"].min() == 1
 
 
+def test_a_key_with_one_value_in_each_file_is_split_by(tmp_path):
+    def subjects(folder, rng):
+        table = pd.DataFrame({"subject": np.arange(40) // 10, "x": rng.random(40)})
+        table.to_parquet(folder / "input", partition_cols=["subject"])
+
+    assert taking(tmp_path, *hinted(tmp_path, subjects)).split.by == "subject"
+
+
 def test_rows_with_dates_in_no_order_are_split_at_a_day(with_all_hints):
     job, rows = with_all_hints(trips)
     assert job.split.where["val"].field == "start"
