@@ -41,7 +41,7 @@ class HDF5Groups(FileSource):
     Parameters
     ----------
     paths, fields, pattern, order, path_fields
-        As for every source.
+        Which files and fields are read, as for `Parquet`.
     groups
         A glob for the groups' names, after the path of the group that holds them, if any. If only
         datasets fit it, each of those is a row, with its values in the field ``data``. With
@@ -203,8 +203,3 @@ def row_groups(file: File, fields: Sequence[str] = ()) -> str | None:
     with tolerating(DaskshardError), open_hdf5(file) as root:
         return groups_of_rows(file, root, fields)
     return None  # the source that reads it says what is wrong
-
-
-def has_row_groups(file: File) -> bool:
-    """Tell whether a file's groups, or its datasets, are a row each."""
-    return row_groups(file) is not None
