@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY
 from typing import Annotated, Any, Literal
 
@@ -18,6 +18,7 @@ from daskshard.core.declarations import Items, Names, OneOrMore, checker, declar
 from daskshard.core.missing import complete_rows, expose_masks
 from daskshard.core.schema import field_of
 from daskshard.core.units import NANOSECONDS
+from daskshard.core.wording import listing
 from daskshard.errors import DaskshardError, UsageError
 from daskshard.steps.columns import column_named
 from daskshard.steps.spelling import instant_in, shown, spelled_numbers, spellings_among
@@ -87,7 +88,7 @@ class Finite:
 
 @declaration
 class Where:
-    """Keep rows whose single value in a field passes every given test. A missing one fails.
+    """Keep rows whose value in a field passes every given test. A missing value fails.
 
     Parameters
     ----------
@@ -98,8 +99,8 @@ class Where:
         are given like ``2016``, ``2016-01-31`` or ``2016-01-31T12:00``, in the field's own
         calendar, and stand for their first instant.
     equals, one_of, none_of
-        A value that it must be, or values that it must or must not be among. A text must be spelt
-        the same: ``3.10`` is not ``3.1``.
+        The value that the field must have, or the values that it must or must not be among. Text
+        must be spelt the same: ``3.10`` is not ``3.1``.
 
     Examples
     --------
@@ -120,11 +121,8 @@ class Where:
     _takes_dates = True
 
     def __post_init__(self) -> None:
-        if not self._given():
+        if not tests_of(self):
             raise UsageError(f"Give a test for {self.field!r}, such as `below` or `equals`.")
-
-    def _given(self) -> dict[str, Any]:
-        return given_tests(vars(self))
 
     @property
     def reads(self) -> tuple[str, ...]:
@@ -147,7 +145,7 @@ class Where:
             for choice in choices:
                 among |= self._equal(values, choice)
             keep &= ~among if name == "none_of" else among
-        bounds = {name: value for name, value in self._given().items() if name in _ORDERS}
+        bounds = {name: value for name, value in tests_of(self).items() if name in _ORDERS}
         if values.dtype == object and bounds:
             values, as_number = self._numbers_in(values, keep, bounds)
             bounds = {name: as_number(value) for name, value in bounds.items()}
@@ -166,7 +164,7 @@ class Where:
 
     def _choices(self) -> dict[str, Any]:
         """Return the values of each test of equality."""
-        tests = {name: value for name, value in self._given().items() if name not in _ORDERS}
+        tests = {name: value for name, value in tests_of(self).items() if name not in _ORDERS}
         return {name: (value,) if name == "equals" else value for name, value in tests.items()}
 
     def _single_values(self, column: Column) -> Array:
@@ -185,7 +183,7 @@ class Where:
 
     @property
     def _needs_order(self) -> bool:
-        return any(name in _ORDERS for name in self._given())
+        return any(name in _ORDERS for name in tests_of(self))
 
     def _numbers_in(
         self, texts: Array, wanted: Array, bounds: dict[str, Any]
@@ -233,12 +231,27 @@ class Where:
 
 def tests_of(where: Where) -> dict[str, Any]:
     """Return the tests that are given, by their options' names."""
-    return where._given()
+    return given_tests(vars(where))
 
 
 def condition_text(where: Where) -> str:
     """Spell what a row must pass, as in `pt > 20 and pt <= 250`."""
     return condition_in_words(vars(where))
+
+
+def filter_text(row_filter: Finite | Where, fields: Sequence[str]) -> str:
+    """Spell what a filter asks of some of its fields."""
+    if isinstance(row_filter, Where):
+        return condition_text(row_filter)
+    return f"finite {listing(fields)}"
+
+
+def without_fields(row_filter: Finite | Where, fields: Sequence[str]) -> list[Finite | Where]:
+    """Return what is left of a filter, if anything, when some of its fields can't be tested."""
+    if not fields:
+        return [row_filter]
+    others = [name for name in row_filter.reads if name not in fields]
+    return [Finite(others)] if others else []
 
 
 AnyFilter = Annotated[Finite | Where, pydantic.Field(discriminator="type")]

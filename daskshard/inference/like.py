@@ -16,9 +16,9 @@ from daskshard.core.schema import Schema
 from daskshard.core.storage.files import Folder
 from daskshard.core.storage.names import MANIFEST
 from daskshard.core.storage.urls import absolute
-from daskshard.core.wording import listing, suggestion
+from daskshard.core.wording import listing
 from daskshard.errors import DaskshardError, UsageError, warn
-from daskshard.filters import AnyFilter, Finite, Where, condition_text
+from daskshard.filters import AnyFilter, Finite, Where, filter_text, without_fields
 from daskshard.format.descriptions import check_layout
 from daskshard.format.manifest import Manifest
 from daskshard.inference.new_files import NewFiles, finds_files, sources_for
@@ -28,7 +28,7 @@ from daskshard.planning.appending import edited_table
 from daskshard.sources import AnySource
 from daskshard.steps import Cast, Drop, Lookup, Stack
 from daskshard.steps.base import Step, ValueStep
-from daskshard.steps.chain import fields_after
+from daskshard.steps.chain import fields_after, hint_for_absent
 from daskshard.steps.noise import noisy_fields
 from daskshard.steps.slicing import sliced
 from daskshard.steps.stored import Functions, HandedFunction, Withheld, warn_of_other_code
@@ -106,8 +106,8 @@ def like_job(
     manifest, where = model.manifest, model.where
     row_id = model.option("row_id", str | None, None)
     written = {name: own for name, own in manifest.records.fields.items() if name != row_id}
-    wanted = _chosen(written, fields, row_id, where)
     stored, derived = own_steps(manifest, where, functions), len(model.option("derive", list, []))
+    wanted = _chosen(written, fields, row_id, stored, where)
     steps = _Steps(stored[:derived], stored[derived:], manifest.input_fields)
     filters = model.option("filters", list[AnyFilter], [])
 
@@ -167,14 +167,21 @@ def like_job(
     return job
 
 
-def _chosen(written: Schema, names: Sequence[str] | None, row_id: str | None, where: str) -> Schema:
+def _chosen(
+    written: Schema,
+    names: Sequence[str] | None,
+    row_id: str | None,
+    steps: Sequence[Step],
+    where: str,
+) -> Schema:
     """Return the flat fields to write. A field and its null masks stay together."""
     if names is None:
         return written
     names = [name for name in names if name != row_id]
     for name in names:
         if name not in written:
-            raise UsageError(f"{where} has no field {name!r}. {suggestion(name, written)}")
+            hint = hint_for_absent(name, written, steps)
+            raise UsageError(f"{where} has no field {name!r}. {hint}")
     if not names:
         raise UsageError(f"Give --fields at least one of {listing(written)}.")
     columns = {written[name].mask_of or name for name in names}
@@ -262,7 +269,10 @@ def _applicable(
     for number, one in enumerate(filters):
         unknown = [name for name in one.reads if not steps.can_derive(name, present)]
         if any(place.startswith(f"filters[{number}]") for place in hidden):
-            unknown, cause = list(one.reads), "that keeps its URL without the query or password"
+            unknown, cause = (
+                list(one.reads),
+                "the dataset keeps its URL without the query or password",
+            )
         elif not unknown:
             kept.append(one)
             continue
@@ -271,13 +281,11 @@ def _applicable(
         else:
             lacking = sorted({name for own in needs for name in own or ()} - present)
             cause = f"the new files don't give {listing(map(repr, lacking))}"
-        text = condition_text(one) if isinstance(one, Where) else f"finite {listing(unknown)}"
         warn(
-            f"The filter `{text}` of {model.where} is left out, since {cause}. Rows that it would "
-            "drop are written."
+            f"The filter `{filter_text(one, unknown)}` of {model.where} is left out, since "
+            f"{cause}. Rows that it would drop are written."
         )
-        if others := [name for name in one.reads if name not in unknown]:
-            kept.append(Finite(others))
+        kept += without_fields(one, unknown)
     return kept
 
 

@@ -14,6 +14,7 @@ from daskshard.core.missing import flatten_batch, flatten_schema, fold_schema, m
 from daskshard.core.schema import Field, Schema
 from daskshard.core.wording import listing
 from daskshard.errors import DaskshardError
+from daskshard.filters import Finite, Where, filter_text, without_fields
 from daskshard.format.layout import Feature
 from daskshard.inference.saved import Saved
 from daskshard.planning.conditions import for_fields
@@ -21,6 +22,7 @@ from daskshard.steps import GaussianNoise, Lookup
 from daskshard.steps.base import Step
 from daskshard.steps.chain import fields_after
 from daskshard.steps.changes import Change
+from daskshard.steps.lists import padded
 from daskshard.steps.pipeline import Pipeline
 from daskshard.steps.selection import Selection
 from daskshard.steps.slicing import sliced
@@ -69,6 +71,27 @@ class Part:
             if self.optional and isinstance(step := steps[number], Lookup)
             for name in sliced(steps[:number], saved.input_fields, step.reads).inputs
         }
+
+    @classmethod
+    def of_filters(cls, saved: Saved, steps: Sequence[Step]) -> Part:
+        """Return the part that the filters need, of all the job's steps."""
+        names = [name for one in saved.filters for name in one.reads]
+        return cls(saved, steps[: saved.derived], names)
+
+    def filters_without(self, inputs: Sequence[str]) -> tuple[Part | None, list[str]]:
+        """Return the part for any filters that don't need some inputs, and the others in words."""
+        lost = {
+            name
+            for name in self._names
+            if Part(self.saved, self._whole, [name]).inputs.keys() & inputs
+        }
+        kept, left_out = list[Finite | Where](), []
+        for one in self.saved.filters:
+            if unknown := [name for name in one.reads if name in lost]:
+                left_out.append(filter_text(one, unknown))
+            kept += without_fields(one, unknown)
+        saved = replace(self.saved, filters=tuple(kept))
+        return Part.of_filters(saved, self._whole) if kept else None, left_out
 
     def for_batch(self, batch: Batch) -> tuple[Part, Batch]:
         """Return the part for just the optional inputs that a batch has, and the rows for that."""
@@ -150,8 +173,5 @@ def _copy(column: Column) -> Array:
 
 def _padded(column: Ragged) -> Array:
     values, lengths = column.values, column.lengths
-    longest = int(lengths.max(initial=0))
-    padding = b"" if values.dtype == object else 0
-    padded = np.full((len(column), longest, *values.shape[1:]), padding, values.dtype)
-    padded[np.arange(longest) < lengths[:, None]] = values
-    return padded
+    filled = np.arange(lengths.max(initial=0)) < lengths[:, None]
+    return padded(values, filled, np.array(b"" if values.dtype == object else 0, values.dtype))

@@ -11,10 +11,12 @@ import numpy as np
 
 from daskshard.core.batch import Array, Batch, concat, take, values_of
 from daskshard.core.calls import WrongCall, checked_function, require_path, shown, values_to_restore
+from daskshard.core.causes import cause_in_words
+from daskshard.core.declarations import as_data
 from daskshard.core.missing import fold_schema
 from daskshard.core.schema import Schema
 from daskshard.core.storage.urls import PathLike
-from daskshard.core.wording import listing, printable, suggestion
+from daskshard.core.wording import listing, printable
 from daskshard.errors import DaskshardError, UsageError, warn
 from daskshard.format.layout import Feature
 from daskshard.inference.parts import (
@@ -26,9 +28,10 @@ from daskshard.inference.parts import (
     written,
 )
 from daskshard.inference.raw import Raw
-from daskshard.inference.reading import Rows, numbered, read_rows
+from daskshard.inference.reading import LackingInputs, Rows, numbered, read_rows
 from daskshard.inference.saved import Saved, open_saved, write_saved
 from daskshard.steps.base import Step
+from daskshard.steps.chain import hint_for_absent
 from daskshard.steps.narrowed_function import Lacking
 from daskshard.steps.pipeline import Pipeline
 from daskshard.steps.stored import Functions, Withheld, stored_steps, warn_of_other_code
@@ -40,7 +43,7 @@ _MOST_LISTED, _MOST_TRACED = 30, 60  # fields whose inputs are sought, for a rep
 
 @checked_function()
 def preprocessing(path: PathLike, *, functions: Functions | None = None) -> Preprocessing:
-    """Return what a build did to its rows, to do to new ones. It needs no Dask and no framework.
+    """Return a dataset's fitted steps, to apply to new rows. It needs no Dask and no framework.
 
     Parameters
     ----------
@@ -94,7 +97,8 @@ class _Request(NamedTuple):
         chosen = {}
         for name in names or known:
             if name not in known:
-                raise UsageError(f"There is no field {name!r}. {suggestion(name, known)}")
+                hint = hint_for_absent(name, known, steps)
+                raise UsageError(f"There is no field {name!r}. {hint}")
             chosen[name] = known[name]
             if name in lengths:
                 chosen[lengths[name].name] = lengths[name]
@@ -138,8 +142,8 @@ class Preprocessing:
         fields
             The fields to give; by default, all. Only their inputs are needed.
         noise
-            Only if a step adds noise: each row's `row_id`, or other numbers that decide its noise.
-            False adds none, for rows that have their own.
+            Needed only if a step adds noise. Give a whole number for each row, such as its
+            `row_id`, from which its noise follows. False adds none, for measured rows.
         """
         with self._explained():
             request = self._request(fields)
@@ -168,7 +172,15 @@ class Preprocessing:
     def keep(self, raw: Any, *, noise: Any = None) -> Array:
         """Return whether each row passes the job's filters. Only their inputs are needed.
 
-        So is `noise`, as in a call, if they test a field with noise.
+        A filter whose input the rows lack, such as one on the labels, is left out with a warning.
+        It is an error if no filter can be applied.
+
+        Parameters
+        ----------
+        raw
+            A dataframe with the input's columns, or a dict of arrays with the rows first.
+        noise
+            As in a call. It is needed only if a filter tests a field that a step adds noise to.
         """
         if cause := self._saved.unknown_filters:
             raise DaskshardError(f"The filters of {self._where} can't be repeated: {cause}.")
@@ -176,8 +188,8 @@ class Preprocessing:
             return np.ones(Raw(raw, {}).rows, bool)
         results: list[Batch] = []
         with self._explained():
-            whole = self._filters.without_noise if noise is False else self._filters
-            groups = read_rows(raw, whole, lambda names: "The filters need that.")
+            whole, groups = self._read_for_filters(raw)
+            whole = whole.without_noise if noise is False else whole
             for rows in numbered(groups, whole, noise):
                 part, batch = whole.for_batch(rows.batch)
                 results.append({"kept": part.keep(batch, rows.numbers)})
@@ -192,7 +204,7 @@ class Preprocessing:
 
     @checked_function()
     def save(self, path: PathLike) -> None:
-        """Write one JSON file, with any `Lookup`'s table, from which `preprocessing` gives this."""
+        """Write a JSON file that `preprocessing` opens. It includes the tables of any `Lookup`."""
         require_path("save: path", path, "the path or URL of a file")
         write_saved(self._saved, path)
 
@@ -203,8 +215,22 @@ class Preprocessing:
 
     @cached_property
     def _filters(self) -> Part:
-        names = [name for one in self._saved.filters for name in one.reads]
-        return Part(self._saved, self._steps[: self._saved.derived], names)
+        return Part.of_filters(self._saved, self._steps)
+
+    def _read_for_filters(self, raw: Any) -> tuple[Part, list[Rows]]:
+        """Return the filters whose inputs the rows have, and those inputs."""
+        try:
+            return self._filters, read_rows(raw, self._filters, _for_filters)
+        except LackingInputs as error:
+            part, left_out = self._filters.filters_without(error.names)
+            if part is None:
+                raise
+            for text in left_out:
+                warn(
+                    f"The filter `{text}` is left out, since the rows lack "
+                    f"{listing(map(repr, error.names))}. Rows that it would drop are kept."
+                )
+        return part, read_rows(raw, part, _for_filters)
 
     def _request(self, fields: Any) -> _Request:
         key = None if fields is None else _as_names(fields)
@@ -241,23 +267,27 @@ class Preprocessing:
         """Say which of the fields that were asked for can do without some inputs."""
         asked = [own.name for own in request.features if own.lengths_of is None]
         if len(asked) > _MOST_TRACED:
-            return "To do without, name only the fields that you need in `fields`."
+            return "Name only the fields that you need in `fields`, so that fewer inputs will do."
         others = []
         for name in asked:
             with contextlib.suppress(Withheld):  # what a user's step reads is unknown
                 if inputs.isdisjoint(Part(self._saved, self._own_steps, [name]).inputs):
                     others.append(name)
-        return f"For the fields that do without, give fields={others}." if others else ""
+        return (
+            f"To get only the fields that don't need this, give fields={others}." if others else ""
+        )
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Preprocessing, (self._saved, self._where, self._functions)
 
     def __repr__(self) -> str:
         saved, inputs = self._saved, fold_schema(self._saved.input_fields)
+        job = {"filters": as_data(saved.filters)}
+        causes = dict.fromkeys(cause_in_words(own.cause, job) for own in saved.filters)
         sections = {
             "inputs": _listed(inputs, self._input_text),
             "fields": _listed(saved.fields, self._field_text),
-            "`keep` drops rows that are": list(dict.fromkeys(own.cause for own in saved.filters)),
+            "`keep` is False for rows that": list(causes),
         }
         lines = [f"Preprocessing of {self._where}"]
         for title, entries in sections.items():
@@ -276,6 +306,10 @@ class Preprocessing:
             return f", {verb} the function {withheld.function}"
         held_up = ", by a step that can't run" if part.held_up else ""
         return f", from {listing(part.inputs)}{held_up}"
+
+
+def _for_filters(inputs: set[str]) -> str:
+    return "The job's filters need this input."
 
 
 def _listed(fields: Schema, remark: Callable[[str], str]) -> list[str]:

@@ -33,6 +33,12 @@ Advice = Callable[[set[str]], str]
 """Gives a sentence on how to do without some inputs, or nothing."""
 
 
+class LackingInputs(DaskshardError):
+    """The rows don't have the input fields `names`."""
+
+    names: list[str]
+
+
 class Rows(NamedTuple):
     """Some of the rows, at `places` or all. With a `misfit`, they are wider than the input was."""
 
@@ -64,7 +70,9 @@ def read_rows(data: object, part: Part, advice: Advice) -> list[Rows]:
             misfits.append(misfit)
     if lacking := [name for name in part.inputs if name not in batch]:
         text = " ".join(_lacking(raw, lacking, part))
-        raise DaskshardError(f"{text} {advice(set(lacking))}".rstrip())
+        failure = LackingInputs(f"{text} {advice(set(lacking))}".rstrip())
+        failure.names = lacking
+        raise failure
     _require_one_length(batch)
     if not misfits:
         return [Rows(batch)]
@@ -143,7 +151,8 @@ def _require_one_length(batch: Batch) -> None:
         by_length.setdefault(len(column), []).append(repr(name))
     counts = (f"{counted(n, 'row')} in {listing(names, 4)}" for n, names in by_length.items())
     raise DaskshardError(
-        f"The inputs differ in length: {listing(counts, 4)}. Give each the same rows, first."
+        f"The inputs differ in length: {listing(counts, 4)}. Give each the same rows, along its "
+        "first axis."
     )
 
 
@@ -159,4 +168,4 @@ def _lacking(raw: Raw, names: list[str], part: Part) -> Iterator[str]:
     yield f"The rows lack {listing(spelled)}."
     spare = [name for name in raw.names if name not in part.saved.input_fields]
     if near := closest(names[0], spare):
-        yield f"They have {near!r}."
+        yield f"They have {near!r}: rename that if it is meant."

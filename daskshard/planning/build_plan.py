@@ -40,7 +40,7 @@ from daskshard.planning.value_splits.classes import has_one_value
 from daskshard.planning.value_splits.deciding import Outcome, decide_alone, warn_of_shares
 from daskshard.planning.value_splits.rule import Rule, common_folder, decision_of, whole_files
 from daskshard.steps import Rename, Vocabulary, Weight
-from daskshard.steps.chain import fields_after, meanings_after
+from daskshard.steps.chain import explaining_absence, fields_after, meanings_after
 from daskshard.steps.columns import NoSuchField
 from daskshard.steps.pipeline import Pipeline, RowFilter
 
@@ -302,7 +302,8 @@ def conditions_for(
     for given in (*job.filters, *(split.where.values() if split else ())):
         condition, own = for_fields(given, fields, meanings)
         own += warn_of_lost_dates(given, derive, survey.input_fields, fields)
-        condition.keep(empty_batch(fold_schema(fields)))
+        with explaining_absence(pipeline.steps, pipeline.derived):
+            condition.keep(empty_batch(fold_schema(fields)))
         conditions.append(condition)
         warnings += own
     filters, of_splits = conditions[: len(job.filters)], conditions[len(job.filters) :]

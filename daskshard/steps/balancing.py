@@ -61,12 +61,12 @@ def _check_size(field: str, labels: Sequence[Any], bin_count: int) -> None:
     if len(labels) > most:
         with_bins = f" with {bin_count:,} bins. Use fewer bins or" if bin_count > 1 else ". Use"
         raise DaskshardError(
-            f"{field!r} has more than {most:,} classes, the limit of weight{with_bins} fewer "
-            "classes."
+            f"{field!r} has more than {most:,} classes, the limit of a weight step{with_bins} "
+            "fewer classes."
         )
     if sum(len(label) for label in labels if isinstance(label, bytes)) > MOST_TEXT_BYTES:
         raise DaskshardError(
-            f"The labels of {field!r} take over 4 MiB, the limit of weight. Use shorter ones."
+            f"The labels of {field!r} take over 4 MiB, the limit of a weight step. Shorten them."
         )
 
 

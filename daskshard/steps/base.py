@@ -192,8 +192,8 @@ class FieldStep(Step):
                 ", or Cast it first if its text spells numbers" if values.dtype == object else ""
             )
             raise DaskshardError(
-                f"{self.type} needs real numbers, and {self.field!r} is {field_of(column)}. "
-                f"Choose another field{or_cast}."
+                f"The {self.type} step needs real numbers, and {self.field!r} is "
+                f"{field_of(column)}. Choose another field{or_cast}."
             )
         return values
 
@@ -253,7 +253,7 @@ class InvertibleStep(ValueStep):
 def no_way_back(name: str, cause: str) -> DaskshardError:
     """Return the error for a field that can't be restored."""
     return DaskshardError(
-        f"{name!r} has no way back to its input's units: {cause}. "
+        f"{name!r} can't be restored to its input's units: {cause}. "
         "Keep the original in another field, with a copy step."
     )
 
@@ -262,5 +262,5 @@ def known_field(name: str, earlier: Earlier) -> Field:
     """Return a field's earlier type, for a step that can't be undone without it."""
     field = earlier.field(name)
     if field is None:
-        raise no_way_back(name, "its earlier shape is unknown; state what your own steps `makes`")
+        raise no_way_back(name, "its earlier shape is unknown, since your own step has no `makes`")
     return field

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from daskshard.core.meaning.meaning import Meanings
 from daskshard.core.missing import flatten_schema, fold_schema
 from daskshard.core.schema import ITEM_MASK_ENDING, ROW_MASK_ENDING, Schema, empty_batch, schema_of
 from daskshard.core.units import is_enum
+from daskshard.core.wording import suggestion
 from daskshard.errors import DaskshardError
 from daskshard.steps.base import FieldStep, Step
-from daskshard.steps.fields import Drop
+from daskshard.steps.columns import NoSuchField
+from daskshard.steps.fields import Drop, Rename, Stack
 from daskshard.steps.fitting import unfitted
 
 
@@ -23,10 +26,11 @@ def fields_along(steps: Sequence[Step], fields: Schema) -> list[Schema]:
     """
     batch, along = empty_batch(fold_schema(fields)), [dict(fields)]
     types: dict[str, Schema] = {}
-    for step in steps:
-        if unfitted(step):
-            step = step.fit(step.summarize(batch)).step
-        earlier, batch = batch, step.apply(batch, Counter(), list(fields))
+    for number, step in enumerate(steps):
+        with explaining_absence(steps, number):
+            if unfitted(step):
+                step = step.fit(step.summarize(batch)).step
+            earlier, batch = batch, step.apply(batch, Counter(), list(fields))
         # Among thousands of columns, a step leaves nearly all as they were.
         types = {
             name: types[name]
@@ -48,6 +52,46 @@ def fields_along(steps: Sequence[Step], fields: Schema) -> list[Schema]:
 def fields_after(steps: Sequence[Step], fields: Schema) -> Schema:
     """Return the last of `fields_along`."""
     return fields_along(steps, fields)[-1]
+
+
+@contextlib.contextmanager
+def explaining_absence(steps: Sequence[Step], done: int) -> Iterator[None]:
+    """If a field is lacking after `done` of the steps, say which step took it, or will make it."""
+    try:
+        yield
+    except NoSuchField as error:
+        name = error.name
+        if fate := _fate_of(name, steps[:done]):
+            raise DaskshardError(
+                f"There is no field {name!r} any more. {fate} Whatever needs {name!r} by that name "
+                "must come before that step."
+            ) from None
+        for step in steps[done:]:
+            if name in (step.stated_writes or ()) and name not in (step.reads or ()):
+                raise DaskshardError(
+                    f"There is no field {name!r} yet. A later {step.type} step makes it. Move that "
+                    "step forward, and into `derive` if a filter or a split needs the field."
+                ) from None
+        raise
+
+
+def hint_for_absent(name: str, known: Iterable[str], steps: Sequence[Step]) -> str:
+    """Return a sentence on a field that isn't among those `known` after the steps."""
+    return _fate_of(name, steps) or suggestion(name, known)
+
+
+def _fate_of(name: str, steps: Sequence[Step]) -> str | None:
+    """Say which step took a field away, if one did."""
+    for step in reversed(steps):
+        if name in (step.stated_writes or ()):
+            break
+        if isinstance(step, Stack) and name in step.fields:
+            return f"A stack step made it a channel of {step.into!r}."
+        if isinstance(step, Rename) and name == step.field:
+            return f"A rename step named it {step.into!r}."
+        if isinstance(step, Drop) and name in step.fields:
+            return "A drop step removed it."
+    return None
 
 
 def _with_units(step: Step, before: Schema, after: Schema) -> Schema:

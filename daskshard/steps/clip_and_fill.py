@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from dataclasses import KW_ONLY
 from typing import Any, Literal
 
@@ -20,7 +21,7 @@ from daskshard.core.batch import (
 from daskshard.core.declarations import declaration, tag
 from daskshard.core.missing import missing_values
 from daskshard.core.statistics import Moments, Sketches
-from daskshard.errors import UsageError
+from daskshard.errors import DaskshardError, UsageError
 from daskshard.steps.base import Earlier
 from daskshard.steps.changes import Change, Changed, ChangeKind, count
 from daskshard.steps.columns import column_named, with_filled
@@ -53,13 +54,15 @@ class Clip(PlacewiseValueStep):
     Parameters
     ----------
     percentiles
-        Those that are fitted as the bounds.
+        The lower and the upper percentile, which become the bounds.
     per_channel
-        Fit each place along the last axis apart.
+        Fit each channel, which is a place along the last axis, separately.
     axis
-        Fit each place along this axis, or these, apart. 0 is the rows, and -1 is `per_channel`.
+        Fit each place along this axis, or these axes, separately. Axis 0 is the rows, and -1
+        means the same as `per_channel`.
     mask
-        A field that is True where a place is real. The others are left out, and become 0.
+        A field that is True for real values and False for padding. Padding is left out of the
+        statistics, and becomes 0.
     minimum, maximum
         The bounds. If either is given, nothing is fitted.
 
@@ -131,7 +134,10 @@ class Clip(PlacewiseValueStep):
 
 @declaration
 class FillMissing(PlacewiseStep):
-    """Replace missing values, and count them. Their null mask goes; a missing list stays empty.
+    """Replace missing values, and count them.
+
+    The field then has no missing values, so ``<name>_missing`` isn't written for it. Only a missing
+    list of a ragged field stays missing, and empty.
 
     Parameters
     ----------
@@ -141,11 +147,13 @@ class FillMissing(PlacewiseStep):
     statistic
         Fill with the ``mean`` or ``median`` of the training rows. Integers become float64.
     per_channel
-        Fit each place along the last axis apart.
+        Fit each channel, which is a place along the last axis, separately.
     axis
-        Fit each place along this axis, or these, apart. 0 is the rows, and -1 is `per_channel`.
+        Fit each place along this axis, or these axes, separately. Axis 0 is the rows, and -1
+        means the same as `per_channel`.
     mask
-        A field that is True where a place is real. The others are left out, and become 0.
+        A field that is True for real values and False for padding. Padding is left out of the
+        statistics, and becomes 0.
 
     Examples
     --------
@@ -230,6 +238,10 @@ class FillMissing(PlacewiseStep):
         dtype = self.numbers(column).dtype.name
         value = number_from(self.field, self.value or 0)
         given = np.array(value).reshape(self.laid_out(value, column).shape)  # floats would round
-        if given.dtype == object or not np.isfinite(given).all():
-            raise UsageError(f"{self.field!r} is {dtype}, so it can't be filled with {value}.")
-        return cast(f"the filler for {self.field}", given, dtype)
+        if given.dtype != object and np.isfinite(given).all():
+            with contextlib.suppress(DaskshardError):
+                return cast(self.field, given, dtype)
+        raise UsageError(
+            f"{self.field!r} is {dtype}, so it can't be filled with {value}. Give a finite value "
+            "of that type, or cast the field first."
+        )

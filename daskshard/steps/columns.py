@@ -16,11 +16,20 @@ from daskshard.errors import DaskshardError, UsageError
 class NoSuchField(DaskshardError):
     """A step, a filter or a split names a field that the rows lack."""
 
+    name: str
+
+    @classmethod
+    def among(cls, name: str, known: Collection[str]) -> NoSuchField:
+        """Return the error, with the `known` name that may have been meant."""
+        error = cls(f"There is no field {name!r}. {_hint(name, known)}")
+        error.name = name
+        return error
+
 
 def column_named(batch: Batch, name: str) -> Column:
     """Return a column, or raise an error that suggests another name."""
     if name not in batch:
-        raise NoSuchField(f"There is no field {name!r}. {_hint(name, flatten_batch(batch))}")
+        raise NoSuchField.among(name, flatten_batch(batch))
     return batch[name]
 
 

@@ -20,7 +20,10 @@ from daskshard.steps.function import Function
 Digests: TypeAlias = "Mapping[str, Sequence[str]]"
 """By a function's name, the digest of its code in each step that runs it."""
 
-_SAME_STEPS = "`statistics_from` adds no step: give the same ones, as with --standardize."
+_SAME_STEPS = (
+    "`statistics_from` only supplies fitted values, so give this job the same steps, such as "
+    "with --standardize."
+)
 
 
 class Processing(NamedTuple):
@@ -133,7 +136,7 @@ def _difference(ours: list[_Effect], theirs: list[_Effect], where: str) -> str:
     if lacking and (twins := [step for step in extra if _name(step) == _name(lacking[0])]):
         return _other_option(twins[0], lacking[0], where)
     if lacking:
-        return f"That was built with {_names(lacking)}, which this job lacks. {_SAME_STEPS}"
+        return f"That dataset was built with {_names(lacking)}, which this job lacks. {_SAME_STEPS}"
     if extra:
         return f"This job adds {_names(extra)}. Give both the same steps."
     pairs = zip(ours, theirs, strict=True)

@@ -132,17 +132,18 @@ class Copy(FieldStep):
 class Stack(Step):
     """Replace fields of numbers by one tensor, with a channel for each on a new last axis.
 
-    Its dtype is NumPy's for holding them all. Missing values are NaN, so integers that have
-    a null mask count as float64. An integer that would lose digits is an error.
+    The fields are gone afterwards, and the channels keep their names. The tensor has the dtype
+    that NumPy chooses to hold them all. Missing values become NaN, so integers that may be missing
+    count as float64. An integer that would lose digits is an error.
 
     Parameters
     ----------
     fields
-        They must have one shape, and if ragged, the same lengths.
+        The fields to join. They must have one shape, and ragged ones the same lengths.
     into
         The tensor's name.
     concatenate
-        Join them along the last axis that they have. A single number is one channel.
+        Join the fields along their own last axis. A single number is one channel.
 
     Examples
     --------
@@ -171,7 +172,8 @@ class Stack(Step):
         for name in self.fields:
             if values_of(column_named(batch, name)).dtype == object:
                 raise DaskshardError(
-                    f"stack needs numbers, and {name!r} is text. Number it with vocabulary first."
+                    f"A stack step needs numbers, and {name!r} is text. Number it with a "
+                    "vocabulary step first."
                 )
         columns = [with_zeros(with_nans(batch[name])) for name in self.fields]
         parts = [self._channels(values_of(column)) for column in columns]
@@ -193,7 +195,7 @@ class Stack(Step):
         if values.shape[-1:] != (sum(widths),):
             raise UsageError(
                 f"{self.into!r} has {sum(widths)} channels, so it can't be restored from the shape "
-                f"{values.shape}. Give rows as they are loaded."
+                f"{values.shape}. Give values in the shape that a loader gives the field."
             )
         parts = np.split(values, np.cumsum(widths)[:-1], axis=-1)
         restored = []

@@ -59,16 +59,16 @@ _TRIALS = WeakKeyDictionary()
 class Function(Step):
     """A function of your own, from a dict of arrays with the rows first to another.
 
-    It must give one row for each, from that row alone. Text is an object array of bytes, and a
-    ragged field is a list with an array for each row. Null masks come as fields, under the names
-    that they are written under. It may change the arrays that it gets.
+    The function must return one row for each row, computed from that row alone. Text is an object
+    array of bytes, and a ragged field is a list with an array for each row. The flags of missing
+    values come as fields such as ``age_missing``. The function may change the arrays that it gets.
 
     Parameters
     ----------
     function
         ``module:function``, or in Python any callable. The module may lie beside the job file.
     options
-        Keyword arguments for it.
+        Keyword arguments for the function.
     makes
         The types of the fields that it adds or changes, such as ``float32 (3, 4)``, ``bytes`` or
         ``int32 (ragged)``. All other fields then stay as they are. Without this, types are found
@@ -293,7 +293,7 @@ def parse_type(text: str) -> Field:
     """Return a type that is written as under `makes`."""
     match = _TYPE.fullmatch(text)
     if not match or match[1] not in DTYPES:
-        raise UsageError(f"Write a type like int64, bytes or float32 (3, 4), unlike {text!r}.")
+        raise UsageError(f"{text!r} is no type. Write one like int64, bytes or float32 (3, 4).")
     lengths = re.findall(r"\w+", match[2] or "")
     return Field(match[1], tuple(None if length == "ragged" else int(length) for length in lengths))
 
@@ -315,6 +315,10 @@ def for_user(column: Column) -> Array | list[Array]:
 
 def _stored(value: Any) -> Array:
     """Return a user's array in a dtype that records hold."""
+    if np.ma.is_masked(value):  # `asarray` would lay bare what is under the mask
+        if value.dtype.kind not in "fc":
+            raise ValueError(f"it has masked values, and {value.dtype} has no NaN to put for them")
+        value = value.filled(np.nan)
     # NumPy's own text types would lose trailing zero bytes.
     text = isinstance(value, list) and value and isinstance(value[0], (str, bytes))
     values = np.asarray(value, object if text else None)

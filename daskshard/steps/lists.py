@@ -42,12 +42,11 @@ class Lists(NamedTuple):
 
 def _ragged(column: Column, null_rows: Array | None) -> Ragged:
     data = with_zeros(column)
-    if isinstance(data, Ragged):
-        return data
-    if null_rows is None or not null_rows.any():
-        return Ragged.from_dense(data)
-    lengths = np.where(null_rows, 0, data.shape[1])
-    return Ragged(Ragged.from_dense(data[~null_rows]).values, offsets_of(lengths))
+    rows = data if isinstance(data, Ragged) else Ragged.from_dense(data)
+    if null_rows is None or not rows.lengths[null_rows].any():
+        return rows
+    present = np.repeat(~null_rows, rows.lengths)
+    return Ragged(rows.values[present], offsets_of(np.where(null_rows, 0, rows.lengths)))
 
 
 def descending(chosen: Ragged, key: Lists) -> Ragged:

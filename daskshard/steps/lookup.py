@@ -31,14 +31,14 @@ from daskshard.steps.cells import (
 )
 from daskshard.steps.chain import meanings_after
 from daskshard.steps.changes import Changed
-from daskshard.steps.columns import column_named, with_field
+from daskshard.steps.columns import NoSuchField, column_named, with_field
 from daskshard.steps.fields import Name
 from daskshard.steps.sheets import SIZE_LIMIT, Sheet, read_sheet
 from daskshard.steps.spelling import shown
 from daskshard.steps.table_keys import IntegerKeys, TextKeys
 from daskshard.steps.vocabulary import Vocabulary
 
-_FILTER_FIRST = "leave such rows out with a filter, before any that needs the table."
+_FILTER_FIRST = "leave such rows out with a filter, before any filter that needs the table."
 
 
 class _Table(NamedTuple):
@@ -51,7 +51,7 @@ class _Table(NamedTuple):
 
 @declaration
 class Lookup(Step):
-    """Add columns of a small CSV or parquet table, from the table's row that has each row's key.
+    """Add columns of a small CSV or parquet table, matched to the rows by a key.
 
     A key that the table lacks, or has twice, is an error. An edit of the table makes the dataset
     out of date. Workers don't need the file, and neither does the finished dataset.
@@ -65,9 +65,9 @@ class Lookup(Step):
     fields
         The columns to add. An empty cell is a missing value.
     types
-        For any of those, the type to read it as: ``float64``, or one of ``int64``, ``uint64``,
-        ``bool`` and ``bytes`` (text), with ``or missing`` after it if cells may be empty. By
-        default the cells decide.
+        For any of those columns, the type to read it as: ``float64``, or one of ``int64``,
+        ``uint64``, ``bool`` and ``bytes`` (text), with ``or missing`` after it if cells may be
+        empty. By default the cells decide.
 
     Examples
     --------
@@ -93,7 +93,9 @@ class Lookup(Step):
     def __post_init__(self) -> None:
         for place, name in enumerate(self.fields):
             if not name or name in (self.key, *self.fields[:place]):
-                raise UsageError(f"Name each of `fields` once, and not the key, unlike {name!r}.")
+                raise UsageError(
+                    f"`fields` can't list {name!r}. Name each column to add once, and not the key."
+                )
         for name in self.types:
             if name not in self.fields:
                 hint = suggestion(name, self.fields)
@@ -129,8 +131,7 @@ class Lookup(Step):
         to the workers, but not into the manifest, and has no need of a URL's credentials.
         """
         if self.key not in fields:
-            hint = suggestion(self.key, fields)
-            raise DaskshardError(f"There is no field {self.key!r}. {hint}")
+            raise NoSuchField.among(self.key, fields)
         dtype = self._key_dtype(fields[self.key])
         # Anew for each build, since a job may outlive an edit.
         table = self._read(dtype, self.key_meaning(meanings, earlier))
@@ -158,13 +159,13 @@ class Lookup(Step):
         for number in reversed(range(len(earlier))):
             step = earlier[number]
             if isinstance(step, Vocabulary) and step.field == self.key:
-                cause = "a vocabulary has numbered it anew. Put the Lookup before that"
+                cause = "a vocabulary has numbered it anew. Put the Lookup before the vocabulary"
             elif step.writes is None and _has_ranks(
                 meanings_after(earlier[:number], meanings), self.key
             ):
                 cause = (
                     "it holds numbers for names, which your own step may have changed. Put the "
-                    "Lookup before that, or state what it `makes`"
+                    "Lookup before that step, or state what it `makes`"
                 )
             else:
                 continue
@@ -178,8 +179,8 @@ class Lookup(Step):
         """Return the type in which keys are compared."""
         if field.shape or holds_dates(field.unit) or field.numpy_dtype.kind not in "iufO":
             raise UsageError(
-                f"lookup needs one text or whole number a row, and {self.key!r} is {field}. "
-                "Choose another key, or Compute one."
+                f"A lookup step needs one text or whole number a row, and {self.key!r} is "
+                f"{field}. Choose another key, or Compute one."
             )
         return field.dtype if field.dtype in (TEXT, "uint64") else "int64"
 

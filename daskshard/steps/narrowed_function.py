@@ -117,7 +117,7 @@ class NarrowedFunction(HandedFunction):
             return lacks[0].error
         named = listing(map(repr, inputs))
         if failure:
-            error = Lacking(f"{failure} That may be for want of {named}, which the rows lack.")
+            error = Lacking(f"{failure} The cause may be that the rows lack {named}.")
         else:
             what = "the input" if len(inputs) == 1 else "one of the inputs"
             error = Lacking(

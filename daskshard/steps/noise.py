@@ -37,12 +37,12 @@ class GaussianNoise(ValueStep):
     std, mean
         The noise's standard deviation and mean.
     correlation
-        That of the noise at neighbouring places along `axis`. At a distance of n places, it is
-        the n-th power of this.
+        The correlation of the noise at neighbouring places along `axis`. At a distance of n places,
+        the correlation is the n-th power of this number.
     axis
-        Any but the rows and a ragged one.
+        The axis to work along. It can't be 0, the rows, or a ragged axis.
     seed
-        Another gives other noise. The job's seed has no part in it.
+        Another seed gives other noise. The job's own seed has no effect on the noise.
 
     Examples
     --------

@@ -21,9 +21,11 @@ from daskshard.steps.base import Earlier, Step, ValueStep, no_way_back
 from daskshard.steps.chain import dropped_unread
 from daskshard.steps.changes import Change, Changed, ChangeKind, count
 from daskshard.steps.columns import column_named, with_field
+from daskshard.steps.compute import Compute
 from daskshard.steps.fields import Copy, Name, Rename, Stack
 from daskshard.steps.lists import Lists, descending, padded
 from daskshard.steps.places import PlacewiseStep, names_real_places
+from daskshard.steps.scaling import ScaleByPercentile
 from daskshard.steps.values import number_from
 
 LONGEST = 2**24
@@ -39,20 +41,21 @@ Filler = Annotated[bool | int | float | str, pydantic.AfterValidator(_for_json)]
 
 @declaration
 class Pad(Step):
-    """Bring lists to one length along axis 1, in their dtypes. Longer ones are cut, and counted.
+    """Pad lists to one length along axis 1. Longer lists are cut, and the build counts them.
 
     Parameters
     ----------
     fields
-        Ragged or dense, with equal lengths in each row. A missing list counts as empty.
+        The fields to pad, ragged or dense. They must have equal lengths in each row, and keep
+        their dtypes. A missing list counts as empty.
     length
         The length that they get.
     value
-        What fills the other places: one value, or one by field, with 0 for those not named. The
-        dtype must hold it. In text, 0 stands for empty text.
+        The padding: one value for all fields, or a dict of values by field, in which a field that
+        isn't named gets 0. The field's dtype must hold the value. In text, 0 is empty text.
     mask
-        A boolean field to write, True for real items. If it exists, the input is padded already:
-        only its True items are real, and they move to the front.
+        The name of a boolean field to write, which is True for real items. If that field exists,
+        the input is padded already: only the items that it flags are real, and move to the front.
     sort_by
         A field of one number an item. Items are sorted by it before the cut: descending, stably,
         and with NaN last. It is padded too, even if it isn't among `fields`.
@@ -190,7 +193,8 @@ class Pad(Step):
             field = field_of(column_named(batch, name))
             if not field.shape:
                 raise UsageError(
-                    f"pad needs a list in each row, and {name!r} is {field}. Choose another field."
+                    f"A pad step needs a list in each row, and {name!r} is {field}. Choose another "
+                    "field."
                 )
             if name in (self.mask, self.sort_by) and (
                 len(field.shape) > 1 or field.numpy_dtype.kind not in "biuf"
@@ -199,7 +203,7 @@ class Pad(Step):
                 if name == self.sort_by:
                     need = "number for each item to sort by"
                 raise UsageError(
-                    f"pad needs one {need}, and {name!r} is {field}. Choose another field."
+                    f"A pad step needs one {need}, and {name!r} is {field}. Choose another field."
                 )
 
     def _check_mask_name(self, batch: Batch) -> None:
@@ -233,7 +237,7 @@ class Pad(Step):
         moves = self.sort_by is not None or self.mask in fields
         if moves and (alike := [name for name in self._left_out(fields) if name not in unused]):
             warnings.append(
-                f"pad moves the items of {first!r}, and leaves those of "
+                f"A pad step moves the items of {first!r}, and leaves those of "
                 f"{listing(map(repr, alike))} in their old order. If they are the same items, list "
                 "them in its `fields` too."
             )
@@ -242,12 +246,18 @@ class Pad(Step):
                 f"There is no mask {self.mask!r} yet, and {first!r} has one length in all rows, so "
                 "pad takes every item as real. If it is padded already, give its flags as `mask`."
             )
-        # Of a mask that is named so, those steps warn themselves.
-        for step in _fitted_on_padding(self._padded, () if names_real_places(self.mask) else later):
-            fix = f"Give it mask={self.mask!r}" if self.mask else "Give both a `mask`"
+        for step in _fitted_on_padding(self._padded, later):
+            if not step.fits_padding:
+                fix = "It takes no mask, so put it before the pad step."
+            elif names_real_places(self.mask):
+                continue  # the step itself warns of a mask with such a name
+            elif self.mask:
+                fix = f"Give it mask={self.mask!r}, or put it before the pad step."
+            else:
+                fix = "Give both steps a `mask`, or put this one before the pad step."
             warnings.append(
-                f"{step.type} of {step.field!r} counts the padding in its statistics. {fix}, or "
-                "put it before pad."
+                f"The {step.type} step of {step.field!r} counts the padding in its statistics. "
+                f"{fix}"
             )
         return warnings
 
@@ -258,8 +268,8 @@ class Pad(Step):
             if self.mask is not None and isinstance(step, Pad) and step.mask == self.mask:
                 for name in behind.intersection(step._padded):
                     raise UsageError(
-                        f"pad of {self._padded[0]!r} writes the mask {self.mask!r} anew, so it no "
-                        f"longer tells the padding of {name!r}. List both in one pad."
+                        f"The pad step of {self._padded[0]!r} writes the mask {self.mask!r} anew, "
+                        f"so the mask no longer fits {name!r}. List both fields in one pad step."
                     )
 
     def invert(self, name: str, values: Array, earlier: Earlier) -> Array:
@@ -309,15 +319,15 @@ def _owner(name: str) -> str | None:
 
 
 def _fitted_on_padding(padded: Iterable[str], steps: Sequence[Step]) -> Iterator[PlacewiseStep]:
-    """Yield the steps that could leave the padding of these fields out of a fit, and don't."""
+    """Yield the steps whose statistics the padding of these fields would distort."""
     names = set(padded)
     for step in steps:
         if not names.intersection(step.reads or ()):
             continue
         if isinstance(step, PlacewiseStep):
-            if step.fits_padding:
+            if step.fits_padding or (isinstance(step, ScaleByPercentile) and not step.fitted):
                 yield step
-        elif isinstance(step, (Stack, Rename, Copy)):
+        elif isinstance(step, (Stack, Rename, Copy, Compute)):
             names.update(step.writes)
         elif not isinstance(step, ValueStep):
             names.difference_update(step.writes or ())

@@ -11,7 +11,7 @@ from daskshard.core.meaning.meaning import Meanings
 from daskshard.core.missing import fold_schema, lookalikes
 from daskshard.core.schema import Field, Schema, empty_batch, schema_of
 from daskshard.steps.base import Step
-from daskshard.steps.chain import Lineage, fields_after, fields_along, named_by
+from daskshard.steps.chain import Lineage, explaining_absence, fields_after, fields_along, named_by
 from daskshard.steps.changes import Change
 from daskshard.steps.channels import fitted_channels
 from daskshard.steps.fitting import FittedStep, unfitted
@@ -72,8 +72,10 @@ class Pipeline:
         steps, known = list(self.steps), 0
         for number, step in enumerate(steps):
             if step.needs_fields:
-                fields, known = fields_after(steps[known:number], fields), number
-                steps[number] = step.for_fields(fields, meanings, steps[:number])
+                with explaining_absence(steps, known):
+                    fields, known = fields_after(steps[known:number], fields), number
+                with explaining_absence(steps, number):
+                    steps[number] = step.for_fields(fields, meanings, steps[:number])
         return replace(self, steps=tuple(steps))
 
     def for_input(self, input_fields: Schema) -> tuple[Pipeline, list[str]]:

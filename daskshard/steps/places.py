@@ -69,6 +69,12 @@ class PlacewiseStep(FittedStep):
                     f"`{name}` has {depth} levels of lists, and needs {self._axis_count}: "
                     "one for each `axis`."
                 )
+        shapes = {name: np.shape(getattr(self, name)) for name in self.fitted_options}
+        try:
+            np.broadcast_shapes(*shapes.values())
+        except ValueError:
+            counts = " and ".join(f"{_times(shape)} for `{name}`" for name, shape in shapes.items())
+            raise UsageError(f"Give equally many values, not {counts}.") from None
 
     @property
     def _axis_count(self) -> int:
@@ -92,8 +98,8 @@ class PlacewiseStep(FittedStep):
         if not self.fits_padding or not (shape := fields[self.field].shape):
             return []
         return [
-            f"{self.type} of {self.field!r} counts every place in its statistics. If {name!r} "
-            f"tells which are real, give it mask={name!r}."
+            f"The {self.type} step of {self.field!r} counts every place in its statistics, padding "
+            f"too. If {name!r} tells which places are real, give the step mask={name!r}."
             for name, flags in fields.items()
             if names_real_places(name) and name != self.field
             if flags.shape and flags.shape == shape[: len(flags.shape)]

@@ -11,10 +11,9 @@ import numpy as np
 from daskshard.core.batch import Array
 from daskshard.core.missing import fold_schema
 from daskshard.core.schema import Field, Schema
-from daskshard.core.wording import suggestion
 from daskshard.errors import DaskshardError, UsageError
 from daskshard.steps.base import Step
-from daskshard.steps.chain import Lineage, fields_after
+from daskshard.steps.chain import Lineage, fields_after, hint_for_absent
 from daskshard.steps.fitting import unfitted
 from daskshard.steps.places import PlacewiseStep, without_mask
 
@@ -48,7 +47,8 @@ def restore(
     given, fields = np.array(values), way_back.fields()
     known = fields or {own for step in steps for own in step.writes or ()}
     if name not in known and (fields or not input_fields):
-        raise UsageError(f"There is no field {name!r} to restore. {suggestion(name, known)}")
+        hint = hint_for_absent(name, known, steps)
+        raise UsageError(f"There is no field {name!r} to restore. {hint}")
     if not way_back.rescaled(name):
         return way_back.restore(name, given)
     if given.dtype.kind not in "biuf":
@@ -70,7 +70,7 @@ def _as_rows(name: str, values: Array, field: Field) -> Array:
     ):
         raise UsageError(
             f"{name!r} is {field}, so it can't be restored from the shape {values.shape}. "
-            "Give rows as they are loaded."
+            "Give values in the shape that a loader gives the field, with the rows first."
         )
     return values.reshape(math.prod(values.shape[:leading]), *row_shape)
 

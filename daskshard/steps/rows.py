@@ -66,7 +66,7 @@ class Derivation(FieldStep):
 
 @declaration
 class Reduce(Derivation):
-    """One statistic over some axes of each row, in float64. Missing values are left out.
+    """Take a statistic over some axes of each row, in float64. Missing values are left out.
 
     Parameters
     ----------
@@ -74,7 +74,7 @@ class Reduce(Derivation):
         ``mean``, ``min``, ``max``, ``sum``, or ``nonzero_share``, the share of the values that is
         not zero. Where there is no value, the sum is 0 and the others are NaN.
     axes
-        The axes that go; by default, all of a row's.
+        The axes to reduce. By default, all axes of a row.
     into
         A new field for the result. Without it, the field is replaced.
 
@@ -128,14 +128,14 @@ class Reduce(Derivation):
 
 @declaration
 class ArgMax(Derivation):
-    """The index of the greatest value along an axis, as int64: one-hot rows become labels.
+    """Take the index of the greatest value along an axis, as int64: one-hot rows become labels.
 
     Missing values are passed over. Of equal ones the first is taken, and the tie is counted.
 
     Parameters
     ----------
     axis
-        Any but the rows and a ragged one.
+        The axis to work along. It can't be 0, the rows, or a ragged axis.
     into
         A new field for the result. Without it, the field is replaced.
 
@@ -168,12 +168,12 @@ class ArgMax(Derivation):
 
 @declaration
 class Gradient(Derivation):
-    """`numpy.gradient` along an axis, with unit spacing, in float64.
+    """Take `numpy.gradient` along an axis, with unit spacing, in float64.
 
     Parameters
     ----------
     axis
-        Any but the rows and a ragged one.
+        The axis to work along. It can't be 0, the rows, or a ragged axis.
     into
         A new field for the result. Without it, the field is replaced.
 
@@ -202,12 +202,12 @@ class Gradient(Derivation):
 
 @declaration
 class AxisLength(Derivation):
-    """The length of an axis in each row, as int64.
+    """Take the length of an axis in each row, as int64.
 
     Parameters
     ----------
     axis
-        Any but the rows.
+        The axis to measure. It can't be 0, the rows.
     into
         A new field for the result. Without it, the field is replaced.
 

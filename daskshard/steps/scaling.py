@@ -106,11 +106,13 @@ class Standardize(Scaling):
     Parameters
     ----------
     per_channel
-        Fit each place along the last axis apart.
+        Fit each channel, which is a place along the last axis, separately.
     axis
-        Fit each place along this axis, or these, apart. 0 is the rows, and -1 is `per_channel`.
+        Fit each place along this axis, or these axes, separately. Axis 0 is the rows, and -1
+        means the same as `per_channel`.
     mask
-        A field that is True where a place is real. The others are left out, and become 0.
+        A field that is True for real values and False for padding. Padding is left out of the
+        statistics, and becomes 0.
     mean, std
         The fitted values. `std` is 1 for a constant.
 
@@ -153,11 +155,13 @@ class ScaleMinMax(Scaling):
     Parameters
     ----------
     per_channel
-        Fit each place along the last axis apart.
+        Fit each channel, which is a place along the last axis, separately.
     axis
-        Fit each place along this axis, or these, apart. 0 is the rows, and -1 is `per_channel`.
+        Fit each place along this axis, or these axes, separately. Axis 0 is the rows, and -1
+        means the same as `per_channel`.
     mask
-        A field that is True where a place is real. The others are left out, and become 0.
+        A field that is True for real values and False for padding. Padding is left out of the
+        statistics, and becomes 0.
     minimum, maximum
         The fitted values. Where they are equal, the field is only shifted.
 
@@ -213,13 +217,15 @@ class ScaleRobust(Scaling):
     Parameters
     ----------
     percentiles
-        The quartiles, by default.
+        The lower and the upper percentile. By default, the quartiles.
     per_channel
-        Fit each place along the last axis apart.
+        Fit each channel, which is a place along the last axis, separately.
     axis
-        Fit each place along this axis, or these, apart. 0 is the rows, and -1 is `per_channel`.
+        Fit each place along this axis, or these axes, separately. Axis 0 is the rows, and -1
+        means the same as `per_channel`.
     mask
-        A field that is True where a place is real. The others are left out, and become 0.
+        A field that is True for real values and False for padding. Padding is left out of the
+        statistics, and becomes 0.
     median, spread
         The fitted values. `spread` is 1 where the percentiles are equal.
 

@@ -210,7 +210,7 @@ class Selection:
                 raise DaskshardError(
                     f"Your step in `derive` gave other values of {name!r} for the same rows, so "
                     "the rows that are written wouldn't be those that filters and splits saw. Make "
-                    "each from its own row alone, and seed any randomness by a field of the row."
+                    "each value from its own row alone, and seed any randomness by a field."
                 )
 
 

@@ -27,6 +27,7 @@ from daskshard.core.batch import (
     with_zeros,
 )
 from daskshard.core.declarations import Items, OneOrMore, declaration, tag
+from daskshard.core.missing import complete_rows
 from daskshard.core.schema import field_of
 from daskshard.errors import DaskshardError, UsageError
 from daskshard.steps.base import Earlier, FieldStep, known_field
@@ -110,7 +111,7 @@ class Transpose(_FixedRearrangement):
         if values.ndim != len(self.axes):
             raise UsageError(
                 f"{self.field!r} has {len(self.axes)} axes with the rows, so it can't be restored "
-                f"from the shape {values.shape}. Give rows as they are loaded."
+                f"from the shape {values.shape}. Give values in the shape that a loader gives it."
             )
         as_it_was = values.transpose(np.argsort(self.axes).tolist())
         return earlier.restore(self.field, as_it_was).transpose(self.axes)
@@ -179,7 +180,7 @@ class Select(_FixedRearrangement):
     indices
         A list, in the order wanted, or one number, which also removes the axis.
     axis
-        Any but the rows and a ragged one.
+        The axis to choose along. It can't be 0, the rows, or a ragged axis.
 
     Examples
     --------
@@ -275,7 +276,10 @@ class Trim(_Rearrangement):
         column = column_named(batch, name)
         field = field_of(column)
         if field.shape not in ((), (1,)) or field.numpy_dtype.kind not in "iuf":
-            raise UsageError(f"trim needs one length a row, and {name!r} is {field}.")
+            raise UsageError(
+                f"A trim step needs one length a row, and {name!r} is {field}. Choose another "
+                "field."
+            )
         lengths = values_of(with_zeros(column)).reshape(len(column))
         fits = (lengths >= 0) & (lengths <= rows.lengths) & (lengths == np.floor(lengths))
         if not fits.all():
@@ -283,6 +287,15 @@ class Trim(_Rearrangement):
                 f"{name!r} is {lengths[~fits][0]} in a row where {self.field!r} has length "
                 f"{rows.lengths[~fits][0]}. Correct it, or filter out such rows."
             )
+        if not (known := complete_rows(column)).all():
+            has_values = (_unpadded(rows) > 0) & ~known
+            if (null_rows := null_rows_of(batch[self.field])) is not None:
+                has_values &= ~null_rows
+            if has_values.any():
+                raise DaskshardError(
+                    f"{name!r} is missing in a row where {self.field!r} has values, so trim can't "
+                    "tell how many are real. Fill it in, or filter out such rows."
+                )
         return lengths.astype(np.int64)
 
 

@@ -128,14 +128,14 @@ def stored_steps(
     for name in handed:
         if name not in keys.values():
             names = listing(dict.fromkeys(map(repr, keys.values())), len(keys))
-            fix = f"Its own are {names}." if keys else "It has none of your own, so hand in none."
+            fix = f"Its functions are {names}." if keys else "It runs none, so hand in none."
             raise UsageError(f"{where} has no function {name!r} among its steps. {fix}")
     for number, step in own.items():
         key, footprint = keys[number], known.get(number)
         if key in handed and footprint and footprint.cut_down:
             raise UsageError(
-                f"{where} has only some of the fields that {key} works on, so that can't run from "
-                "it. Use the dataset that it was built --like."
+                f"{where} has only some of the fields that {key} works on, so the function "
+                "can't run. Use the original dataset, which was given to --like."
             )
         if key in handed:
             code = _code_of(handed[key], key)

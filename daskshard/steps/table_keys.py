@@ -62,12 +62,11 @@ class IntegerKeys:
         numbers = []
         for row, cell in enumerate(_cells(sheet, name)):
             if (number := whole_number(cell)) is None:
+                or_whole_tag = _OR_WHOLE_TAG if meaning.classes else ""
                 raise sheet.error(
                     row,
                     f"the key {cell!r:.40} isn't plainly a whole number, as the field {name!r} "
-                    "is. Write it in digits alone, or remove the row."
-                    + _OR_WHOLE_TAG
-                    * bool(meaning.classes),
+                    f"is. Write it in digits alone, or remove the row.{or_whole_tag}",
                 )
             numbers.append(number)
         rows, limits = _numbered(numbers, sheet, name), np.iinfo(dtype)

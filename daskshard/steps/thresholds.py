@@ -84,9 +84,9 @@ class Digitize(ValueStep):
     Parameters
     ----------
     thresholds
-        In rising order. A value equal to one takes the higher level.
+        The edges between the intervals, in rising order. A value on an edge takes the higher level.
     levels
-        One more than the thresholds; by default 0, 1, 2, ...
+        The value for each interval, so one more than the thresholds. By default 0, 1, 2, ...
 
     Examples
     --------
@@ -101,7 +101,7 @@ class Digitize(ValueStep):
 
     def __post_init__(self) -> None:
         if list(self.thresholds) != sorted(self.thresholds):
-            raise UsageError(f"Give thresholds in rising order, unlike {list(self.thresholds)}.")
+            raise UsageError(f"Give thresholds in rising order, not {list(self.thresholds)}.")
         if self.levels is not None and len(self.levels) != len(self.thresholds) + 1:
             raise UsageError(
                 f"Give one more level than thresholds, not {len(self.levels)} for "
@@ -128,8 +128,8 @@ def _beside(name: str, values: Array, bounds: Sequence[float]) -> Array:
     exact = np.array(bounds, np.float64)
     if values.dtype.kind in "iu" and np.abs(exact).max() >= 2**53:
         raise UsageError(
-            f"A threshold of 2^53 or more would be rounded, unlike the integers of {name!r}. "
-            "Compare those in a Compute step."
+            f"A threshold of 2^53 or more would be rounded, but the integers of {name!r} are "
+            "exact. Compare them in a Compute step."
         )
     with np.errstate(over="ignore"):
         return exact.astype(values.dtype) if values.dtype.kind == "f" else exact

@@ -73,9 +73,9 @@ def cast(name: str, values: Array, dtype: str) -> Array:
 
 
 def _not_held(name: str, value: Any, dtype: str) -> DaskshardError:
+    fix = "Choose a wider dtype" if value == value else "Fill it with a fill_missing step first"
     return DaskshardError(
-        f"{name!r} holds {value}, which {dtype} can't hold. "
-        "Choose a wider dtype, or filter out such rows."
+        f"{name!r} holds {value}, which {dtype} can't hold. {fix}, or filter out such rows."
     )
 
 
@@ -135,7 +135,7 @@ class Cast(ValueStep):
 
 @declaration
 class LogCompress(InvertibleStep):
-    """``sign(x) * log2(1 + |x|)``, in float64. Zeros stay.
+    """Compress a wide range of values to ``sign(x) * log2(1 + |x|)``, in float64. Zeros stay.
 
     Examples
     --------
@@ -158,7 +158,7 @@ class LogCompress(InvertibleStep):
 
 @declaration
 class Log10(InvertibleStep):
-    """The base-10 logarithm of the non-zero values, in float64. A negative one is an error.
+    """Take the base-10 logarithm, in float64. Zeros stay 0, and a negative value is an error.
 
     Examples
     --------

@@ -26,7 +26,9 @@ from daskshard.steps.measure import warn_of
 
 @declaration
 class Vocabulary(FittedStep):
-    r"""Replace labels, text or whole numbers, by int64 class numbers from 0. A null mask goes.
+    r"""Replace labels, text or whole numbers, by int64 class numbers from 0.
+
+    The result has no missing values, so ``<name>_missing`` isn't written for it.
 
     Parameters
     ----------
@@ -115,7 +117,7 @@ class Vocabulary(FittedStep):
                 what = f"the label {label!r:.80}, which is not among its {extra:,} classes"
             raise DaskshardError(
                 f"{self.field!r} has {what}. Filter out such rows, list the vocabulary's "
-                "`classes`, or set `unknown` to extra for a class that takes the rest."
+                "`classes`, or set `unknown` to extra, which adds one class for all such labels."
             )
         count(changed, Change(ChangeKind.MISSING_LABEL, self.field), missing)
         count(changed, Change(ChangeKind.UNKNOWN_LABEL, self.field), unseen)
@@ -142,7 +144,7 @@ class Vocabulary(FittedStep):
         if not valid.all():
             raise UsageError(
                 f"{self.field!r} has the class numbers 0 to {most}, and not {values[~valid][0]:g}. "
-                "Of a model's scores, take the argmax first."
+                "If these are a model's scores, take their argmax first."
             )
         table = np.array([*labels, None], object)
         found = table[numbers.astype(np.int64).reshape(-1)].reshape(values.shape)

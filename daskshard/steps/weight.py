@@ -57,11 +57,11 @@ class Weight(FittedStep):
     into
         The name of the weights.
     bins
-        Rising edges, as for `numpy.histogram`, for each of some fields of one number a row. Every
-        class then gets the shape that all have together. A row outside the edges takes the nearest
-        bin, and is counted.
+        Rising bin edges by field, as for `numpy.histogram`. Each field must have one number a row.
+        Every class then gets the distribution over these bins that all classes have together. A
+        row outside the edges takes the nearest bin, and is counted.
     largest
-        A cap on the weights. Those below it are raised by one factor, so that the mean stays 1.
+        A cap on the weights. The others are raised by a common factor, so that the mean stays 1.
     classes, class_weights, bin_weights
         The fitted values: the labels, each one's mean weight, and its weight in each bin, or None
         where it had no row. Bins are flattened with their fields in sorted order.
@@ -181,7 +181,7 @@ class Weight(FittedStep):
         warnings = self._warn_of_lacking(classes, lacking) + self._warn_of_few(statistics)
         warnings += [
             f"{name!r} lies outside its edges in {count:,} of the {rows.sum():,} training rows, "
-            f"where {self.into!r} can't even out its shape. Check the edges and their unit."
+            f"where {self.into!r} can't even out its distribution. Check the edges and their unit."
             for name, count in sorted(summary.outside.items())
             if count > _MUCH_OUTSIDE * rows.sum()
         ]
@@ -198,7 +198,7 @@ class Weight(FittedStep):
         ]
         return [
             f"The training rows lack classes of {self.field!r} in bins that others fill: "
-            f"{listing(named, 3)}. So {self.into!r} can't give all classes one shape. "
+            f"{listing(named, 3)}. So {self.into!r} can't give all classes one distribution. "
             "Use wider bins, or filter out those ranges."
         ]
 
@@ -275,8 +275,8 @@ class Weight(FittedStep):
             broken = labels[np.isinf(labels) | (labels != np.floor(labels))]
             if broken.size:
                 raise DaskshardError(
-                    f"weight needs classes of text or whole numbers, and {self.field!r} holds "
-                    f"{broken[0]}. Choose another field."
+                    f"A weight step needs classes of text or whole numbers, and {self.field!r} "
+                    f"holds {broken[0]}. Choose another field."
                 )
         return list(map(int, labels.tolist())), labels.searchsorted(values)
 
@@ -296,14 +296,14 @@ def _one_a_row(batch: Batch, name: str, noun: str, kinds: str) -> Array:
     field = field_of(column)
     if field.shape not in ((), (1,)) or field.numpy_dtype.kind not in kinds:
         raise UsageError(
-            f"weight needs one {noun} a row, and {name!r} is {field}. Choose another field, or "
-            "make one with a step such as arg_max, reduce or cast."
+            f"A weight step needs one {noun} a row, and {name!r} is {field}. Choose another field, "
+            "or make one with a step such as arg_max, reduce or cast."
         )
     values = values_of(with_zeros(column)).reshape(len(column))
     if not complete_rows(column).all() or (values.dtype.kind == "f" and np.isnan(values).any()):
         raise DaskshardError(
             f"{name!r} is missing or NaN in a row, so that row has no weight. Filter out such "
-            "rows with finite, or fill them with fill_missing first."
+            "rows with a finite filter, or fill them with a fill_missing step first."
         )
     return values
 

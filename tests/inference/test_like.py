@@ -401,7 +401,7 @@ def test_a_step_that_was_cut_down_runs_only_from_the_first_dataset(build, like, 
     functions = {manifest_of(out)["steps"][0]["function"]: pace}
     scored, _ = like(out, tmp_path / "wide.parquet", fields=["pace"], functions=functions)
     assert daskshard.load(scored)[0] == {"pace": 2}
-    with pytest.raises(UsageError, match="Use the dataset that it was built --like"):
+    with pytest.raises(UsageError, match="Use the original dataset, which was given to --like"):
         daskshard.preprocessing(scored, functions=functions)
 
 

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 import daskshard
 from daskshard import DaskshardError, Job, UsageError, sources, steps
-from daskshard.filters import Where
+from daskshard.filters import Finite, Where
 from tests.inference.prep_support import assert_same_bits, stored
 
 TABLE = pa.table(
@@ -205,7 +205,7 @@ def test_wrong_rows_and_fields_are_explained(table):
         prepare({"small": pd.Series([1]), "count": pd.Series([1], [5])}, ["small", "count"])
     with pytest.raises(DaskshardError, match="Two columns are named 'small'"):
         prepare(pd.DataFrame([[1, 2]], columns=["small"] * 2), fields="small")
-    with pytest.raises(DaskshardError, match=r"lack 'zoned'. The filters need"):
+    with pytest.raises(DaskshardError, match=r"lack 'zoned'. The job's filters need"):
         prepare.keep({"small": [1]})
     with pytest.raises(UsageError, match=r"no field 'smal'. Did you mean 'small'"):
         prepare({}, fields=["smal"])
@@ -309,3 +309,22 @@ def test_an_event_without_any_struct_is_an_empty_row(build, tmp_path):
     for raw in ({"jets": [[]]}, pd.read_parquet(tmp_path / "events.parquet").iloc[[1]]):
         found = prepare(raw)
         assert (found["jets.pt"].shape, found["jets.pt_length"].tolist()) == ((1, 0), [0])
+
+
+def test_rows_without_labels_still_meet_the_other_filters(build, tmp_path):
+    pd.DataFrame({"peak": [1.0, 2.0], "label": [0.0, 1.0]}).to_parquet(tmp_path / "a.parquet")
+    job = Job(
+        sources.Parquet(tmp_path / "a.parquet"),
+        derive=[steps.Compute("ill", "label > 0")],
+        filters=[Finite(["ill", "peak"]), Where("label", at_least=0), Where("peak", none_of=300)],
+    )
+    prepare = daskshard.preprocessing(build(job))
+    with pytest.warns(daskshard.DaskshardWarning) as told:
+        assert prepare.keep({"peak": [1.0, 300.0, np.nan]}).tolist() == [True, False, False]
+    assert [str(own.message).split(". ")[0] for own in told] == [
+        f"The filter `{text}` is left out, since the rows lack 'label'"
+        for text in ("finite ill", "label >= 0")
+    ]
+    assert prepare.keep({"peak": [1.0, 1.0], "label": [-1.0, 1.0]}).tolist() == [False, True]
+    with pytest.raises(DaskshardError, match="The rows lack 'peak', 'label'"):
+        prepare.keep({"other": [1.0]})

@@ -191,7 +191,7 @@ def test_it_pickles_and_serves_many_threads(saved):
 
 def test_the_repr_lists_inputs_fields_and_filters(saved):
     lines = [line.strip() for line in repr(daskshard.preprocessing(saved)).splitlines()]
-    assert {"patient: int64", "age: int64, from patient", "not age > 50"} <= set(lines)
+    assert {"patient: int64", "age: int64, from patient", "failed the cut age > 50"} <= set(lines)
 
 
 def test_a_dataset_of_the_first_release():

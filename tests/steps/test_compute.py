@@ -348,7 +348,7 @@ def test_restore_goes_back_to_the_computed_values_and_no_further():
     scale_a, scale_c = (s.Standardize(name, mean=10, std=2) for name in "ac")
     assert restored("b", double, scale_a) == [1]
     assert restored("c", double, again, scale_c) == [12]
-    with pytest.raises(DaskshardError, match=r"no way back.*from 'b' after a scaling"):
+    with pytest.raises(DaskshardError, match=r"can't be restored to.*from 'b' after a scaling"):
         restored("c", scale_a, double, again)
     with pytest.warns(DaskshardWarning, match=r"restored to what 'log\(a\)' gave"):
         assert restored("a", s.Compute("a", "log(a)"), scale_a) == [12]

@@ -304,7 +304,7 @@ def test_a_list_is_told_by_its_length_unless_its_name_tells_otherwise(batch):
 
 def test_a_mask_that_one_pad_has_rewritten_serves_no_other():
     batch = {"trk_pt": DENSE, "d0": DENSE, "valid": DENSE > 1}
-    with pytest.raises(UsageError, match="no longer tells the padding of 'd0'"):
+    with pytest.raises(UsageError, match="the mask no longer fits 'd0'"):
         warnings_of([s.Pad("trk_pt", 2, mask="valid"), s.Pad("d0", 2, mask="valid")], batch)
 
 
@@ -319,7 +319,7 @@ def test_dense_lists_without_their_mask_are_not_taken_as_real_in_silence():
 def test_padding_in_statistics_is_warned_of(mask):
     batch, padding = {"a": JAGGED}, [s.Pad("a", 3, mask=mask), s.Stack("a", "x")]
     (warning,) = warnings_of([*padding, s.Standardize("x")], batch)
-    assert warning.startswith("standardize of 'x' counts")
+    assert warning.startswith("The standardize step of 'x' counts")
     assert f"mask={mask!r}" in warning
     assert not warnings_of([*padding, s.Standardize("x", mask=mask)], batch)
     assert not warnings_of([*padding, s.Reduce("x", "sum"), s.Standardize("x")], batch)
@@ -327,5 +327,5 @@ def test_padding_in_statistics_is_warned_of(mask):
 
 def test_so_is_that_of_input_which_is_padded_already():
     (warning,) = warnings_of([s.Clip("t.a")], {"t.a": DENSE, "t.valid": DENSE > 1})
-    assert "give it mask='t.valid'" in warning
+    assert "give the step mask='t.valid'" in warning
     assert not warnings_of([s.Clip("t.a")], {"t.a": DENSE, "t.invalid": DENSE > 1})

@@ -342,3 +342,9 @@ def test_padded_tracks_are_built_restored_and_handed_on(build, tmp_path):
             np.testing.assert_allclose(batch[field], np.nan_to_num(values), 1e-5)
             back = loader.restore(field, batch[field])[batch["valid"]]
             np.testing.assert_allclose(back, test[valid[400:]], 1e-5, 1e-5)
+
+
+@pytest.mark.parametrize("kind", [s.Clip, s.ScaleMinMax])
+def test_bounds_of_unequal_lengths_are_refused_in_words(kind):
+    with pytest.raises(DaskshardError, match="not 2 for `minimum` and 3 for `maximum`"):
+        kind("a", minimum=[0, 1], maximum=[1, 2, 3])

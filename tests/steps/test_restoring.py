@@ -100,9 +100,9 @@ def test_a_quantity_made_from_unscaled_values_is_restored():
 @pytest.mark.parametrize(
     ("steps", "name", "words"),
     [
-        ([s.ScaleRows("x"), s.Cast("x", "float32")], "x", "no way back.*scale_rows"),
-        ([s.LogCompress("x"), s.Reduce("x", "sum")], "x", "no way back.*reduce"),
-        ([s.LogCompress("x"), s.Function("absent:f")], "x", "no way back.*absent:f"),
+        ([s.ScaleRows("x"), s.Cast("x", "float32")], "x", "can't be restored to.*scale_rows"),
+        ([s.LogCompress("x"), s.Reduce("x", "sum")], "x", "can't be restored to.*reduce"),
+        ([s.LogCompress("x"), s.Function("absent:f")], "x", "can't be restored to.*absent:f"),
         ([s.LogCompress("x")], "X", "Did you mean 'x'"),
         ([s.LogCompress("x")], "x", r"from the shape \(9, 3\)"),
     ],

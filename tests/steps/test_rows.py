@@ -166,7 +166,7 @@ ROWS = {
         (s.Cast("real", "float32"), "float32 can't hold"),
         (s.Standardize("real", mean=0, std=1), "float32 can't hold"),
         (s.Standardize("dense", mean=[1, 2, 3], std=1), "2 channels, and 3 values"),
-        (s.FillMissing("one", 0.5), "0.5, which int64 can't hold"),
+        (s.FillMissing("one", 0.5), "is int64, so it can't be filled with 0.5"),
         (s.FillMissing("one", "none"), "text 'none'"),
     ],
     ids=lambda value: value if isinstance(value, str) else value.type,

@@ -263,7 +263,7 @@ def test_a_function_needs_no_labels_for_what_doesnt_come_from_them(function, foo
 
 def test_any_failure_of_a_function_names_the_inputs_that_it_lacked():
     step = steps.Function(lambda batch: {**batch, "a": batch["a"].astype(batch["y"].dtype)})
-    with pytest.raises(Lacking, match=r"failed with .* may be for want of 'y'"):
+    with pytest.raises(Lacking, match=r"failed with .* may be that the rows lack 'y'"):
         run(sliced(stored([step]), FIELDS, ["a"], absent=["y"]))
 
 

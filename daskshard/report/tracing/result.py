@@ -100,7 +100,7 @@ class Stage:
 
 
 class Cut(NamedTuple):
-    """Why a row was dropped, in the words of the manifest's `dropped`, and the values it saw."""
+    """Why a row was dropped, as a key of the manifest's `dropped`, and the values tested."""
 
     cause: str
     seen: Values
@@ -148,6 +148,8 @@ class Trace:
         How many rows of a file make one input row.
     cut, split
         One of the two is its fate.
+    reason
+        The cause of the `cut`, in a reader's words.
     id_field, stored_id
         The field of ids, and its value at the row's `place`.
     is_absent
@@ -162,6 +164,7 @@ class Trace:
     width: int = 1
     cut: Cut | None = None
     split: str | None = None
+    reason: str = ""
     place: Place | None = None
     id_field: str | None = None
     stored_id: int | None = None

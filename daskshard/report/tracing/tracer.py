@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+from daskshard.core.causes import cause_in_words
 from daskshard.core.storage.urls import PathLike
 from daskshard.errors import DaskshardError, UsageError, warn
 from daskshard.format.segments import Segment, next_row
@@ -121,7 +122,9 @@ class _Tracer:
             with self._if_possible():
                 fate = fate_of(chooser, row, survey.input_fields, survey.meanings)
                 if isinstance(fate, Cut):
-                    found, steps = replace(found, cut=fate), steps[: steps_before(fate, chooser)]
+                    reason = cause_in_words(fate.cause, self.manifest.origin.job, rows=1)
+                    found = replace(found, cut=fate, reason=reason)
+                    steps = steps[: steps_before(fate, chooser)]
                 elif reading.job.split or not self._option("split", Split | None, None):
                     found = replace(found, split=reading.job.split_names[fate])
             way = follow(

@@ -43,15 +43,15 @@ def _fate(trace: Trace) -> Iterator[tuple[str, str]]:
     if trace.width > 1:
         yield "window", f"it is one of the {trace.width:,} steps that make a row of the dataset"
     if trace.cut:
-        yield "dropped", trace.cut.cause
+        yield "dropped", f"it {trace.reason}"
         for number, line in enumerate(value_lines(trace.cut.seen)):
-            yield "" if number else "it saw", line
+            yield "" if number else "tested", line
     if trace.place:
         yield from _place(trace.place)
     elif trace.split:
         yield "written", f"to {trace.split}, at a place that is unknown"
     elif trace.is_absent and not trace.cut:
-        yield "dropped", "no split has its id; the cut is unknown"
+        yield "dropped", "no split has its id, but which cut dropped it is unknown"
     elif not trace.cut:
         yield "unknown", "whether it was written, and where"
     if trace.id_field:
@@ -83,7 +83,10 @@ def _trust(trace: Trace) -> Iterator[tuple[str, str]]:
     elif trace.check and (trace.check.equal or trace.check.near):
         yield "checked", _agreement(trace.check) + (", and has this id" if trace.id_field else "")
     elif trace.place:
-        yield "checked", "only by its id" if trace.id_field else "no: no value could be computed"
+        yield (
+            "checked",
+            "only by its id" if trace.id_field else "no, since no value could be computed",
+        )
     elif trace.is_absent and trace.cut:
         yield "checked", "no split has its id"
 

@@ -146,7 +146,7 @@ def test_the_whole_answer(build, tmp_path):
         "  x     [a 0.0, rate NaN]",
     ]
     dropped = said(out, "pets.parquet", 2)
-    assert "  dropped  not twice >= 0\n  it saw   twice  -2.0\n" in dropped
+    assert "  dropped  it failed the cut twice >= 0\n  tested   twice  -2.0\n" in dropped
     assert dropped.endswith("Step 1: compute twice (expression 2 * a)\n  twice  -2.0\n")
 
 
@@ -282,7 +282,7 @@ def test_a_cut_on_a_users_step_is_unknown_without_it(build, own_code):
             filters=cuts,
         )
     )
-    assert "it saw   v  4.0" in said(out, "a.parquet", 2, "--function", "traced_code:double")
+    assert "tested   v  4.0" in said(out, "a.parquet", 2, "--function", "traced_code:double")
     own_code()
     text = said(out, "a.parquet", 2)
     assert "unknown  whether it was written" in text
