@@ -7,6 +7,7 @@ import subprocess
 import sys
 import threading
 import types
+from pathlib import Path
 
 import dask
 import pytest
@@ -21,15 +22,26 @@ from tests.cluster.builds import LOOPBACK, MID_WRITE, Build, contents, job_of, u
 from tests.support import ROOT, environment, run_cli
 
 
-def test_a_scheduler_is_named_by_address_or_file(cluster, tmp_path, input, undisturbed):
+def test_a_scheduler_is_named_by_address_or_file(
+    cluster, tmp_path, input, undisturbed, monkeypatch
+):
+    monkeypatch.setenv("HOME", str(tmp_path))
     cluster.scale(1)
     with Client(cluster, set_as_default=False) as client:
         client.write_scheduler_file(tmp_path / "file.json")
-    for number, address in enumerate([cluster.scheduler_address, tmp_path / "file.json"]):
+    for number, address in enumerate([cluster.scheduler_address, Path("~/file.json")]):
         daskshard.build(job_of(input), tmp_path / str(number), cluster=Scheduler(address))
         assert contents(tmp_path / str(number)) == undisturbed
 
 
+def test_a_performance_reports_path_may_start_at_home(client, tmp_path, input, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    options = {"cluster": ActiveClient(client), "performance_report": "~/dask.html"}
+    daskshard.build(job_of(input), tmp_path / "out", **options)
+    assert "Dask Performance Report" in (tmp_path / "dask.html").read_text()
+
+
+@pytest.mark.slow
 def test_the_active_client_is_used_and_its_workers_are_awaited(
     cluster, tmp_path, input, undisturbed, monkeypatch
 ):
@@ -76,7 +88,7 @@ def test_a_missing_scheduler_is_a_short_error(tmp_path, input):
     ("name", "words"),
     [
         ("absent.json", "neither a scheduler file nor HOST:PORT"),
-        ("other.json", "is no scheduler file"),
+        ("other.json", "is not a scheduler file"),
     ],
 )
 def test_a_wrong_scheduler_file_is_a_short_error(name, words, tmp_path, input):
@@ -104,6 +116,7 @@ def shards_held(monkeypatch):
         over.set()
 
 
+@pytest.mark.slow
 def test_a_lost_scheduler_is_a_short_error(tmp_path, input, build, undisturbed):
     file, out = tmp_path / "scheduler.json", tmp_path / "out"
     serve = f"""
@@ -169,6 +182,7 @@ async def _restart(scheduler):
     scheduler.report({"op": "restart"})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("problem", ["can't run daskshard", "has daskshard 0.0.1"])
 def test_workers_must_have_the_same_daskshard(problem, cluster, tmp_path, input):
     package = tmp_path / "daskshard"
