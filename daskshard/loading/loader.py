@@ -121,7 +121,9 @@ def load(
     )
     local = None if cache is None else cache_folder(cache)
     if not isinstance(sampler, Sampler | None):
-        raise UsageError(f"sampler must be one of daskshard.samplers, not {sampler!r}.")
+        raise UsageError(
+            f"sampler must be made from daskshard.samplers, as in ByGroup(), not {sampler!r}."
+        )
 
     dataset, split = open_dataset(path).chosen(split)
     features = chosen_features(dataset, fields)
