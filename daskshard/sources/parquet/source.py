@@ -20,7 +20,7 @@ from daskshard.core.meaning.meaning import UNKNOWN, Meanings
 from daskshard.core.meaning.span import Span
 from daskshard.core.schema import TEXT, Field, Schema
 from daskshard.core.wording import listing, suggestion
-from daskshard.errors import DaskshardError
+from daskshard.errors import DaskshardError, UsageError
 from daskshard.sources.arrow.flat import flat_columns, scalar_field
 from daskshard.sources.base import Description, Extent, Input, Piece, most_piece_rows
 from daskshard.sources.field_order import entries_of
@@ -32,6 +32,7 @@ from daskshard.sources.parquet.meanings import meanings_of, meanings_of_numbers,
 from daskshard.sources.parquet.pairs import Pair, Pairing, folder_of
 from daskshard.sources.parquet.spans import span_of
 from daskshard.sources.parquet.sparse_pages import decoder
+from daskshard.sources.parquet.surveying import leaves_doubt, scan_columns
 from daskshard.sources.parquet.tables import current_files
 from daskshard.sources.parquet.tensors import Tensor, read_tensor
 from daskshard.sources.path_fields import fields_from_paths
@@ -51,9 +52,12 @@ class Parquet(FileSource):
     Parameters
     ----------
     paths, fields, pattern, order, path_fields
-        As for every source. With `tensors`, the default `fields` are the columns that are in none.
+        `paths` are files, folders, globs or URLs, and `fields` are the columns to read: by default,
+        all that aren't in a tensor. `pattern` is a glob that picks files within each folder. With
+        ``order="natural"``, ``part.2`` comes before ``part.10``, and with ``"text"`` after it.
+        `path_fields` gives a `PathField` for each field that comes from the files' paths.
     tensors
-        Fields that are folded from many columns.
+        Fields that are each made of many columns, by name.
     partner
         ``(old, new)``: each file has more columns, for the same rows, in the file whose name has
         `new` in the place of `old`. That lies beside it, in a folder whose name differs in the
@@ -75,7 +79,8 @@ class Parquet(FileSource):
     def locate(self) -> tuple[list[Input], list[str]]:
         if self.partner is None:
             return super().locate()
-        found, skipped = self._find()
+        search = self._find()
+        found = search.found
         kept, _ = fields_from_paths(found, self.path_fields, self.fields)
         pairing = Pairing(*self.partner, self.paths, [one.file for one in found])
         partners = pairing.partners(kept)
@@ -92,10 +97,14 @@ class Parquet(FileSource):
             for file, own in kept.items()
             if file in partners
         ]
-        return pairs, skipped + untagged + pairing.warnings
+        return pairs, search.warnings(partners.values()) + untagged + pairing.warnings
 
     def _current(self, found: list[Found], listings: Listings) -> tuple[list[Found], list[str]]:
         return current_files(found, self.paths, self.pattern, listings)
+
+    def wanted(self, input: Input) -> tuple[str, ...] | None:
+        names = super().wanted(input)
+        return names and tuple(name for name in names if name not in self.tensors)
 
     def describe(self, input: Input, piece_bytes: int, exact: bool) -> Description:
         wanted = self.wanted(input)
@@ -127,12 +136,21 @@ class Parquet(FileSource):
             for file, own in columns_of.items():
                 meanings |= meanings_of(file, own, fields)
                 spans += filter(None, [span_of(file, own, exact)])
+        if both := tensors.keys() & fields.keys():
+            raise UsageError(
+                f"{input} has a column {min(both)!r}, and one of the `tensors` has that name too. "
+                "Rename the tensor, or list the other columns in `fields`.",
+                file=input,
+            )
         schema = tensors | fields
         rounded = [name for name, tensor in folded.items() if tensor.rounds]
         rounded += [name for name in found.rounded if name in fields]
         warnings = []
         if left_out:
-            warnings.append(f"Left out maps and deeply ragged columns: {listing(left_out)}.")
+            warnings.append(
+                f"Left out columns that hold maps, or lists within lists of unequal length: "
+                f" {listing(left_out)}."
+            )
         return Description(
             schema,
             pieces,
@@ -304,7 +322,7 @@ def _chosen(
             elif asked:
                 raise DaskshardError(
                     f"{input}: {member!r} is a map, or is ragged below its first level, so "
-                    "no tensor can hold it. Leave it out of the fields.",
+                    "a field can't hold it. Leave it out of the fields.",
                     file=input,
                 )
             else:
@@ -347,8 +365,8 @@ def _fold(input: Input, tensor: Tensor, file_of: dict[str, ParquetFile], exact: 
                     file=input,
                 )
             dtypes.add("float32" if field.all_null else field.dtype)
-        if field and field.decimal and not rounds and file_of[name].leaves_doubt(name, field):
-            digits = file_of[name].scan([name], exact).digits.get(name)
+        if field and field.decimal and not rounds and leaves_doubt(file_of[name], name, field):
+            digits = scan_columns(file_of[name], [name], exact).digits.get(name)
             rounds = digits is not None and (digits.rounded or digits.needs_integers)
     dtype = np.result_type(*dtypes).name
     return _Folded(Field(dtype, shape, sparse=tensor.sparse), rounds, floats_in=None)
