@@ -110,7 +110,8 @@ def write_groups(path, name, stored, start, enum=False):
 
 def write_pandas(path, name, stored, start):
     periods = pd.PeriodIndex.from_ordinals(stored.array, freq=stored.period)
-    pd.DataFrame({name: periods}).to_hdf(path, key="frame", format="table")
+    frame = pd.DataFrame({"x": 0}, periods.rename(name))  # pandas 2 saves periods only as an index
+    frame.to_hdf(path, key="frame", format="table")
 
 
 def write_parquet(path, name, stored, start):
