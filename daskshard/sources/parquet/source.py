@@ -4,17 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import KW_ONLY
 from functools import partial
-from itertools import pairwise
 from typing import Any, ClassVar, Literal, NamedTuple, NoReturn
 
 import numpy as np
 
 from daskshard.core.batch import Batch
-from daskshard.core.cuts import even
 from daskshard.core.declarations import declaration, tag
 from daskshard.core.meaning.meaning import UNKNOWN, Meanings
 from daskshard.core.meaning.span import Span
@@ -22,7 +19,7 @@ from daskshard.core.schema import TEXT, Field, Schema
 from daskshard.core.wording import listing, suggestion
 from daskshard.errors import DaskshardError, UsageError
 from daskshard.sources.arrow.flat import flat_columns, scalar_field
-from daskshard.sources.base import Description, Extent, Input, Piece, most_piece_rows
+from daskshard.sources.base import Description, Extent, Input, Piece
 from daskshard.sources.field_order import entries_of
 from daskshard.sources.file_source import FileSource
 from daskshard.sources.kinds import Kind
@@ -30,6 +27,7 @@ from daskshard.sources.parquet.columns import Columns
 from daskshard.sources.parquet.file import PARQUET, UNNAMED_INDEX, ParquetFile, open_parquet
 from daskshard.sources.parquet.meanings import meanings_of, meanings_of_numbers, tensor_meaning
 from daskshard.sources.parquet.pairs import Pair, Pairing, folder_of
+from daskshard.sources.parquet.pieces import pieces_of
 from daskshard.sources.parquet.spans import span_of
 from daskshard.sources.parquet.sparse_pages import decoder
 from daskshard.sources.parquet.surveying import leaves_doubt, scan_columns
@@ -40,8 +38,6 @@ from daskshard.sources.walking import Found, Listings
 
 __all__ = ["Parquet", "Tensor"]
 
-# Each part of a row group decodes the rows before it too, so only large groups are divided.
-_GROUP_PIECES = 8
 _NUMBA_BYTES = 250 * 10**6  # for the decoder of sparse pages
 
 
@@ -129,7 +125,7 @@ class Parquet(FileSource):
             decimals = [n for n, f in fields.items() if f.decimal and f.dtype != "float64"]
             pieces = [
                 dataclasses.replace(piece, detail=_detail(piece, decimals, folded, files))
-                for piece in _pieces(input, files[0], found.memory, piece_bytes)
+                for piece in pieces_of(input, files[0], found.memory, piece_bytes)
             ]
             meanings = self._tensor_meanings(file_of, files)
             spans: list[Span] = []
@@ -384,18 +380,3 @@ def _tensor_memory(field: Field, files: Sequence[ParquetFile]) -> float:
 def _tensor_extent(field: Field, files: Sequence[ParquetFile]) -> Extent:
     """Guess that a file stores each non-zero value with its place, and the zeros for nothing."""
     return Extent(nonzero=_tensor_memory(field, files) / max(1, 2.5 * field.item_bytes))
-
-
-def _pieces(input: Input, file: ParquetFile, row_bytes: float, limit: int) -> Iterator[Piece]:
-    """Yield whole row groups up to `limit` bytes, and parts of a group that is far larger."""
-    cuts, most_rows = [0], most_piece_rows(limit)
-    limit = min(limit, math.ceil(most_rows * max(row_bytes, 1)))
-    for start, stop in pairwise(file.group_starts.tolist()):
-        if cuts[-1] < start < stop and (stop - cuts[-1]) * row_bytes > limit:
-            cuts.append(start)
-        parts = min(stop - start, int((stop - start) * row_bytes / (_GROUP_PIECES * limit)) + 1)
-        parts = max(parts, -(-(stop - start) // (2 * most_rows)))
-        if parts > 1:
-            cuts += [start + end for _, end in even(stop - start, parts)]
-    for start, stop in pairwise(dict.fromkeys([*cuts, file.rows])):
-        yield Piece(input, start, stop, int((stop - start) * row_bytes))
