@@ -139,7 +139,7 @@ def test_nulls_stay_out_of_statistics_and_are_counted(build, save):
 
 
 def test_a_mask_never_takes_a_columns_name(convert):
-    with pytest.raises(DaskshardError, match="mask would be written as 'a_missing'"):
+    with pytest.raises(DaskshardError, match="a new field 'a_missing' would mark, but a column"):
         convert({"a": [1, None], "a_missing": [5, 6]})
     with pytest.raises(DaskshardError, match="a_missing"):
         convert({"a": [1, 2], "a_missing": [5, 6]}, {"a": [1, None]})
