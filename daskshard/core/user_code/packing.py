@@ -58,6 +58,7 @@ def _libraries() -> tuple[str, ...]:
     return tuple(os.path.join(os.path.abspath(folder), "") for folder in folders)
 
 
+@functools.cache  # asked of every imported module, which are thousands beside a framework
 def _installed(file: str) -> bool:
     file = os.path.abspath(file)
     packages = {"site-packages", "dist-packages"}
