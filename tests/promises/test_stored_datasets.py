@@ -1,8 +1,8 @@
 """A dataset written by a release opens, whole, in every later one.
 
-The folders in datasets/ were written once from `table()`, by the job that each manifest holds, and
-are never written again. The `GROUPED` ones were allowed five runs of groups a shard in the
-manifest.
+The folders in datasets/ were written once, by the job that each manifest holds, and are never
+written again. Those here are of `table()`, and test_stored_features.py opens the others. The
+`GROUPED` ones were allowed five runs of groups a shard in the manifest.
 """
 
 import json
@@ -16,8 +16,10 @@ import pytest
 import daskshard
 from daskshard import samplers
 from daskshard.format.manifest import FORMAT_VERSION
+from tests.promises.stored_jobs import WRITERS
 
-DATASETS = sorted(Path(__file__).with_name("datasets").iterdir())
+FOLDERS = Path(__file__).with_name("datasets").iterdir()
+DATASETS = sorted(folder for folder in FOLDERS if folder.name not in WRITERS)
 GROUPED = ("v2-batches", "v2-rows")
 ROW = np.arange(20)
 
