@@ -3,13 +3,18 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint docs bench clean
+.PHONY: demo test fuzz lint docs bench clean
 
 demo: $(VENV)/.has-core
 	$(BIN)/daskshard demo demo
 
+# tests/conftest.py puts the longest files first.
 test: $(VENV)/.has-test
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(ARGS)
+	$(BIN)/python -m pytest --quiet --disable-warnings --numprocesses 2 --dist loadfile \
+		--no-loadscope-reorder $(ARGS)
+
+fuzz: $(VENV)/.has-fuzz
+	$(BIN)/python -m tests.fuzz $(ARGS)
 
 lint: $(VENV)/.has-lint
 	$(BIN)/ruff check

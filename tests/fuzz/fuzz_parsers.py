@@ -1,8 +1,8 @@
 """Fuzz one of the reading side's parsers. Any error but a `DaskshardError` is a finding.
 
-python tests/fuzz/fuzz_parsers.py TARGET -max_total_time=120
+python -m tests.fuzz.fuzz_parsers TARGET -max_total_time=120
 
-TARGET is records, examples, tensors, rows, batches or manifests. It needs `pip install atheris`.
+TARGET is records, examples, tensors, rows, batches or manifests.
 """
 
 import contextlib
@@ -10,9 +10,9 @@ import gzip
 import itertools
 import json
 import sys
-import tempfile
 import warnings
-from pathlib import Path
+
+from tests.fuzz.harness import fuzz
 
 
 def targets(scratch):
@@ -105,28 +105,6 @@ def odd_values(manifest):
         node[key] = sound
 
 
-def main():
-    import atheris
-
-    sys.path.insert(0, str(Path(__file__).parents[2]))
-    warnings.simplefilter("ignore")
-    with tempfile.TemporaryDirectory() as scratch:
-        with atheris.instrument_imports(include=["daskshard"]):
-            from daskshard import DaskshardError
-
-            parse, seeds = targets(Path(scratch))[sys.argv[1]]
-        corpus = Path(scratch, "corpus")
-        corpus.mkdir()
-        for number, seed in enumerate(seeds):
-            (corpus / str(number)).write_bytes(seed)
-
-        def run(data):
-            with contextlib.suppress(DaskshardError):
-                parse(data)
-
-        atheris.Setup([sys.argv[0], str(corpus), "-timeout=20", *sys.argv[2:]], run)
-        atheris.Fuzz()
-
-
 if __name__ == "__main__":
-    main()
+    warnings.simplefilter("ignore")
+    fuzz(lambda scratch: targets(scratch)[sys.argv[1]], sys.argv[2:])
