@@ -96,6 +96,12 @@ def pytest_runtest_makereport():
     return report
 
 
+def pytest_runtest_setup(item):
+    for mark in item.iter_markers("newer"):
+        package, version = mark.args
+        pytest.importorskip(package, minversion=version)
+
+
 def pytest_addoption(parser):
     parser.addoption("--slow", action="store_true", help="also run the tests that are marked slow")
 

@@ -257,7 +257,12 @@ def meet(case, format, setting, folder, build):
     return values[:2], values[2:], said
 
 
-@pytest.mark.parametrize(("name", "format", "setting"), TABLE)
+def marked(row):
+    writes_periods = row[:2] == ("periods", "hdf5 pandas")
+    return pytest.param(*row, marks=pytest.mark.newer("pandas", "3.1") if writes_periods else ())
+
+
+@pytest.mark.parametrize(("name", "format", "setting"), [marked(row) for row in TABLE])
 def test_a_mismatch_is_converted_or_told(name, format, setting, tmp_path, build):
     expected = CASES[name].outcome(setting, format)
     if (

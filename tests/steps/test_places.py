@@ -110,9 +110,9 @@ def test_any_shape_axes_mask_and_partitioning_give_numpys_values(case, problem, 
     assert measured["count"] == np.isfinite(values).sum(over).tolist()
     for name, own in statistics.items():
         plain = np.vectorize(lambda one: one["value"] if isinstance(one, dict) else one)
-        np.testing.assert_allclose(
-            plain(measured[name]), np.nan_to_num(own.squeeze(over)), 1e-9, 1e-9, strict=True
-        )
+        found, wanted = plain(measured[name]), np.nan_to_num(own.squeeze(over))
+        assert (found.shape, found.dtype) == (wanted.shape, wanted.dtype)
+        np.testing.assert_allclose(found, wanted, 1e-9, 1e-9)
     changed = sum(result.changed.values())
     if case == "clip":  # a value at a bound may lie on either side of its rounding
         gaps = np.fmax(statistics["lower"] - values, values - statistics["upper"])

@@ -178,6 +178,7 @@ def test_another_datasets_floats_never_round_whole_decimals(build, tmp_path):
         build(Job(Parquet(tmp_path / "part1.parquet"), statistics_from=first))
 
 
+@pytest.mark.newer("pyarrow", "27")  # older Arrow can't read such rows
 def test_fixed_shapes_stay_tensors_where_rows_are_null(build, tmp_path):
     pair, tensor = pa.list_(pa.int8(), 2), pa.fixed_shape_tensor(pa.int8(), (1, 2))
     rows = [[1, 2]] + [None] * 40
@@ -204,6 +205,7 @@ def test_fixed_shapes_stay_tensors_where_rows_are_null(build, tmp_path):
     assert daskshard.load(build(Job(source))).fields["floats"].shape == (2,)
 
 
+@pytest.mark.newer("pyarrow", "27")  # older Arrow can't read such rows
 def test_null_rows_of_float_tensors_are_nan_whatever_their_own_files_type(tmp_path):
     files = [[[0.5, 1]], pa.array([None, [2, 3]], pa.list_(pa.int8(), 2)), pa.nulls(1)]
     found = rows_of(saved(tmp_path, *({"x": rows} for rows in files)))

@@ -188,6 +188,7 @@ def test_a_damaged_pickle_is_opaque(pickled):
 
 @both_formats
 @pytest.mark.parametrize("frequency", ["Y-JUN", "2Q-NOV", "M", "W-TUE", "D", "h", "15min", "ms"])
+@pytest.mark.newer("pandas", "3.1")  # to write a column of periods
 def test_periods_have_their_frequency_as_unit_in_columns_and_index(saved, format, frequency):
     periods = pd.PeriodIndex(["2020-01-01", None], freq=frequency, name="when")
     source = saved(pd.DataFrame({"due": periods}, periods), format)

@@ -50,6 +50,7 @@ TEXTS = pa.array(["a", "z", *("m" * 5000 + str(number) for number in range(8))])
 CHOSEN = np.arange(2000, dtype="i4") % len(TEXTS)
 CODED = pa.DictionaryArray.from_arrays(CHOSEN, TEXTS)
 PREFIXES = {"use_dictionary": False, "column_encoding": "DELTA_BYTE_ARRAY"}
+NESTED_CODES = pytest.mark.newer("pyarrow", "27")  # older Arrow reads one row group of them only
 
 
 @pytest.mark.parametrize(
@@ -60,8 +61,8 @@ PREFIXES = {"use_dictionary": False, "column_encoding": "DELTA_BYTE_ARRAY"}
         (CODED, {"write_statistics": False}),
         (TEXTS.take(CHOSEN), PREFIXES),
         (TEXTS.take(CHOSEN), {"use_dictionary": False}),
-        (pa.ListArray.from_arrays(np.arange(2001), CODED), {}),
-        (pa.StructArray.from_arrays([CODED], ["text"]), {}),
+        pytest.param(pa.ListArray.from_arrays(np.arange(2001), CODED), {}, marks=NESTED_CODES),
+        pytest.param(pa.StructArray.from_arrays([CODED], ["text"]), {}, marks=NESTED_CODES),
     ],
     ids=["dictionary", "categories", "no_statistics", "prefixes", "plain", "list", "struct"],
 )
