@@ -9,8 +9,10 @@ from functools import cached_property
 
 import numpy as np
 
+from daskshard.core.causes import cause_in_words
+from daskshard.core.declarations import as_data
 from daskshard.core.missing import fold_schema
-from daskshard.core.schema import Field, Schema, empty_batch, row_width
+from daskshard.core.schema import Field, empty_batch, row_width
 from daskshard.core.statistics import SizeCounts
 from daskshard.core.storage.files import Folder
 from daskshard.core.wording import suggestion
@@ -40,7 +42,7 @@ from daskshard.planning.value_splits.classes import has_one_value
 from daskshard.planning.value_splits.deciding import Outcome, decide_alone, warn_of_shares
 from daskshard.planning.value_splits.rule import Rule, common_folder, decision_of, whole_files
 from daskshard.steps import Rename, Vocabulary, Weight
-from daskshard.steps.chain import fields_after, meanings_after
+from daskshard.steps.chain import explaining_absence, fields_after, meanings_after
 from daskshard.steps.columns import NoSuchField
 from daskshard.steps.pipeline import Pipeline, RowFilter
 
@@ -127,6 +129,11 @@ class BuildPlan:
     def causes(self) -> list[str]:
         """The causes that rows may be dropped for, in the order in which they apply."""
         return list(dict.fromkeys([*self.survey.dropped, *self.chooser.causes]))
+
+    def dropped_text(self, dropped: dict[str, int]) -> str:
+        """Say how many rows were dropped for each cause, for a message."""
+        job = {"filters": as_data(self.job.filters), "split": as_data(self.job.split) or {}}
+        return "; ".join(f"{n:,} {cause_in_words(cause, job, n)}" for cause, n in dropped.items())
 
     @property
     def class_fields(self) -> tuple[str, ...]:
@@ -231,12 +238,11 @@ def plan_build(job: Job, survey: Survey, base: Base | None = None) -> BuildPlan:
     if other:
         survey, pipeline = adopt(job, other, survey, pipeline)
     with _naming_the_input(job, survey):
+        if base:  # first, since advice to change the job is of no use to an append
+            base.require_written(_record_format(job, survey, pipeline).fields)
         filters, rule, warnings = conditions_for(job, survey, pipeline)
         pipeline = replace(pipeline, filters=filters)
-        format = _record_format(job, pipeline.written_fields(survey.input_fields))
-        if base:
-            base.require_written(format.fields)
-            format = base.manifest.records
+        format = base.manifest.records if base else _record_format(job, survey, pipeline)
     if base and rule:
         earlier = decision_of(base.segments[-1], rule, base.where)
         rule = replace(rule, folder=earlier.folder, first_row=pipeline.first_row, earlier=earlier)
@@ -302,7 +308,8 @@ def conditions_for(
     for given in (*job.filters, *(split.where.values() if split else ())):
         condition, own = for_fields(given, fields, meanings)
         own += warn_of_lost_dates(given, derive, survey.input_fields, fields)
-        condition.keep(empty_batch(fold_schema(fields)))
+        with explaining_absence(pipeline.steps, pipeline.derived):
+            condition.keep(empty_batch(fold_schema(fields)))
         conditions.append(condition)
         warnings += own
     filters, of_splits = conditions[: len(job.filters)], conditions[len(job.filters) :]
@@ -314,7 +321,8 @@ def conditions_for(
     return tuple(filters), rule, warnings
 
 
-def _record_format(job: Job, written: Schema) -> RecordFormat:
+def _record_format(job: Job, survey: Survey, pipeline: Pipeline) -> RecordFormat:
+    written = pipeline.written_fields(survey.input_fields)
     layout, group_by = job.layout, job.batches.group_by
     if job.row_id in written:
         raise UsageError(
@@ -328,8 +336,8 @@ def _record_format(job: Job, written: Schema) -> RecordFormat:
             raise DaskshardError(f"No field {name!r} is written. {suggestion(name, written)}")
     if group_by and (written[group_by].shape or written[group_by].numpy_dtype.kind not in "iu"):
         raise UsageError(
-            f"`group_by` needs one integer a row; {group_by!r} is {written[group_by]}. "
-            "A Vocabulary step numbers labels."
+            f"`group_by` needs one integer in each row, but {group_by!r} is {written[group_by]}. "
+            "To turn labels into integers, add a Vocabulary step."
         )
     fields = {name: replace(field, sparse=False) for name, field in written.items()}
     format = RecordFormat(
