@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -56,9 +57,11 @@ def findings(dataset):
 
 
 @pytest.mark.parametrize("path", sorted(NOTEBOOKS.glob("*.ipynb")), ids=lambda path: path.stem)
-def test_a_notebook_stores_no_output_and_is_in_the_manual(path):
+def test_a_notebook_stores_no_output_is_in_the_manual_and_links_to_files_that_exist(path):
     assert not any(cell.get("outputs") for cell in json.loads(path.read_text())["cells"])
     assert path.name in (ROOT / "docs/projects.md").read_text()
+    links = re.findall(r"\]\((\.\./[^)#]+)", path.read_text())
+    assert [link for link in links if not (NOTEBOOKS / link).exists()] == []
 
 
 @pytest.mark.slow
