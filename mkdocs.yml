@@ -2,6 +2,8 @@ site_name: daskshard
 theme:
   name: readthedocs
   highlightjs: false
+extra_css:
+  - style.css
 nav:
   - Home: index.md
   - Tutorial:

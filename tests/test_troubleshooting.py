@@ -3,9 +3,12 @@
 import ast
 import re
 
+import pytest
+
 from tests.support import ROOT
 
 
+@pytest.mark.slow
 def test_each_quoted_message_is_in_the_source():
     texts = "\n".join(
         node.value

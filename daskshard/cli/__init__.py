@@ -12,6 +12,7 @@ from typing import Any
 
 import click
 
+from daskshard.cli.examples import examples
 from daskshard.core.version import __version__
 from daskshard.core.wording import printable
 from daskshard.errors import DaskshardError, DaskshardWarning, UsageError
@@ -29,6 +30,13 @@ COMMANDS = {
 }
 # With any of these flags, a build starts no workers on this machine.
 _NO_LOCAL_WORKERS = ("-h", "--help", "--dry-run", "--scheduler", "--cluster")
+_EXAMPLES = examples(
+    "daskshard inspect data/",
+    "daskshard init data/ > job.yaml",
+    "daskshard build job.yaml -o dataset",
+    "daskshard report dataset",
+    title="From your files to a dataset:",
+)
 
 
 class _Commands(click.Group):
@@ -66,17 +74,12 @@ def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
     print(printable(f"Warning: {message}"), file=sys.stderr)
 
 
-@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]}, epilog=_EXAMPLES
+)
 @click.version_option(__version__, prog_name="daskshard")
 def cli() -> None:
     """Turn scientific data into training-ready TFRecord batches, on Dask.
-
-    \b
-    From your files to a dataset:
-      daskshard inspect data/
-      daskshard init data/ > job.yaml
-      daskshard build job.yaml -o dataset
-      daskshard report dataset
 
     Each command explains itself, as in `daskshard build --help`.
     """

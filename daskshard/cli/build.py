@@ -9,6 +9,7 @@ from typing import Any
 import click
 
 import daskshard
+from daskshard.cli.examples import examples
 from daskshard.cli.function_option import asking_for_functions, function_option, handed_in
 from daskshard.cli.recipe_options import RecipeCommand, given_options, recipe_job, recipe_option
 from daskshard.cli.run_options import cluster_options, pop_cluster
@@ -18,9 +19,15 @@ from daskshard.core.wording import printable
 from daskshard.job.job import Job
 
 _WITH_LIKE = ("fields", "batch_size")  # of the default recipe's options
+_EXAMPLES = examples(
+    "daskshard build job.yaml -o out --workers 8",
+    "daskshard build trips.parquet -o out --standardize fare,trip_miles",
+    "daskshard build data/ -o out --recipe smartpixels --time-slices 0,19",
+    "daskshard build new.parquet --like out -o scored --fields fare",
+)
 
 
-@click.command("build", cls=RecipeCommand)
+@click.command("build", cls=RecipeCommand, epilog=_EXAMPLES)
 @click.argument("inputs", nargs=-1, required=True, metavar="INPUT...")
 @click.option("-o", "--output", metavar="OUT", help="Write the dataset to this folder or URL.")
 @recipe_option
@@ -74,13 +81,6 @@ def command(
 
     INPUT is a file, a folder, a glob or a URL. It may also be one job file that ends in .yaml,
     such as `daskshard init` prints. To finish an interrupted build, run the same command again.
-
-    \b
-    Examples:
-      daskshard build job.yaml -o out --workers 8
-      daskshard build trips.parquet -o out --standardize fare,trip_miles
-      daskshard build data/ -o out --recipe smartpixels --time-slices 0,19
-      daskshard build new.parquet --like out -o scored --fields fare
     """
     cluster = pop_cluster(options)
     if output is None and (append or not dry_run):

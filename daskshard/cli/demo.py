@@ -7,6 +7,7 @@ from pathlib import Path
 import click
 
 import daskshard
+from daskshard.cli.examples import examples
 from daskshard.cli.next_steps import next_text, shell_paths
 from daskshard.core.storage.failures import explained
 from daskshard.core.wording import printable
@@ -15,19 +16,16 @@ from daskshard.recipes._smartpixels_sample import write_clusters
 
 _FILES, _ROWS = 4, 1000
 _STATUS_FILE = ".simulated"  # empty while the files are being written
+_EXAMPLES = examples("daskshard demo")
 
 
-@click.command("demo")
+@click.command("demo", epilog=_EXAMPLES)
 @click.argument("folder", metavar="[DIR]", default="demo", type=click.Path(file_okay=False))
 def command(folder: str) -> None:
     """Try daskshard on simulated data: build a dataset, check it, and load a batch.
 
     The data are the charges that particles leave in a pixel sensor. The simulated files go to
     DIR/input, and the dataset goes to DIR/dataset. DIR is `demo` by default.
-
-    \b
-    Example:
-      daskshard demo
     """
     source, dataset = Path(folder, "input"), Path(folder, "dataset")
     with explained(str(source), "write"):

@@ -6,6 +6,7 @@ import sys
 
 import click
 
+from daskshard.cli.examples import examples
 from daskshard.cli.lists import comma_separated
 from daskshard.core.wording import counted, one_line
 from daskshard.display.terminal import show_progress
@@ -13,9 +14,10 @@ from daskshard.loading.export.encoders import FORMATS
 from daskshard.loading.export.run import Export, export
 
 _WIDEST_COLUMN = 40
+_EXAMPLES = examples("daskshard export out --split val -o arrays --format npy")
 
 
-@click.command("export")
+@click.command("export", epilog=_EXAMPLES)
 @click.argument("dataset", metavar="OUT")
 @click.option(
     "--split", metavar="NAME", help="Export this split. Name one if the dataset has several."
@@ -49,10 +51,6 @@ def command(
 
     OUT is the dataset's folder or URL. Every file has the rows in their stored order. A ragged
     field is padded to the split's longest row, and its lengths get a file of their own.
-
-    \b
-    Example:
-      daskshard export out --split val -o arrays --format npy
     """
     try:
         with show_progress(quiet=not sys.stderr.isatty()) as progress:

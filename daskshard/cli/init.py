@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from daskshard.cli.examples import examples
 from daskshard.cli.recipe_options import RecipeCommand, recipe_job, recipe_option
 from daskshard.job.job import Job
 from daskshard.job.json_schema import job_schema
@@ -18,9 +19,15 @@ from daskshard.report.hints.for_steps import step_hints
 from daskshard.report.hints.sample import Sample, survey_first
 
 _MOST_FIELDS = 12
+_EXAMPLES = examples(
+    "daskshard init trips.parquet > job.yaml",
+    "daskshard init runs/ --tree Events --fields 'Jet_*' > job.yaml",
+    "daskshard init data/ --recipe smartpixels --time-slices 0,19 > job.yaml",
+    "daskshard init --schema > job.schema.json",
+)
 
 
-@click.command("init", cls=RecipeCommand)
+@click.command("init", cls=RecipeCommand, epilog=_EXAMPLES)
 @click.argument("inputs", nargs=-1, metavar="INPUT...")
 @recipe_option
 @click.option("--schema", is_flag=True, help="Print the JSON Schema of job files, for editors.")
@@ -29,13 +36,6 @@ def command(inputs: tuple[str, ...], recipe: str | None, schema: bool, **options
 
     INPUT is a file, a folder, a glob or a URL. The job builds as it is. Its comments list the
     input's fields, and suggest steps and a split that fit the first rows.
-
-    \b
-    Examples:
-      daskshard init trips.parquet > job.yaml
-      daskshard init runs/ --tree Events --fields 'Jet_*' > job.yaml
-      daskshard init data/ --recipe smartpixels --time-slices 0,19 > job.yaml
-      daskshard init --schema > job.schema.json
     """
     if schema and inputs:
         raise click.UsageError("--schema is the same for every input, so leave INPUT out.")

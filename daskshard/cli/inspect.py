@@ -8,9 +8,12 @@ from typing import Any
 
 import click
 
+from daskshard.cli.examples import examples
 from daskshard.cli.next_steps import load_call, next_text, shell_paths
 from daskshard.core.wording import printable
 from daskshard.report.inspect import dataset_folder, inspect_paths
+
+_EXAMPLES = examples("daskshard inspect trips.parquet", "daskshard inspect out --json")
 
 
 class _Inspect(click.Command):
@@ -29,7 +32,7 @@ class _Inspect(click.Command):
             ) from None
 
 
-@click.command("inspect", cls=_Inspect)
+@click.command("inspect", cls=_Inspect, epilog=_EXAMPLES)
 @click.argument("paths", nargs=-1, required=True, metavar="PATH...")
 @click.option(
     "--json", "as_json", is_flag=True, help="Print only JSON, which lists every field by itself."
@@ -39,11 +42,6 @@ def command(paths: tuple[str, ...], as_json: bool) -> None:
 
     PATH is a file, a folder, a glob or a URL. For a dataset, it also prints the splits, the
     classes, the build's warnings, and plain TensorFlow code that reads the shards.
-
-    \b
-    Examples:
-      daskshard inspect trips.parquet
-      daskshard inspect out --json
     """
     found = inspect_paths(paths)
     if as_json:

@@ -6,6 +6,7 @@ import sys
 
 import click
 
+from daskshard.cli.examples import examples
 from daskshard.core.storage.files import Folder
 from daskshard.core.storage.probing import is_file
 from daskshard.core.storage.urls import absolute
@@ -14,9 +15,10 @@ from daskshard.display.terminal import show_progress
 from daskshard.errors import UsageError
 
 _SHOWN = 20
+_EXAMPLES = examples("daskshard report out -o out.html")
 
 
-@click.command("report")
+@click.command("report", epilog=_EXAMPLES)
 @click.argument("dataset", metavar="OUT")
 @click.option(
     "-o",
@@ -32,10 +34,6 @@ def command(dataset: str, output: str) -> None:
     OUT is the dataset's folder or URL. The command prints its findings, such as a badly scaled
     channel or a patient who is in two splits, and the integer bits that hls4ml needs for each
     field. The page is one HTML file that needs no network.
-
-    \b
-    Example:
-      daskshard report out -o out.html
     """
     # Imported here, so that the other commands don't wait for Bokeh.
     from daskshard.report.contents import read_contents

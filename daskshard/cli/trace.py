@@ -6,6 +6,7 @@ import sys
 
 import click
 
+from daskshard.cli.examples import examples
 from daskshard.cli.function_option import (
     asking_for_functions,
     flag_for,
@@ -18,6 +19,8 @@ from daskshard.report.tracing.tracer import open_traceable, trace_row
 from daskshard.report.tracing.wording import ALERT, trace_lines
 from daskshard.steps.stored import Withheld
 
+_EXAMPLES = examples("daskshard trace out part.3.parquet 1042")
+
 
 def _row(context: click.Context, parameter: click.Parameter, word: str) -> int:
     """Take a row as messages spell it, too."""
@@ -27,7 +30,7 @@ def _row(context: click.Context, parameter: click.Parameter, word: str) -> int:
     return int(digits)
 
 
-@click.command("trace")
+@click.command("trace", epilog=_EXAMPLES)
 @click.argument("out")
 @click.argument("file")
 @click.argument("row", callback=_row)
@@ -38,10 +41,6 @@ def command(out: str, file: str, row: int, functions: tuple[str, ...]) -> None:
     OUT is the dataset's folder or URL. FILE is one of its input files: a path, a URL, or just the
     end of the path. ROW is the row's number in that file, counted from 0. If the stored row differs
     from what the input gives, the exit status is 1.
-
-    \b
-    Example:
-      daskshard trace out part.3.parquet 1042
     """
     dataset = open_traceable(out)
     allowed = handed_in(functions, dataset.manifest, str(dataset.folder))

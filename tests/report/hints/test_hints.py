@@ -166,6 +166,7 @@ def test_a_series_of_grids_is_scaled_by_level_and_stays_in_order(with_all_hints)
     assert np.isfinite(rows["sst"]).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "field"), [(str, "x"), (lambda number: f"gene_{number}_level", "features")]
 )
