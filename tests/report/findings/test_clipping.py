@@ -115,6 +115,7 @@ CASES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", CASES)
 def test_clipping_is_judged_against_the_values_that_the_step_saw(built, case):
     columns, steps, expected = CASES[case]

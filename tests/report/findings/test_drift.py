@@ -52,6 +52,7 @@ def test_what_the_split_goes_by_is_no_drift(findings):
     assert DRIFT not in findings(columns, [Rename("year", "when")], split=Split(where=where))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(4))
 def test_patients_who_differ_among_themselves_are_no_drift(findings, seed):
     rng, patient = np.random.default_rng(seed), np.arange(ROWS) // 125
@@ -60,6 +61,7 @@ def test_patients_who_differ_among_themselves_are_no_drift(findings, seed):
     assert DRIFT in findings(columns, split=IN_ORDER)
 
 
+@pytest.mark.slow
 def test_drift_is_found_among_patients_who_are_alike(findings, build, tmp_path):
     patient, split = np.arange(ROWS) // 125, Split(FRACTIONS, by="patient")
     values = np.random.default_rng(0).normal(size=ROWS)

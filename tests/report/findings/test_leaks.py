@@ -80,6 +80,7 @@ def contents():
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("layout", ["batches", "rows"])
 @pytest.mark.parametrize("kind", contents())
 def test_copies_are_counted_whatever_their_ids(findings, kind, layout, monkeypatch):
