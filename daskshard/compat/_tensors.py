@@ -9,7 +9,7 @@ from daskshard.core.batch import Array
 from daskshard.core.optional import require
 from daskshard.loading.buffers import ALIGNMENT, address
 
-tf = require("tensorflow", "daskshard.compat")
+tf = require("tensorflow", "daskshard.compat", extra="tensorflow")
 
 
 def as_tensor(array: Array) -> Any:

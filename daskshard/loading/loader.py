@@ -297,7 +297,7 @@ class Loader:
     @checked_function()
     def to_tensorflow(self, x: Any = None, y: Any = None, weight: Any = None) -> Any:
         """Return the batches as a `tf.data.Dataset`. The arguments are as for `to_keras`."""
-        require("tensorflow", "to_tensorflow")
+        require("tensorflow", "to_tensorflow", extra="tensorflow")
         from daskshard.loading.adapters.shapes import batch_specs
         from daskshard.loading.adapters.tensorflow_dataset import tensorflow_dataset
 
@@ -310,7 +310,7 @@ class Loader:
     @checked_function()
     def to_torch(self, x: Any = None, y: Any = None, weight: Any = None) -> Any:
         """Return the batches as a PyTorch dataset. The arguments are as for `to_keras`."""
-        require("torch", "to_torch")
+        require("torch", "to_torch", extra="torch")
         from daskshard.loading.adapters.torch_dataset import TorchDataset
 
         return TorchDataset(self, self._selection(x, y, weight), self._request)

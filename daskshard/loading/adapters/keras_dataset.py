@@ -25,8 +25,9 @@ def _sequence_class() -> Any:
         except (ImportError, AttributeError) as error:  # absent, or made for another TensorFlow
             errors.append(error)
     if not bases:
-        message = f"Keras can't be imported ({errors[0]}). Run: pip install tensorflow"
-        raise MissingPackage(message) from errors[0]
+        raise MissingPackage(
+            f"Keras can't be imported ({errors[0]}). Run: pip install 'daskshard[tensorflow]'"
+        ) from errors[0]
     return types.new_class("Sequence", tuple(dict.fromkeys(bases)))
 
 

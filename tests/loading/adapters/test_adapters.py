@@ -179,5 +179,5 @@ def test_a_missing_framework_gives_its_install_command(loader, monkeypatch, adap
     monkeypatch.delitem(sys.modules, "daskshard.loading.adapters.keras_dataset", raising=False)
     for name in (package, "keras", "tf_keras"):
         monkeypatch.setitem(sys.modules, name, None)
-    with pytest.raises(daskshard.DaskshardError, match=f"pip install {package}$"):
+    with pytest.raises(daskshard.DaskshardError, match=rf"install 'daskshard\[{package}]'$"):
         getattr(loader, adapter)()
