@@ -34,6 +34,7 @@ def test_a_scheduler_is_named_by_address_or_file(
         assert contents(tmp_path / str(number)) == undisturbed
 
 
+@pytest.mark.slow
 def test_a_performance_reports_path_may_start_at_home(client, tmp_path, input, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
     options = {"cluster": ActiveClient(client), "performance_report": "~/dask.html"}
