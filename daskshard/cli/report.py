@@ -58,7 +58,7 @@ def command(dataset: str, output: str) -> None:
         f"It has {counted(len(findings), 'finding')}:" if findings else "It has no findings."
     )
     lines += [f"  {line}" for finding in findings[:_SHOWN] for line in finding.lines()]
-    lines += bits_lines(extremes, contents.dataset.format.fields)
+    lines += bits_lines(extremes, contents.dataset.format.fields, contents.roles.bookkeeping)
     click.echo(printable("\n".join(lines)))
 
 

@@ -39,7 +39,8 @@ def channels_section(contents: Contents, findings: Sequence[Finding]) -> Iterato
     rows = sum(contents.splits[name].rows for name in contents.fitted)
     yield caption(
         f"These figures are of {'all' if sampled == rows else f'{sampled:,} of the'} "
-        f"{counted(rows, 'row')} of {contents.all_training}, without padding and missing values. "
+        f"{counted(rows, 'row')} of {contents.all_training}, without padding and values that are "
+        "missing or were filled. "
         "The values before scaling are the written ones, brought back to the input's units. "
         "A field's histograms as written share one axis, so a badly scaled channel stands out."
     )
@@ -78,12 +79,16 @@ def _field_table(field: FieldChannels, flagged: dict[str, str]) -> Iterator[Mark
             cells = _cells(before[n], Spread.of(before[n]), None, GREY) + cells
         unit = channel.unit if restored is not None else None
         name = field.title(channel) if channel.name[:1] in ("", "[") else channel.name
-        remarks = filter(None, (unit and f"in {unit}", flagged.get(channel.name)))
+        missing = np.isinf(written[n]).sum() / max((~np.isnan(written[n])).sum(), 1)
+        of_missing = f"{percent(missing)} missing" if missing else None
+        remarks = filter(None, (unit and f"in {unit}", of_missing, flagged.get(channel.name)))
         label = tag("td", name, " ", tag("span", " · ".join(remarks), kind="caption"))
         lines.append(tag("tr", label, *cells, kind="flagged" if channel.name in flagged else ""))
     groups = ["before scaling", "as written"] if is_scaled else ["as written"]
     if not is_scaled:
-        groups[0] += ", with no way back to the input's units" if restored is None else ", unscaled"
+        groups[0] += (
+            ", which can't be restored to the input's units" if restored is None else ", unscaled"
+        )
     widths = (*_WIDTHS * len(groups), *([sum(_WIDTHS)] if len(groups) == 1 else []))
     head = (
         tag("colgroup", tag("col"), *(tag("col", style=f"width: {own}px") for own in widths)),

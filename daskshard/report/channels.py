@@ -11,13 +11,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from daskshard.core.batch import Array, Ragged
-from daskshard.core.schema import Field, Schema
+from daskshard.core.schema import Schema
 from daskshard.errors import DaskshardError, DaskshardWarning
-from daskshard.report.histories import MOST_GUESSED, Channel, History
-from daskshard.report.padding import Padding, common_ending, find_padding
+from daskshard.report.following import MOST_GUESSED
+from daskshard.report.history import Channel, History
+from daskshard.report.padding import ROUNDING, Padding, common_ending, find_padding
 from daskshard.report.scan import Columns
 from daskshard.steps.places import names_real_places
 
+_MOST_BESIDE_A_SERIES = 256  # guessed channels, where a far longer axis shows what the others are
 _MOST_PADDED = 2**23  # values of a ragged field, once its rows have one length
 
 
@@ -61,7 +63,7 @@ class FieldChannels:
         self._is_mask = self.field.dtype == "bool" or names_real_places(name)
         others = fields if self.field.shape or name + "_missing" in fields else {}
         self._null_masks = [own for own, flags in others.items() if flags.mask_of == name]
-        self.mask = _mask_of(name, history, fields) if self.field.shape else None
+        self.mask = self._find_mask(fields) if self.field.shape else None
 
     @functools.cached_property
     def padding(self) -> Padding | None:
@@ -104,9 +106,14 @@ class FieldChannels:
     @functools.cached_property
     def padded_share(self) -> float:
         """The share of its places that are padding in the records."""
-        if self.field.ragged or not (self.mask or self.padding):
+        if self.field.ragged or not self.field.shape:
             return 0.0
-        return 1 - float(np.mean(self._real(self._training, self._rows(self._training))))
+        if self.mask or self.padding:
+            return 1 - float(np.mean(self._real(self._training, self._rows(self._training))))
+        if not any(filler.is_padding for own in self.channels for filler in own.fillers):
+            return 0.0
+        padded = sum(int(np.isnan(values).sum()) for values in self.values())
+        return padded / max(self._rows(self._training).size, 1)
 
     @functools.cached_property
     def spreads(self) -> list[Spread | None]:
@@ -116,7 +123,7 @@ class FieldChannels:
     def values(self, sample: Columns | None = None) -> Iterator[Array]:
         """Yield each channel's values as floats, with a line for each row, by default of training.
 
-        Padding is NaN, and a value that is missing or not finite is infinite.
+        Padding is NaN, and a value that is missing, filled or not finite is infinite.
         """
         sample = self._training if sample is None else sample
         rows = self._rows(sample)
@@ -132,11 +139,42 @@ class FieldChannels:
         values = np.where(np.isfinite(shown), shown, np.inf).astype(np.float64, copy=False)
         for name in self._null_masks:
             values = np.where(_flags(sample[name], rows), np.inf, values)
-        values = np.where(self._real(sample, rows), values, np.nan)
-        values = values.reshape(len(rows), math.prod(rows.shape[1:]))
+        values = _lines(np.where(self._real(sample, rows), values, np.nan))
         places = np.broadcast_to(self.history.places, rows.shape[1:]).reshape(-1)
         ends = np.bincount(places, minlength=len(self.channels)).cumsum()
-        return (values[:, own] for own in np.split(places.argsort(kind="stable"), ends[:-1]))
+        unscaled = functools.cache(lambda: _lines(self._unscaled(rows)))
+        for channel, own in zip(
+            self.channels, np.split(places.argsort(kind="stable"), ends[:-1]), strict=True
+        ):
+            found = values[:, own]
+            for filler in channel.fillers:
+                if filler.is_padding and (self.mask or self.padding):
+                    continue  # those are exact, while a real value may equal the filler
+                if filler.as_read and channel.rescaled:
+                    filled = _nearly(unscaled()[:, own], filler.value)
+                else:
+                    filled = _lines(rows)[:, own] == filler.value
+                found[filled & ~np.isnan(found)] = np.nan if filler.is_padding else np.inf
+            yield found
+
+    def _find_mask(self, fields: Schema) -> str | None:
+        """Return the written field that flags its real places, if there is one."""
+
+        def fits(name: str) -> bool:
+            flags = fields.get(name)
+            if name == self.name or flags is None or flags.numpy_dtype.kind not in "biuf":
+                return False
+            return bool(flags.shape) and flags.shape == self.field.shape[: len(flags.shape)]
+
+        if self._history.mask:
+            return self._history.mask if fits(self._history.mask) else None
+        # A mask that no step names may be another list's. Behind this one's, all rows are alike.
+        for name in filter(fits, filter(names_real_places, fields)):
+            rows = self._rows(self._training)
+            behind = rows[~np.broadcast_to(_flags(self._training[name], rows), rows.shape)]
+            if len(np.unique(behind)) <= min(rows[0].size, len(behind) / 2):
+                return name
+        return None
 
     def _rows(self, sample: Columns) -> Array:
         """Return its sampled rows. Ragged ones are padded, and cut if a few are very long."""
@@ -180,21 +218,21 @@ class FieldChannels:
             return None
         for axis in (max(lengths), min(lengths)):
             others = [length for other, length in lengths.items() if other != axis]
-            if 1 < lengths[axis] <= min(MOST_GUESSED, min(others, default=math.inf) / 3):
+            most = min(_MOST_BESIDE_A_SERIES, min(others) / 3) if others else MOST_GUESSED
+            if 1 < lengths[axis] <= most:
                 return axis
         return None
 
 
-def _mask_of(name: str, history: History, fields: Schema) -> str | None:
-    """Return the written field that flags the real places of another, if there is one."""
+def _lines(rows: Array) -> Array:
+    return rows.reshape(len(rows), math.prod(rows.shape[1:]))
 
-    def fits(flags: Field) -> bool:
-        shape = fields[name].shape[: len(flags.shape)]
-        return bool(flags.shape) and flags.shape == shape and flags.numpy_dtype.kind in "biuf"
 
-    named = [history.mask] if history.mask else filter(names_real_places, fields)
-    found = [own for own in named if own != name and own in fields and fits(fields[own])]
-    return found[0] if len(found) == 1 else None
+def _nearly(restored: Array, value: float) -> Array:
+    """Tell which restored values were a number, before float32 rounded them."""
+    sizes = np.abs(restored[np.isfinite(restored)])
+    tolerance = ROUNDING * float(np.median(sizes)) if sizes.size else 0.0
+    return np.isclose(restored, value, ROUNDING, tolerance)
 
 
 def _flags(column: Array | Ragged, rows: Array) -> Array:

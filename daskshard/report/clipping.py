@@ -15,7 +15,7 @@ from dataclasses import dataclass, replace
 from daskshard.core.schema import Field, Schema
 from daskshard.core.statistics.profile import Distribution
 from daskshard.format.manifest import Manifest
-from daskshard.report.histories import update_types
+from daskshard.report.following import update_types
 from daskshard.steps import Clip, Copy, Drop, Rename, Stack
 from daskshard.steps.base import Step
 from daskshard.steps.changes import Change, ChangeKind
@@ -37,6 +37,8 @@ class Clipping:
     exact
         False if `count` and `share` are upper bounds: several steps may have counted one value,
         or have counted other fields under the same name.
+    fitted
+        Whether its bounds were fitted here, as percentiles.
     estimated
         Whether `share` rests on a sample of a mask, which is all that tells how much is padding.
     """
@@ -47,6 +49,7 @@ class Clipping:
     count: int
     share: float | None
     exact: bool
+    fitted: bool
     estimated: bool
 
 
@@ -93,6 +96,8 @@ def clippings(manifest: Manifest, steps: Sequence[Step]) -> list[Clipping]:
     }
     if not any(counts.values()):
         return []
+    measured = [own.get("step") for own in manifest.statistics]
+    fitted = {own.field for n, own in enumerate(steps) if isinstance(own, Clip) and n in measured}
     found = []
     for name, history, removed_by in _histories(manifest.input_fields, steps):
         clips = [clip for clip in history.clips if counts[clip.name]]
@@ -112,6 +117,7 @@ def clippings(manifest: Manifest, steps: Sequence[Step]) -> list[Clipping]:
             count=sum(counts[counted] for counted in {clip.name for clip in clips}),
             share=_share(counts, clips, sizes),
             exact=len(clips) == 1 and clips_by_name[clips[0].name] == 1,
+            fitted=any(clip.name in fitted for clip in clips),
             estimated=any(clip.masked_at is not None for clip in clips),
         )
         found.append(clipping)

@@ -17,13 +17,13 @@ from daskshard.core.wording import listing
 from daskshard.display.progress import Progress
 from daskshard.errors import DaskshardError
 from daskshard.format.manifest import StoredSplit
-from daskshard.format.meanings import meanings_from_data
 from daskshard.format.shard import codec_of
 from daskshard.job.job import TRAIN
 from daskshard.loading.dataset import Dataset, open_dataset
 from daskshard.loading.reading import Reader
 from daskshard.report.channels import FieldChannels
-from daskshard.report.histories import History, histories_of
+from daskshard.report.following import histories_of
+from daskshard.report.history import History
 from daskshard.report.roles import Roles, job_option
 from daskshard.report.scan import Scanned, require_small, scan
 from daskshard.steps import Rename, steps_from_data
@@ -83,6 +83,14 @@ class Contents:
     def scanned_held_out(self) -> dict[str, Scanned]:
         return {name: own for name, own in self.scanned.items() if name not in self.fitted}
 
+    @property
+    def comparisons(self) -> dict[str, tuple[str, ...]]:
+        """Each split but the first, with the training splits that it should share nothing with.
+
+        Folds that statistics came from are held out in their turn, so they are compared too.
+        """
+        return {name: self.fitted[:place] for place, name in enumerate(self.scanned) if place}
+
     @functools.cached_property
     def channels(self) -> dict[str, FieldChannels]:
         """The channels of each field of real numbers, but for null masks. It needs the scan."""
@@ -122,8 +130,7 @@ def read_contents(path: PathLike, progress: Progress | None = None) -> Contents:
         name: replace(split, before=_renamed(split.before, input_names))
         for name, split in sorted(dataset.splits.items(), key=lambda item: item[0] not in fitted)
     }
-    meanings = meanings_from_data(manifest.meanings, dataset.folder)
-    histories = histories_of(steps, dataset.input_fields, meanings, dataset.format.fields)
+    histories = histories_of(dataset, steps)
     roles = Roles.of(manifest, steps, histories)
 
     rows, no_rows, scanned, no_scan = {}, None, {}, None
@@ -132,7 +139,7 @@ def read_contents(path: PathLike, progress: Progress | None = None) -> Contents:
     except DaskshardError as error:
         no_rows = str(error)
     try:
-        compared = roles.content if len(splits) > len(fitted) else ()
+        compared = roles.contents if len(splits) > 1 else ()
         scanned = scan(dataset, roles.whole_columns, compared, progress or Progress())
     except DaskshardError as error:
         no_scan = str(error)

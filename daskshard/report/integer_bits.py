@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from daskshard.core.schema import Field, Schema
 from daskshard.core.wording import one_line
@@ -47,11 +47,12 @@ def _by_type(fields: list[tuple[str, Extremes | None]]) -> Iterator[Markup]:
         yield caption(tag("b", type), ": ", first, *(f", {name}" for name in others))
 
 
-def bits_lines(extremes: FieldExtremes, schema: Schema) -> Iterator[str]:
-    """Yield a heading, and a line for each of the first fields."""
+def bits_lines(extremes: FieldExtremes, schema: Schema, left_out: Collection[str]) -> Iterator[str]:
+    """Yield a heading, and a line for each of the first fields but those that are `left_out`."""
+    fields = [(name, found) for name, found in extremes.fields.items() if name not in left_out]
     rows = [
         (one_line(name), _type(found), _values(found, schema[name]))
-        for name, found in list(extremes.fields.items())[:MOST_LINES]
+        for name, found in fields[:MOST_LINES]
     ]
     if not rows:
         return
@@ -59,7 +60,7 @@ def bits_lines(extremes: FieldExtremes, schema: Schema) -> Iterator[str]:
     first, second = (min(_WIDEST_NAME, max(len(row[n]) for row in rows)) for n in (0, 1))
     for name, type, values in rows:
         yield f"  {name:<{first}}  {type:<{second}}  {values}".rstrip()
-    if rest := len(extremes.fields) - len(rows):
+    if rest := len(fields) - len(rows):
         yield f"  and {rest:,} more on the page"
     if extremes.unknown:
         yield f"  Some are unknown, since the shards weren't read. {extremes.unknown}"

@@ -7,12 +7,12 @@ import re
 # Each of these names a thing whose rows resemble one another, so that they belong in one split.
 _GROUPS = frozenset(
     """
-    animal donor event evt individual mouse participant patient person recording session speaker
-    specimen sub subj subject
+    animal donor eid event evt individual mouse mrn participant patient person ptid recording
+    session speaker specimen sub subj subject usubj
     """.split()  # noqa: SIM905
 )
 _IDENTIFIERS = frozenset({"id", "ids", "uid", "uuid", "key"})
-_NUMBERS = frozenset({"code", "idx", "index", "name", "no", "nr", "num", "number"})
+_NUMBERS = frozenset({"code", "idx", "index", "name", "nbr", "no", "nr", "num", "number"})
 # An identifier of one of these is a category, which every split should have.
 _KINDS = frozenset(
     """
@@ -41,8 +41,10 @@ def names_a_group(name: str) -> bool:
     *_, before, last = "", "", *_words(name)
     if last in _IDENTIFIERS | _NUMBERS:
         return before in _GROUPS
-    run_together = last.removesuffix("id").removesuffix("number")  # as in `patientid`
-    return run_together in _GROUPS and before not in ("per", "n", "is")
+    if last.endswith("id") and last.startswith(("patient", "subject")):  # as in `patientstayid`
+        return True
+    alone = last.removesuffix("id").removesuffix("number")
+    return not _GROUPS.isdisjoint((last, alone)) and before not in ("per", "n", "is")
 
 
 def _words(name: str) -> list[str]:

@@ -12,7 +12,7 @@ from daskshard.report.fingerprints import hashes_of
 _LEAST_SHARE = 0.05  # of the rows, that end in the same item
 _LEAST_LENGTHS = 3
 _ONLY_AT_THE_END = 0.9  # of the rows that have the item at all
-_ROUNDING = 1e-5  # that scaling and restoring in float32 may leave
+ROUNDING = 1e-5  # that scaling and restoring in float32 may leave
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,7 +26,7 @@ class Padding:
     def matches(self, rows: Array) -> Array:
         """Tell for each row and each place along the axis whether it holds the item."""
         along = np.moveaxis(rows, self.axis, 1)
-        alike = np.isclose(along, self.item, _ROUNDING, self.tolerance)
+        alike = np.isclose(along, self.item, ROUNDING, self.tolerance)
         return np.asarray(alike.all(tuple(range(2, rows.ndim))))
 
     def real_places(self, rows: Array) -> Array:
@@ -46,7 +46,7 @@ def common_ending(rows: Array, axis: int) -> int | None:
 def find_padding(rows: Array, axis: int, example: int) -> Padding | None:
     """Return the last item of the row `example`, if that pads the rows along an axis."""
     sizes = np.abs(rows[np.isfinite(rows)])
-    tolerance = _ROUNDING * float(np.median(sizes[sizes > 0])) if sizes.any() else 0.0
+    tolerance = ROUNDING * float(np.median(sizes[sizes > 0])) if sizes.any() else 0.0
     padding = Padding(axis, rows[example].take(-1, axis - 1), tolerance)
     matches = padding.matches(rows)
     at_the_end = _at_the_end(matches)

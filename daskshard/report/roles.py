@@ -9,9 +9,9 @@ from typing import Any
 
 from daskshard.core.dates import holds_dates
 from daskshard.format.manifest import Manifest
-from daskshard.report.histories import History
+from daskshard.report.history import History
 from daskshard.report.keys import is_named_like_key
-from daskshard.steps import Weight
+from daskshard.steps import Compute, Weight
 from daskshard.steps.base import Step
 
 MOST_OF_A_KIND = 8
@@ -41,18 +41,26 @@ class Roles:
         The fields of classes that the manifest doesn't count.
     weights
         Each field of weights, with the field of the classes that it evens out, if that is written.
-    meant_to_differ
-        The fields that no one expects to be spread alike in all splits.
-    content
-        The fields in which a row's copy is the same, even in another file and under another number.
+    balanced
+        The field that holds the classes of the split's `balance`, if that is written.
+    bookkeeping
+        Keys, row numbers, dates and weights, and what the split goes by. No one expects those to be
+        spread alike in all splits.
+    contents
+        Sets of fields in which a row's copy is the same, even in another file and under another
+        number: all that tell anything, and then just the floats and arrays among those.
+    null_masks
+        The mask of missing values of each key that has one.
     """
 
     split_key: str | None
     keys: tuple[str, ...]
     labels: tuple[str, ...]
     weights: dict[str, str | None]
-    meant_to_differ: frozenset[str]
-    content: tuple[str, ...]
+    balanced: str | None
+    bookkeeping: frozenset[str]
+    contents: tuple[tuple[str, ...], ...]
+    null_masks: dict[str, str]
 
     @classmethod
     def of(cls, manifest: Manifest, steps: Sequence[Step], histories: dict[str, History]) -> Roles:
@@ -78,6 +86,8 @@ class Roles:
             if isinstance(step, Weight):
                 classes = [step.field] if step.field in single else holding(step.field)
                 weights |= dict.fromkeys(holding(step.into), next(iter(classes), None))
+            elif isinstance(step, Compute) and (read := weights.keys() & step.reads):
+                weights |= dict.fromkeys(holding(step.into), weights[min(read)])
         row_id, split_key = job_option(manifest, str, "row_id"), of_split("by")
         identifiers = named(is_named_like_key, "iuOf")
         # Every split is meant to have each value of these.
@@ -91,17 +101,28 @@ class Roles:
         bookkeeping = {row_id, *split_key, *identifiers, *named(_COUNTER.search, "iu"), *weights}
         bookkeeping |= {*times, *tested}
         of_paths = holding(*job_option(manifest, dict, "source", "path_fields"))
+        content = tuple(name for name in fields if name not in bookkeeping.union(of_paths))
+        measured = tuple(
+            n for n in content if fields[n].shape or fields[n].numpy_dtype.kind in "fc"
+        )
+        keys = keys[:MOST_OF_A_KIND]
         return cls(
             split_key=next(iter(split_key), None),
-            keys=tuple(keys[:MOST_OF_A_KIND]),
+            keys=tuple(keys),
             labels=tuple(labels[:MOST_OF_A_KIND]),
             weights=weights,
-            meant_to_differ=frozenset({*bookkeeping, *of_split("balance")}),
-            content=tuple(name for name in fields if name not in bookkeeping.union(of_paths)),
+            balanced=next(iter(of_split("balance")), None),
+            bookkeeping=frozenset(bookkeeping),
+            contents=tuple(filter(None, dict.fromkeys([content, measured]))),
+            null_masks={
+                own.mask_of: name
+                for name, own in fields.items()
+                if own.mask_of and own.mask_of in keys and not own.shape
+            },
         )
 
     @property
     def whole_columns(self) -> list[str]:
         """The fields of which a report needs every row, and not just a sample."""
         names = [self.split_key, *self.keys, *self.labels, *self.weights, *self.weights.values()]
-        return list(filter(None, dict.fromkeys(names)))
+        return list(filter(None, dict.fromkeys([*names, *self.null_masks.values()])))

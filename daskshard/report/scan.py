@@ -41,7 +41,7 @@ class Scanned:
     columns
         Some small fields of all rows that were read.
     fingerprints
-        A hash of each row that was read and isn't blank.
+        For each row that was read and isn't blank, a hash of each set of compared fields.
     """
 
     rows: int
@@ -66,9 +66,9 @@ class Scanned:
 
 
 def scan(
-    dataset: Dataset, kept: Collection[str], compared: Collection[str], progress: Progress
+    dataset: Dataset, kept: Collection[str], compared: Sequence[Sequence[str]], progress: Progress
 ) -> dict[str, Scanned]:
-    """Read each split. All rows of the `kept` fields stay, and the `compared` ones are hashed."""
+    """Read each split. All rows of the `kept` fields stay, and the `compared` sets are hashed."""
     splits = dataset.splits
     all_bytes = sum(split.rows * _row_bytes(dataset, name) for name, split in splits.items())
     all_rows = sum(split.rows for split in splits.values())
@@ -85,7 +85,7 @@ def _scan(
     split: str,
     blocks: list[range],
     kept: Collection[str],
-    compared: Collection[str],
+    compared: Sequence[Sequence[str]],
     progress: Progress,
 ) -> Scanned:
     require_small(dataset, split, max(map(len, blocks)))
@@ -98,9 +98,9 @@ def _scan(
     for block in blocks:
         batch = reader.read_unpadded(np.arange(block.start, block.stop))
         own, drawn = drawn[drawn < len(block)], drawn[drawn >= len(block)] - len(block)
-        fingerprints = np.zeros(0, np.uint64)
-        if content := [batch[name] for name in compared]:
-            fingerprints = fingerprints_of(content)[~blank_rows(content)]
+        fingerprints = np.zeros((0, 0), np.uint64)
+        if sets := [[batch[name] for name in names] for names in compared]:
+            fingerprints = np.stack(list(map(fingerprints_of, sets)), 1)[~blank_rows(sets[0])]
         sample = {name: column[own] for name, column in batch.items()}
         columns = {name: np.array(batch[name]).reshape(len(block)) for name in kept}
         parts.append(Scanned(len(block), sample, columns, fingerprints))

@@ -72,6 +72,24 @@ def test_each_channel_is_shown_before_and_after_its_scaling_without_padding(jets
         assert lines[name] == expected
 
 
+@pytest.mark.parametrize("ending", [[], [steps.Reshape("x", -1)], [steps.Drop("real")]])
+def test_neither_filled_values_nor_padding_without_its_mask_are_counted(build, tmp_path, ending):
+    rng = np.random.default_rng(0)
+    lists = [
+        np.where(rng.random(n) < 0.3, np.nan, rng.normal(50, 9, n)) for n in rng.integers(1, 7, 300)
+    ]
+    pq.write_table(pa.table({"a": lists, "b": lists}), tmp_path / "in.parquet")
+    chain = [
+        steps.Pad(["a", "b"], 8, mask="real"),
+        steps.Stack(["a", "b"], "x"),
+        steps.Standardize("x", per_channel=True, mask="real"),
+        steps.FillMissing("x", 0),
+    ]
+    lines = lines_of(build(Job(sources.Parquet(tmp_path / "in.parquet"), steps=chain + ending)))
+    (line,) = (cells for name, cells in lines.items() if re.fullmatch("b .*% missing", name))
+    assert (line[1], line[4]) == (f"{np.nanstd(np.concatenate(lists)):.3g}", "1")
+
+
 def test_classes_and_weights_are_shown_by_split(jets):
     columns, out = jets
     lines, weights = lines_of(out), daskshard.load(out, "val", batch_size=ROWS)[0]["weight"]

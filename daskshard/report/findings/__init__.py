@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from daskshard.core.wording import counted, listing
+from daskshard.report.channels import FieldChannels
 from daskshard.report.contents import Contents
 from daskshard.report.findings.drift import drift_findings
 from daskshard.report.findings.finding import Finding
@@ -36,9 +37,20 @@ def coverage(contents: Contents) -> str:
         words = f"The report read {read:,} of the {rows:,} rows, spread evenly over each split"
     if sampled < read:
         words += f", and judged scales and drift by {sampled:,} of them"
-    if not contents.scanned_held_out:
-        return f"{words}. No split is held out, so there are no leaks or drift to look for."
+    sentences = [f"{words}."]
+    if pooled := [name for name, own in contents.channels.items() if _may_hide_channels(own)]:
+        sentences.append(f"It could tell no channels apart in {listing(pooled)}.")
     keys = [key for key in (contents.roles.split_key, *contents.roles.keys) if key]
-    if not keys:
-        return f"{words}. No written field is named like a key, such as patient or event_id."
-    return f"{words}. It took {listing(keys)} for {'a key' if len(keys) == 1 else 'keys'}."
+    if not contents.comparisons:
+        sentences.append("There is one split, so there are no leaks or drift to look for.")
+    elif keys:
+        sentences.append(f"It took {listing(keys)} for {'a key' if len(keys) == 1 else 'keys'}.")
+    else:
+        sentences.append("No written field is named like a key, such as patient or event_id.")
+    return " ".join(sentences)
+
+
+def _may_hide_channels(field: FieldChannels) -> bool:
+    axes = [length for length in field.field.shape if length != 1]
+    pooled = len(field.channels) == 1 and field.channels[0].scaling is not None
+    return pooled and len(axes) > 1 and not field.history.on_a_grid

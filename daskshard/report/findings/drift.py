@@ -8,14 +8,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from daskshard.core.batch import Array, values_of
+from daskshard.core.batch import Array, Ragged, values_of
 from daskshard.display.captions import number
 from daskshard.display.markup import percent
 from daskshard.report.channels import FieldChannels
 from daskshard.report.contents import Contents
 from daskshard.report.findings.finding import Finding, Remark, gathered
+from daskshard.report.findings.leaks import keys_in
 from daskshard.report.fingerprints import hashes_of
-from daskshard.report.scan import Scanned
+from daskshard.report.roles import job_option
+from daskshard.report.scan import Columns, Scanned
 
 _HARMLESS = 0.1  # a gap between two cumulative distributions
 # For one false alarm in a thousand: Kolmogorov and Smirnov's factor, and the Gaussian's.
@@ -61,31 +63,67 @@ class _Values:
 
 
 def drift_findings(contents: Contents) -> Iterator[Finding]:
-    held_out = contents.scanned_held_out
-    remarks: dict[str, list[Remark]] = {split: [] for split in held_out}
-    usual_groups = _groups(contents, contents.scanned_training)
-    groups = {split: _groups(contents, own) for split, own in held_out.items()}
+    samples = {
+        name: _like_training(contents, own) for name, own in contents.scanned_held_out.items()
+    }
+    if not samples:
+        return
+    key = _group_key(contents)
+    usual_groups = _groups(contents.scanned_training.sample, key)
+    groups = {split: _groups(sample, key) for split, sample in samples.items()}
+    remarks: dict[str, list[Remark]] = {split: [] for split in samples}
     for name, field in contents.channels.items():
-        if not held_out or name in contents.roles.meant_to_differ:
+        if name in contents.roles.bookkeeping:
             continue
         usual = [_Values.of(values, usual_groups) for values in field.values()]
-        for split, own in held_out.items():
-            found = (_Values.of(values, groups[split]) for values in field.values(own.sample))
-            remarks[split] += _differing(field, usual, list(found))
-    for split, seen in remarks.items():
-        yield from gathered(
-            f"Drift from {contents.all_training} to {split}",
-            seen,
-            "Check that these rows have the same units and calibration, and that the split "
-            "doesn't cut off a season or a class by accident.",
+        for split, sample in samples.items():
+            found = [_Values.of(values, groups[split]) for values in field.values(sample)]
+            remarks[split] += _differing(field, usual, found)
+    advice = (
+        "Check that these rows have the same units and calibration, and that the split doesn't "
+        "cut off a season or a class by accident."
+    )
+    split_options = job_option(contents.dataset.manifest, dict, "split")
+    if key is None and (split_options.get("by") or split_options.get("by_file")):
+        advice += (
+            " A few patients or files may also differ so by chance, which the report can only "
+            "allow for if their key is a written field."
         )
+    for split, seen in remarks.items():
+        yield from gathered(f"Drift from {contents.all_training} to {split}", seen, advice)
 
 
-def _groups(contents: Contents, scanned: Scanned) -> Array | None:
-    """Number each sampled row's group, if the split kept groups together and wrote their key."""
-    if (key := contents.roles.split_key) is None:
-        return None
-    return np.unique(hashes_of(values_of(scanned.sample[key])), return_inverse=True)[1]
+def _like_training(contents: Contents, held_out: Scanned) -> Columns:
+    """Return a held-out sample, with its classes made equal if those of training were."""
+    if (name := contents.roles.balanced) is None:
+        return held_out.sample
+    classes = _numbered(held_out.sample[name])
+    counts, rng = np.bincount(classes), np.random.default_rng(0)
+    rows = [
+        rng.choice(np.flatnonzero(classes == n), counts.min(), False) for n in range(len(counts))
+    ]
+    kept = np.sort(np.concatenate(rows))
+    return {name: column[kept] for name, column in held_out.sample.items()}
+
+
+def _group_key(contents: Contents) -> str | None:
+    """Return a written key whose groups of rows lie in one split each."""
+    if contents.roles.split_key:
+        return contents.roles.split_key
+    for name in contents.roles.keys:
+        sides = (contents.fitted, list(contents.scanned_held_out))
+        if not np.isin(*(hashes_of(keys_in(contents, name, own)) for own in sides)).any():
+            return name
+    return None
+
+
+def _groups(sample: Columns, key: str | None) -> Array | None:
+    return None if key is None else _numbered(sample[key])
+
+
+def _numbered(column: Array | Ragged) -> Array:
+    """Number a column's different values from 0."""
+    return np.unique(hashes_of(values_of(column)), return_inverse=True)[1]
 
 
 def _differing(

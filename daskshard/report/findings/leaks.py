@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from daskshard.core.batch import Array, Ragged, values_of
+from daskshard.core.dates import holds_dates
 from daskshard.core.units import value_text
-from daskshard.core.wording import counted
+from daskshard.core.wording import counted, listing
 from daskshard.display.markup import percent
 from daskshard.errors import DaskshardError
+from daskshard.format.manifest import Manifest
 from daskshard.report.contents import Contents
 from daskshard.report.findings.finding import Finding, Remark, gathered
 from daskshard.report.fingerprints import hashes_of
@@ -20,13 +22,15 @@ from daskshard.report.roles import job_option
 from daskshard.report.scan import Columns
 
 _LEAST_IDENTIFIERS = 10  # an `..._id` of fewer values is taken for a category
+_LEAST_BESIDE_A_KEY = 5  # fewer are numbers within each group, such as its sessions
+_NESTED = 0.9  # of the groups, since a few may have a row with a wrong key
 _NO_CHANCE = 1e-30
 _PARTS_OF_A_FIELD = 16
 _ROWS_FOR_CHANCE = 10_000
 
 
 def leak_findings(contents: Contents) -> Iterator[Finding]:
-    if not contents.scanned_held_out:
+    if not contents.comparisons:
         return
     yield from gathered(
         "A key in both training and held-out splits",
@@ -40,38 +44,51 @@ def leak_findings(contents: Contents) -> Iterator[Finding]:
         "A model can learn these by heart. Look for a file that is in the input twice, or for "
         "rows that were repeated before the split.",
     )
+    yield from gathered(
+        "Neighbours in time in training and held-out splits",
+        _series_drawn_at_random(contents),
+        "One time step is much like the next, so the held-out score will flatter a model. Split "
+        "by date, with `where` or `contiguous`.",
+    )
 
 
 def _shared_keys(contents: Contents) -> Iterator[Remark]:
-    training, split_key = contents.scanned_training.columns, contents.roles.split_key
-    for name in contents.roles.keys:
-        known = _present(np.unique(training[name]))
-        names = (name, contents.histories[name].source or "")
-        if not any(map(names_a_group, names)) and len(known) < _LEAST_IDENTIFIERS:
-            continue
-        # Of a split by patient, each patient's sessions 1 and 2 are no leak.
-        if split_key and not _lies_within(training[split_key], training[name]):
-            continue
-        for split, held_out in contents.scanned_held_out.items():
-            own = _present(np.unique(held_out.columns[name]))
-            if (shared := own[np.isin(hashes_of(own), hashes_of(known))]).size:
+    for name in filter(lambda name: _can_leak(contents, name), contents.roles.keys):
+        for split, others in contents.comparisons.items():
+            own = keys_in(contents, name, [split])
+            known = hashes_of(keys_in(contents, name, others))
+            if (shared := own[np.isin(hashes_of(own), known)]).size:
                 yield Remark(
                     name,
-                    f"{name} has {counted(len(own), 'value')} in {split}, and "
-                    f"{contents.all_training} has {len(shared):,} of them too, such as "
-                    f"{_as_read(contents, name, shared[:1])}",
+                    f"{name} has {counted(len(own), 'value')} in {split}, and {len(shared):,} of "
+                    f"them in {listing(others)} too, such as {_as_read(contents, name, shared[:1])}",
                 )
 
 
-def _present(keys: Array) -> Array:
-    """Return the keys that aren't NaN or empty text, which stand for none."""
-    return np.asarray(keys[keys != b""] if keys.dtype == object else keys[keys == keys])
+def keys_in(contents: Contents, name: str, splits: Sequence[str]) -> Array:
+    """Return the different values that a key has in some splits, but for missing ones."""
+    parts = [contents.scanned[split].columns for split in splits]
+    keys = np.concatenate([columns[name] for columns in parts])
+    if mask := contents.roles.null_masks.get(name):
+        keys = keys[~np.concatenate([columns[mask] for columns in parts])]
+    return np.unique(keys[keys != b""] if keys.dtype == object else keys[keys == keys])
 
 
-def _lies_within(inner: Array, outer: Array) -> bool:
-    """Tell whether each value of `inner` goes with just one value of `outer`."""
-    groups = hashes_of(inner)
-    return len(np.unique(groups)) == len(np.unique(groups + hashes_of(hashes_of(outer))))
+def _can_leak(contents: Contents, name: str) -> bool:
+    """Tell whether a field that is named like a key has the values of one."""
+    values = keys_in(contents, name, list(contents.scanned))
+    if values.dtype != object and np.isin(values, (0, 1)).all():  # as a survival study's `event`
+        return False
+    names = (name, contents.histories[name].source or "")
+    if not any(map(names_a_group, names)) and len(values) < _LEAST_IDENTIFIERS:
+        return False
+    if (split_key := contents.roles.split_key) is None:
+        return True
+    # A split by scan can leak patients, but one by patient can't leak "session 2".
+    training = contents.scanned_training.columns
+    groups = hashes_of(training[split_key])
+    pairs = np.unique(groups + hashes_of(hashes_of(training[name])))
+    return len(values) >= _LEAST_BESIDE_A_KEY and len(np.unique(groups)) >= _NESTED * len(pairs)
 
 
 def _as_read(contents: Contents, name: str, keys: Array) -> str:
@@ -85,9 +102,9 @@ def _as_read(contents: Contents, name: str, keys: Array) -> str:
 def _unwritten_keys(contents: Contents) -> Iterator[Remark]:
     """Remark on keys that the steps dropped, where the manifest shows that rows share them."""
     manifest = contents.dataset.manifest
-    split = job_option(manifest, dict, "split")
-    if not split.get("fractions") or any(map(split.get, ("by", "by_file", "contiguous", "files"))):
+    if not _draws_single_rows(manifest):
         return
+    split = job_option(manifest, dict, "split")
     written = {history.source for history in contents.histories.values()}
     of_paths = job_option(manifest, dict, "source", "path_fields")
     for name, field in manifest.input_fields.items():
@@ -107,18 +124,43 @@ def _unwritten_keys(contents: Contents) -> Iterator[Remark]:
             )
 
 
+def _draws_single_rows(manifest: Manifest) -> bool:
+    split = job_option(manifest, dict, "split")
+    in_groups = any(map(split.get, ("by", "by_file", "contiguous", "files")))
+    return bool(split.get("fractions")) and not in_groups
+
+
+def _series_drawn_at_random(contents: Contents) -> Iterator[Remark]:
+    """Remark on a random split of rows that are the time steps of a NetCDF file or a Zarr store."""
+    manifest = contents.dataset.manifest
+    source = job_option(manifest, dict, "source")
+    if source.get("type") in ("netcdf", "zarr") and _draws_single_rows(manifest):
+        times = [name for name, own in manifest.input_fields.items() if holds_dates(own.unit)]
+        # The times of stations' reports or of casts lie along an axis of another name.
+        for name in times[:1]:
+            if source.get("dimension") in (None, name) and not manifest.input_fields[name].shape:
+                yield Remark(
+                    "", f"The rows are steps of {name}, and the split draws them at random"
+                )
+
+
 def _identical_rows(contents: Contents) -> Iterator[Remark]:
-    training = contents.scanned_training
-    chance = _chance_of_a_match({name: training.sample[name] for name in contents.roles.content})
-    for split, held_out in contents.scanned_held_out.items():
-        copies = int(np.isin(held_out.fingerprints, training.fingerprints).sum())
-        expected = chance * len(training.fingerprints) * len(held_out.fingerprints)
-        if copies > 2 * expected + 10 * math.sqrt(expected):
-            verb = "is" if copies == 1 else "are"
+    sample = contents.scanned_training.sample
+    sets = contents.roles.contents
+    chances = [_chance_of_a_match({name: sample[name] for name in names}) for names in sets]
+    for split, others in contents.comparisons.items():
+        own, copies = contents.scanned[split], 0
+        for place, chance in enumerate(chances):
+            known = np.concatenate([contents.scanned[n].fingerprints[:, place] for n in others])
+            found = int(np.isin(own.fingerprints[:, place], known).sum())
+            expected = chance * len(known) * len(own.fingerprints)
+            if found > 2 * expected + 10 * math.sqrt(expected):
+                copies = max(copies, found)
+        if copies:
             yield Remark(
                 "",
-                f"{counted(copies, 'row')} of {split} ({percent(copies / held_out.rows)}) {verb} "
-                f"also in {contents.all_training}",
+                f"{counted(copies, 'row')} of {split} ({percent(copies / own.rows)}) "
+                f"{'is' if copies == 1 else 'are'} also in {listing(others)}",
             )
 
 

@@ -12,7 +12,7 @@ from daskshard.display.markup import percent
 from daskshard.report.channels import FieldChannels, Spread
 from daskshard.report.contents import Contents
 from daskshard.report.findings.finding import Finding, Remark, gathered
-from daskshard.report.histories import Channel, Fit
+from daskshard.report.history import Channel, Fit
 from daskshard.steps import ScaleByPercentile, Standardize
 from daskshard.steps.places import PlacewiseStep
 
@@ -41,7 +41,7 @@ def scaling_findings(contents: Contents) -> Iterator[Finding]:
         "Badly scaled",
         (remark for own in others for remark in _badly_scaled(own)),
         "Scale each channel by its own statistics, with `per_channel: true` for the last axis or "
-        "`axis` for another. Compress long tails first, with `log_compress` or `clip`.",
+        "`axis` for another. Compress long tails before that, and fill missing values after it.",
     )
 
 
@@ -76,17 +76,18 @@ def _badly_scaled(field: FieldChannels) -> Iterator[Remark]:
     scaled = any(channel.scaling for channel in field.channels)
     if not (scaled or field.history.stacked):
         return
-    # A channel that is mostly one value, as a sparse image's is, has no spread to judge.
     judged = [
         (channel, spread)
         for channel, spread in zip(field.channels, field.spreads, strict=True)
-        if spread and spread.count >= _LEAST_VALUES and spread.middle[1] < spread.middle[3]
+        if spread and spread.count >= _LEAST_VALUES and spread.std > 0
+        # A sparse image's pixels are nearly always 0, each to another degree.
+        if not (channel.guessed and _is_mostly_one_value(spread))
     ]
-    narrowest = min((spread.std for _, spread in judged), default=0.0)
+    narrowest = min((_width(spread) for _, spread in judged), default=0.0)
     for channel, spread in judged:
         if channel.scaling:
             words = _scaled_fault(channel, spread)
-        elif scaled and not 1 / _OTHERWISE_SCALED < _size(spread) < _UNSCALED:
+        elif scaled and (_width(spread) < 1 / _OTHERWISE_SCALED or _size(spread) > _UNSCALED):
             words = f"{_moments(spread)}, since no step scales it"
         elif not scaled and spread.std > _OTHERWISE_SCALED * narrowest:
             other = number(narrowest, digits=2)
@@ -103,16 +104,30 @@ def _scaled_fault(channel: Channel, spread: Spread) -> str | None:
     leniency = _FOR_A_GUESS if channel.guessed else 1
     limit = (_STANDARDIZED if standardized else _OTHERWISE_SCALED) * leniency
     off_centre = abs(spread.mean) > max(0.5, _OFF_CENTRE * leniency * spread.std)
-    if not 1 / limit < spread.std < limit or (standardized and off_centre):
-        return f"{_moments(spread)} after {channel.scaling.type}"
+    width = spread.std if standardized else _width(spread)
+    if not 1 / limit < width < limit or (standardized and off_centre):
+        words = f"{_moments(spread)} after {channel.scaling.type}"
+        for filler in channel.fillers:
+            if filler.as_read and not filler.is_padding:
+                words += f", which counted the {number(filler.value)} that fill_missing put in"
+        return words
     low, *_, high = spread.middle
-    if standardized and high - low < _CROWDED / leniency:
+    if standardized and high - low < _CROWDED / leniency and not _is_mostly_one_value(spread):
         farthest = max(spread.minimum, spread.maximum, key=abs)
         return (
             f"has 90% of its values from {number(low, digits=3)} to {number(high, digits=3)}, "
             f"since outliers as far as {number(farthest, digits=3)} set its scale"
         )
     return None
+
+
+def _is_mostly_one_value(spread: Spread) -> bool:
+    return spread.middle[1] == spread.middle[3]
+
+
+def _width(spread: Spread) -> float:
+    """Return how widely a channel varies. Of rare flags or rain, only the range tells that."""
+    return spread.maximum - spread.minimum if _is_mostly_one_value(spread) else spread.std
 
 
 def _size(spread: Spread) -> float:

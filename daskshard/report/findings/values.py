@@ -1,9 +1,12 @@
-"""Findings of each field's values, from the manifest: constant, not finite, clipped or piled up."""
+"""Findings of each field's values: constant, not finite, clipped or piled up."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 
+import numpy as np
+
+from daskshard.core.batch import Array
 from daskshard.core.statistics.profile import Distribution
 from daskshard.core.wording import counted
 from daskshard.display.captions import all_values, number
@@ -13,12 +16,19 @@ from daskshard.report.contents import Contents
 from daskshard.report.findings.finding import Finding, Remark, gathered
 
 MUCH_CLIPPING = 0.01
+_USUALLY_CLIPPED = 0.02  # what the default percentiles ask for
+_PILED, _TALLER = 0.02, 5  # a pile's least share, and its least height over its neighbours
+_LEAST_DISTINCT, _LEAST_VALUES = 20, 100
 
 
 def value_findings(contents: Contents) -> Iterator[Finding]:
     manifest = contents.dataset.manifest
     clipped = clippings(manifest, contents.steps)
-    much_clipped = [one for one in clipped if one.share is not None and one.share >= MUCH_CLIPPING]
+    much_clipped = [
+        one
+        for one in clipped
+        if (one.share or 0) >= MUCH_CLIPPING + (_USUALLY_CLIPPED if one.fitted else 0)
+    ]
     # Where the number of values is unknown, a row is taken to have at least one.
     perhaps_much = [
         one for one in clipped if one.share is None and one.count >= MUCH_CLIPPING * manifest.rows
@@ -39,7 +49,7 @@ def value_findings(contents: Contents) -> Iterator[Finding]:
     yield from gathered("Clipping of an unknown share", map(_clipping, perhaps_much), widen)
     yield from gathered(
         "Values piled at an extreme",
-        _piled(contents, explained={one.name for one in much_clipped if one.written}),
+        _piled(contents, explained={one.stacked_into or one.name for one in clipped}),
         "They may be saturated or clipped, or the number may stand for a missing value.",
     )
 
@@ -104,30 +114,28 @@ def _clipping(clipped: Clipping) -> Remark:
 
 
 def _piled(contents: Contents, explained: set[str]) -> Iterator[Remark]:
-    training = contents.splits[contents.training]
-    for name, found in training.after.items():
-        if name in explained or not (ends := _piled_ends(found)):
+    for name, field in contents.channels.items():
+        if name in explained or name in contents.roles.bookkeeping:
             continue
-        if name in contents.channels and contents.channels[name].padded_share:
+        piles = [_piles(values) for values in field.values()]
+        if not any(piles):
             continue
-        # A pile that was read is named as it was read. One of zeros, such as dry days, is usual.
-        read = training.before.get(name)
-        if read and read.count and (as_read := _piled_ends(read)) != ends:
-            was_zero = ends == [found.minimum] and read.minimum == 0
-            ends = as_read or ([] if was_zero else ends)
-        if ends:
-            yield Remark(name, f"Many values of {name} are {' or '.join(map(number, ends))}")
+        as_read = field.values_before_scaling() or field.values()
+        for channel, own, values in zip(field.channels, piles, as_read, strict=True):
+            for place, share in own:
+                # A pile of zeros, such as dry days, is usual.
+                if value := float(f"{values.flat[place]:.5g}"):
+                    words = f"{percent(share)} of the values of {field.title(channel)}"
+                    yield Remark(name, f"{words} are {number(value)}", channel.name)
 
 
-def _piled_ends(found: Distribution) -> list[float]:
-    """Return the ends but 0 that hold a twentieth of the values, where the rest vary smoothly."""
-    inner = [value for value in found.quantiles if value not in (found.minimum, found.maximum)]
-    smooth = len(set(inner)) == len(inner) and len(inner) >= 5
-    if not smooth or found.count < 100:
+def _piles(values: Array) -> list[tuple[int, float]]:
+    """Return a place and the share of each extreme that is far commoner than the values near it."""
+    distinct, counts = np.unique(values[np.isfinite(values)], return_counts=True)
+    if len(distinct) < _LEAST_DISTINCT or counts.sum() < _LEAST_VALUES:
         return []
-    ends = ((found.minimum, found.histogram), (found.maximum, found.histogram[::-1]))
     return [
-        end
-        for end, bins in ends
-        if end and found.quantiles.count(end) > 1 and bins[0] > 2 * max(bins[1:5], default=0)
+        (int(np.argmax(values == end)), float(own[0] / counts.sum()))
+        for end, own in ((distinct[0], counts), (distinct[-1], counts[::-1]))
+        if own[0] >= max(_PILED * counts.sum(), _TALLER * own[1:_LEAST_DISTINCT].max())
     ]

@@ -28,7 +28,7 @@ _MOST_CLASSES = 100
 _MOST_CHANNELS = 64  # a longer last axis is more likely a series, or the width of an image
 _RARE = 10  # a class with fewer rows may be missing from the training split
 _LABEL = re.compile(r"(?i)(^|[\W_])(class|flavou?r|label|target)s?$")
-_NO_FEATURE = re.compile(r"(?i)(^|[\W_])(class|label|target|weight)s?$")
+_NO_FEATURE = re.compile(r"(?i)((^|[\W_])(class|label|target)|weight)s?$")
 _MASK = re.compile(r"(?i)(^|[\W_])(mask|valid)$")
 
 Step = dict[str, Any]

@@ -1,5 +1,7 @@
 """Drift is named by channel. What a few patients differ by among themselves is no drift."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -58,7 +60,19 @@ def test_patients_who_differ_among_themselves_are_no_drift(findings, seed):
     rng, patient = np.random.default_rng(seed), np.arange(ROWS) // 125
     columns = {name: rng.normal(rng.normal(0, 2, 16)[patient]) for name in "abcdef"}
     assert findings(columns | {"patient": patient}, split=Split(FRACTIONS, by="patient")) == {}
+    assert findings(columns | {"patient": patient}, split=IN_ORDER) == {}
     assert DRIFT in findings(columns, split=IN_ORDER)
+
+
+def test_balanced_classes_are_no_drift(findings):
+    rng = np.random.default_rng(0)
+    label = rng.random(ROWS) < 0.15
+    columns, split = (
+        {"a": rng.normal(3 * label), "label": label},
+        replace(IN_ORDER, balance="label"),
+    )
+    assert DRIFT not in findings(columns, split=split)
+    assert findings(columns | {"a": columns["a"] + 3 * LATE}, split=split)[DRIFT].fields == ("a",)
 
 
 @pytest.mark.slow

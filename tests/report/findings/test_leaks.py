@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+import xarray as xr
 
 from daskshard import Batches, Layout, Split, sources
 from daskshard.report import scan
@@ -11,6 +12,7 @@ from daskshard.steps import Drop, Rename, Vocabulary
 ROWS = 600
 KEY = "A key in both training and held-out splits"
 COPIES = "Identical rows in training and held-out splits"
+NEIGHBOURS = "Neighbours in time in training and held-out splits"
 FRACTIONS = {"train": 0.75, "val": 0.25}
 AT_RANDOM, IN_ORDER = Split(FRACTIONS), Split(FRACTIONS, contiguous=True)
 ROW = np.arange(ROWS)
@@ -41,12 +43,13 @@ def test_one_shared_key_is_named_as_the_input_has_it(findings):
     patients = [f"p{row // 20}" for row in ROW]  # the cut at row 450 goes through p22
     steps = [Rename("patient", "who"), Vocabulary("who", unknown="extra")]
     assert findings(measured() | {"patient": patients}, steps, split=IN_ORDER)[KEY].detail == (
-        "who has 2 values in val, and train has 1 of them too, such as p22."
+        "who has 2 values in val, and 1 of them in train too, such as p22."
     )
 
 
 def test_a_split_by_scan_leaks_its_patients_but_one_by_patient_no_sessions(findings):
     columns = measured() | {"patient": ROW // 30, "scan_id": ROW // 5, "session": ROW % 2}
+    columns["patient"][::200] = 7  # a few rows with a wrong key hide nothing
     assert findings(columns, split=Split(FRACTIONS, by="scan_id"))[KEY].fields == ("patient",)
     assert findings(columns, split=Split(FRACTIONS, by="patient")) == {}
 
@@ -54,7 +57,22 @@ def test_a_split_by_scan_leaks_its_patients_but_one_by_patient_no_sessions(findi
 def test_categories_and_counts_are_no_keys(findings):
     names = ("pdgId", "jet_id", "patient_age", "n_event", "class_id")
     columns = measured() | {name: ROW % (3 if name == "jet_id" else 40) for name in names}
-    assert findings(columns | {"id": ROW}, split=AT_RANDOM) == {}
+    assert findings(columns | {"id": ROW, "event": ROW % 2}, split=AT_RANDOM) == {}
+
+
+def test_a_missing_key_is_no_shared_one(findings):
+    patients = [None if row % 10 == 0 else row // 30 + 1 for row in range(ROWS)]
+    assert findings(measured() | {"MRN": patients}, split=IN_ORDER) == {}
+    assert KEY in findings(measured() | {"MRN": patients}, split=AT_RANDOM)
+
+
+def test_time_steps_that_are_split_at_random_are_found(findings, tmp_path):
+    times = {"time": pd.date_range("2020-01-01", periods=ROWS)}
+    series = xr.Dataset({"t": (("time", "x"), measured()["x"])}, times)
+    series.to_netcdf(tmp_path / "in.nc", engine="h5netcdf")
+    source = sources.NetCDF(tmp_path / "in.nc")
+    assert list(findings(source, split=AT_RANDOM)) == [NEIGHBOURS]
+    assert findings(source, split=IN_ORDER) == {}
 
 
 def test_a_key_that_was_dropped_is_found_if_rows_must_share_it(findings):
@@ -67,7 +85,9 @@ def test_all_fitted_folds_are_training(findings):
     folds = Split(dict.fromkeys("abcd", 0.25), contiguous=True, fit_on=["a", "b", "c"])
     assert findings(measured() | {"patient": np.minimum(ROW // 150, 3)}, split=folds) == {}
     found = findings(measured() | {"patient": np.minimum(ROW // 150, 2)}, split=folds)
-    assert "1 value in d, and a, b, c has 1" in found[KEY].detail
+    assert "1 value in d, and 1 of them in a, b, c too" in found[KEY].detail
+    found = findings(measured() | {"patient": np.maximum(ROW // 150, 1)}, split=folds)
+    assert "1 value in b, and 1 of them in a too" in found[KEY].detail
 
 
 def contents():
@@ -95,7 +115,8 @@ def test_copies_are_counted_whatever_their_ids(findings, kind, layout, monkeypat
     assert findings(columns, **options) == {}
     for values in columns.values():
         values[-3:] = values[100:103]
-    found = findings(columns | {"id": ROW}, **options)
+    names = {"id": ROW} if kind == "words" else {"file": [f"{row}.png" for row in ROW]}
+    found = findings(columns | names, **options)
     assert {title: own.detail for title, own in found.items()} == {
         COPIES: "3 rows of val (2%) are also in train."
     }

@@ -6,6 +6,7 @@ import xarray as xr
 
 from daskshard import sources
 from daskshard.steps import (
+    Clip,
     FillMissing,
     LogCompress,
     Pad,
@@ -120,10 +121,40 @@ def test_an_outlier_that_sets_the_scale_is_named(findings):
     assert BAD not in findings(columns, [LogCompress("eta"), Standardize("eta")])
 
 
-def test_a_pile_is_named_in_the_inputs_units(findings):
-    columns = {"pt": jets()["pt"].clip(None, 2500)}
-    found = findings(columns, [Standardize("pt")])
-    assert found["Values piled at an extreme"].detail == "Many values of pt are 2500."
+PILED = "Values piled at an extreme"
+
+
+def test_a_pile_is_named_by_its_channel_and_in_the_inputs_units(findings):
+    columns = {"pt": jets()["pt"].clip(None, 2500), "eta": jets()["eta"]}
+    columns["eta"][: ROWS * 7 // 10] = -999
+    assert findings(columns, JETS["each by itself"][0])[PILED].remarks == (
+        f"{np.mean(columns['pt'] == 2500):.1%} of the values of x[pt] are 2500.",
+        "70% of the values of x[eta] are -999.",
+    )
+
+
+def test_flags_counts_and_the_default_clip_are_no_piles(findings):
+    rng = np.random.default_rng(0)
+    columns = jets() | {"flag": rng.random(ROWS) < 0.3, "count": rng.geometric(0.1, ROWS)}
+    steps = [Clip("pt"), Stack(list(columns), "x"), ScaleMinMax("x", per_channel=True)]
+    assert findings(columns, steps) == {}
+
+
+def test_a_channel_that_is_mostly_zero_is_judged_too(findings):
+    rng = np.random.default_rng(0)
+    columns = {"wind": rng.normal(0, 5, ROWS), "rain": rng.normal(-0.004, 0.004, ROWS).clip(0)}
+    stack = Stack(list(columns), "x")
+    assert named(findings(columns, [stack, Standardize("x")])) == {"rain"}
+    assert named(findings(columns, [stack, Standardize("x", per_channel=True)])) == set()
+
+
+def test_a_filler_far_from_the_values_is_found_if_it_came_before_the_scaling(findings):
+    sea = {
+        "sst": np.where(np.arange(ROWS) % 3, np.random.default_rng(0).normal(290, 9, ROWS), np.nan)
+    }
+    found = findings(sea, [FillMissing("sst", 0), Standardize("sst")])
+    assert "which counted the 0 that fill_missing put in" in found[BAD].detail
+    assert findings(sea, [Standardize("sst"), FillMissing("sst", 0)]) == {}
 
 
 def test_a_constant_channel_is_named(findings):
@@ -150,6 +181,10 @@ def filled(value):
 WITH_PADDING = {
     "pad's mask unused": (LISTS, [Pad(["pt", "d0"], 10, mask="real"), BOTH, SCALE]),
     "pad without a mask": (LISTS, [Pad(["pt", "d0"], 10, value=-1), BOTH, SCALE]),
+    "flattened": (
+        LISTS,
+        [Pad(["pt", "d0"], 10, mask="real"), BOTH, Reshape("x", -1), Standardize("x")],
+    ),
     "by place": (LISTS, [Pad(["pt", "d0"], 10), Standardize("pt", per_channel=True)]),
     "zeros in the input": (filled(0), [SCALE, FillMissing("x")]),
     "-999 in the input": (filled(-999), [ScaleMinMax("x", per_channel=True)]),
@@ -161,6 +196,11 @@ WITHOUT_PADDING = {
     "masked": (LISTS, [Pad(["pt", "d0"], 10, mask="real"), BOTH, MASKED]),
     "scaled first": (LISTS, [BOTH, SCALE, Pad("x", 10, mask="real")]),
     "scaled first, no mask": (LISTS, [BOTH, SCALE, Pad("x", 10, value=-9)]),
+    "masked, then flattened": (
+        LISTS,
+        [Pad(["pt", "d0"], 10, mask="real"), BOTH, MASKED, Reshape("x", -1)],
+    ),
+    "beside another list's mask": ({"x": TRACKS, "jets.valid": REAL}, [SCALE]),
     "left ragged": (LISTS, [BOTH, SCALE]),
     "the input's mask": (filled(-999) | {"real": REAL}, [MASKED]),
     "NaN filled afterwards": (filled(np.nan), [SCALE, FillMissing("x")]),

@@ -1,4 +1,4 @@
-"""Each written field's channels: where they came from, and what scaled them.
+"""Following each field's channels through a dataset's steps.
 
 A field has a map of its places, which gives each place its channel's number. The map goes through
 the same stacks, transposes and reshapes as the values did, so a channel keeps its name on any axis.
@@ -10,15 +10,19 @@ import contextlib
 import math
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from daskshard.core.batch import Array, values_of
-from daskshard.core.meaning.meaning import UNKNOWN, Axis, Meaning, Meanings, number_text
+from daskshard.core.meaning.meaning import UNKNOWN, Axis, Meaning, number_text
 from daskshard.core.schema import Field, Schema
 from daskshard.core.units import value_text
 from daskshard.errors import DaskshardError
+from daskshard.format.manifest import Manifest
+from daskshard.format.meanings import meanings_from_data
+from daskshard.loading.dataset import Dataset
+from daskshard.report.history import Channel, Filler, Fit, History, joined_name
 from daskshard.steps import (
     Copy,
     FillMissing,
@@ -46,92 +50,13 @@ _NAMED_LIKE_CHANNELS = re.compile(
 )
 
 
-@dataclass(frozen=True)
-class Fit:
-    """A step that may have been fitted on padding, with the size of a row then, if known."""
-
-    number: int
-    step: FittedStep
-    row_size: int | None
-
-
-@dataclass(frozen=True)
-class Channel:
-    """The places of a field that hold one quantity.
-
-    Attributes
-    ----------
-    name
-        Its name within the field. It is empty if the field is all one channel.
-    source, unit
-        The field that it was read or computed as, and that field's unit.
-    guessed
-        Whether only the field's shape suggests that it is a quantity of its own.
-    scaling
-        The last step that changed its scale, if that was fitted to a shift and a divisor.
-    fits
-        The fitted steps that saw it dense and without a mask.
-    """
-
-    name: str
-    source: str
-    unit: str | None = None
-    guessed: bool = False
-    scaling: Scaling | None = None
-    fits: tuple[Fit, ...] = ()
-
-
-@dataclass(frozen=True, eq=False)
-class History:
-    """A field's channels.
-
-    Attributes
-    ----------
-    places
-        Each place's number among the `channels`. It broadcasts against a row, and has length 1
-        along a ragged axis.
-    mask
-        The field that tells its real places from its padding, if the steps name one.
-    stacked
-        Whether `Stack` made it.
-    on_a_grid
-        Whether the input says what its axes are, so that none needs to be guessed at.
-    """
-
-    channels: tuple[Channel, ...]
-    places: Array
-    mask: str | None = None
-    stacked: bool = False
-    on_a_grid: bool = False
-
-    @classmethod
-    def new(cls, name: str, unit: str | None = None) -> History:
-        return cls((Channel("", name, unit),), np.zeros((), np.intp))
-
-    @property
-    def source(self) -> str | None:
-        """The one field that all its values came from, if there is one."""
-        sources = {channel.source for channel in self.channels}
-        return sources.pop() if len(sources) == 1 else None
-
-    def divided(self, field: Field, axis: int, labels: Sequence[str], guessed: bool) -> History:
-        """Return it with each channel cut into one for each place along an axis of a row."""
-        along = np.arange(len(labels)).reshape(-1, *[1] * (len(field.shape) - axis - 1))
-        channels = tuple(
-            replace(own, name=_joined(own.name, label), guessed=own.guessed or guessed)
-            for own in self.channels
-            for label in labels
-        )
-        return replace(self, channels=channels, places=self.places * len(labels) + along)
-
-
-def histories_of(
-    steps: Sequence[Step], input_fields: Schema, meanings: Meanings, written: Schema
-) -> dict[str, History]:
+def histories_of(dataset: Dataset, steps: Sequence[Step]) -> dict[str, History]:
     """Return the history of each written field. One that a step's work hides starts anew there."""
-    types = dict(input_fields)
+    manifest, types = dataset.manifest, dict(dataset.input_fields)
+    meanings = meanings_from_data(manifest.meanings, dataset.folder)
     histories = {
-        name: _as_read(name, field, meanings.get(name, UNKNOWN)) for name, field in types.items()
+        name: _as_read(name, field, meanings.get(name, UNKNOWN), _extremes(manifest, name))
+        for name, field in types.items()
     }
     for number, step in enumerate(steps):
         before = {name: histories.get(name) or History.new(name) for name in step.reads or ()}
@@ -145,6 +70,7 @@ def histories_of(
             masked = {name: own for name, own in histories.items() if own.mask == step.field}
             histories |= {name: replace(own, mask=step.into) for name, own in masked.items()}
         update_types(types, step)
+    written = dataset.format.fields
     return {name: _as_written(name, field, histories.get(name)) for name, field in written.items()}
 
 
@@ -163,11 +89,21 @@ def update_types(types: Schema, step: Step) -> None:
     types.update(written)
 
 
-def _as_read(name: str, field: Field, meaning: Meaning) -> History:
+def _extremes(manifest: Manifest, name: str) -> tuple[float, float] | None:
+    read = [split.before[name] for split in manifest.splits.values() if name in split.before]
+    ends = [end for own in read for end in (own.minimum, own.maximum) if end is not None]
+    ends += [0.0 for own in read if own.zeros]
+    return (min(ends), max(ends)) if ends else None
+
+
+def _as_read(
+    name: str, field: Field, meaning: Meaning, extremes: tuple[float, float] | None
+) -> History:
     on_a_grid = any(
         axis.coordinate or _NAMED_LIKE_A_GRID.match(axis.name or "") for axis in meaning.axes
     )
-    history = replace(History.new(name, meaning.unit), on_a_grid=on_a_grid)
+    channels = (Channel("", name, meaning.unit, extremes),)
+    history = replace(History.new(name), channels=channels, on_a_grid=on_a_grid)
     for place, axis in enumerate(meaning.axes, len(field.shape) - len(meaning.axes)):
         fits = place >= 0 and field.shape[place] == axis.length > 1
         if fits and _holds_channels(axis) and len(history.channels) * axis.length <= _MOST_LEVELS:
@@ -209,10 +145,9 @@ def _after(
         return {step.field: replace(history, mask=None)}
     if isinstance(step, Pad):
         padded = (name for name in step.writes if name != step.mask)
-        had_padding = step.mask in types
-        return {n: _resized(before[n], types.get(n), step.mask, had_padding) for n in padded}
+        return {name: _padded(before[name], step, name, types) for name in padded}
     if isinstance(step, Trim):
-        return {step.field: _resized(before[step.field], types.get(step.field), None, False)}
+        return {step.field: _resized(before[step.field], types.get(step.field))}
     if isinstance(step, ValueStep | FillMissing | Vocabulary):
         return {step.field: _changed(before[step.field], step, number, types.get(step.field))}
     return {}
@@ -223,8 +158,14 @@ def _changed(history: History, step: Step, number: int, field: Field | None) -> 
     channels = history.channels
     if step.rescales:
         scaling = step if isinstance(step, Scaling) else None
-        channels = tuple(replace(own, scaling=scaling) for own in channels)
+        channels = tuple(
+            replace(own, rescaled=True, scaling=scaling, fillers=_still_known(own.fillers))
+            for own in channels
+        )
+    if isinstance(step, FillMissing) and not step.statistic:
+        channels = tuple(own.with_filler(step.value or 0, is_padding=False) for own in channels)
     if has_mask(step):
+        channels = tuple(_without_padding(own).with_filler(0, is_padding=True) for own in channels)
         return replace(history, channels=channels, mask=step.mask)
     if isinstance(step, FittedStep) and not (field and field.ragged):
         fit = Fit(number, step, math.prod(field.item_shape) if field else None)
@@ -232,15 +173,33 @@ def _changed(history: History, step: Step, number: int, field: Field | None) -> 
     return replace(history, channels=channels)
 
 
-def _resized(history: History, field: Field | None, mask: str | None, had_padding: bool) -> History:
+def _still_known(fillers: tuple[Filler, ...]) -> tuple[Filler, ...]:
+    """Return the fillers that restoring brings back after one more scaling."""
+    return tuple(filler for filler in fillers if filler.as_read)
+
+
+def _without_padding(channel: Channel) -> Channel:
+    return replace(channel, fillers=tuple(own for own in channel.fillers if not own.is_padding))
+
+
+def _padded(history: History, step: Pad, name: str, types: Schema) -> History:
+    resized = _resized(history, types.get(name))
+    # Where the mask was there already, so was the padding, and earlier fits saw it.
+    channels = history.channels if step.mask in types else resized.channels
+    value = step.value.get(name, 0) if isinstance(step.value, dict) else step.value
+    channels = tuple(_without_padding(own).with_filler(value, is_padding=True) for own in channels)
+    return replace(resized, channels=channels, mask=step.mask)
+
+
+def _resized(history: History, field: Field | None) -> History:
     """Return a history after a step that gives a row's first axis another length."""
     places = history.places
     if field and places.ndim == len(field.shape):
         if (places != places[:1]).any():
             raise ValueError("its channels lie along that axis")
         places = places[:1]
-    channels = tuple(own if had_padding else replace(own, fits=()) for own in history.channels)
-    return replace(history, channels=channels, places=places, mask=mask)
+    channels = tuple(replace(own, fits=()) for own in history.channels)
+    return replace(history, channels=channels, places=places, mask=None)
 
 
 def _stacked(step: Stack, before: dict[str, History], types: Schema) -> History:
@@ -257,10 +216,12 @@ def _stacked(step: Stack, before: dict[str, History], types: Schema) -> History:
                 part = part.divided(field, len(field.shape) - 1, labels, guessed=True)
         places = _spread_out(part, field) if along_its_own else part.places[..., None]
         maps.append(places + len(channels))
-        channels += [replace(own, name=_joined(name, own.name)) for own in part.channels]
+        channels += [replace(own, name=joined_name(name, own.name)) for own in part.channels]
     inner = np.broadcast_shapes(*(own.shape[:-1] for own in maps))
     places = np.concatenate([np.broadcast_to(own, (*inner, own.shape[-1])) for own in maps], -1)
     masks = {before[name].mask for name in step.fields} - {None}
+    if step.concatenate and any(len(types[name].shape) == 1 for name in step.fields):
+        masks.clear()  # they were joined along the padded axis
     return History(tuple(channels), places, masks.pop() if len(masks) == 1 else None, True)
 
 
@@ -280,9 +241,3 @@ def _as_written(name: str, field: Field, history: History | None) -> History:
             channels = tuple(history.channels[number] for number in numbers)
             return replace(history, channels=channels, places=places.reshape(history.places.shape))
     return History.new(name)
-
-
-def _joined(name: str, more: str) -> str:
-    if not (name and more) or more.startswith("["):
-        return name + more
-    return f"{name}, {more}"
