@@ -111,8 +111,8 @@ def _group_key(contents: Contents) -> str | None:
     if contents.roles.split_key:
         return contents.roles.split_key
     for name in contents.roles.keys:
-        sides = (contents.fitted, list(contents.scanned_held_out))
-        if not np.isin(*(hashes_of(keys_in(contents, name, own)) for own in sides)).any():
+        held_out = hashes_of(keys_in(contents, name, list(contents.scanned_held_out)))
+        if not np.isin(held_out, hashes_of(keys_in(contents, name, contents.fitted))).any():
             return name
     return None
 

@@ -58,10 +58,11 @@ def _shared_keys(contents: Contents) -> Iterator[Remark]:
             own = keys_in(contents, name, [split])
             known = hashes_of(keys_in(contents, name, others))
             if (shared := own[np.isin(hashes_of(own), known)]).size:
+                example = _as_read(contents, name, shared[:1])
                 yield Remark(
                     name,
                     f"{name} has {counted(len(own), 'value')} in {split}, and {len(shared):,} of "
-                    f"them in {listing(others)} too, such as {_as_read(contents, name, shared[:1])}",
+                    f"them in {listing(others)} too, such as {example}",
                 )
 
 

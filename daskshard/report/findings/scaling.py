@@ -23,6 +23,7 @@ _OFF_CENTRE = 2  # standard deviations, for a standardized channel
 _FOR_A_GUESS = 4  # places that may be no channels may be so many times further off
 _CROWDED = 0.1  # the width of nine tenths of a standardized channel; a Gaussian's is 3.3
 _UNSCALED = 10  # the size of a channel that was left out, beside scaled ones
+_NEARLY_RIGHT = 0.2
 _LEAST_VALUES = 20
 _LEAST_PADDING = 0.02
 
@@ -86,7 +87,7 @@ def _badly_scaled(field: FieldChannels) -> Iterator[Remark]:
     narrowest = min((_width(spread) for _, spread in judged), default=0.0)
     for channel, spread in judged:
         if channel.scaling:
-            words = _scaled_fault(channel, spread)
+            words = _scaled_fault(channel, spread) or _wrong_axis(field, channel, spread)
         elif scaled and (_width(spread) < 1 / _OTHERWISE_SCALED or _size(spread) > _UNSCALED):
             words = f"{_moments(spread)}, since no step scales it"
         elif not scaled and spread.std > _OTHERWISE_SCALED * narrowest:
@@ -119,6 +120,18 @@ def _scaled_fault(channel: Channel, spread: Spread) -> str | None:
             f"since outliers as far as {number(farthest, digits=3)} set its scale"
         )
     return None
+
+
+def _wrong_axis(field: FieldChannels, channel: Channel, spread: Spread) -> str | None:
+    """Say if `per_channel` left a channel off its scale, since channels lie along another axis."""
+    places = field.history.places
+    lie_elsewhere = places.ndim > 1 and places.shape[-1] == 1
+    step = channel.scaling
+    if not (lie_elsewhere and isinstance(step, Standardize) and step.per_channel):
+        return None
+    if abs(spread.mean) < _NEARLY_RIGHT and abs(spread.std - 1) < _NEARLY_RIGHT:
+        return None
+    return f"{_moments(spread)}, since `per_channel` goes by the last axis, which isn't its own"
 
 
 def _is_mostly_one_value(spread: Spread) -> bool:

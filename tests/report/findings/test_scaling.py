@@ -88,7 +88,10 @@ WEATHER = {
     "by level, channels first": ([*RIGHT, *CHANNELS_FIRST], set()),
     "a map, whose latitudes are no channels": ([Standardize("t2m")], set()),
     "offset": ([Standardize("t")], {f"level {level} hPa" for level in (100, 500, 850)}),
-    "along the wrong axis": ([Standardize("q", per_channel=True)], {"level 100 hPa"}),
+    "along the wrong axis": (
+        [Standardize("q", per_channel=True)],
+        {"level 100 hPa", "level 850 hPa"},
+    ),
     "channels first": ([RIGHT[0], Standardize("q"), *CHANNELS_FIRST], {"q, level 100 hPa"}),
 }
 
@@ -101,8 +104,15 @@ def test_a_level_is_named_by_its_coordinate(findings, weather, case):
 
 def test_a_short_axis_without_names_is_taken_for_channels(findings):
     signals = {"eeg": np.random.default_rng(0).normal(0, [[1], [1], [0.001]], (ROWS, 3, 40))}
-    assert named(findings(signals, [Standardize("eeg", per_channel=True)])) == {"[2]"}
+    assert named(findings(signals, [Standardize("eeg")])) == {"[2]"}
     assert named(findings(signals, [Standardize("eeg", axis=1)])) == set()
+
+
+def test_per_channel_along_time_is_found_even_if_channels_differ_little(findings):
+    signals = {"eeg": np.random.default_rng(0).normal(0, [[1], [1.4], [2]], (ROWS, 3, 40))}
+    assert named(findings(signals, [Standardize("eeg", per_channel=True)])) == {"[0]", "[2]"}
+    moved = [Transpose("eeg", [0, 2, 1]), Standardize("eeg", per_channel=True)]
+    assert named(findings(signals, [*moved, Transpose("eeg", [0, 2, 1])])) == set()
 
 
 def test_an_images_faint_border_is_no_channel(findings):
