@@ -52,7 +52,7 @@ def spread(found: Distribution, unit: str | None = None) -> str:
     if found.minimum is not None and found.maximum is not None:
         ends = dict.fromkeys(number(end, unit) for end in (found.minimum, found.maximum))
         parts.append(" to ".join(ends))
-    left_out = {"zeros, not drawn": found.zeros, "not finite": found.missing}
+    left_out = {"zeros, not drawn": found.zeros, "missing or infinite": found.missing}
     parts += [f"{percent(n / all_values(found))} {what}" for what, n in left_out.items() if n]
     return " · ".join(parts) or "no values"
 

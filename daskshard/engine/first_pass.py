@@ -15,7 +15,7 @@ from daskshard.core.batch import Array, Batch, concat, portions, row_bytes, take
 from daskshard.core.missing import expose_masks, flatten_batch
 from daskshard.core.permutation import sorting_order
 from daskshard.core.statistics import Profile, SizeCounts, Summary, merge
-from daskshard.core.statistics.profile import profile_fields
+from daskshard.core.statistics.profile import profile_input
 from daskshard.core.statistics.sizes import SIZE_BINS
 from daskshard.core.tables import to_table
 from daskshard.display.progress import Progress
@@ -173,9 +173,7 @@ class FirstPass(Pass[Bundle]):
         spans = self._spans(rows.splits)
         self.context.note_drift(task.piece, rows.batch)
         before = {
-            split: profile_fields(
-                flatten_batch(take(rows.batch, span)), self.split_rows[split], task.number
-            )
+            split: profile_input(take(rows.batch, span), self.split_rows[split], task.number)
             for split, span in enumerate(spans)
             if span.start < span.stop
         }

@@ -12,10 +12,10 @@ from typing import NamedTuple
 import numpy as np
 
 from daskshard.cluster.activity import working_on
-from daskshard.core.batch import Array, Batch, row_count
+from daskshard.core.batch import Array, Batch, Masked, row_count
 from daskshard.core.missing import flatten_batch
 from daskshard.core.schema import field_of
-from daskshard.core.statistics.profile import profile_fields
+from daskshard.core.statistics.profile import profile_fields, profile_input
 from daskshard.engine.context import TaskContext
 from daskshard.engine.output.checkpoints import FinishedShard
 from daskshard.engine.tracing import finding_the_row
@@ -91,8 +91,11 @@ class ShardWriter:
         flags[within(breaks, task.start, task.stop)] = True
         batch, numbers = route.complete(batch), route.row_numbers(batch)
         ids, split_rows, before = self._ids(numbers), self.split_rows[planned.split], {}
-        if self.profiles_input and self.pipeline.steps:
-            before = profile_fields(flatten_batch(batch), split_rows, task.number)
+        as_written = not self.pipeline.steps and not any(
+            isinstance(column, Masked) for column in batch.values()
+        )
+        if self.profiles_input and not as_written:
+            before = profile_input(batch, split_rows, task.number)
         apply = functools.partial(self.pipeline.apply, start=route.steps_before)
         with (
             finding_the_row(apply, batch, numbers, start=task.start),
@@ -101,7 +104,7 @@ class ShardWriter:
             batch, changed = apply(batch, numbers=numbers)
         batch = _as_written(flatten_batch(batch) | ids, self.format)
         after = profile_fields(batch, split_rows, task.number)
-        if self.profiles_input and not self.pipeline.steps:
+        if self.profiles_input and as_written:
             before = {name: own for name, own in after.items() if name not in ids}
 
         def write() -> FinishedShard:

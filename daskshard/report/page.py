@@ -175,13 +175,17 @@ def _changes(contents: Contents) -> Iterator[Markup]:
 
 def _missing_value_tables(contents: Contents) -> Iterator[Markup]:
     fields, not_finite = contents.dataset.format.fields, []
+    masked = {own.mask_of for own in fields.values() if own.mask_of}
+    masked -= {name for name, own in fields.items() if own.numpy_dtype.kind in "fc"}
     for name in {**contents.input_fields, **fields}:
         after = contents.as_written(name)
         before = contents.as_read(name) or after  # a field that a step made was never read
+        if name in masked:  # the next table has its missing values
+            continue
         if any(found.missing for found in before + after):
             not_finite.append([name, _not_finite_text(before), _not_finite_text(after)])
     if not_finite:
-        yield table(["NaN or infinite in", "as read", "as written"], not_finite)
+        yield table(["missing or infinite in", "as read", "as written"], not_finite)
     nulls = [
         [field.mask_of, name, _true_share(contents.as_written(name))]
         for name, field in fields.items()

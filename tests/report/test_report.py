@@ -151,6 +151,13 @@ def test_a_renamed_field_is_compared_with_its_input(build, tmp_path):
     assert (train.before["new"].maximum, train.after["new"].maximum) == (3, 1)
 
 
+@pytest.mark.parametrize("chain", [[], [steps.Standardize("age")]])
+def test_a_missing_integer_is_no_zero_as_read(build, tmp_path, chain):
+    out = build(Job(source_of(tmp_path, {"age": [30, None, 50]}), steps=chain))
+    read = read_contents(out).splits["train"].before["age"]
+    assert (read.minimum, read.count, read.missing) == (30, 2, 1)
+
+
 def test_each_null_mask_is_listed_with_its_own_share(build, tmp_path):
     source = source_of(tmp_path, {"a": [None, [1, None], [2, None], [3, None]]})
     assert invoke_cli("report", build(Job(source)), "-o", tmp_path / "page.html").exit_code == 0

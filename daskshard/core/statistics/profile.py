@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from daskshard.core.batch import Array, Batch, Column, unstored_zeros, values_of
+from daskshard.core.batch import Array, Batch, Column, Masked, unstored_zeros, values_of
+from daskshard.core.missing import flatten_batch, with_nans
 from daskshard.core.statistics.summary import Summary
 
 SAMPLE = 4096
@@ -124,6 +125,16 @@ def _extremes(values: Array) -> tuple[float, float]:
     blocks = (values[start : start + _BLOCK] for start in range(0, values.size, _BLOCK))
     lows, highs = zip(*((block.min(), block.max()) for block in blocks), strict=True)
     return float(np.min(lows)), float(np.max(highs))
+
+
+def profile_input(batch: Batch, all_rows: int, seed: int) -> dict[str, Profile]:
+    """Profile rows as they were read. A missing integer counts as missing, and not as its 0."""
+    numbers = {
+        name: with_nans(column)
+        for name, column in batch.items()
+        if isinstance(column, Masked) and values_of(column).dtype.kind in "biu"
+    }
+    return profile_fields(flatten_batch(batch) | numbers, all_rows, seed)
 
 
 def profile_fields(batch: Batch, all_rows: int, seed: int) -> dict[str, Profile]:
