@@ -38,6 +38,11 @@ _EXAMPLES = examples(
     "result has one split, in the input's order. With --fields, only those fields are written, so "
     "the input needs no labels.",
 )
+@click.option(
+    "--no-filters",
+    is_flag=True,
+    help="With --like, write every row, even one that the dataset's filters would drop.",
+)
 @function_option
 @click.option(
     "--dry-run", is_flag=True, help="Print the plan from the files' headers, and write nothing."
@@ -67,6 +72,7 @@ def command(
     output: str | None,
     recipe: str | None,
     like: str | None,
+    no_filters: bool,
     functions: tuple[str, ...],
     dry_run: bool,
     overwrite: bool,
@@ -90,10 +96,15 @@ def command(
             raise click.UsageError(
                 "--function needs --like. Leave it out: a job runs the functions that it names."
             )
+        if no_filters:
+            raise click.UsageError(
+                "--no-filters needs --like. Take a job's filters out of its file."
+            )
         job = _own_job(inputs, recipe, options)
     else:
         _check_like(like, inputs, output, recipe, options)
-        job = _like_job(like, inputs, functions, skip_bad_files or 0, given_options(options))
+        given = given_options(options) | {"no_filters": no_filters}
+        job = _like_job(like, inputs, functions, skip_bad_files or 0, given)
     if skip_bad_files is not None:
         job = dataclasses.replace(job, skip_bad_files=skip_bad_files)
     if row_id is not None:

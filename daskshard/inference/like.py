@@ -98,6 +98,7 @@ def like_job(
     functions: Functions | None = None,
     batch_size: int | None = None,
     skip_bad_files: int = 0,
+    no_filters: bool = False,
 ) -> Job:
     """Return a dataset's job with its fitted values, for one split of new files in their order.
 
@@ -109,7 +110,7 @@ def like_job(
     stored, derived = own_steps(manifest, where, functions), len(model.option("derive", list, []))
     wanted = _chosen(written, fields, row_id, stored, where)
     steps = _Steps(stored[:derived], stored[derived:], manifest.input_fields)
-    filters = model.option("filters", list[AnyFilter], [])
+    filters = [] if no_filters else model.option("filters", list[AnyFilter], [])
 
     needed = _needs(steps, wanted, written)
     for warning in warn_of_other_code(stored, manifest.origin.dependencies):

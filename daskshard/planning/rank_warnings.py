@@ -7,11 +7,10 @@ from collections.abc import Iterator, Mapping
 
 from daskshard.core.declarations import as_data
 from daskshard.core.meaning.meaning import numbering_text
-from daskshard.job.job import Job, conditions_of, steps_of
+from daskshard.job.job import Job, conditions_of
 from daskshard.planning.survey import Survey
 from daskshard.sources.file_source import FileSource
 from daskshard.sources.path_fields import WHOLE_NUMBER
-from daskshard.steps import Lookup
 
 _UNSIGNED = r"(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?"
 _NUMBER = re.compile(rf"([-+]?{_UNSIGNED})")
@@ -30,9 +29,9 @@ def rank_warnings(job: Job, survey: Survey) -> list[str]:
         ranks = {tag: known[tag] for tag, _ in own.classes}
         compared = list(_compared_numbers(job, name))
         strays = set(compared) - set(known.values())
-        # Tags such as `run2` are ordinary names, until a filter or a table gives numbers.
-        looked_up = any(isinstance(step, Lookup) and step.key == name for step in steps_of(job))
-        misleading = _misleading_tag(ranks, _AMONG_WORDS if compared or looked_up else None)
+        # Tags such as `run2` are ordinary names, until a filter gives numbers. A `Lookup` matches
+        # them by name, and itself refuses a table of numbers.
+        misleading = _misleading_tag(ranks, _AMONG_WORDS if compared else None)
         if strays:
             found = (
                 f"A filter compares {name!r} with {min(strays):.15g}, but it holds the ranks of "

@@ -10,6 +10,7 @@ from typing import TypeVar
 import numpy as np
 
 from daskshard.core.batch import Array
+from daskshard.core.meaning.meaning import UNKNOWN, Meaning
 from daskshard.core.schema import Schema
 from daskshard.core.statistics.profile import Distribution, profile_fields
 from daskshard.core.storage.urls import PathLike
@@ -17,6 +18,7 @@ from daskshard.core.wording import listing
 from daskshard.display.progress import Progress
 from daskshard.errors import DaskshardError
 from daskshard.format.manifest import StoredSplit
+from daskshard.format.meanings import meanings_from_data
 from daskshard.format.shard import codec_of
 from daskshard.job.job import TRAIN
 from daskshard.loading.dataset import Dataset, open_dataset
@@ -102,6 +104,11 @@ class Contents:
             for name, field in fields.items()
             if self.scanned and field.numpy_dtype.kind in "biuf" and not field.mask_of
         }
+
+    def meaning_of(self, name: str) -> Meaning:
+        """Return what the input says of the field that a written one came from."""
+        meanings = meanings_from_data(self.dataset.manifest.meanings, self.dataset.folder)
+        return meanings.get(self.histories[name].source or "", UNKNOWN)
 
     def restore(self, name: str, values: Array) -> Array:
         """Return values of a written field in the input's units."""

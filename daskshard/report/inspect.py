@@ -84,6 +84,7 @@ def _of_dataset(dataset: Dataset) -> Inspection:
     as_written = field_lines(format.fields, meanings=kept, channels=channels)
     before_steps = field_lines(changed, meanings=as_read)
     classes, warnings = _vocabularies(steps, format.fields), dataset.manifest.warnings
+    of_fields = {name: own for name, own in classes.items() if name in format.fields}
     sections = {
         "Splits": split_lines,
         "Bad files that it leaves out": list(map(one_line, skipped)),
@@ -107,7 +108,7 @@ def _of_dataset(dataset: Dataset) -> Inspection:
         **({"skipped_files": skipped} if skipped else {}),
         "fields": fields_data(format.fields, kept, channels),
         **({"input_fields": fields_data(changed, as_read)} if changed else {}),
-        **({"vocabularies": classes} if classes else {}),
+        **({"vocabularies": of_fields} if of_fields else {}),
         **({"warnings": list(warnings)} if warnings else {}),
         "tensorflow": code,
     }
@@ -135,7 +136,9 @@ def _vocabularies(steps: Sequence[Step], written: Schema) -> dict[str, list[str 
 def _class_lines(vocabularies: dict[str, list[str | None]]) -> list[str]:
     lines = []
     for name, labels in vocabularies.items():
-        pairs = (f"{'any other' if text is None else text}={n}" for n, text in enumerate(labels))
+        pairs = (
+            f"{'any other' if text is None else text} became {n}" for n, text in enumerate(labels)
+        )
         lines.append(one_line(f"{name}: {listing(pairs, _MOST_CLASSES)}"))
     return lines
 

@@ -89,8 +89,8 @@ def warn_of_missing_words(sheet: Sheet, columns: Batch) -> list[str]:
         if word := next((c for c in cells if c.lower() in _NO_VALUE - {"", "none"}), None):
             warnings.append(
                 f"{sheet.where}, {sheet.place(cells.index(word))}: {word!r} in {name!r} is taken "
-                "as a text like any other. If it means that there is no value, empty those cells, "
-                f"or filter with none_of. If not, give types={{{name!r}: 'bytes'}}."
+                f"as a text like any other. If it means that there is no value, give the step "
+                f"missing=[{word!r}]. If not, give types={{{name!r}: 'bytes'}}."
             )
     return warnings
 

@@ -232,9 +232,15 @@ class Stack(Step):
         if isinstance(first, Ragged) != isinstance(own, Ragged) or (
             like.shape[inner] != part.shape[inner]
         ):
+            fix = "Give them one shape, or set `concatenate` if only their last axes differ."
+            if self.concatenate:
+                fix = (
+                    "Only their last axes may differ. Use transpose to move the axis that differs "
+                    "there, and a stack step to give a last axis to a field that lacks it."
+                )
             raise UsageError(
                 f"{self.fields[0]!r} is {field_of(first)} and {name!r} is {field_of(own)}, so they "
-                "can't be stacked. Reshape them, or set `concatenate` if only the last axes differ."
+                f"can't be stacked. {fix}"
             )
         if (
             isinstance(first, Ragged)

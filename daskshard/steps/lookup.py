@@ -68,6 +68,9 @@ class Lookup(Step):
         For any of those columns, the type to read it as: ``float64``, or one of ``int64``,
         ``uint64``, ``bool`` and ``bytes`` (text), with ``or missing`` after it if cells may be
         empty. By default the cells decide.
+    missing
+        Further cells that stand for a missing value in any of those columns, such as ``n/a`` or
+        ``-99``. They must be spelt as in the table.
 
     Examples
     --------
@@ -84,6 +87,7 @@ class Lookup(Step):
     fields: Annotated[Names, pydantic.Field(min_length=1)]
     _: KW_ONLY
     types: dict[str, CellType] = dataclasses.field(default_factory=dict)
+    missing: Names = ()
     type: Literal["lookup"] = tag("lookup")
     format_version = 2
     needs_fields = makes_null_masks = True
@@ -190,6 +194,11 @@ class Lookup(Step):
         else:
             content = read_file(self.table, SIZE_LIMIT)
             sheet = read_sheet(content, redact(self.table), (self.key, *self.fields))
+        if self.missing:
+            cells = {
+                n: ["" if c in self.missing else c for c in sheet.cells[n]] for n in self.fields
+            }
+            sheet = sheet._replace(cells=sheet.cells | cells)
         key = self.key
         keys = (
             TextKeys.of(sheet, key) if dtype == TEXT else IntegerKeys.of(sheet, key, dtype, meaning)

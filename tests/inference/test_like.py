@@ -271,6 +271,33 @@ def test_ranks_stay_and_a_table_may_have_gained_keys(build, like, tmp_path):
     assert list(daskshard.load(like(out, new, fields=["site"])[0])[0]) == ["site"]
 
 
+def test_a_bids_table_serves_old_and_new_participants(build, like, tmp_path):
+    for number in (1, 3, 4, 9):
+        (folder := tmp_path / ("new" if number == 9 else "old")).mkdir(exist_ok=True)
+        pd.DataFrame({"x": [number]}).to_parquet(folder / f"sub-{number:02}.parquet")
+    (people := tmp_path / "participants.tsv").write_text(
+        "participant_id\tdx\tage\nsub-01\till\t30\nsub-03\tn/a\t40\nsub-04\twell\t-99\nsub-09\tn/a\t50\n"
+    )
+    names = {"participant_id": sources.PathField(r"(sub-\d+)")}
+    lookup = steps.Lookup("participant_id", people, ["dx", "age"], missing=["n/a", "-99"])
+    job = Job(
+        sources.Parquet(tmp_path / "old", path_fields=names),
+        derive=[lookup],
+        filters=[filters.Finite("dx")],
+        steps=[steps.FillMissing("age", 7)],
+    )
+    out = build(job)
+    (batch,) = daskshard.load(out)
+    assert (batch["x"].tolist(), batch["age"].tolist()) == ([1, 4], [30, 7])
+    assert "warnings" not in manifest_of(out)
+    daskshard.preprocessing(out).save(tmp_path / "saved.json")
+    prepare = daskshard.preprocessing(tmp_path / "saved.json")
+    assert prepare.keep({"participant_id": [0, 1, 2]}).tolist() == [True, False, True]
+    scored, told = like(out, tmp_path / "new", fields=["age"], no_filters=True)
+    assert daskshard.load(scored)[0]["age"].tolist() == [50]
+    assert ["lacks: sub-09" in warning for warning in told] == [True]
+
+
 def test_a_skip_list_still_applies_and_its_old_entries_are_no_news(build, like, tmp_path):
     for name in ("old", "new"):
         with h5py.File(tmp_path / f"{name}.h5", "w") as file:
@@ -345,6 +372,10 @@ def test_the_command_builds_is_up_to_date_and_overwrites(jets, client, tmp_path)
     assert "--overwrite" in invoke_cli(*words, "--row-id", "place").stderr
     assert invoke_cli(*words, "--row-id", "place", "--overwrite").exit_code == 0
     assert list(daskshard.load(tmp_path / "scored")[0]) == ["x", "place"]
+    assert daskshard.load(tmp_path / "scored").rows < 300
+    assert invoke_cli(*words, "--no-filters", "--overwrite").exit_code == 0
+    (batch,) = daskshard.load(tmp_path / "scored", batch_size=300)
+    assert_same(batch["x"], daskshard.preprocessing(jets)(table(), fields=["x"])["x"])
 
 
 @pytest.mark.parametrize(
@@ -357,6 +388,7 @@ def test_the_command_builds_is_up_to_date_and_overwrites(jets, client, tmp_path)
         ("--like OUT --function a:b", "names no function a:b"),
         ("--like OUT -o OUT/", "-o names the dataset of --like"),
         ("--function a:b", "--function needs --like"),
+        ("--no-filters", "--no-filters needs --like"),
     ],
 )
 def test_flags_that_do_not_go_together_are_refused(words, message, jets):

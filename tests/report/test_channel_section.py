@@ -86,7 +86,7 @@ def test_neither_filled_values_nor_padding_without_its_mask_are_counted(build, t
         steps.FillMissing("x", 0),
     ]
     lines = lines_of(build(Job(sources.Parquet(tmp_path / "in.parquet"), steps=chain + ending)))
-    (line,) = (cells for name, cells in lines.items() if re.fullmatch("b .*% missing", name))
+    (line,) = (own for name, own in lines.items() if name.split()[:1] == ["b"] and len(own) == 6)
     assert (line[1], line[4]) == (f"{np.nanstd(np.concatenate(lists)):.3g}", "1")
 
 

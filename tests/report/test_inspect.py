@@ -216,9 +216,12 @@ def test_a_dataset_shows_its_vocabularies_and_the_warnings_of_its_build(tmp_path
     ]
     with pytest.warns(DaskshardWarning, match="constant") as warned:
         out = build(Job(Parquet(path), steps=own))
-    assert {r"label: cat\x1b[2J=0, dog=1, any other=2", str(warned[0].message)} <= set(lines(out))
+    assert {
+        r"label: cat\x1b[2J became 0, dog became 1, any other became 2",
+        str(warned[0].message),
+    } <= set(lines(out))
+    assert "size (before later steps): 5 became 0, 7 became 1" in lines(out)
     assert data(out)["vocabularies"] == {
         "label": ["cat\x1b[2J", "dog", None],
-        "size (before later steps)": ["5", "7"],
     }
     assert data(out)["warnings"] == [str(warned[0].message)]

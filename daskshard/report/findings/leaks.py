@@ -97,7 +97,8 @@ def _as_read(contents: Contents, name: str, keys: Array) -> str:
         keys = contents.restore(name, keys.reshape(1, *contents.dataset.format.fields[name].shape))
     except DaskshardError:
         return f"{value_text(keys.flat[0], None)} as it is written"
-    return value_text(keys.flat[0], None)
+    names = {number: tag for tag, number in contents.meaning_of(name).classes}
+    return names.get(keys.flat[0]) or value_text(keys.flat[0], None)
 
 
 def _unwritten_keys(contents: Contents) -> Iterator[Remark]:

@@ -44,7 +44,10 @@ def _split_hint(sample: Sample, keys: list[str], times: list[str], series: list[
             return Hint(
                 "Hold out the rows from a day of your choice on.", "split", {"where": where}
             )
-    return Hint("Hold out rows at random.", "split", _FRACTIONS)
+    advice = "Hold out rows at random."
+    if sample.inputs > 1:
+        advice += " If each file is a patient's or a run's, add `by_file: true`."
+    return Hint(advice, "split", _FRACTIONS)
 
 
 def _is_key(sample: Sample, name: str) -> bool:

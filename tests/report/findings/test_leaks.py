@@ -47,6 +47,15 @@ def test_one_shared_key_is_named_as_the_input_has_it(findings):
     )
 
 
+def test_a_key_from_paths_is_named_by_its_tag(findings, tmp_path):
+    for number in (3, 5, 8):
+        pd.DataFrame(measured(number)["x"], columns=list("abc")).to_parquet(
+            tmp_path / f"P{number}.parquet"
+        )
+    source = sources.Parquet(tmp_path, path_fields={"patient": sources.PathField(r"(P\d)\.")})
+    assert findings(source, split=AT_RANDOM)[KEY].detail.endswith("such as P3.")
+
+
 def test_a_split_by_scan_leaks_its_patients_but_one_by_patient_no_sessions(findings):
     columns = measured() | {"patient": ROW // 30, "scan_id": ROW // 5, "session": ROW % 2}
     columns["patient"][::200] = 7  # a few rows with a wrong key hide nothing
