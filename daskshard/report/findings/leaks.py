@@ -80,11 +80,11 @@ def _can_leak(contents: Contents, name: str) -> bool:
     values = keys_in(contents, name, list(contents.scanned))
     if values.dtype != object and np.isin(values, (0, 1)).all():  # as a survival study's `event`
         return False
-    names = (name, contents.histories[name].source or "")
-    if not any(map(names_a_group, names)) and len(values) < _LEAST_IDENTIFIERS:
-        return False
+    of_a_group = any(map(names_a_group, (name, contents.histories[name].source or "")))
     if (split_key := contents.roles.split_key) is None:
-        return True
+        return of_a_group or len(values) >= _LEAST_IDENTIFIERS
+    if not of_a_group:  # the patients of a study share their `site_id`
+        return False
     # A split by scan can leak patients, but one by patient can't leak "session 2".
     training = contents.scanned_training.columns
     groups = hashes_of(training[split_key])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from daskshard.core.causes import cause_in_words, filter_cause
+from daskshard.core.causes import balance_cause, cause_in_words, filter_cause
 from daskshard.core.wording import counted
 from daskshard.display.markup import MOST_LINES, percent
 from daskshard.format.manifest import Manifest
@@ -45,7 +45,9 @@ def _dropped(manifest: Manifest) -> Iterator[Finding]:
     finite = [own for own in filters if _is_finite(own)]
     incomplete = sum(manifest.dropped.get(cause, 0) for cause in set(map(filter_cause, finite)))
     dropped, read = sum(manifest.dropped.values()), max(manifest.rows_read, 1)
-    if dropped >= MUCH_DROPPING * read or incomplete >= MUCH_MISSING * read:
+    balanced = balance_cause(job_option(manifest, str, "split", "balance"))
+    unasked = dropped - manifest.dropped.get(balanced, 0)  # the build warns of harsh balancing
+    if unasked >= MUCH_DROPPING * read or incomplete >= MUCH_MISSING * read:
         cause, rows = max(manifest.dropped.items(), key=lambda item: item[1])
         remarks = (
             f"{percent(dropped / read)} of the {read:,} rows that were read aren't in the dataset.",

@@ -13,7 +13,7 @@ from daskshard.report.channels import FieldChannels, Spread
 from daskshard.report.contents import Contents
 from daskshard.report.findings.finding import Finding, Remark, gathered
 from daskshard.report.history import Channel, Fit
-from daskshard.steps import ScaleByPercentile, Standardize
+from daskshard.steps import ScaleByPercentile, ScaleMinMax, Standardize
 from daskshard.steps.places import PlacewiseStep
 
 # How many times its standard deviation may be off the 1 that a step aims at. The other scalings
@@ -112,6 +112,10 @@ def _scaled_fault(channel: Channel, spread: Spread) -> str | None:
             if filler.as_read and not filler.is_padding:
                 words += f", which counted the {number(filler.value)} that fill_missing put in"
         return words
+    span = spread.maximum - spread.minimum
+    if isinstance(channel.scaling, ScaleMinMax) and span < 1 / (_STANDARDIZED * leniency):
+        ends = " to ".join(number(end, digits=3) for end in (spread.minimum, spread.maximum))
+        return f"runs only from {ends} after {channel.scaling.type}"
     low, *_, high = spread.middle
     if standardized and high - low < _CROWDED / leniency and not _is_mostly_one_value(spread):
         farthest = max(spread.minimum, spread.maximum, key=abs)

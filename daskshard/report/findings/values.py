@@ -118,15 +118,19 @@ def _piled(contents: Contents, explained: set[str]) -> Iterator[Remark]:
         if name in explained or name in contents.roles.bookkeeping:
             continue
         piles = [_piles(values) for values in field.values()]
-        if not any(piles):
+        if not any(piles) or (as_read := field.values_before_scaling()) is None:
             continue
-        as_read = field.values_before_scaling() or field.values()
         for channel, own, values in zip(field.channels, piles, as_read, strict=True):
             for place, share in own:
-                # A pile of zeros, such as dry days, is usual.
-                if value := float(f"{values.flat[place]:.5g}"):
+                if not _is_natural_end(value := float(f"{values.flat[place]:.5g}"), values):
                     words = f"{percent(share)} of the values of {field.title(channel)}"
                     yield Remark(name, f"{words} are {number(value)}", channel.name)
+
+
+def _is_natural_end(value: float, values: Array) -> bool:
+    """Tell whether a pile is usual: at 0, like dry days, or at a share's top, like cloud cover."""
+    finite = values[np.isfinite(values)]
+    return value == 0 or (value in (1, 100) and finite.min() >= 0 and finite.mean() < value)
 
 
 def _piles(values: Array) -> list[tuple[int, float]]:

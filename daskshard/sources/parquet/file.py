@@ -55,8 +55,15 @@ def _explaining(file: File, stream: BinaryIO) -> Iterator[None]:
                 raise
             require_kind(file, [PARQUET])
             stream.seek(-4, os.SEEK_END)
-            cause = "is cut short" if stream.read(4) != b"PAR1" else f"can't be read ({error})"
-            raise DaskshardError(f"{file} {cause}. Copy or write it again.", file=file) from error
+            if stream.read(4) != b"PAR1":
+                raise DaskshardError(
+                    f"{file} is cut short. Copy or write it again.", file=file
+                ) from error
+            raise DaskshardError(
+                f"{file} can't be read ({error}). Copy or write it again. If other programs can "
+                "read it, upgrade pyarrow.",
+                file=file,
+            ) from error
 
 
 class ParquetFile:

@@ -71,7 +71,7 @@ def test_balanced_classes_are_no_drift(findings):
         {"a": rng.normal(3 * label), "label": label},
         replace(IN_ORDER, balance="label"),
     )
-    assert DRIFT not in findings(columns, split=split)
+    assert findings(columns, split=split) == {}
     assert findings(columns | {"a": columns["a"] + 3 * LATE}, split=split)[DRIFT].fields == ("a",)
 
 

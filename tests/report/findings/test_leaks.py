@@ -58,6 +58,7 @@ def test_a_key_from_paths_is_named_by_its_tag(findings, tmp_path):
 
 def test_a_split_by_scan_leaks_its_patients_but_one_by_patient_no_sessions(findings):
     columns = measured() | {"patient": ROW // 30, "scan_id": ROW // 5, "session": ROW % 2}
+    columns["site_id"] = ROW // 60
     columns["patient"][::200] = 7  # a few rows with a wrong key hide nothing
     assert findings(columns, split=Split(FRACTIONS, by="scan_id"))[KEY].fields == ("patient",)
     assert findings(columns, split=Split(FRACTIONS, by="patient")) == {}

@@ -83,11 +83,13 @@ def weather(tmp_path):
 
 RIGHT = [Standardize("t", axis=1), Standardize("q", axis=1)]
 CHANNELS_FIRST = [Stack(["t", "q"], "x"), Transpose("x", [0, 4, 1, 2, 3]), Reshape("x", [6, 4, 5])]
+EVERY_LEVEL = {f"{name}, level {level} hPa" for name in "tq" for level in (100, 500, 850)}
 WEATHER = {
     "by level": (RIGHT, set()),
     "by level, channels first": ([*RIGHT, *CHANNELS_FIRST], set()),
     "a map, whose latitudes are no channels": ([Standardize("t2m")], set()),
     "offset": ([Standardize("t")], {f"level {level} hPa" for level in (100, 500, 850)}),
+    "offset, by extremes": ([Stack(["t", "q"], "x"), ScaleMinMax("x")], EVERY_LEVEL),
     "along the wrong axis": (
         [Standardize("q", per_channel=True)],
         {"level 100 hPa", "level 850 hPa"},
@@ -146,6 +148,7 @@ def test_a_pile_is_named_by_its_channel_and_in_the_inputs_units(findings):
 def test_flags_counts_and_the_default_clip_are_no_piles(findings):
     rng = np.random.default_rng(0)
     columns = jets() | {"flag": rng.random(ROWS) < 0.3, "count": rng.geometric(0.1, ROWS)}
+    columns["cloud"] = rng.normal(0.6, 0.4, ROWS).clip(0, 1)
     steps = [Clip("pt"), Stack(list(columns), "x"), ScaleMinMax("x", per_channel=True)]
     assert findings(columns, steps) == {}
 
