@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -50,6 +51,12 @@ def command(paths: tuple[str, ...], as_json: bool) -> None:
         click.echo(f"{printable(found.text)}\n\n{next_text(_next_commands(paths, found.data))}")
 
 
+def _value_count(choice: dict[str, Any]) -> int:
+    """Count a choice's values, since an axis of times may have more rows than the signal."""
+    shapes = (field["shape"] for field in choice.get("fields", {}).values())
+    return choice.get("rows", 0) * sum(math.prod(filter(None, shape)) for shape in shapes)
+
+
 def _next_commands(paths: Sequence[str], data: dict[str, Any]) -> dict[str, str]:
     if data["kind"] == "dataset":
         folder = dataset_folder(paths[0])
@@ -61,8 +68,8 @@ def _next_commands(paths: Sequence[str], data: dict[str, Any]) -> dict[str, str]
         }
     words, purpose = shell_paths(paths), "To write a job file for these rows"
     if data["kind"] == "choices":
-        largest = max(data["choices"], key=lambda choice: choice.get("rows", 0))
-        purpose = "To write a job file for the choice with the most rows"
+        largest = max(data["choices"], key=_value_count)
+        purpose = "To write a job file for the choice with the most values"
         if "option" in largest:
             words += f" {largest['option']}"
         else:

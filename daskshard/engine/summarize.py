@@ -22,6 +22,7 @@ from daskshard.engine.stints import Advance, Ending
 from daskshard.engine.tracing import finding_the_row, naming_the_row
 from daskshard.errors import DaskshardError, warn
 from daskshard.job.job import fitted_splits
+from daskshard.job.stored import SlicedJob
 from daskshard.planning.build_plan import BuildPlan
 from daskshard.planning.disk import staged_row_bytes
 from daskshard.planning.route import Block, Table
@@ -156,6 +157,8 @@ def _split_rows(
     if 0 in counts and plan.base is None:
         causes = plan.dropped_text(dropped)
         fix = " ".join(doubts) or "Check the filters."
+        if isinstance(plan.job, SlicedJob):
+            fix += " To score rows without labels, give --no-filters, and the inputs as --fields."
         raise DaskshardError(
             f"No row of {plan.survey.inputs[0]} or the other inputs is left in split "
             f"{plan.job.split_names[counts.index(0)]!r} ({causes}). {fix}"

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from daskshard import recipes
+from daskshard.core.meaning.meaning import UNKNOWN, Meaning
 from daskshard.core.schema import Field, Schema, widen
 from daskshard.core.storage.files import File
 from daskshard.core.storage.urls import redact
@@ -102,11 +104,12 @@ class NewFiles:
                 own = source.describe(input, Job.piece_bytes, False)
                 if not own.pieces:
                     continue
-                found = survey_inputs(source, [input], Job.piece_bytes, exact=False).input_fields
+                survey = survey_inputs(source, [input], Job.piece_bytes, exact=False)
+                found = dict(survey.input_fields)
                 # A survey gives a column of nulls a type, which would then be held against theirs.
                 found |= {name: field for name, field in own.schema.items() if field.all_null}
                 for name in names:
-                    self._check(input, name, found.get(name))
+                    self._check(input, name, found.get(name), survey.meanings.get(name, UNKNOWN))
                 return found
             except DaskshardError as error:
                 errors.append(error)
@@ -116,11 +119,13 @@ class NewFiles:
             raise errors[0]
         return survey_inputs(source, inputs, Job.piece_bytes, exact=False).input_fields  # raises
 
-    def _check(self, input: Input, name: str, field: Field | None) -> None:
+    def _check(self, input: Input, name: str, field: Field | None, meaning: Meaning) -> None:
         theirs = self.theirs[name]
         if field is None:
             raise DaskshardError(f"{input} has no field {name!r}.", file=input)
-        wide = widen(field, theirs)
+        # Named axes may come in another order. The build aligns them, or says why it can't.
+        reordered = meaning.axes and Counter(field.shape) == Counter(theirs.shape)
+        wide = widen(replace(field, shape=theirs.shape) if reordered else field, theirs)
         if wide is None or wide.shape != theirs.shape:
             raise DaskshardError(
                 f"{input}: {name!r} is {field}, but was {theirs} in the input of {self.where}.",

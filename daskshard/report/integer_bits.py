@@ -56,7 +56,7 @@ def bits_lines(extremes: FieldExtremes, schema: Schema, left_out: Collection[str
     ]
     if not rows:
         return
-    yield "If you use hls4ml, these are the narrowest types that hold each field in all splits:"
+    yield "For a model on an FPGA (hls4ml), these fixed-point types hold each field in all splits:"
     first, second = (min(_WIDEST_NAME, max(len(row[n]) for row in rows)) for n in (0, 1))
     for name, type, values in rows:
         yield f"  {name:<{first}}  {type:<{second}}  {values}".rstrip()

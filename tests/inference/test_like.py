@@ -271,6 +271,20 @@ def test_ranks_stay_and_a_table_may_have_gained_keys(build, like, tmp_path):
     assert list(daskshard.load(like(out, new, fields=["site"])[0])[0]) == ["site"]
 
 
+def test_named_axes_may_come_in_another_order(build, like, tmp_path):
+    grid = {"time": pd.date_range("2020", periods=4), "lat": [1.0, 2.0], "lon": [5.0, 6.0, 7.0]}
+    maps = xr.DataArray(np.random.default_rng(0).random((4, 2, 3)), grid, name="t")
+    maps.to_netcdf(tmp_path / "old.nc", engine="h5netcdf")
+    maps.transpose("time", "lon", "lat").to_netcdf(tmp_path / "new.nc", engine="h5netcdf")
+    out = build(Job(sources.NetCDF(tmp_path / "old.nc"), steps=[steps.Standardize("t", axis=1)]))
+    scored, _ = like(out, tmp_path / "new.nc", fields=["t"])
+    assert_same(daskshard.load(scored)[0]["t"], daskshard.load(out)[0]["t"])
+    other = maps.rename(lat="y", lon="x").transpose("time", "x", "y").drop_vars(["x", "y"])
+    other.to_netcdf(tmp_path / "other.nc", engine="h5netcdf")
+    with pytest.raises(DaskshardError, match=r"is float64 \(3, 2\) here, but float64 \(2, 3\)"):
+        like(out, tmp_path / "other.nc")
+
+
 def test_a_bids_table_serves_old_and_new_participants(build, like, tmp_path):
     for number in (1, 3, 4, 9):
         (folder := tmp_path / ("new" if number == 9 else "old")).mkdir(exist_ok=True)
@@ -293,6 +307,8 @@ def test_a_bids_table_serves_old_and_new_participants(build, like, tmp_path):
     daskshard.preprocessing(out).save(tmp_path / "saved.json")
     prepare = daskshard.preprocessing(tmp_path / "saved.json")
     assert prepare.keep({"participant_id": [0, 1, 2]}).tolist() == [True, False, True]
+    with pytest.raises(DaskshardError, match="give --no-filters"):
+        like(out, tmp_path / "new")
     scored, told = like(out, tmp_path / "new", fields=["age"], no_filters=True)
     assert daskshard.load(scored)[0]["age"].tolist() == [50]
     assert ["lacks: sub-09" in warning for warning in told] == [True]

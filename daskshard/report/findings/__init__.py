@@ -11,6 +11,7 @@ from daskshard.report.findings.leaks import leak_findings
 from daskshard.report.findings.losses import loss_findings
 from daskshard.report.findings.scaling import scaling_findings
 from daskshard.report.findings.values import value_findings
+from daskshard.report.roles import job_option
 
 __all__ = ["Finding", "coverage", "findings_of"]
 
@@ -45,8 +46,8 @@ def coverage(contents: Contents) -> str:
         sentences.append("There is one split, so there are no leaks or drift to look for.")
     elif keys:
         sentences.append(f"It took {listing(keys)} for {'a key' if len(keys) == 1 else 'keys'}.")
-    else:
-        sentences.append("No written field is named like a key, such as patient or event_id.")
+    elif job_option(contents.dataset.manifest, dict, "split", "fractions"):
+        sentences.append("It found no field like patient or event_id to check the split with.")
     return " ".join(sentences)
 
 

@@ -22,6 +22,9 @@ from daskshard.report.scan import Columns, Scanned
 _HARMLESS = 0.1  # a gap between two cumulative distributions
 # For one false alarm in a thousand: Kolmogorov and Smirnov's factor, and the Gaussian's.
 _BY_ROWS, _BY_GROUPS = 1.95, 3.3
+# How far beyond the training rows' range, in widths of it: a few of the values, or any one.
+_FEW, _FAR, _VERY_FAR = 0.01, 10, 1000
+_LEAST_VALUES = 100
 _MOST_VALUES = 2**13
 
 
@@ -78,7 +81,8 @@ def drift_findings(contents: Contents) -> Iterator[Finding]:
         usual = [_Values.of(values, usual_groups) for values in field.values()]
         for split, sample in samples.items():
             found = [_Values.of(values, groups[split]) for values in field.values(sample)]
-            remarks[split] += _differing(field, usual, found)
+            differing = list(_differing(field, usual, found))
+            remarks[split] += differing or _far_out(field, sample)
     advice = (
         "Check that these rows have the same units and calibration, and that the split doesn't "
         "cut off a season or a class by accident."
@@ -138,6 +142,31 @@ def _differing(
         if gap > _HARMLESS and gap > _HARMLESS + _by_chance(one, other, where):
             words = _contrast(one, other, where, field.field.unit)
             yield Remark(field.name, f"{field.title(channel)} {words}", channel.name)
+
+
+def _far_out(field: FieldChannels, sample: Columns) -> Iterator[Remark]:
+    """Remark on scaled values far beyond training's, as of one file in another unit."""
+    if not any(channel.scaling for channel in field.channels):
+        return
+    for channel, usual, values in zip(
+        field.channels, field.spreads, field.values(sample), strict=True
+    ):
+        if not (channel.scaling and usual and usual.std and usual.count >= _LEAST_VALUES):
+            continue
+        finite = values[np.isfinite(values)]
+        spans = np.maximum(usual.minimum - finite, finite - usual.maximum) / (
+            usual.maximum - usual.minimum
+        )
+        share = float(np.mean(spans > _FAR)) if finite.size else 0.0
+        if share >= _FEW or (spans > _VERY_FAR).any():
+            farthest = number(float(finite[spans.argmax()]), digits=3)
+            ends = " to ".join(number(end, digits=3) for end in (usual.minimum, usual.maximum))
+            words = f"has {percent(share)} of its values far out, up to {farthest}"
+            yield Remark(
+                field.name,
+                f"{field.title(channel)} {words}, against {ends} in training",
+                channel.name,
+            )
 
 
 def _by_chance(usual: _Values, found: _Values, where: float) -> float:

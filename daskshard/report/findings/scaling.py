@@ -13,7 +13,7 @@ from daskshard.report.channels import FieldChannels, Spread
 from daskshard.report.contents import Contents
 from daskshard.report.findings.finding import Finding, Remark, gathered
 from daskshard.report.history import Channel, Fit
-from daskshard.steps import ScaleByPercentile, ScaleMinMax, Standardize
+from daskshard.steps import Log10, ScaleByPercentile, ScaleMinMax, Standardize
 from daskshard.steps.places import PlacewiseStep
 
 # How many times its standard deviation may be off the 1 that a step aims at. The other scalings
@@ -36,14 +36,34 @@ def scaling_findings(contents: Contents) -> Iterator[Finding]:
         "Give the step a `mask` of the real places, which `pad` can write, or scale the lists "
         "before they are padded.",
     )
+    yield from gathered(
+        "Zeros among logarithms",
+        _zeros_among_logarithms(contents),
+        "`log10` keeps 0 as 0, so a 0 now looks like a 1, which is larger than most values. Bring "
+        "the field to a unit in which its values are above 1, and use `log_compress`.",
+    )
     explained = {remark.field for remark in padded}
     others = (own for name, own in contents.channels.items() if name not in explained)
     yield from gathered(
         "Badly scaled",
         (remark for own in others for remark in _badly_scaled(own)),
         "Scale each channel by its own statistics, with `per_channel: true` for the last axis or "
-        "`axis` for another. Compress long tails before that, and fill missing values after it.",
+        "`axis` for another. Compress long tails before that, and fill missing values after it. "
+        "Far outliers may come from a file in another unit.",
     )
+
+
+def _zeros_among_logarithms(contents: Contents) -> Iterator[Remark]:
+    """Remark on inputs like rain in metres, whose zeros `Log10` puts above the other values."""
+    read = contents.dataset.splits[contents.training].before
+    changed: set[str] = set()
+    for step in contents.steps:
+        if isinstance(step, Log10) and step.field in read.keys() - changed:
+            found = read[step.field]
+            others = [value for value in found.quantiles if value]
+            if (found.zeros or found.minimum == 0) and others and np.median(others) < 1:
+                yield Remark(step.field, f"{step.field} has zeros, and is mostly below 1 otherwise")
+        changed.update(read if step.writes is None else step.writes)
 
 
 def _padded(contents: Contents, field: FieldChannels) -> Iterator[Remark]:

@@ -46,7 +46,7 @@ def _split_hint(sample: Sample, keys: list[str], times: list[str], series: list[
             )
     advice = "Hold out rows at random."
     if sample.inputs > 1:
-        advice += " If each file is a patient's or a run's, add `by_file: true`."
+        advice += " If each patient or run has just one file, add `by_file: true`."
     return Hint(advice, "split", _FRACTIONS)
 
 

@@ -7,7 +7,7 @@ import pytest
 
 import daskshard
 from daskshard import Split, filters
-from daskshard.steps import Pad, Rename, Stack
+from daskshard.steps import Pad, Rename, Stack, Standardize
 
 ROWS = 2000
 DRIFT = "Drift from train to val"
@@ -34,6 +34,14 @@ def test_values_that_go_missing_are_drift(findings, value):
     assert findings({"a": values}, split=IN_ORDER)[DRIFT].detail == (
         "a is missing in 50% of its values, against 0% in training."
     )
+
+
+def test_a_few_held_out_rows_in_another_unit_are_drift(findings):
+    values = np.random.default_rng(0).lognormal(size=ROWS)
+    assert findings({"a": values}, [Standardize("a")], split=IN_ORDER) == {}
+    values[-20:] *= 1e6
+    found = findings({"a": values}, [Standardize("a")], split=IN_ORDER)
+    assert found[DRIFT].detail.startswith("a has 4% of its values far out")
 
 
 def test_padding_hides_no_drift(findings):

@@ -8,6 +8,7 @@ from daskshard import sources
 from daskshard.steps import (
     Clip,
     FillMissing,
+    Log10,
     LogCompress,
     Pad,
     Rename,
@@ -159,6 +160,13 @@ def test_a_channel_that_is_mostly_zero_is_judged_too(findings):
     stack = Stack(list(columns), "x")
     assert named(findings(columns, [stack, Standardize("x")])) == {"rain"}
     assert named(findings(columns, [stack, Standardize("x", per_channel=True)])) == set()
+
+
+def test_rain_in_metres_needs_another_unit_before_its_logarithm(findings):
+    rain = {"rain": np.random.default_rng(0).normal(0, 0.004, ROWS).clip(0)}
+    assert findings(rain, [Log10("rain")])["Zeros among logarithms"].fields == ("rain",)
+    steps = [Standardize("rain", mean=0, std=0.0001), LogCompress("rain"), Standardize("rain")]
+    assert findings(rain, steps) == {}
 
 
 def test_a_filler_far_from_the_values_is_found_if_it_came_before_the_scaling(findings):
