@@ -16,6 +16,7 @@ from daskshard.steps.base import Step
 
 MOST_OF_A_KIND = 8
 _LABEL = re.compile(r"(?i)(^|[._/])(label|class|target|y)s?$")
+_EVENT = re.compile(r"(?i)event|evt")
 _COUNTER = re.compile(r"(?i)(^|[._/])(entry|row|index|idx)$|^__index_level_\d+__$")
 
 
@@ -92,6 +93,12 @@ class Roles:
         identifiers = named(is_named_like_key, "iuOf")
         # Every split is meant to have each value of these.
         shared = [*of_split("stratify"), *of_split("within"), manifest.group_by, *weights.values()]
+        by = job_option(manifest, str, "split", "by")
+        parts = holding(
+            *(n for s in steps if isinstance(s, Compute) and s.into == by for n in s.reads)
+        )
+        # Events are numbered within runs. A patient in a key with their session can still leak.
+        shared += [name for name in parts if _EVENT.search(name)]
         keys = [name for name in identifiers if name not in (*shared, *split_key, row_id)]
         counted = holding(*manifest.classes)
         labels = [name for name in named(_LABEL.search, "biuO") if name not in counted]
@@ -99,7 +106,7 @@ class Roles:
         tested = holding(*(own.get("field") for own in conditions if isinstance(own, dict)))
         times = [name for name, own in fields.items() if holds_dates(own.unit)]
         bookkeeping = {row_id, *split_key, *identifiers, *named(_COUNTER.search, "iu"), *weights}
-        bookkeeping |= {*times, *tested}
+        bookkeeping |= {*times, *tested, *parts}
         of_paths = holding(*job_option(manifest, dict, "source", "path_fields"))
         content = tuple(name for name in fields if name not in bookkeeping.union(of_paths))
         measured = tuple(

@@ -50,7 +50,8 @@ def value_findings(contents: Contents) -> Iterator[Finding]:
     yield from gathered(
         "Values piled at an extreme",
         _piled(contents, explained={one.stacked_into or one.name for one in clipped}),
-        "They may be saturated or clipped, or the number may stand for a missing value.",
+        "They may be saturated or clipped. If the number stands for a missing value, make it NaN "
+        "before any scaling, with a `compute` step such as `where(x == -999, nan, x)`.",
     )
 
 

@@ -7,7 +7,7 @@ import xarray as xr
 
 from daskshard import Batches, Layout, Split, sources
 from daskshard.report import scan
-from daskshard.steps import Drop, Rename, Vocabulary
+from daskshard.steps import Compute, Drop, Rename, Vocabulary
 
 ROWS = 600
 KEY = "A key in both training and held-out splits"
@@ -62,6 +62,15 @@ def test_a_split_by_scan_leaks_its_patients_but_one_by_patient_no_sessions(findi
     columns["patient"][::200] = 7  # a few rows with a wrong key hide nothing
     assert findings(columns, split=Split(FRACTIONS, by="scan_id"))[KEY].fields == ("patient",)
     assert findings(columns, split=Split(FRACTIONS, by="patient")) == {}
+
+
+def test_a_key_of_two_fields_covers_events_but_not_patients(findings):
+    columns = measured() | {"run": ROW // 100, "event": ROW % 100 // 2, "patient": ROW // 30}
+    for first, second, expected in (("run", "event", []), ("patient", "event", [("patient",)])):
+        key = Compute("key", f"{first} * 1000 + {second}")
+        own = {name: columns[name] for name in ("x", first, second)}
+        found = findings(own, derive=[key], split=Split(FRACTIONS, by="key"))
+        assert [finding.fields for finding in found.values()] == expected
 
 
 def test_categories_and_counts_are_no_keys(findings):
