@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import posixpath
+import sys
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -49,6 +50,7 @@ body { max-width: 1120px; margin: 28px auto; padding: 0 24px; }
 .channels tr:first-child th { color: #1c2733; font-weight: bold; border-bottom: 2px solid #c3ccd6; }
 .channels tr:first-child td { border: none; }
 .channels td:first-child { padding-left: 6px; }
+.channels .caption { display: inline-block; margin: 0; }
 .channels svg { display: block; background: #f6f8fb; }
 .flagged { background: #fdf0dc; }
 .split { margin-bottom: 14px; }
@@ -245,10 +247,15 @@ def _steps(contents: Contents) -> Iterator[Markup]:
 def _step_line(step: dict[str, Any]) -> list[str]:
     values = {key: value for key, value in step.items() if key not in ("type", "field")}
     words = (f"{key} {_short(value)}" for key, value in values.items())
-    return [unbroken(step.get("type", "")), step.get("field", ""), " · ".join(words)]
+    field = tag("div", step.get("field", ""), style="width: max-content; max-width: 240px")
+    return [unbroken(step.get("type", "")), field, " · ".join(words)]
 
 
 def _short(value: Any) -> str:
+    if isinstance(value, dict):
+        return _short([f"{key}: {_short(item)}" for key, item in value.items()])
+    if isinstance(value, float) and abs(value) == sys.float_info.max:  # JSON has no infinity
+        return "inf" if value > 0 else "-inf"
     if isinstance(value, list | tuple):
         items = [_short(item) for item in value[:_SHOWN_ITEMS]]
         if len(value) > _SHOWN_ITEMS:
