@@ -239,10 +239,11 @@ def test_preprocessing_has_the_cuts_and_needs_their_columns_for_nothing_else(unp
 def test_trace_names_the_cut_that_dropped_a_row_of_either_file(unpacked, selected):
     frame = unpacked[1]
     outside, cut = ~is_contained(frame), is_contained(frame) & ~passes(frame)
-    for rows, cause in ((outside, "not edge_charge < 50"), (cut, f"not ({CUT})")):
+    for rows, condition in ((outside, "edge_charge < 50"), (cut, CUT)):
         file, row = frame[rows].iloc[-1][["file", "row"]]
         for name in (file, file.replace("recon3D", "labels")):
-            assert cause in " ".join(invoke_cli("trace", selected, name, row).output.split())
+            said = " ".join(invoke_cli("trace", selected, name, row).output.split())
+            assert f"failed the cut {condition}" in said
 
 
 def test_new_folders_take_a_datasets_cuts_or_just_its_scales(unpacked, selected, build, tmp_path):
