@@ -112,7 +112,8 @@ def in_floats(function: Callable[..., Any], *operands: Operand) -> Operand:
     """Apply a NumPy function in float64."""
     floats = [_as_floats(operand) for operand in operands]
     values = function(*(operand.values for operand in floats))
-    if function in (np.power, np.hypot):  # to IEEE 754, NaN ** 0 is 1, and hypot(NaN, inf) is inf
+    # To IEEE 754, NaN ** 0 and 1 ** NaN are 1, and hypot(NaN, inf) is inf.
+    if function in (np.power, np.float_power, np.hypot):
         values = np.where(np.isnan(floats[0].values) | np.isnan(floats[1].values), np.nan, values)
     return _result(values, *floats)
 
@@ -181,7 +182,8 @@ def divide_whole(function: Callable[..., Any], left: Operand, right: Operand) ->
 def power(base: Operand, exponent: Operand) -> Operand:
     """Raise to a power. That gives floats if the exponent is a negative constant, as in 10**-3."""
     if not _are_whole(base, exponent) or (exponent.constant and exponent.values < 0):
-        return in_floats(np.power, base, exponent)
+        # np.power is faster, but with AVX-512 its 10**-5 isn't 1e-5, which would move a cut.
+        return in_floats(np.float_power if base.constant else np.power, base, exponent)
     negative = exponent.values < 0
     sizes = np.abs(base.values.astype(np.float64)) ** exponent.values.astype(np.float64)
     huge = (sizes > 2.0**64) & ~negative  # never worked out: 9**9**9 would take hours

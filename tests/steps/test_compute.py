@@ -146,6 +146,14 @@ def test_the_fields_types_alone_decide_the_results(expression, dtype, expected, 
     assert (column.tolist(), column.dtype) == ([expected] * 2, result)
 
 
+def test_a_power_of_ten_is_the_number_that_is_written_with_that_exponent():
+    exponents = range(-22, 23)
+    written = [float(f"1e{exponent}") for exponent in exponents]
+    assert computed("10.0 ** n", n=list(exponents)).tolist() == written
+    for exponent, number in zip(exponents, written, strict=True):
+        assert listed(computed(f"p == 10.0 ** {exponent}", p=[number])) == [True]
+
+
 def test_float32_compares_as_it_was_typed_and_never_overflows_in_silence():
     a = np.array([-2.4, 1e30], "float32")
     assert listed(computed("abs(a) == 2.4", a=a)) == [True, False]
@@ -194,7 +202,8 @@ def test_a_missing_value_passes_neither_a_cut_nor_its_opposite(a):
         assert np.flatnonzero(passes).tolist() == kept
     assert listed(computed("where(a > 2, 1, 0)", a=a)) == [0, None, 1]
     assert listed(computed("where(isnan(a), -1, a)", a=a))[1] == -1
-    for expression in ("a ** 0.0", "hypot(a, inf)", "where(a > 2, 1.0, 0.0)", "minimum(a, 0.5)"):
+    floats = ("a ** 0.0", "1.0 ** a", "hypot(a, inf)", "where(a > 2, 1.0, 0.0)", "minimum(a, 0.5)")
+    for expression in floats:
         assert np.isnan(computed(expression, a=a)).tolist() == [False, True, False]
 
 
