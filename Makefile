@@ -8,7 +8,8 @@ BIN := $(VENV)/bin
 demo: $(VENV)/.has-core
 	$(BIN)/daskshard demo demo
 
-# tests/conftest.py puts the longest files first.
+# tests/conftest.py puts the longest files first. Tests start many interpreters, which need bytecode.
+test: export PYTHONDONTWRITEBYTECODE =
 test: $(VENV)/.has-test
 	$(BIN)/python -m pytest --quiet --disable-warnings --numprocesses 2 --dist loadfile \
 		--no-loadscope-reorder $(ARGS)

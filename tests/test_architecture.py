@@ -5,6 +5,8 @@ import functools
 import graphlib
 import re
 
+import pytest
+
 from tests.support import ROOT
 
 PACKAGE = ROOT / "daskshard"
@@ -36,11 +38,13 @@ def importers_of(pattern):
     return {name for name in modules() if any(re.match(pattern, i) for i in imports_of(name))}
 
 
+@pytest.mark.slow
 def test_no_files_import_each_other_in_a_circle():
     graph = {name: set(imports_of(name)) & modules().keys() for name in modules()}
     assert len(list(graphlib.TopologicalSorter(graph).static_order())) == len(modules())
 
 
+@pytest.mark.slow
 def test_one_module_knows_how_batches_ride_in_dask_dataframes():
     assert importers_of(r"dask\.dataframe") == {"daskshard.engine.frames"}
     in_engine = {name for name in importers_of("pandas") if name.startswith("daskshard.engine")}

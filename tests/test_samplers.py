@@ -91,6 +91,7 @@ def test_draws_repeat_for_a_seed_and_differ_by_seed_epoch_and_rank(folder):
     assert len({draws(*key) for key in np.ndindex(2, 2, 2)}) == 8
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("layout", ["batches", "rows"])
 def test_drawing_needs_memory_for_a_few_batches_only(tmp_path, layout):
     grouped(tmp_path, np.arange(600) // 100, width=10_000, layout=layout, shard_batches=30)

@@ -127,6 +127,7 @@ def test_a_late_worker_that_sees_other_files_gets_no_task(fault, checked, cluste
     assert is_left_alone(cluster.scheduler)
 
 
+@pytest.mark.slow
 def test_a_late_worker_without_daskshard_stops_the_build_and_then_serves_others(
     cluster, tmp_path, input, monkeypatch
 ):

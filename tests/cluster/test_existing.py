@@ -71,6 +71,7 @@ def test_an_adaptive_cluster_grows_from_nothing_and_shrinks_again(
     assert contents(tmp_path) == undisturbed
 
 
+@pytest.mark.slow
 def test_a_missing_scheduler_is_a_short_error(tmp_path, input):
     # In a process of its own: here, so short a timeout would hold for the shared cluster too.
     variables = environment(DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT="0.2s")

@@ -298,6 +298,7 @@ def test_a_program_without_a_main_guard_trains_a_qkeras_network(clusters, tmp_pa
         assert losses[-1] < losses[0] / 2
 
 
+@pytest.mark.slow
 def test_keras3_in_steps_gets_whole_passes_from_the_first_epoch_on(create):
     batches = create(batch_size=16, labels_list=["cotBeta"], shuffle=True, noise=[0, 1])
     expected = []

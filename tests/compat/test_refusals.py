@@ -70,6 +70,7 @@ def test_an_argument_for_loading_is_always_refused(loaded, cls, keywords, fix):
         loaded(cls, **keywords)
 
 
+@pytest.mark.slow
 def test_values_that_change_nothing_pass(created):
     idle = {"noise": -1, "min_threshold": None, "max_threshold": np.inf, "load_roi": False}
     idle |= {"log_compression": True, "digitize": False, "digitize_thresholds": np.arange(3)}

@@ -95,6 +95,7 @@ def test_no_wrong_value_of_any_option_gets_the_validators_text(cls):
     assert_ours(refusals(calls))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["auto", "aerosol", "radioml"])
 def test_nor_does_any_of_a_recipe(tmp_path, name):
     pd.DataFrame({"x": [1]}).to_parquet(tmp_path / "a.parquet")

@@ -122,6 +122,7 @@ def test_appends_move_nothing_and_hold_each_row_once(
                 assert abs((rows["label"] == label).sum() - FRACTIONS[name] * count) <= 1
 
 
+@pytest.mark.slow
 def test_rows_that_arrive_one_by_one_keep_to_the_fractions(build, tmp_path):
     job = job_of(arrive(tmp_path / "in", 0, rows=10), split=Split(FRACTIONS))
     out = build(job)
@@ -464,6 +465,7 @@ def test_a_dataset_in_an_object_store_takes_an_append(build, tmp_path):
     assert not fsspec.filesystem("memory").find(f"{url}/.build")
 
 
+@pytest.mark.slow
 def test_the_generators_metadata_lists_the_new_batches(build, tmp_path):
     from daskshard.compat import OptimizedDataGenerator
     from daskshard.recipes._smartpixels_sample import write_clusters

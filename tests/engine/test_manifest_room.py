@@ -72,6 +72,7 @@ def test_what_cannot_fit_is_refused_as_soon_as_that_is_known(
     assert old.items() <= contents(out).items()
 
 
+@pytest.mark.slow
 def test_many_columns_and_splits_fit_without_some_distributions(limited, build, tmp_path):
     columns = {f"x{n}": np.random.default_rng(n).random(40) for n in range(30)}
     columns["x29"][:3] = np.inf

@@ -12,6 +12,7 @@ from daskshard.sources import Parquet
 ROWS, COLUMNS = 90, 120
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options", [{}, {"split": Split({"train": 0.7, "val": 0.3})}, {"shuffle": True}]
 )

@@ -66,6 +66,7 @@ def test_bytes_depend_on_the_seed_and_not_on_the_pieces(build, job):
     assert shard_bytes(build(replace(job, seed=1))) != first
 
 
+@pytest.mark.slow
 def test_a_shuffle_that_regroups_gives_the_same_bytes(build, job, monkeypatch):
     job = replace(job, shuffle=True, split=HALVES, filters=[Where("row", above=900)])
     direct = shard_bytes(build(job))
@@ -95,6 +96,7 @@ def test_shards_have_the_same_rows_whether_or_not_they_gather_their_own(
         assert (np.diff(keys) > 0).all()
 
 
+@pytest.mark.slow
 def test_splits_are_exact_and_are_drawn_before_filters(build, job):
     whole = build(replace(job, split=HALVES))
     train, val = rows_of(whole), rows_of(whole, "val")
@@ -149,6 +151,7 @@ def test_an_empty_split_is_an_error(build, job):
         build(replace(job, split=halves, filters=[Where("row", below=9)]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shuffle", [False, True])
 def test_ragged_rows_make_shards_of_about_one_size(build, tmp_path, monkeypatch, shuffle):
     monkeypatch.setattr("daskshard.planning.shards.SHARD_BYTES", 10**6)
@@ -160,6 +163,7 @@ def test_ragged_rows_make_shards_of_about_one_size(build, tmp_path, monkeypatch,
     assert max(sizes) < 1.1 * min(sizes)
 
 
+@pytest.mark.slow
 def test_staged_rows_that_a_power_cut_emptied_are_made_again(build, job, tmp_path, monkeypatch):
     job, claim_names = replace(job, shuffle=True), stages.claim_names
 
@@ -175,6 +179,7 @@ def test_staged_rows_that_a_power_cut_emptied_are_made_again(build, job, tmp_pat
     assert shard_bytes(build(job, tmp_path)) == shard_bytes(build(job))
 
 
+@pytest.mark.slow
 def test_tasks_say_on_the_dashboard_what_they_do(build, client, job):
     from dask.utils import key_split
     from distributed import get_task_stream

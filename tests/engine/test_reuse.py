@@ -79,6 +79,7 @@ def test_a_touch_keeps_the_shards_that_the_file_did_not_enter(route, build, tmp_
     assert contents(out) == contents(build(job))
 
 
+@pytest.mark.slow
 def test_no_shard_is_kept_whose_statistics_have_changed(build, tmp_path):
     write_parts(tmp_path / "in")
     job, out = job_on(tmp_path / "in", "fitted"), tmp_path / "out"
@@ -141,6 +142,7 @@ def test_work_at_a_url_is_kept_too(route, build, tmp_path):
     assert dict(fsspec.get_mapper(url)) == contents(build(job))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cuts", [[], [filters.Finite("v")]])
 def test_values_outside_a_valid_range_are_counted_once_in_kept_work(cuts, build, tmp_path):
     def write(number, invalid):

@@ -207,6 +207,7 @@ def test_no_task_writes_on_after_its_build_has_failed(client, tmp_path, monkeypa
     out.remove_all()
 
 
+@pytest.mark.slow
 def test_a_task_goes_on_past_bad_files_and_names_them_all(build, tmp_path):
     parts, job = write_parts(tmp_path / "in", FILES), job_on(tmp_path / "in")
     spoil_page(parts[5])

@@ -63,6 +63,7 @@ def test_a_series_of_few_small_files_takes_one_task(surveyed, tmp_path):
     assert surveyed(series(tmp_path, 3))[1] == [1]
 
 
+@pytest.mark.slow
 def test_a_shared_series_goes_on_without_its_bad_files(build, tmp_path):
     source = series(tmp_path / "in", 20)
     for n in (0, 19):

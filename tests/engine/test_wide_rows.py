@@ -36,6 +36,7 @@ def job(tmp_path):
 pytestmark = pytest.mark.filterwarnings("ignore:Skipped files with no rows")
 
 
+@pytest.mark.slow
 def test_each_row_gets_its_own_wide_values(build, job):
     survey = surveyed(job.source, job.piece_bytes)
     assert ROWS * staged_row_bytes(plan_build(job, survey)) < WIDE.nbytes / 100

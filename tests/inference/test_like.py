@@ -175,6 +175,7 @@ def test_a_filter_applies_where_it_can_and_is_named_where_not(placeholder, jets,
     assert "don't give 'quality'" in warning
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("format", ["h5", "npz", "nc", "zarr", "root"])
 def test_new_files_may_be_of_another_format(format, jets, like, tmp_path):
     columns = {name: table()[name].to_numpy() for name in ("pt", "eta", "quality")}

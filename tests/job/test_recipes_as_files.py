@@ -85,6 +85,7 @@ def test_a_recipes_file_gives_the_recipes_shards(simulate, build, tmp_path_facto
     assert shard_bytes(build(from_file)) == shard_bytes(build(job))
 
 
+@pytest.mark.slow
 def test_the_hints_of_init_take_a_table_to_a_model_that_learns(build, tmp_path, monkeypatch):
     import keras
 

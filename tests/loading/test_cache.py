@@ -138,6 +138,7 @@ def test_only_the_shards_that_are_read_are_fetched(store, cache):
     assert files_in(cache) == ["train-1.tfindex", "train-1.tfrecord"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("layout", "compression"), FORMS)
 @pytest.mark.parametrize("damage", [flip, cut, os.remove])
 @pytest.mark.parametrize("running", [False, True])
@@ -230,6 +231,7 @@ def test_an_append_keeps_the_copies_and_a_running_loader(tmp_path, cache, fetche
     assert fetched.keys().isdisjoint(old)
 
 
+@pytest.mark.slow
 def test_a_killed_fetch_blocks_nobody_and_leaves_nothing(tmp_path, cache):
     store = write_dataset(tmp_path / "store", numbered(40, 1000))
     for _ in range(2):
@@ -278,6 +280,7 @@ def test_too_little_room_gets_a_warning_at_once(store, cache, monkeypatch):
         daskshard.load(store, cache=cache)
 
 
+@pytest.mark.slow
 def test_a_read_only_cache_serves_if_it_has_every_shard(store, cache):
     def as_a_user():
         command = [*AS_A_USER, sys.executable, "-c", REFUSED, store, cache, "-1"]

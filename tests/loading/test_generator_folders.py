@@ -67,6 +67,7 @@ def test_damage_in_the_generators_folder_is_named(tmp_path, damage):
             check(tmp_path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("compression", ["none", "gzip"])
 def test_a_splits_own_folder_loads_in_its_dataset_and_alone(build, tmp_path, compression):
     write_clusters(tmp_path / "input", 1, 60)

@@ -72,6 +72,7 @@ def test_a_run_that_stops_on_2_ranks_and_goes_on_with_4_sees_each_row_once(tmp_p
     assert sorted(flat(itertools.chain(*before, *after))) == list(range(41))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shuffle", [False, True])
 @pytest.mark.parametrize("fraction", [None, 0.6])
 @pytest.mark.parametrize(
@@ -123,6 +124,7 @@ def test_wrong_sizes_are_refused(tmp_path, options, message):
         daskshard.load(write_dataset(tmp_path, numbered(8)), **options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shape", ["dense", "ragged", "windows"])
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize(

@@ -37,6 +37,7 @@ def test_arrays_that_are_kept_never_change(large, options):
         assert_rows_are_whole(batch)
 
 
+@pytest.mark.slow
 def test_keeping_a_small_field_keeps_no_batch_in_memory(large):
     rows, peak = rows_and_peak_bytes(large)
     assert rows == 120
@@ -106,6 +107,7 @@ assert rows_of(started) == expected[1:]
 """
 
 
+@pytest.mark.slow
 def test_a_loader_in_use_can_be_pickled_and_forked(large):
     run_program(PICKLE_AND_FORK, large)
 
@@ -151,6 +153,7 @@ os._exit(os.wait()[1] != 0)
 """
 
 
+@pytest.mark.slow
 def test_a_forked_child_waits_for_no_lock_that_another_thread_held(large):
     run_program(FORK_WHILE_LOCKED, large)
 
@@ -310,6 +313,7 @@ except daskshard.DaskshardError as error:
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("layout", ["batches", "rows"])
 def test_a_row_too_long_to_pad_a_batch_to_is_named(tmp_path, layout):
     lengths = np.ones(1024, int)

@@ -42,6 +42,7 @@ def as_the_first_release_wrote_it(folder):
     (folder / "manifest.json").write_text(json.dumps(manifest))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("old", [False, True])
 def test_tags_from_paths_keep_the_numbers_that_they_had(tmp_path, build, old):
     first = build(jets(tmp_path, ["b", "c", "light"]))

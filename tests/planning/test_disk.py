@@ -71,6 +71,7 @@ def test_output_and_staging_are_within_twice_the_dry_run(
     assert 0.5 < waiting[0] / plan.staging_bytes < 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", ["narrow_records", "tiny_batches", "widened_lists"])
 def test_shards_have_their_size_on_disk(build, folder, monkeypatch, case):
     monkeypatch.setattr("daskshard.planning.shards.SHARD_BYTES", 80_000)

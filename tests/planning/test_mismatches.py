@@ -262,6 +262,7 @@ def marked(row):
     return pytest.param(*row, marks=pytest.mark.newer("pandas", "3.1") if writes_periods else ())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "format", "setting"), [marked(row) for row in TABLE])
 def test_a_mismatch_is_converted_or_told(name, format, setting, tmp_path, build):
     expected = CASES[name].outcome(setting, format)

@@ -174,6 +174,7 @@ def test_scattered_rows_are_refused_and_cost_no_record(build, tmp_path, options,
         daskshard.load(out, "train", sampler=Windows(2))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("filters", [[], [Where("keep", above=0)]])
 @pytest.mark.parametrize("split", [None, Split(HALVES, contiguous=True)])
 def test_no_window_crosses_a_row_that_the_source_leaves_out(build, tmp_path, filters, split):

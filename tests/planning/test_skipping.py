@@ -59,6 +59,7 @@ def without_origin(manifest):
     return manifest
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("spoil", [spoil_page, cut_short])
 @pytest.mark.parametrize("route", ROUTES)
 def test_a_failed_build_names_every_bad_file(route, spoil, build, tmp_path):
@@ -145,6 +146,7 @@ def test_a_file_whose_values_fit_no_shared_type_is_not_bad(columns, build, tmp_p
         build(Job(sources.Parquet(tmp_path), skip_bad_files=1))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stray", ["p9.parquet", "year=tmp/p9.parquet", "other=1/p9.parquet"])
 def test_a_bad_files_folders_shape_no_field(stray, build, tmp_path):
     for year in (2020, 2021):
@@ -186,6 +188,7 @@ def test_a_skipped_file_that_is_opened_to_us_outdates_the_dataset(build, tmp_pat
         build(job, out)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::daskshard.DaskshardWarning")
 @pytest.mark.parametrize("kind", ["Parquet", "HDF5", "NetCDF"])
 def test_at_a_url_damage_is_the_files_fault_and_a_refusal_is_not(kind, build, tmp_path):
@@ -223,6 +226,7 @@ def test_a_bad_first_file_does_not_decide_how_the_others_are_read(content, build
     assert_built_as_if_absent(build, job, [tmp_path / "p0.h5"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("listed", [False, True])
 @pytest.mark.parametrize("strays", [1, 2])
 def test_first_files_of_another_kind_are_bad_files(strays, listed, build, tmp_path):
@@ -314,6 +318,7 @@ def test_no_file_is_skipped_under_lists_of_row_numbers(build, tmp_path):
         build(job_on(tmp_path / "in", split=split, skip_bad_files=1))
 
 
+@pytest.mark.slow
 def test_an_interrupted_build_goes_on_without_the_same_files(build, tmp_path):
     spoil_page(write_parts(tmp_path / "in")[1])
     job, out = job_on(tmp_path / "in", "shuffled", skip_bad_files=1), tmp_path / "out"

@@ -15,6 +15,7 @@ def cut(source, sizes, threads):
     return tasks
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("files", "size"), [(1000, 10**9), (10_000, 10**9), (100_000, 10**4)])
 def test_each_of_a_hundred_workers_gets_a_few_tasks(files, size):
     assert 100 <= len(cut(Parquet("/"), [size] * files, 100)) <= 600

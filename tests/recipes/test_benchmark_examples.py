@@ -228,6 +228,7 @@ def job_on(root, task, folders, splits, labels, pixels):
     return daskshard.read_job(shutil.copy(ROOT / EXAMPLES / f"{task}.yaml", root))
 
 
+@pytest.mark.slow
 def test_the_filter_puts_values_on_a_boundary_where_the_benchmark_does(tmp_path, build):
     pt = [-0.2000001, -0.2, -1e-9, 0, 1e-9, 0.2, 0.2000001, 3, -3]
     y_local = [-8.13, -8, -7.75, 0, 0, 1e-9, 7.75, 8, 8.18]

@@ -114,6 +114,7 @@ def test_bad_trials_are_gone_and_counted_and_other_entries_are_named(build, reco
     assert manifest_of(out)["dropped"] == {"listed to be skipped": 4}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("held", "apart"), [("val", "test"), ("test", "unlabelled")])
 def test_fractions_divide_each_day_and_lose_no_unlabelled_trial(build, recordings, held, apart):
     folder, trials = recordings

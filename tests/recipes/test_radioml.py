@@ -94,6 +94,7 @@ def test_every_shard_mixes_the_classes_and_a_place_tells_nothing_of_the_input(ou
     assert abs(np.corrcoef(rows[1:], rows[:-1])[0, 1]) < chance
 
 
+@pytest.mark.slow
 def test_the_bytes_depend_on_the_seed_and_not_on_pieces(build, job, out):
     assert shard_bytes(build(replace(job, piece_bytes=10**6))) == shard_bytes(out)
     other = input_rows(build(replace(job, seed=1)))

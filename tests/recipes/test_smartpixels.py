@@ -192,6 +192,7 @@ def test_all_zero_pixels_and_labels_give_finite_output_and_warnings(build, tmp_p
     assert metadata_of(out)["labels_scale"] == [1, 1, 1, 1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("keep_manifest", [True, False])
 def test_statistics_from_gives_other_rows_the_training_scales(build, tmp_path, keep_manifest):
     frames = [clusters(50, 1), clusters(20, 2)]

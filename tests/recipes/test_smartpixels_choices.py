@@ -119,6 +119,7 @@ def test_old_labels_are_never_taken_in_silence(tmp_path):
         recipe(tmp_path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("by", ["chargeOriginal_atEdge", "original_atEdge", "pixels"])
 def test_each_containment_keeps_its_own_rows(unpacked, build, by):
     top, frame = unpacked

@@ -72,6 +72,7 @@ def test_each_channel_is_shown_before_and_after_its_scaling_without_padding(jets
         assert lines[name] == expected
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ending", [[], [steps.Reshape("x", -1)], [steps.Drop("real")]])
 def test_neither_filled_values_nor_padding_without_its_mask_are_counted(build, tmp_path, ending):
     rng = np.random.default_rng(0)

@@ -86,6 +86,7 @@ def test_a_missing_path_is_an_error(tmp_path):
     assert (result.exit_code, "No files found" in result.stderr) == (1, True)
 
 
+@pytest.mark.slow
 def test_inspect_and_init_import_neither_dask_nor_tensorflow(tmp_path):
     pd.DataFrame({"a": [1]}).to_parquet(tmp_path / "a.parquet")
     write_dataset(tmp_path / "set", numbered(3))

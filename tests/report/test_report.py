@@ -226,6 +226,7 @@ def test_only_a_page_is_replaced(unremarkable, tmp_path, monkeypatch):
     assert (tmp_path / "report.html").read_text().startswith("<!DOCTYPE html>")
 
 
+@pytest.mark.slow
 def test_the_report_imports_no_dask_and_a_build_no_plots():
     code = """if True:
         import sys, daskshard.cluster.dashboard.publishing

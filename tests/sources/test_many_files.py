@@ -53,6 +53,7 @@ def located(source):
     return [input.files[0].path for input in source.locate()[0]]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", ["{}.parquet", "no-ending-{}", "k={}/a.parquet"])
 @pytest.mark.parametrize("given", ["folder", "glob", "list"])
 def test_a_slow_disk_is_asked_side_by_side(tmp_path, slowed, form, given):

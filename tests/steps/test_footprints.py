@@ -220,6 +220,7 @@ def test_footprints_dont_depend_on_the_files(table, build, tmp_path):
     assert {number: own["writes"] for number, own in one.items()} == {"0": ["z"], "2": ["y"]}
 
 
+@pytest.mark.slow
 def test_statistics_match_across_a_function_of_other_fields(table, build):
     def taking(theirs, ours):
         return said(build(Job(table, steps=ours, statistics_from=theirs)))

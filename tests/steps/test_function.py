@@ -121,6 +121,7 @@ print(Function(Shift(np.ones(2))).dependencies())
 """
 
 
+@pytest.mark.slow
 def test_the_digest_of_a_scripts_code_is_the_same_in_every_run():
     scripts = SCRIPT, "\n\n" + SCRIPT, SCRIPT.replace("+ 1", "+ 2")
     same, moved, edited = (

@@ -54,6 +54,7 @@ def applied(steps, batch):
     return Pipeline(steps=tuple(steps)).apply(batch)
 
 
+@pytest.mark.slow
 @given(tables(), some_bins, some_cuts)
 def test_weights_and_statistics_equal_those_of_pandas(batch, bins, cuts):
     found, frame = run([s.Weight("y", bins=bins)], batch, cuts), by_pandas(batch, bins)

@@ -66,6 +66,7 @@ def test_an_early_launcher_serves_only_if_its_settings_are_those_asked_for(more)
     assert early.process.poll() is not None
 
 
+@pytest.mark.slow
 def test_a_refused_build_leaves_no_launcher_behind(tmp_path):
     variables = environment(TMPDIR=str(tmp_path))
     done = run_cli("build", tmp_path / "absent", "-o", tmp_path / "out", env=variables)

@@ -58,6 +58,7 @@ def test_a_folder_that_cannot_be_written_is_a_short_error(input, tmp_path):
     assert not any(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 def test_work_from_another_input_is_never_mixed_in(build, tmp_path):
     input, out = write_input(tmp_path / "in"), tmp_path / "out"
     with full_disk("train-00004"), pytest.raises(DaskshardError):
@@ -169,6 +170,7 @@ def visible(files):
     return {name: content for name, content in files.items() if not name.startswith(".build")}
 
 
+@pytest.mark.slow
 def test_a_commit_may_be_cut_at_any_file_operation(build, input, tmp_path, monkeypatch):
     """The folder is copied before each operation, which is what a SIGKILL there would leave."""
     out = tmp_path / "out"

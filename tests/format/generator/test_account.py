@@ -171,6 +171,7 @@ def test_a_cut_on_labels_is_no_containment_and_no_secret(job, build, frame, tmp_
         daskshard.preprocessing(without_manifest(out, tmp_path)).keep(frame)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("changes", "lost"),
     [

@@ -23,6 +23,7 @@ def folder(tmp_path):
     return write_dataset(tmp_path, columns, 8)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("version", [3, pytest.param(2, marks=pytest.mark.slow)])
 def test_keras_weights_its_loss_as_numpy_does(folder, version):
     if version == 3:

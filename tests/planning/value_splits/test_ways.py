@@ -61,6 +61,7 @@ def test_what_headers_show_is_refused_by_a_dry_run(tmp_path, table, split, messa
         daskshard.plan(Job(saved(table, tmp_path), split=split))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("split", "message"),
     [

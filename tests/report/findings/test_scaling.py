@@ -99,6 +99,7 @@ WEATHER = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", WEATHER)
 def test_a_level_is_named_by_its_coordinate(findings, weather, case):
     steps, expected = WEATHER[case]
@@ -237,6 +238,7 @@ def test_padding_in_the_statistics_is_found(findings, case):
     assert found[PADDING].detail.startswith(f"{1 - REAL.mean():.1%} of ")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", WITHOUT_PADDING)
 def test_padding_that_stayed_out_is_no_finding(findings, case):
     assert findings(*WITHOUT_PADDING[case]) == {}

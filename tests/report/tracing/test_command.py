@@ -81,6 +81,7 @@ def test_a_wrong_file_or_row_gets_a_short_answer(file, row, status, words, files
     assert words.format(files) in said(files / "out", file.format(files), row, status=status)
 
 
+@pytest.mark.slow
 def test_the_command_imports_no_dask(files):
     imports = environment(PYTHONPROFILEIMPORTTIME="1")
     done = run_cli("trace", files / "out", "only.parquet", 3, env=imports)
@@ -291,6 +292,7 @@ def test_a_cut_on_a_users_step_is_unknown_without_it(build, own_code):
     assert "As read\n  v  2.0" in text
 
 
+@pytest.mark.slow
 def test_a_users_reader_runs_only_if_it_is_handed_in(build, own_code):
     out = build(Job(sources.Custom("a.parquet", "traced_code:read"), shuffle=True))
     assert "agrees" in said(out, "a.parquet", 3, "--function", "traced_code:read")

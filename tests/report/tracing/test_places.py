@@ -142,6 +142,7 @@ def test_grouped_batches_are_those_that_load_gives(build, tmp_path):
         assert loader[place.batch]["tag"][place.in_batch] == row
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("records", ["batches", "rows"])
 def test_tensorflow_finds_the_row_in_that_shard_and_record(records, build, tmp_path):
     tf = pytest.importorskip("tensorflow")
@@ -183,6 +184,7 @@ def test_finding_the_place_reads_only_what_decides_it(
     assert read == [["x"]] * pieces
 
 
+@pytest.mark.slow
 def test_a_long_count_is_announced_once(build, tmp_path, monkeypatch):
     write_file(tmp_path, 0, 60)
     job = Job(

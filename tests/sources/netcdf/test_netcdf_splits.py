@@ -120,6 +120,7 @@ def test_one_long_file_is_joined_to_every_split_whatever_its_name(tmp_path, buil
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("held_out", ["a", "b"])
 @pytest.mark.parametrize("rest", [{"files": {"train": "*.nc"}}, {"fractions": {"train": 1}}])
 def test_a_held_out_file_takes_the_file_that_it_is_joined_to_along(tmp_path, build, held_out, rest):

@@ -41,6 +41,7 @@ def rewrite_a_chunk(path):
     zarr.open_array(str(path / "v"), mode="a")[2:4] = 7
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("protocol", ["", "memory://"])
 @pytest.mark.parametrize("glob", ["", "/*", "/**", "/**/*.zarr", "/run=*"])
 def test_folders_and_globs_give_whole_stores(tmp_path, protocol, glob):
@@ -137,6 +138,7 @@ def test_a_rewritten_chunk_is_noticed_during_a_build_and_after_it(tmp_path, monk
         daskshard.build(job, out, quiet=True)
 
 
+@pytest.mark.slow
 @formats
 @pytest.mark.parametrize("name", ["a.zarr", "unusual"])
 def test_a_store_on_the_web_needs_no_listing(tmp_path, web, format, name):
@@ -167,6 +169,7 @@ def test_shards_are_read_on_the_web(tmp_path, web):
     same(rows(Zarr(f"{web.url}/a.zarr"), 20)["v"], series().v.values)
 
 
+@pytest.mark.slow
 @formats
 @pytest.mark.parametrize("status", [403, 500])
 def test_a_failing_server_is_no_missing_chunk_and_no_bad_file(tmp_path, web, format, status):

@@ -36,6 +36,7 @@ def counted():
     return counts.tolist()
 
 
+@pytest.mark.slow
 def test_a_later_process_imports_no_numba():
     assert counted() == [1, 0, 2]
     program = """
