@@ -42,6 +42,12 @@ def _call(function: Callable[..., Any], item: Any, shared: Any) -> Any:
     return function(item, shared)
 
 
+class WorkersDied(DaskshardError):
+    """Dask has given up the tasks of workers that kept dying, those that only waited there too."""
+
+    suspects: Sequence[int] = ()  # their numbers, if they are the tasks that were asked for
+
+
 class Cluster(Protocol):
     """A place where a build can run."""
 
@@ -193,12 +199,16 @@ class Connection:
         except Envelope as envelope:
             raise envelope.error from None
         except KilledWorker as error:
-            on = f" on {label(waiting[error.task][0])}" if label and error.task in waiting else ""
-            raise DaskshardError(
+            failed = [number for number, future in waiting.values() if future.status == "error"]
+            suspects = failed if error.task in waiting else []
+            on = f" on {' or '.join(map(label, suspects))}" if label and suspects else ""
+            died = WorkersDied(
                 f"Several workers died in the task {key_split(error.task)}{on}, most likely "
                 f"because they ran out of memory. {_MORE_MEMORY} If that doesn't help, an input "
                 "file may be damaged."
-            ) from error
+            )
+            died.suspects = suspects
+            raise died from error
         except MemoryError as error:
             raise DaskshardError(f"A worker ran out of memory. {_MORE_MEMORY}") from error
         finally:

@@ -11,16 +11,14 @@ from typing import Any, TypeAlias
 
 import cloudpickle
 import dask
-from distributed import KilledWorker
 
 from daskshard.cluster.activity import working_on
-from daskshard.cluster.connection import Connection
+from daskshard.cluster.connection import Connection, WorkersDied
 from daskshard.core.storage.waiting import side_by_side
 from daskshard.core.wording import listing
 from daskshard.display.progress import Progress
 from daskshard.engine.frames import LARGE_GRAPHS
 from daskshard.engine.heartbeat import Heartbeat
-from daskshard.errors import DaskshardError
 from daskshard.job.job import Job
 from daskshard.planning.base import Base
 from daskshard.planning.build_plan import BuildPlan, plan_build
@@ -148,12 +146,12 @@ class _Surveyor:
             yield from self.connection.finishing(
                 futures, lambda task: listing(input for input, _ in tasks[task]), gather=gather
             )
-        except DaskshardError as error:
-            killed: Any = error.__cause__
-            is_own = isinstance(killed, KilledWorker) and killed.task[0] == futures[0].key[0]
-            if is_own and len(items := tasks[killed.task[1]]) > 1:
-                # One by one, the error names the very file that workers die of.
-                list(self._run(function, [[item] for item in items], gather))
+        except WorkersDied as error:
+            items = [item for task in error.suspects for item in tasks[task]]
+            if len(items) > 1:
+                # With no other task on its worker, only the very file that workers die of fails.
+                for item in items:
+                    list(self._run(function, [[item]], gather))
             raise
 
 

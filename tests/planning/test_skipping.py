@@ -3,12 +3,14 @@ import errno
 import json
 import os
 import re
+import time
 
 import h5py
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from distributed import secede
 
 import daskshard
 from daskshard import DaskshardError, DaskshardWarning, Job, Layout, Split, recipes, sources
@@ -298,15 +300,20 @@ def test_a_good_file_is_never_skipped_for_a_failing_disk(code, build, tmp_path, 
 
 
 @pytest.mark.slow
-def test_a_file_whose_header_kills_workers_is_named(tmp_path):
+@pytest.mark.parametrize(("files", "bad"), [(2, 0), (8, 4), (40, 22)])
+def test_a_file_whose_header_kills_workers_is_named_alone(tmp_path, files, bad):
     class Crashing(sources.Parquet):
         def describe(self, input, piece_bytes, exact):
-            if str(input).endswith("p1.parquet"):
+            if str(input).endswith(f"p{bad}.parquet"):
                 os._exit(1)
+            if files == 8:  # as on a worker with several threads, good files run beside the bad one
+                secede()
+                time.sleep(0.5)
             return super().describe(input, piece_bytes, exact)
 
-    write_parts(tmp_path / "in", 2)
-    with pytest.raises(DaskshardError, match=r"died in the task survey-files on .*p1\.parquet,"):
+    write_parts(tmp_path / "in", files)
+    named = rf"died in the task survey-files on \S*p{bad}\.parquet, most likely"
+    with pytest.raises(DaskshardError, match=named):
         daskshard.build(Job(Crashing(tmp_path / "in")), tmp_path / "out", workers=1, quiet=True)
 
 
