@@ -7,6 +7,7 @@ import dataclasses
 import importlib
 import os
 import signal
+import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -83,9 +84,10 @@ def _unwinding_on_signals() -> Iterator[Callable[[], None]]:
     """Clean up after SIGTERM or a closed terminal as after Ctrl-C, unless they are handled.
 
     Yield a watch that raises again. Python drops what is raised in a callback of the garbage
-    collector, such as Dask's, and the build would then go on.
+    collector, such as Dask's: it would print a traceback, and the build would go on.
     """
     received: list[int] = []
+    usual_hook = sys.unraisablehook
 
     def watch() -> None:
         if received:
@@ -95,6 +97,8 @@ def _unwinding_on_signals() -> Iterator[Callable[[], None]]:
 
     def leave(number: int, frame: object) -> None:
         received[:] = [number]
+        # For all errors from now on, since a callback that was cut short fails at its next call.
+        sys.unraisablehook = lambda dropped: None
         watch()
 
     usual: dict[int, Any] = {}
@@ -109,6 +113,8 @@ def _unwinding_on_signals() -> Iterator[Callable[[], None]]:
     finally:
         for number in unhandled:
             signal.signal(number, usual[number])
+        if received:
+            sys.unraisablehook = usual_hook
 
 
 @contextlib.contextmanager
